@@ -1,0 +1,124 @@
+//! One model request: its place in the pool, its budget, its retries and its stream.
+
+use crate::{
+    crew::Crew,
+    session::{Feed, SessionActor},
+};
+use actix::Addr;
+use parking_lot::Mutex;
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+use tokio_util::sync::CancellationToken;
+use troupe_core::{
+    event::{Chunk, Event, Retry},
+    model::{Delta, Fault, ModelError, Purpose, Reply, Request, Usage},
+    secrets::Masker,
+    session::Input,
+};
+
+/// Streamed text is logged in batches this far apart.
+const BATCH: Duration = Duration::from_millis(60);
+const FIRST_WAIT: Duration = Duration::from_millis(500);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(10);
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(900);
+/// No attempt at a server that cannot be reached starts after this, so that a dead one fails within 30 s.
+const UNREACHABLE_FOR: Duration = Duration::from_millis(7900);
+const RETRIES: u32 = 5;
+const RATE_LIMIT_RETRIES: u32 = 8;
+
+/// Text and reasoning that have arrived and are not logged yet.
+#[derive(Default)]
+pub(crate) struct Streamed(Mutex<[Vec<u8>; 2]>);
+
+impl Streamed {
+    pub fn take(&self, masker: &Masker, last: bool) -> Option<Chunk> {
+        let [text, reasoning] =
+            self.0.lock().each_mut().map(|pending| String::from_utf8_lossy(&masker.drain(pending, last)).into_owned());
+        (!text.is_empty() || !reasoning.is_empty()).then_some(Chunk { text, reasoning })
+    }
+}
+
+/// How long to wait before attempt `attempt + 1`, if there is to be one.
+fn backoff(fault: Fault, attempt: u32, unreachable_for: Duration) -> Option<Duration> {
+    let doubled = (FIRST_WAIT * (1 << (attempt - 1).min(10))).min(LONGEST_BACKOFF).mul_f64(0.9 + fastrand::f64() / 5.0);
+    let wait = match fault {
+        Fault::Passing { wait } if attempt <= RETRIES => wait.unwrap_or(doubled),
+        Fault::RateLimit { wait } if attempt <= RATE_LIMIT_RETRIES => wait.unwrap_or(doubled),
+        Fault::Unreachable if unreachable_for + doubled < UNREACHABLE_FOR => doubled,
+        _ => return None,
+    };
+    (wait <= LONGEST_RETRY_AFTER).then_some(wait)
+}
+
+pub(crate) async fn ask(
+    crew: Arc<Crew>,
+    request: Arc<Request>,
+    streamed: Arc<Streamed>,
+    session: Addr<SessionActor>,
+    work: CancellationToken,
+) -> Input {
+    let spec = &request.setup.model;
+    let Some(model) = crew.turn().and_then(|turn| Some(turn.models.iter().find(|(known, _)| known == spec)?.1.clone()))
+    else {
+        return Input::RequestFailed(ModelError::new(Fault::Fatal, format!("{} is not loaded", spec.label())));
+    };
+    let feed = |input| session.do_send(Feed { input, unless: Some(work.clone()), stored: None });
+    let flush = |last| {
+        streamed.take(&crew.run.secrets.known(), last).into_iter().for_each(|chunk| feed(Input::Streamed(chunk)))
+    };
+    let stream = |delta: Delta<'_>| match delta {
+        _ if request.purpose == Purpose::Summary => {}
+        Delta::Text(text) => streamed.0.lock()[0].extend_from_slice(text.as_bytes()),
+        Delta::Reasoning(text) => streamed.0.lock()[1].extend_from_slice(text.as_bytes()),
+    };
+    let (pool, mut reached) = (crew.run.runtime.pools(&crew.run.setting().config).requests(&spec.provider), None);
+    for attempt in 1.. {
+        let slot = pool.enter().await;
+        if let Some(reason) = crew.brief.meter.as_ref().and_then(|meter| meter.exhausted()) {
+            return Input::OverBudget(reason);
+        }
+        let since = *reached.get_or_insert_with(Instant::now);
+        let mut completion = model.complete(&request, &stream);
+        let result = loop {
+            match tokio::time::timeout(BATCH, &mut completion).await {
+                Ok(result) => break result,
+                Err(_) => flush(false),
+            }
+        };
+        let masker = crew.run.secrets.known();
+        let error = match result {
+            Ok(reply) => {
+                flush(true);
+                account(&crew, &request, &reply);
+                let (text, reasoning) =
+                    (masker.mask(&reply.text).into_owned(), masker.mask(&reply.reasoning).into_owned());
+                return Input::Replied(Box::new(Reply { text, reasoning, ..reply }));
+            }
+            Err(error) => ModelError::new(error.kind, masker.mask(&error.message)),
+        };
+        streamed.take(&masker, true);
+        reached = reached.filter(|_| error.kind == Fault::Unreachable);
+        let Some(wait) = backoff(error.kind, attempt, since.elapsed()) else { return Input::RequestFailed(error) };
+        if matches!(error.kind, Fault::RateLimit { .. }) {
+            pool.pause_for(wait);
+        }
+        drop(slot);
+        feed(Input::Log(Event::Retry(Retry { attempt, wait_ms: wait.as_millis() as u64, error: error.message })));
+        tokio::time::sleep(wait).await;
+    }
+    Input::RequestFailed(ModelError::new(Fault::Fatal, "too many attempts"))
+}
+
+/// A provider that reports no usage still spends the budget, by our own estimate.
+fn account(crew: &Crew, request: &Request, reply: &Reply) {
+    let estimated = || {
+        let count = |text: &str| u64::from(troupe_core::context::estimate(text));
+        let input_tokens = count(&request.setup.system_text())
+            + request.items.iter().map(|item| count(item.message.text())).sum::<u64>();
+        Usage { input_tokens, output_tokens: count(&reply.text), ..Usage::default() }.priced(request.setup.model.price)
+    };
+    *crew.brief.tally.lock() += reply.usage.unwrap_or_default();
+    crew.brief.meter.iter().for_each(|meter| meter.add(reply.usage.unwrap_or_else(estimated)));
+}

@@ -1,0 +1,47 @@
+//! Where troupe keeps things.
+
+use crate::ConfigError;
+use std::path::PathBuf;
+
+#[derive(Clone, Debug)]
+pub struct Dirs {
+    pub config: PathBuf,
+    pub data: PathBuf,
+    /// Downloaded models.
+    pub cache: PathBuf,
+    pub user: Option<PathBuf>,
+}
+
+impl Dirs {
+    /// `$TROUPE_HOME`, or else the platform's directories.
+    pub fn from_env() -> Result<Self, ConfigError> {
+        if let Some(home) = std::env::var_os("TROUPE_HOME").filter(|home| !home.is_empty()) {
+            return Ok(Self::at(std::path::absolute(&home).map_err(|error| ConfigError::io(home.as_ref(), error))?));
+        }
+        let (config, data) = dirs::config_dir().zip(dirs::data_dir()).ok_or_else(|| {
+            ConfigError("cannot find your home folder; set TROUPE_HOME to a folder for troupe's files".into())
+        })?;
+        Ok(Self { config: config.join("troupe"), ..Self::at(data.join("troupe")) })
+    }
+
+    pub fn at(home: PathBuf) -> Self {
+        let cache = dirs::cache_dir().map_or_else(|| home.join("cache"), |cache| cache.join("troupe"));
+        Self { config: home.clone(), data: home, cache, user: dirs::home_dir() }
+    }
+
+    pub fn settings_file(&self) -> PathBuf {
+        self.config.join("config.toml")
+    }
+
+    pub fn run(&self, run: &troupe_core::ids::RunId) -> PathBuf {
+        self.data.join("runs").join(run.as_str())
+    }
+
+    /// A path from the settings, where `~/` is the user's home and a relative path starts at `base`.
+    pub fn expand(&self, path: &str, base: &std::path::Path) -> PathBuf {
+        match (path.strip_prefix("~/").or((path == "~").then_some("")), &self.user) {
+            (Some(rest), Some(home)) => home.join(rest),
+            _ => base.join(path),
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! A project's own settings files, and what its user has trusted and granted there.
+//!
+//! Trust and rules are kept in troupe's home, where no tool can change them.
+
+use crate::{
+    ConfigError, Dirs,
+    document::{Document, read_text},
+};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use std::{
+    collections::BTreeMap,
+    io::Write,
+    os::unix::{ffi::OsStrExt, fs::DirBuilderExt},
+    path::{Path, PathBuf},
+};
+use troupe_core::{approval::Rule, event::Digest};
+
+pub(crate) const SETTINGS_FILE: &str = ".troupe/config.toml";
+const MCP_FILE: &str = ".mcp.json";
+const FORMAT: u32 = 1;
+
+#[derive(Clone, Debug)]
+pub struct Project {
+    pub root: PathBuf,
+    kept_in: PathBuf,
+}
+
+pub struct ProjectFile {
+    pub name: &'static str,
+    pub text: String,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Trust {
+    files: BTreeMap<String, Digest>,
+    /// The servers of `.mcp.json` may use the network.
+    pub network: bool,
+}
+
+impl Trust {
+    pub fn covers(&self, file: &ProjectFile) -> bool {
+        self.files.get(file.name) == Some(&Digest::of(file.text.as_bytes()))
+    }
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Rules {
+    rules: Vec<Rule>,
+}
+
+impl Project {
+    /// The nearest folder with project settings inside the repository, else the repository, else `cwd`.
+    pub fn find(dirs: &Dirs, cwd: &Path) -> Self {
+        let repository = cwd.ancestors().find(|folder| folder.join(".git").exists());
+        let has_settings = |folder: &&Path| [SETTINGS_FILE, MCP_FILE].iter().any(|name| folder.join(name).is_file());
+        let within = repository.unwrap_or(cwd);
+        let root = cwd.ancestors().take_while(|folder| folder.starts_with(within)).find(has_settings).unwrap_or(within);
+        let name = format!("{:.24}", Digest::of(root.as_os_str().as_bytes()));
+        Self { root: root.to_owned(), kept_in: dirs.data.join("projects").join(name) }
+    }
+
+    /// A folder in troupe's home for this project alone.
+    pub fn private_dir(&self) -> &Path {
+        &self.kept_in
+    }
+
+    pub fn files(&self, dirs: &Dirs) -> Result<Vec<ProjectFile>, ConfigError> {
+        let mut files = Vec::new();
+        for name in [MCP_FILE, SETTINGS_FILE] {
+            let path = self.root.join(name);
+            if path != dirs.settings_file() && path.is_file() {
+                files.extend(read_text(&path)?.map(|text| ProjectFile { name, text }));
+            }
+        }
+        Ok(files)
+    }
+
+    pub(crate) fn documents(&self, dirs: &Dirs, network: bool) -> Result<Vec<(ProjectFile, Document)>, ConfigError> {
+        let document = |file: ProjectFile| {
+            let name = self.root.join(file.name).display().to_string();
+            let document = match file.name {
+                MCP_FILE => mcp_document(name, &file.text, network),
+                _ => Document::parse(name, file.text.clone()),
+            };
+            Ok((file, document?))
+        };
+        self.files(dirs)?.into_iter().map(document).collect()
+    }
+
+    pub fn trust(&self) -> Result<Trust, ConfigError> {
+        Ok(read_json(&self.kept_in.join("trust.json"))?.unwrap_or_default())
+    }
+
+    /// Trusts exactly these contents, and no others.
+    pub fn set_trust(&self, files: &[ProjectFile], network: bool) -> Result<(), ConfigError> {
+        let files = files.iter().map(|file| (file.name.to_owned(), Digest::of(file.text.as_bytes()))).collect();
+        write_json(&self.kept_in.join("trust.json"), &Trust { files, network })
+    }
+
+    pub fn rules(&self) -> Result<Vec<Rule>, ConfigError> {
+        Ok(read_json::<Rules>(&self.kept_in.join("rules.json"))?.unwrap_or_default().rules)
+    }
+
+    pub fn set_rules(&self, rules: Vec<Rule>) -> Result<(), ConfigError> {
+        write_json(&self.kept_in.join("rules.json"), &Rules { rules })
+    }
+}
+
+/// `.mcp.json`, as other agents read it, turned into a layer of settings.
+fn mcp_document(name: String, text: &str, network: bool) -> Result<Document, ConfigError> {
+    #[derive(Deserialize)]
+    struct File {
+        #[serde(rename = "mcpServers", alias = "servers", alias = "mcp_servers", alias = "mcpservers")]
+        servers: BTreeMap<String, serde_json::Map<String, serde_json::Value>>,
+    }
+    let file: File = serde_json::from_str(text).map_err(|error| ConfigError(format!("{name}: {error}")))?;
+    let mut servers = toml::Table::new();
+    for (server, fields) in file.servers {
+        let known = |key: &str| ["command", "args", "url", "headers", "env", "disabled"].contains(&key);
+        let fields = fields.into_iter().map(|(key, value)| (key.trim().to_lowercase(), value));
+        let fields: BTreeMap<_, _> = fields.filter(|(key, value)| known(key) && !value.is_null()).collect();
+        let mut table =
+            toml::Table::try_from(fields).map_err(|error| ConfigError(format!("{name}: `{server}`: {error}")))?;
+        table.insert("network".into(), network.into());
+        servers.insert(server, table.into());
+    }
+    Ok(Document::of(name, crate::document::nested(&["mcp"], servers.into())))
+}
+
+#[derive(Serialize, Deserialize)]
+struct Versioned<T> {
+    format: u32,
+    #[serde(flatten)]
+    content: T,
+}
+
+/// Reads what [`write_json`] wrote, and refuses a newer format.
+pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, ConfigError> {
+    let Some(text) = read_text(path)? else { return Ok(None) };
+    let damaged = |error| ConfigError::io(path, format!("the file is damaged ({error}); mend or delete it"));
+    match serde_json::from_str::<Versioned<serde::de::IgnoredAny>>(&text).map_err(damaged)?.format {
+        FORMAT => Ok(Some(serde_json::from_str::<Versioned<T>>(&text).map_err(damaged)?.content)),
+        newer => {
+            Err(ConfigError::io(path, format!("format {newer} was written by a newer troupe; upgrade to read it")))
+        }
+    }
+}
+
+pub fn write_json<T: Serialize>(path: &Path, content: &T) -> Result<(), ConfigError> {
+    let json = serde_json::to_vec_pretty(&Versioned { format: FORMAT, content })
+        .map_err(|error| ConfigError::io(path, error))?;
+    write_private(path, &json)
+}
+
+/// Replaces a file in one step, readable by its owner only.
+pub fn write_private(path: &Path, bytes: &[u8]) -> Result<(), ConfigError> {
+    let write = || {
+        let folder = path.parent().unwrap_or(Path::new("."));
+        std::fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+        let mut file = tempfile::NamedTempFile::new_in(folder)?;
+        file.write_all(bytes)?;
+        file.as_file().sync_data()?;
+        file.persist(path)?;
+        std::fs::File::open(folder)?.sync_all()
+    };
+    write().map_err(|error| ConfigError::io(path, error))
+}

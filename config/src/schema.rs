@@ -1,0 +1,318 @@
+//! Every setting, typed.
+
+use serde::Deserialize;
+use std::{
+    collections::BTreeMap,
+    num::{NonZeroU32, NonZeroUsize},
+};
+use troupe_core::{
+    event::Budget,
+    model::{Api, Price},
+    named_enum,
+    policy::{Approval, KnowledgeUse, Mode, ModeChoice, Policy, SandboxLevel, StepLimit},
+};
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Settings {
+    pub mode: ModeChoice,
+    pub preset: String,
+    pub profile: Option<String>,
+    pub model: ModelSettings,
+    pub providers: BTreeMap<String, Provider>,
+    pub modes: Modes,
+    pub pool: Pools,
+    pub sandbox: SandboxSettings,
+    pub budget: Budget,
+    pub snapshots: Snapshots,
+    pub knowledge: Knowledge,
+    pub web: Web,
+    pub presets: BTreeMap<String, PresetSettings>,
+    #[serde(default)]
+    pub mcp: BTreeMap<String, McpServer>,
+    #[serde(default)]
+    pub hooks: BTreeMap<String, Hook>,
+    #[serde(default)]
+    pub profiles: BTreeMap<String, toml::Table>,
+}
+
+/// Never printed.
+#[derive(Clone, Deserialize, PartialEq)]
+#[serde(transparent)]
+pub struct Secret(pub String);
+
+impl std::fmt::Debug for Secret {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("[secret]")
+    }
+}
+
+/// A struct with the facts of a model besides its own fields. Flattening would let unknown keys through.
+macro_rules! with_model_facts {
+    ($(#[$doc:meta])* pub struct $name:ident { $($(#[$each:meta])* pub $field:ident: $kind:ty,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Debug, Default, Deserialize)]
+        #[serde(deny_unknown_fields, default)]
+        pub struct $name {
+            $($(#[$each])* pub $field: $kind,)*
+            pub context_window: Option<NonZeroU32>,
+            pub max_output_tokens: Option<NonZeroU32>,
+            pub vision: Option<bool>,
+            pub price: Option<Price>,
+            pub params: serde_json::Map<String, serde_json::Value>,
+        }
+
+        impl $name {
+            pub(crate) fn describe(&self, spec: &mut troupe_core::model::ModelSpec) {
+                spec.context_window = self.context_window.map_or(spec.context_window, NonZeroU32::get);
+                spec.max_output_tokens = self.max_output_tokens.map(NonZeroU32::get).or(spec.max_output_tokens);
+                spec.vision = self.vision.unwrap_or(spec.vision);
+                spec.price = self.price.or(spec.price);
+                spec.params.extend(self.params.clone());
+            }
+        }
+    };
+}
+
+with_model_facts! {
+    pub struct ModelSettings {
+        pub name: Option<String>,
+        pub base_url: Option<String>,
+        pub api_key: Option<Secret>,
+        pub api: Option<Api>,
+        pub fallback: Option<String>,
+        /// Describes images to a model that cannot see.
+        pub vision_model: Option<String>,
+        /// Off for a server that answers nothing else while it works on a request.
+        pub probe: Option<bool>,
+    }
+}
+
+with_model_facts! {
+    pub struct Provider {
+        pub base_url: Option<String>,
+        pub api: Option<Api>,
+        pub api_key: Option<Secret>,
+        pub api_key_env: Option<String>,
+        pub default_model: Option<String>,
+        pub models: BTreeMap<String, ModelFacts>,
+    }
+}
+
+with_model_facts! {
+    pub struct ModelFacts {}
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Modes {
+    qa: ModeSettings,
+    research: ModeSettings,
+    coding: ModeSettings,
+    execution: ModeSettings,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct ModeSettings {
+    tools: Vec<String>,
+    /// Allowed and shown as well, without restating the lists.
+    #[serde(default)]
+    extra_tools: Vec<String>,
+    visible_tools: Vec<String>,
+    max_steps: u32,
+    history_turns: NonZeroU32,
+    sandbox: SandboxLevel,
+    approval: Approval,
+    max_tool_result_bytes: NonZeroUsize,
+    max_context_tokens: Option<NonZeroU32>,
+    knowledge_base: KnowledgeUse,
+    recall: bool,
+}
+
+impl Modes {
+    pub fn policy(&self, mode: Mode) -> Policy {
+        let settings = match mode {
+            Mode::Qa => &self.qa,
+            Mode::Research => &self.research,
+            Mode::Coding => &self.coding,
+            Mode::Execution => &self.execution,
+        };
+        Policy {
+            mode,
+            tools: [&settings.tools[..], &settings.extra_tools].concat(),
+            visible_tools: [&settings.visible_tools[..], &settings.extra_tools].concat(),
+            max_steps: settings.max_steps,
+            step_limit: StepLimit::Pause,
+            history_turns: settings.history_turns.get(),
+            sandbox: settings.sandbox,
+            approval: settings.approval,
+            max_tool_result_bytes: settings.max_tool_result_bytes.get(),
+            max_context_tokens: settings.max_context_tokens.map(NonZeroU32::get),
+            knowledge_base: settings.knowledge_base,
+            recall: settings.recall,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Pools {
+    pub tools: NonZeroUsize,
+    pub commands: NonZeroUsize,
+    pub requests: NonZeroUsize,
+}
+
+named_enum! {
+    pub enum BackendChoice { Auto = "auto", Bubblewrap = "bubblewrap", Landlock = "landlock" }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SandboxSettings {
+    pub backend: BackendChoice,
+    pub network: bool,
+    pub env: EnvGrant,
+    pub writable: Vec<String>,
+    pub hidden: Vec<String>,
+}
+
+/// Variables for a child: names to pass on from troupe's own environment, or a table of values.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(untagged, expecting = "expected a list of names, or a table of names and values")]
+pub enum EnvGrant {
+    Names(Vec<String>),
+    Values(BTreeMap<String, Secret>),
+}
+
+impl Default for EnvGrant {
+    fn default() -> Self {
+        Self::Names(Vec::new())
+    }
+}
+
+impl EnvGrant {
+    pub fn resolve(&self) -> Vec<(String, String)> {
+        match self {
+            Self::Names(names) => {
+                names.iter().filter_map(|name| Some((name.clone(), std::env::var(name).ok()?))).collect()
+            }
+            Self::Values(values) => {
+                values.iter().map(|(name, value)| (name.clone(), expand_variables(&value.0))).collect()
+            }
+        }
+    }
+}
+
+/// Fills in `${NAME}` and `${NAME:-default}` from the environment.
+pub fn expand_variables(text: &str) -> String {
+    let mut parts = text.split("${");
+    let mut out = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        match part.split_once('}') {
+            Some((reference, rest)) => {
+                let (name, default) = reference.split_once(":-").unwrap_or((reference, ""));
+                out += &(std::env::var(name).unwrap_or_else(|_| default.into()) + rest);
+            }
+            None => out += &format!("${{{part}"),
+        }
+    }
+    out
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Snapshots {
+    pub max_file_mb: u32,
+    pub max_total_mb: u32,
+    pub max_files: usize,
+    pub keep_days: u32,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Knowledge {
+    pub model: String,
+    pub similarity_threshold: f32,
+    pub max_result_tokens: u32,
+    pub top: NonZeroUsize,
+}
+
+named_enum! {
+    pub enum SearchEngine { Searxng = "searxng", Tavily = "tavily", Brave = "brave" }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Web {
+    pub fetch: bool,
+    /// Tried in this order.
+    pub search: Vec<SearchEngine>,
+    /// May be fetched although their address is private.
+    pub allow_hosts: Vec<String>,
+    #[serde(default)]
+    pub searxng: EngineSettings,
+    #[serde(default)]
+    pub tavily: EngineSettings,
+    #[serde(default)]
+    pub brave: EngineSettings,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct EngineSettings {
+    pub url: Option<String>,
+    pub api_key: Option<Secret>,
+}
+
+impl Web {
+    /// An engine's address, if it is not the usual one, and its key.
+    pub fn engine(&self, engine: SearchEngine) -> (Option<String>, Option<String>) {
+        let settings = match engine {
+            SearchEngine::Searxng => &self.searxng,
+            SearchEngine::Tavily => &self.tavily,
+            SearchEngine::Brave => &self.brave,
+        };
+        let from_env = || std::env::var(format!("{}_API_KEY", engine.as_str().to_uppercase())).ok();
+        (settings.url.clone(), settings.api_key.clone().map(|key| key.0).or_else(from_env))
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PresetSettings {
+    pub extend: Option<String>,
+    pub instructions: Option<String>,
+    pub tools: Option<Vec<String>>,
+    pub model: Option<String>,
+    pub mode: Option<ModeChoice>,
+    pub sandbox: Option<SandboxLevel>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct McpServer {
+    pub command: Option<String>,
+    pub args: Vec<String>,
+    pub url: Option<String>,
+    pub headers: BTreeMap<String, Secret>,
+    pub env: EnvGrant,
+    pub network: bool,
+    pub writable: Vec<String>,
+    pub timeout_s: Option<NonZeroU32>,
+    pub disabled: bool,
+}
+
+named_enum! {
+    pub enum HookPoint { Prompt = "prompt", BeforeTool = "before-tool", AfterTool = "after-tool", TurnEnd = "turn-end" }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Hook {
+    pub on: HookPoint,
+    pub command: String,
+    /// Names or patterns; every tool when absent.
+    pub tools: Option<Vec<String>>,
+    pub timeout_s: Option<NonZeroU32>,
+}

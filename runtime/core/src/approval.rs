@@ -1,0 +1,112 @@
+//! What a person is asked, and what their answer grants.
+
+use crate::{ids::SessionId, named_enum};
+use serde::{Deserialize, Serialize};
+use std::path::PathBuf;
+
+named_enum! {
+    /// What a call needs beyond the ordinary.
+    pub enum Need {
+        Network = "network",
+        Git = "git",
+        Full = "full",
+        /// To write one file that the sandbox does not cover.
+        Write = "write",
+        /// No wider rights, only consent to destroy work inside the workspace.
+        Destroy = "destroy",
+    }
+}
+
+named_enum! {
+    pub enum Decision { Deny = "deny", Once = "allow", Session = "session", Project = "project" }
+}
+
+named_enum! {
+    pub enum DecidedBy { Person = "person", Rule = "rule", Policy = "policy", Nobody = "nobody", Cancel = "cancel" }
+}
+
+/// A remembered grant: commands that begin with these words may have `need`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Rule {
+    pub need: Need,
+    pub words: Vec<String>,
+    /// No further words may follow.
+    pub exact: bool,
+}
+
+impl Rule {
+    pub fn covers(&self, other: &Self) -> bool {
+        self.need == other.need
+            && if self.exact { other.exact && self.words == other.words } else { other.words.starts_with(&self.words) }
+    }
+}
+
+impl std::fmt::Display for Rule {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}{}", self.words.join(" "), if self.exact { "" } else { " …" })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Ask {
+    pub need: Need,
+    pub reason: String,
+    /// The exact command or diff.
+    pub subject: String,
+    /// One rule for each part of the command. Empty when it cannot be judged, so must be asked each time.
+    pub rules: Vec<Rule>,
+}
+
+impl Ask {
+    pub fn is_covered_by(&self, remembered: &[Rule]) -> bool {
+        self.can_be_remembered() && self.rules.iter().all(|part| remembered.iter().any(|rule| rule.covers(part)))
+    }
+
+    pub fn can_be_remembered(&self) -> bool {
+        self.need != Need::Full && !self.rules.is_empty()
+    }
+}
+
+/// Something that waits for a person.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Prompt {
+    pub id: String,
+    pub session: SessionId,
+    pub cwd: PathBuf,
+    #[serde(flatten)]
+    pub kind: PromptKind,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "camelCase", rename_all_fields = "camelCase")]
+pub enum PromptKind {
+    Approval {
+        tool: String,
+        call_id: crate::ids::CallId,
+        #[serde(flatten)]
+        ask: Ask,
+    },
+    Question {
+        question: String,
+        options: Vec<String>,
+    },
+    Plan {
+        plan: String,
+    },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Answer {
+    pub decision: Decision,
+    /// The answer to a question, or what to change in a plan.
+    #[serde(default)]
+    pub text: String,
+}
+
+impl From<Decision> for Answer {
+    fn from(decision: Decision) -> Self {
+        Self { decision, text: String::new() }
+    }
+}

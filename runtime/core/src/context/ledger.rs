@@ -1,0 +1,111 @@
+//! Counts a request's tokens by source, after it has been sent.
+
+use super::{Role, View, size_of_message};
+use crate::{
+    event::{Ledger, PrefixBreak, Tokens},
+    model::{Request, Source},
+    policy::Policy,
+    ports::Tokenizer,
+    tool::ToolSpec,
+};
+use std::{collections::HashMap, sync::Arc};
+
+/// A ledger entry with all but its counts.
+#[derive(Clone, Debug)]
+pub struct Draft {
+    pub request: Arc<Request>,
+    entry: Ledger,
+}
+
+impl View {
+    pub(crate) fn draft(&self, request: Request, policy: &Policy, steps: u32, broken: Option<PrefixBreak>) -> Draft {
+        let items = &request.items;
+        let entry = Ledger {
+            request: request.number,
+            purpose: request.purpose,
+            mode: policy.mode,
+            max_steps: policy.max_steps,
+            used_steps: steps,
+            input_messages: self.entered,
+            output_messages: items.len(),
+            dropped_messages: self.dropped,
+            pruned_messages: items.iter().filter(|item| item.pruned).count(),
+            deduplicated_messages: items.iter().filter(|item| matches!(item.role, Role::Pointer { .. })).count(),
+            context_budget_tokens: self.budget(policy.max_context_tokens),
+            output_budget_tokens: 0,
+            estimated_input_tokens: 0,
+            tokens: Tokens::default(),
+            prefix_break: broken,
+        };
+        Draft { request: Arc::new(request), entry }
+    }
+}
+
+pub(super) fn schemas(tools: &[ToolSpec]) -> String {
+    tools.iter().map(|tool| format!("{} {} {}\n", tool.name, tool.description, tool.parameters)).collect()
+}
+
+/// Counts each message once, and each opening once however many sessions share it.
+pub struct Counter {
+    tokenizer: Arc<dyn Tokenizer>,
+    sections: HashMap<Arc<str>, u32>,
+    tools: Vec<(Arc<[ToolSpec]>, u32)>,
+}
+
+const REMEMBERED: usize = 64;
+
+impl Counter {
+    pub fn new(tokenizer: Arc<dyn Tokenizer>) -> Self {
+        Self { tokenizer, sections: HashMap::new(), tools: Vec::new() }
+    }
+
+    pub fn count(&mut self, draft: Draft) -> Ledger {
+        let Draft { request, mut entry } = draft;
+        if self.sections.len() > REMEMBERED || self.tools.len() > REMEMBERED {
+            self.sections.clear();
+            self.tools.clear();
+        }
+        let count = |text: &str| self.tokenizer.count(text);
+        let tools = &request.setup.tools;
+        let known =
+            self.tools.iter().find(|(known, _)| Arc::ptr_eq(known, tools) || known == tools).map(|known| known.1);
+        entry.tokens.tool_schema_tokens = known.unwrap_or_else(|| count(&schemas(tools)));
+        if known.is_none() {
+            self.tools.push((tools.clone(), entry.tokens.tool_schema_tokens));
+        }
+        for section in &request.setup.system {
+            let tokens = *self.sections.entry(section.text.clone()).or_insert_with(|| count(&section.text));
+            *entry.tokens.column(section.source) += tokens;
+        }
+        for item in &request.items {
+            *entry.tokens.column(item.source) += item.tokens.get_or_init(|| size_of_message(&item.message, count));
+        }
+        entry.estimated_input_tokens = entry.tokens.by_source().iter().map(|(_, tokens)| tokens).sum();
+        let room = entry.context_budget_tokens.saturating_sub(entry.estimated_input_tokens);
+        entry.output_budget_tokens = request.max_output_tokens.unwrap_or(room);
+        entry
+    }
+}
+
+impl Tokens {
+    fn column(&mut self, source: Source) -> &mut u32 {
+        match source {
+            Source::SystemPrompt => &mut self.system_prompt_tokens,
+            Source::History => &mut self.history_tokens,
+            Source::KnowledgeBase => &mut self.knowledge_base_tokens,
+            Source::Skill => &mut self.skill_tokens,
+            Source::ToolResult => &mut self.tool_result_tokens,
+        }
+    }
+
+    pub fn by_source(&self) -> [(&'static str, u32); 6] {
+        [
+            ("system", self.system_prompt_tokens),
+            ("tools", self.tool_schema_tokens),
+            ("history", self.history_tokens),
+            ("knowledge", self.knowledge_base_tokens),
+            ("skills", self.skill_tokens),
+            ("results", self.tool_result_tokens),
+        ]
+    }
+}

@@ -1,0 +1,184 @@
+//! The log's vocabulary. Everything that troupe shows or sends is a fold over these.
+
+mod agent;
+mod team;
+mod workspace;
+
+pub use {agent::*, team::*, workspace::*};
+
+use crate::{
+    ids::{Seq, SessionId},
+    model::{Setup, ToolCall},
+};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize, ser::SerializeMap};
+use serde_json::value::RawValue;
+use std::sync::Arc;
+
+macro_rules! events {
+    (
+        essential { $($kind:literal => $variant:ident($data:ty),)* }
+        ignorable { $($audit_kind:literal => $audit:ident($audit_data:ty),)* }
+    ) => {
+        #[derive(Clone, Debug, Serialize)]
+        #[serde(untagged)]
+        pub enum Event {
+            $($variant($data),)*
+            $($audit($audit_data),)*
+            /// An ignorable event from a later version.
+            Unknown(Unknown),
+        }
+
+        impl Event {
+            pub const KINDS: &[&str] = &[$($kind,)* $($audit_kind,)*];
+
+            pub fn kind(&self) -> &str {
+                match self {
+                    $(Self::$variant(_) => $kind,)*
+                    $(Self::$audit(_) => $audit_kind,)*
+                    Self::Unknown(unknown) => &unknown.kind,
+                }
+            }
+
+            pub fn is_ignorable(&self) -> bool {
+                !matches!(self, $(Self::$variant(_))|*)
+            }
+
+            fn parse(kind: &str, data: &str) -> Option<serde_json::Result<Self>> {
+                match kind {
+                    $($kind => Some(serde_json::from_str(data).map(Self::$variant)),)*
+                    $($audit_kind => Some(serde_json::from_str(data).map(Self::$audit)),)*
+                    _ => None,
+                }
+            }
+        }
+    };
+}
+
+events! {
+    essential {
+        "session/start" => SessionStart(Box<SessionStart>),
+        "session/choices" => Choices(Box<Choices>),
+        "inbox/queued" => Queued(crate::session::Envelope),
+        "inbox/dropped" => Dropped(Dropped),
+        "turn/start" => TurnStart(TurnStart),
+        "turn/resume" => TurnResume(TurnStart),
+        "turn/end" => TurnEnd(TurnEnd),
+        "agent/setup" => Setup(Arc<Setup>),
+        "user/message" => User(UserMessage),
+        "model/request" => Request(RequestMark),
+        "model/retry" => Retry(Retry),
+        "assistant/chunk" => Chunk(Chunk),
+        "assistant/message" => Assistant(Box<AssistantMessage>),
+        "tool/call" => Call(ToolCall),
+        "tool/start" => CallStart(CallStart),
+        "tool/result" => Result(Box<ToolResult>),
+        "context/prune" => Prune(Prune),
+        "context/summary" => Summary(Summary),
+        "context/window" => Window(Window),
+        "knowledge/selection" => Selection(Selection),
+        "workspace/snapshot" => Snapshot(Snapshot),
+        "workspace/changes" => Changes(Changes),
+        "workspace/undo" => Undo(Undo),
+        "workspace/undone" => Undone(Undone),
+        "team/start" => TeamStart(Box<TeamStart>),
+        "team/plan" => TeamPlan(TeamPlan),
+        "team/mail" => Mail(Mail),
+        "task/created" => TaskCreated(Box<TaskCreated>),
+        "task/planned" => TaskPlanned(TaskNote),
+        "task/waiting-human" => TaskWaiting(TaskNote),
+        "task/running" => TaskRunning(TaskRunning),
+        "task/rejected" => TaskRejected(TaskRejected),
+        "task/landing" => TaskLanding(TaskLanding),
+        "task/succeeded" => TaskSucceeded(TaskEnd),
+        "task/failed" => TaskFailed(TaskEnd),
+        "task/cancelled" => TaskCancelled(TaskEnd),
+    }
+    ignorable {
+        "agent/mode" => Mode(ModeSet),
+        "agent/tool-denied" => Denied(Denied),
+        "agent/approval" => Approval(Box<ApprovalDecided>),
+        "agent/request-context" => Ledger(Box<Ledger>),
+        "agent/tool-search" => ToolSearch(ToolSearch),
+        "agent/git-checkpoint" => Checkpoint(Box<Checkpoint>),
+        "agent/restart" => Restart(Restart),
+        "agent/notice" => Notice(Notice),
+        "agent/todo" => Todo(TodoList),
+        "context/summary-failed" => SummaryFailed(SummaryFailed),
+        "knowledge/retrieval" => Retrieval(Retrieval),
+    }
+}
+
+impl Event {
+    pub fn notice(text: impl Into<String>) -> Self {
+        Self::Notice(Notice { text: text.into() })
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(transparent)]
+pub struct Unknown {
+    #[serde(skip)]
+    pub kind: String,
+    pub data: Box<RawValue>,
+}
+
+/// An event with its place in the log.
+#[derive(Clone, Debug)]
+pub struct Record {
+    pub seq: Seq,
+    pub time: Timestamp,
+    pub session: SessionId,
+    pub event: Event,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ParseError {
+    #[error("{0}")]
+    Malformed(#[from] serde_json::Error),
+    #[error("event type `{0}`")]
+    UnknownKind(String),
+}
+
+impl Record {
+    pub fn parse(json: &[u8]) -> Result<Self, ParseError> {
+        #[derive(Deserialize)]
+        struct Envelope<'a> {
+            seq: Seq,
+            time: Timestamp,
+            session: SessionId,
+            #[serde(rename = "type")]
+            kind: String,
+            #[serde(borrow)]
+            data: &'a RawValue,
+            #[serde(default)]
+            ignorable: bool,
+        }
+        let Envelope { seq, time, session, kind, data, ignorable } = serde_json::from_slice(json)?;
+        let event = match Event::parse(&kind, data.get()) {
+            Some(event) => event?,
+            None if ignorable => Event::Unknown(Unknown { kind, data: data.to_owned() }),
+            None => return Err(ParseError::UnknownKind(kind)),
+        };
+        Ok(Self { seq, time, session, event })
+    }
+}
+
+impl Serialize for Record {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(None)?;
+        map.serialize_entry("seq", &self.seq)?;
+        map.serialize_entry("time", &self.time)?;
+        map.serialize_entry("session", &self.session)?;
+        map.serialize_entry("type", self.event.kind())?;
+        map.serialize_entry("data", &self.event)?;
+        if self.event.is_ignorable() {
+            map.serialize_entry("ignorable", &true)?;
+        }
+        map.end()
+    }
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

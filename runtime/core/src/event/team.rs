@@ -1,0 +1,127 @@
+//! The events of a team's own log.
+
+use super::{Change, is_default};
+use crate::{
+    ids::{MessageId, SessionId, TaskId},
+    model::Usage,
+    policy::Mode,
+};
+use serde::{Deserialize, Serialize};
+use std::{collections::BTreeMap, path::PathBuf};
+
+/// The team as it was read, so that `resume` does not depend on its file.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct TeamStart {
+    pub goal: String,
+    pub max_parallel: usize,
+    pub attempts: u32,
+    pub replans: u32,
+    pub setup: Option<String>,
+    pub check: Option<String>,
+    pub budget: Budget,
+    pub leader: Option<Role>,
+    pub members: BTreeMap<String, Role>,
+    /// The leader makes the plan.
+    pub planned: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Budget {
+    pub tokens: u64,
+    pub cost: Option<f64>,
+    pub minutes: Option<f64>,
+}
+
+impl Default for Budget {
+    fn default() -> Self {
+        Self { tokens: 10_000_000, cost: None, minutes: None }
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Role {
+    pub instructions: String,
+    pub mode: Option<Mode>,
+    pub model: Option<String>,
+    pub preset: Option<String>,
+    pub max_steps: Option<u32>,
+    pub knowledge: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TaskSpec {
+    pub id: TaskId,
+    pub member: String,
+    pub prompt: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub after: Vec<TaskId>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub check: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub files: Vec<String>,
+}
+
+/// A round of planning ended. The tasks that it made, if any, follow.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TeamPlan {
+    pub round: u32,
+    pub tasks: usize,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TaskCreated {
+    pub task: TaskId,
+    pub session: SessionId,
+    pub spec: TaskSpec,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TaskNote {
+    pub task: TaskId,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TaskRunning {
+    pub task: TaskId,
+}
+
+/// A conflict or a failed check, which goes back to the member.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TaskRejected {
+    pub task: TaskId,
+    pub attempt: u32,
+    pub feedback: String,
+}
+
+/// Logged before the first file is touched, so that a killed landing can be finished.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TaskLanding {
+    pub task: TaskId,
+    pub files: Vec<Change>,
+    pub result: String,
+    pub usage: Usage,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TaskEnd {
+    pub task: TaskId,
+    pub result: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub usage: Usage,
+    /// Where work that never landed is kept.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub patch: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Mail {
+    pub id: MessageId,
+    pub from: String,
+    /// The leader's, when absent.
+    pub to: Option<TaskId>,
+    pub text: String,
+}

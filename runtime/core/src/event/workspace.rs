@@ -1,0 +1,207 @@
+//! The events that record files.
+
+use super::is_default;
+use crate::{ids::Seq, named_enum};
+use serde::{Deserialize, Serialize};
+use std::{
+    ffi::OsStr,
+    fmt,
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+};
+
+named_enum! {
+    pub enum Phase { Before = "before", After = "after" }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Checkpoint {
+    pub turn: u32,
+    pub phase: Phase,
+    pub cwd: PathBuf,
+    #[serde(flatten)]
+    pub git: GitState,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub error: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct GitState {
+    #[serde(skip_serializing_if = "is_default")]
+    pub branch: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub status: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub diff_stat: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub diff: Option<String>,
+}
+
+/// The BLAKE3 hash that names stored content.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Digest(pub [u8; 32]);
+
+impl Digest {
+    pub fn of(bytes: &[u8]) -> Self {
+        Self(blake3::hash(bytes).into())
+    }
+
+    pub fn from_hex(hex: &str) -> Option<Self> {
+        blake3::Hash::from_hex(hex).ok().map(|hash| Self(hash.into()))
+    }
+}
+
+impl fmt::Display for Digest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&blake3::Hash::from(self.0).to_hex())
+    }
+}
+
+impl Serialize for Digest {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if serializer.is_human_readable() { serializer.collect_str(self) } else { serializer.serialize_bytes(&self.0) }
+    }
+}
+
+impl<'de> Deserialize<'de> for Digest {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let digest = match deserializer.is_human_readable() {
+            true => Self::from_hex(&String::deserialize(deserializer)?),
+            false => <&[u8]>::deserialize(deserializer)?.try_into().ok().map(Self),
+        };
+        digest.ok_or_else(|| serde::de::Error::custom("not a hash"))
+    }
+}
+
+/// A path below the workspace. In JSON it is a string, or an array of bytes when it is not UTF-8.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct RelPath(pub Vec<u8>);
+
+impl RelPath {
+    pub fn as_path(&self) -> &Path {
+        Path::new(OsStr::from_bytes(&self.0))
+    }
+}
+
+impl From<&Path> for RelPath {
+    fn from(path: &Path) -> Self {
+        Self(path.as_os_str().as_bytes().to_vec())
+    }
+}
+
+impl fmt::Display for RelPath {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&String::from_utf8_lossy(&self.0))
+    }
+}
+
+impl Serialize for RelPath {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match serializer.is_human_readable().then(|| str::from_utf8(&self.0)) {
+            Some(Ok(text)) => serializer.serialize_str(text),
+            _ => serializer.serialize_bytes(&self.0),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for RelPath {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        #[serde(untagged)]
+        enum Written {
+            Text(String),
+            Bytes(Vec<u8>),
+        }
+        if !deserializer.is_human_readable() {
+            return Ok(Self(<&[u8]>::deserialize(deserializer)?.to_vec()));
+        }
+        Ok(match Written::deserialize(deserializer)? {
+            Written::Text(text) => Self(text.into_bytes()),
+            Written::Bytes(bytes) => Self(bytes),
+        })
+    }
+}
+
+/// A file or a symbolic link at one moment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Version {
+    pub content: Digest,
+    /// Permission bits, or [`Self::LINK`].
+    pub mode: u32,
+}
+
+impl Version {
+    pub const LINK: u32 = 0o120_000;
+
+    pub fn is_link(&self) -> bool {
+        self.mode == Self::LINK
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Change {
+    pub path: RelPath,
+    pub before: Option<Version>,
+    pub after: Option<Version>,
+}
+
+impl Change {
+    #[must_use]
+    pub fn reversed(&self) -> Self {
+        Self { path: self.path.clone(), before: self.after, after: self.before }
+    }
+
+    pub fn letter(&self) -> char {
+        match (self.before, self.after) {
+            (None, _) => 'A',
+            (_, None) => 'D',
+            _ => 'M',
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Skipped {
+    pub path: RelPath,
+    pub reason: String,
+}
+
+/// The workspace as a turn found it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Snapshot {
+    pub turn: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub id: Option<Digest>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub error: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Changes {
+    pub turn: u32,
+    pub files: Vec<Change>,
+    /// Changed too, but with no copy kept.
+    #[serde(skip_serializing_if = "is_default")]
+    pub skipped: Vec<Skipped>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub error: Option<String>,
+}
+
+/// Logged before the first file is touched, so that a killed undo can be finished.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Undo {
+    pub turn: u32,
+    /// It takes back an earlier undo.
+    pub redo: bool,
+    pub files: Vec<Change>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Undone {
+    pub undo: Seq,
+    /// Changed since, and so left alone.
+    pub kept: Vec<RelPath>,
+}

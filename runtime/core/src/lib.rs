@@ -1,0 +1,18 @@
+//! What troupe decides, with no I/O and no clock: events, the turn, the context and the policy.
+//!
+//! This crate never learns how a request travels, where a log is kept or how a process is confined.
+
+pub mod approval;
+pub mod context;
+pub mod event;
+pub mod ids;
+pub mod lane;
+pub mod model;
+pub mod pace;
+pub mod policy;
+pub mod ports;
+pub mod secrets;
+pub mod session;
+pub mod suggest;
+pub mod text;
+pub mod tool;

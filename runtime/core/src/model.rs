@@ -1,0 +1,265 @@
+//! Requests and replies, in no provider's format.
+
+use crate::{
+    context::Item,
+    ids::{CallId, Seq},
+    named_enum,
+    tool::ToolSpec,
+};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use std::{sync::Arc, time::Duration};
+
+named_enum! {
+    pub enum Purpose { Turn = "turn", Summary = "summary", Plan = "plan", Report = "report", Vision = "vision" }
+}
+
+named_enum! {
+    /// A request format. What each one writes is frozen, since `replay` depends on it.
+    pub enum Api {
+        Chat = "chat",
+        /// Chat Completions as DeepSeek wants it: reasoning on every assistant message.
+        DeepSeek = "deepseek",
+        /// Chat Completions as OpenAI wants it: `max_completion_tokens`.
+        OpenAiChat = "openai-chat",
+        Anthropic = "anthropic",
+        Responses = "responses",
+        Local = "local",
+    }
+}
+
+/// All that shapes a request's body besides the conversation. It holds no address and no key.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ModelSpec {
+    pub provider: String,
+    pub name: String,
+    pub api: Api,
+    pub context_window: u32,
+    pub max_output_tokens: Option<u32>,
+    pub vision: bool,
+    /// Added to the top level of the body.
+    pub params: Map<String, Value>,
+    pub price: Option<Price>,
+}
+
+impl ModelSpec {
+    pub fn label(&self) -> String {
+        format!("{}:{}", self.provider, self.name)
+    }
+}
+
+/// Per million tokens.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Price {
+    pub input: f64,
+    pub output: f64,
+    pub cached: Option<f64>,
+    pub written: Option<f64>,
+}
+
+/// As the provider reports it. `input_tokens` includes the cached and the written.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Usage {
+    pub input_tokens: u64,
+    pub output_tokens: u64,
+    pub cached_tokens: u64,
+    pub cache_write_tokens: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cost: Option<f64>,
+}
+
+impl Usage {
+    pub fn tokens(&self) -> u64 {
+        self.input_tokens.saturating_add(self.output_tokens)
+    }
+
+    /// Works out the cost, unless the provider gave it.
+    #[must_use]
+    pub fn priced(mut self, price: Option<Price>) -> Self {
+        let fresh = self.input_tokens.saturating_sub(self.cached_tokens).saturating_sub(self.cache_write_tokens);
+        self.cost = self.cost.or(price.map(|price| {
+            (fresh as f64 * price.input
+                + self.cached_tokens as f64 * price.cached.unwrap_or(price.input)
+                + self.cache_write_tokens as f64 * price.written.unwrap_or(price.input)
+                + self.output_tokens as f64 * price.output)
+                / 1e6
+        }));
+        self
+    }
+}
+
+impl std::ops::AddAssign for Usage {
+    fn add_assign(&mut self, other: Self) {
+        self.input_tokens = self.input_tokens.saturating_add(other.input_tokens);
+        self.output_tokens = self.output_tokens.saturating_add(other.output_tokens);
+        self.cached_tokens = self.cached_tokens.saturating_add(other.cached_tokens);
+        self.cache_write_tokens = self.cache_write_tokens.saturating_add(other.cache_write_tokens);
+        if let Some(cost) = other.cost {
+            *self.cost.get_or_insert(0.0) += cost;
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ToolCall {
+    #[serde(rename = "callId")]
+    pub id: CallId,
+    pub name: String,
+    /// As the model wrote them, which may not be JSON.
+    pub arguments: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Image {
+    pub mime: String,
+    pub base64: Arc<str>,
+}
+
+impl Image {
+    pub const MAX_BYTES: usize = 5_000_000;
+
+    pub fn data_url(&self) -> String {
+        format!("data:{};base64,{}", self.mime, self.base64)
+    }
+}
+
+/// Reasoning state that a provider wants back unchanged, and that only its maker can read.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Opaque {
+    pub model: String,
+    pub data: Value,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Message {
+    User { text: Arc<str>, images: Vec<Image> },
+    Assistant { text: Arc<str>, reasoning: Arc<str>, calls: Vec<ToolCall>, opaque: Option<Opaque> },
+    Tool { call: CallId, text: Arc<str>, images: Vec<Image>, is_error: bool },
+}
+
+impl Message {
+    pub fn user(text: impl Into<Arc<str>>) -> Self {
+        Self::User { text: text.into(), images: Vec::new() }
+    }
+
+    pub fn text(&self) -> &Arc<str> {
+        let (Self::User { text, .. } | Self::Assistant { text, .. } | Self::Tool { text, .. }) = self;
+        text
+    }
+
+    pub fn images(&self) -> &[Image] {
+        match self {
+            Self::User { images, .. } | Self::Tool { images, .. } => images,
+            Self::Assistant { .. } => &[],
+        }
+    }
+
+    pub fn calls(&self) -> &[ToolCall] {
+        match self {
+            Self::Assistant { calls, .. } => calls,
+            _ => &[],
+        }
+    }
+}
+
+named_enum! {
+    /// The ledger's columns.
+    pub enum Source {
+        SystemPrompt = "system-prompt",
+        History = "history",
+        KnowledgeBase = "knowledge-base",
+        Skill = "skill",
+        ToolResult = "tool-result",
+    }
+}
+
+/// A named part of the prompt: troupe's own text, an AGENTS.md, the date.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Section {
+    pub name: String,
+    pub source: Source,
+    pub text: Arc<str>,
+}
+
+impl Section {
+    pub fn new(name: impl Into<String>, text: impl Into<Arc<str>>) -> Self {
+        Self { name: name.into(), source: Source::SystemPrompt, text: text.into() }
+    }
+}
+
+/// The opening of every request, logged whenever it changes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Setup {
+    pub model: ModelSpec,
+    pub system: Vec<Section>,
+    pub tools: Arc<[ToolSpec]>,
+}
+
+impl Setup {
+    pub fn system_text(&self) -> String {
+        let parts: Vec<&str> = self.system.iter().map(|section| &*section.text).filter(|t| !t.is_empty()).collect();
+        parts.join("\n\n")
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Request {
+    /// From 1 in each session.
+    pub number: u32,
+    pub purpose: Purpose,
+    pub setup: Arc<Setup>,
+    pub items: Vec<Arc<Item>>,
+    pub max_output_tokens: Option<u32>,
+    /// Messages logged before this point no longer follow what they first followed.
+    pub rewritten_at: Seq,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Reply {
+    pub text: String,
+    pub reasoning: String,
+    pub calls: Vec<ToolCall>,
+    pub opaque: Option<Opaque>,
+    pub usage: Option<Usage>,
+    /// It ran into the output limit.
+    pub truncated: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Delta<'a> {
+    Text(&'a str),
+    Reasoning(&'a str),
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct ModelError {
+    pub kind: Fault,
+    pub message: String,
+}
+
+impl ModelError {
+    pub fn new(kind: Fault, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into() }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fault {
+    /// Asking again cannot help.
+    Fatal,
+    /// An overload or a broken stream.
+    Passing {
+        wait: Option<Duration>,
+    },
+    RateLimit {
+        wait: Option<Duration>,
+    },
+    Unreachable,
+    Overflow {
+        window: Option<u32>,
+    },
+}

@@ -1,0 +1,144 @@
+//! One session as a pure state machine: inputs come in, and events and effects go out.
+//!
+//! [`State`] is the fold over the log. [`Machine`] decides on top of it. Whoever drives the machine stores
+//! a step's events first and performs its effects afterwards, so the log is never behind the world.
+
+mod fork;
+mod machine;
+mod reply;
+#[cfg(test)]
+mod simulation;
+mod state;
+
+pub use fork::fork;
+pub use machine::Machine;
+pub use state::{State, replay};
+
+use crate::{
+    context::Draft,
+    event::{CallStart, Chunk, Event, Origin, Record, ToolResult, TurnEnd},
+    ids::MessageId,
+    model::{Image, ModelError, ModelSpec, Purpose, Reply, Section, Usage},
+    named_enum,
+    pace::LoopPolicy,
+    policy::{Admitted, Policy},
+    ports::Durability,
+    tool::ToolSpec,
+};
+use serde::{Deserialize, Serialize};
+use std::sync::Arc;
+
+named_enum! {
+    pub enum Delivery {
+        /// A turn of its own, after those before it.
+        Queue = "queue",
+        /// At the next step, or as a new turn when none is running.
+        Steer = "steer",
+        /// At the next step, whenever that is. It starts no turn.
+        Note = "note",
+    }
+}
+
+/// A message in the inbox.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Envelope {
+    pub id: MessageId,
+    pub text: Arc<str>,
+    pub delivery: Delivery,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub images: Vec<Image>,
+    /// What the requests of the turn that it starts are for, when not `turn`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub purpose: Option<Purpose>,
+}
+
+impl Envelope {
+    pub fn new(id: MessageId, text: impl Into<Arc<str>>, delivery: Delivery) -> Self {
+        Self { id, text: text.into(), delivery, images: Vec::new(), purpose: None }
+    }
+}
+
+/// All that a turn takes from settings and files, gathered before it starts.
+#[derive(Clone)]
+pub struct Plan {
+    pub policy: Arc<Policy>,
+    pub model: ModelSpec,
+    pub fallback: Option<ModelSpec>,
+    pub sections: Vec<Section>,
+    pub tools: Arc<[ToolSpec]>,
+    /// Added after the prompt: recalled passages, a skill, what a hook printed.
+    pub notes: Vec<(Origin, String)>,
+    pub pace: Arc<dyn LoopPolicy>,
+}
+
+pub enum Input {
+    /// The process is new to this session, so whatever the log shows as running has died.
+    /// With `resume` the unfinished work goes on; without, its turn is closed.
+    Recover {
+        resume: bool,
+    },
+    /// Like a recovery without `resume`, when the session cannot go on: its turn fails.
+    Abandon(String),
+    Message(Envelope),
+    Withdraw(MessageId),
+    Prepared(Box<Plan>),
+    /// No plan could be made. A prompt that a hook refused is dropped; any other waits for `resume`.
+    Unprepared {
+        reason: String,
+        drop_prompt: bool,
+    },
+    Streamed(Chunk),
+    Replied(Box<Reply>),
+    RequestFailed(ModelError),
+    OverBudget(String),
+    /// An executor asks to start a call. It may if the step logs a `tool/start`.
+    Starting(CallStart),
+    Finished(Box<ToolResult>),
+    /// The answer stands, or something objects to it.
+    Reviewed(Option<String>),
+    Compact,
+    Cancel,
+    /// A fact that changes nothing in the turn.
+    Log(Event),
+}
+
+#[derive(Debug)]
+pub enum Effect {
+    /// Make a [`Plan`] for this prompt, or for going on without a new one.
+    Prepare(Option<Envelope>),
+    Began {
+        turn: u32,
+    },
+    Request(Draft),
+    /// Count a request whose ledger entry was lost in a crash.
+    Count(Draft),
+    Run {
+        calls: Vec<Admitted>,
+        page_bytes: usize,
+    },
+    Review {
+        answer: Arc<str>,
+    },
+    /// Abandon the request and wind down the calls.
+    Abort,
+    Ended {
+        turn: u32,
+    },
+    Idle,
+}
+
+#[derive(Debug)]
+pub struct Step {
+    pub records: Vec<Arc<Record>>,
+    pub durability: Durability,
+    pub effects: Vec<Effect>,
+}
+
+/// How a session's last turn ended.
+#[derive(Clone, Debug)]
+pub struct Conclusion {
+    pub end: TurnEnd,
+    pub answer: Arc<str>,
+    /// Over the whole session.
+    pub usage: Usage,
+}

@@ -1,0 +1,91 @@
+//! Cutting text on character boundaries.
+
+use std::borrow::Cow;
+
+/// At most the first `bytes` bytes.
+pub fn head(text: &str, bytes: usize) -> &str {
+    &text[..text.floor_char_boundary(bytes)]
+}
+
+/// At most the last `bytes` bytes.
+pub fn tail(text: &str, bytes: usize) -> &str {
+    &text[text.ceil_char_boundary(text.len().saturating_sub(bytes))..]
+}
+
+/// The first `bytes` bytes and then `note`, when the text is longer.
+pub fn cut<'a>(text: &'a str, bytes: usize, note: &str) -> Cow<'a, str> {
+    if text.len() <= bytes { text.into() } else { format!("{}{note}", head(text, bytes)).into() }
+}
+
+/// The start and the end of a long text, with a count of what lay between.
+pub fn head_and_tail(text: &str, bytes: usize) -> Cow<'_, str> {
+    if text.len() <= bytes {
+        return text.into();
+    }
+    let (start, end) = (head(text, bytes / 2), tail(text, bytes / 2));
+    format!("{start}\n[{} bytes left out]\n{end}", text.len() - start.len() - end.len()).into()
+}
+
+/// One line of at most `chars` characters, for titles and lists.
+pub fn one_line(text: &str, chars: usize) -> String {
+    let mut spaced = text.split_whitespace().flat_map(|word| " ".chars().chain(word.chars())).skip(1);
+    let mut line: String = spaced.by_ref().take(chars).collect();
+    if spaced.next().is_some() {
+        line.pop();
+        line.push('…');
+    }
+    line
+}
+
+pub fn without_bom(text: &str) -> &str {
+    text.strip_prefix('\u{feff}').unwrap_or(text)
+}
+
+/// A typed document as it would be with no BOM and Unix line endings.
+pub fn tidy(text: &str) -> String {
+    without_bom(text).replace("\r\n", "\n")
+}
+
+/// Scripts written without spaces between words.
+pub fn is_cjk(c: char) -> bool {
+    matches!(c, '\u{3040}'..='\u{30ff}' | '\u{3400}'..='\u{9fff}' | '\u{ac00}'..='\u{d7af}' | '\u{20000}'..='\u{3ffff}')
+}
+
+/// Lower-case words, and overlapping pairs of CJK characters, which need no dictionary.
+pub fn terms(text: &str) -> Vec<String> {
+    let chars: Vec<char> = text.chars().flat_map(char::to_lowercase).collect();
+    let mut terms = Vec::new();
+    for run in chars.chunk_by(|a, b| (is_cjk(*a), a.is_alphanumeric()) == (is_cjk(*b), b.is_alphanumeric())) {
+        if is_cjk(run[0]) && run.len() > 1 {
+            terms.extend(run.windows(2).map(String::from_iter));
+        } else if run[0].is_alphanumeric() {
+            terms.push(run.iter().collect());
+        }
+    }
+    terms
+}
+
+/// `1 file`, `2 files`.
+pub fn count(n: usize, noun: &str) -> String {
+    format!("{n} {noun}{}", if n == 1 { "" } else { "s" })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn cuts_land_on_character_boundaries() {
+        let text = "a汉🙂é字";
+        for bytes in 0..=text.len() + 1 {
+            assert!(head(text, bytes).len() <= bytes && text.starts_with(head(text, bytes)));
+            assert!(tail(text, bytes).len() <= bytes && text.ends_with(tail(text, bytes)));
+        }
+        assert_eq!(one_line(" 修复\n 这个 错误", 5), "修复 这…");
+    }
+
+    #[test]
+    fn terms_split_latin_from_chinese() {
+        assert_eq!(terms("修改TypeScript文件夹, read_file"), ["修改", "typescript", "文件", "件夹", "read", "file"]);
+    }
+}

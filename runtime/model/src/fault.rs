@@ -1,0 +1,139 @@
+//! Sorts a provider's errors into those that pass, those that need a shorter request, and the rest.
+
+use serde_json::Value;
+use std::time::Duration;
+use troupe_core::{
+    model::{Fault, ModelError},
+    text,
+};
+
+const OVERFLOW: &[&str] = &[
+    "context_length_exceeded",
+    "exceed_context_size_error",
+    "request_too_large",
+    "maximum context length",
+    "exceed the configured limit",
+    "exceeds the context window",
+    "exceeds the available context size",
+    "prompt is too long",
+    "prompt too long",
+    "input token count",
+    "max_tokens must be at least 1",
+    "greater than the context length",
+    "range of input length",
+    "exceeded model token limit",
+];
+const OUT_OF_MONEY: &[&str] = &[
+    "insufficient_quota",
+    "credit_balance_exhausted",
+    "spend_limit_exceeded",
+    "organization_usage_limit_exceeded",
+    "enforced_spend_limit_reached",
+    "perday",
+];
+const WINDOW_FOLLOWS: &[&str] = &[
+    "\"n_ctx\":",
+    "maximum context length is",
+    "configured limit of",
+    "tokens >",
+    "tokens allowed",
+    "token limit",
+    "should be [1,",
+    "context size",
+    "context length",
+];
+
+/// `status` is absent for an error inside a stream.
+pub fn classify(status: Option<u16>, wait: Option<Duration>, body: &str) -> ModelError {
+    let json: Value = serde_json::from_str(body).unwrap_or_default();
+    let json = json.get(0).unwrap_or(&json);
+    let error = json.get("error").filter(|error| !error.is_null()).unwrap_or(json);
+    let said = error["message"].as_str().or(error.as_str()).or(json["detail"].as_str()).unwrap_or(body);
+    let upstream = error["metadata"]["raw"].as_str().unwrap_or_default();
+    let said = text::one_line(&format!("{said} {upstream}"), 500);
+    let code = error["code"].as_u64().or_else(|| error["code"].as_str()?.parse().ok());
+    let status = status.map(u64::from).or(code).filter(|status| (400..600).contains(status));
+    let lower = body.to_lowercase();
+    let has = |words: &[&str]| words.iter().any(|word| lower.contains(word));
+    let wait =
+        wait.or_else(|| number_after(&lower, "\"retrydelay\"").map(|seconds| Duration::from_secs(seconds.into())));
+    let (kind, cure) = match status {
+        _ if has(OUT_OF_MONEY) => (Fault::Fatal, "; the account is out of credit or over its limit"),
+        Some(402) if wait.is_none() => (Fault::Fatal, "; the account is out of credit"),
+        Some(402 | 429) => (Fault::RateLimit { wait }, ""),
+        None if has(&["rate_limit", "slow_down"]) => (Fault::RateLimit { wait }, ""),
+        _ if status == Some(413) || has(OVERFLOW) || has(&["max_tokens"]) && has(&["is too large"]) => {
+            let window =
+                WINDOW_FOLLOWS.iter().filter_map(|words| number_after(&lower, words)).find(|window| *window >= 256);
+            (Fault::Overflow { window }, "")
+        }
+        Some(401) => (Fault::Fatal, "; check the API key"),
+        Some(403) => (Fault::Fatal, "; check that the API key may use this model"),
+        Some(404 | 405) => (Fault::Fatal, "; check the model's name, and the base URL, which usually ends in /v1"),
+        _ if has(&["jinja", "chat template"]) => {
+            (Fault::Fatal, "; the server's chat template cannot render this request")
+        }
+        Some(408 | 409 | 425 | 500 | 502..) => (Fault::Passing { wait }, ""),
+        None if !has(&["invalid_request", "authentication_error", "permission_error"]) => (Fault::Passing { wait }, ""),
+        _ => (Fault::Fatal, ""),
+    };
+    let status = status.map(|status| format!("HTTP {status}: ")).unwrap_or_default();
+    ModelError::new(kind, format!("{status}{}{cure}", said.trim_end_matches('.')))
+}
+
+fn number_after(text: &str, words: &str) -> Option<u32> {
+    let after = text::head(text.split_once(words)?.1, 24).trim_start_matches(|c: char| !c.is_ascii_digit());
+    after
+        .chars()
+        .take_while(|c| c.is_ascii_digit() || *c == ',')
+        .filter(char::is_ascii_digit)
+        .collect::<String>()
+        .parse()
+        .ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_providers_errors_are_sorted() {
+        let overflow = |window| Fault::Overflow { window };
+        let passing = Fault::Passing { wait: None };
+        for (status, body, kind) in [
+            (
+                400,
+                r#"{"error":{"message":"This model's maximum context length is 65,536 tokens. You asked 70000"}}"#,
+                overflow(Some(65536)),
+            ),
+            (
+                400,
+                r#"{"error":{"type":"exceed_context_size_error","n_prompt_tokens":9000,"n_ctx":4096}}"#,
+                overflow(Some(4096)),
+            ),
+            (
+                400,
+                r#"{"error":{"message":"prompt is too long: 210000 tokens > 200000 maximum"}}"#,
+                overflow(Some(200_000)),
+            ),
+            (400, r#"{"object":"error","message":"'max_tokens' is too large: 9","code":400}"#, overflow(None)),
+            (429, r#"{"error":{"message":"too many tokens; input token count"}}"#, Fault::RateLimit { wait: None }),
+            (429, r#"{"error":{"type":"insufficient_quota"}}"#, Fault::Fatal),
+            (
+                429,
+                r#"[{"error":{"details":[{"quotaId":"XPerMinute","retryDelay":"7s"}]}}]"#,
+                Fault::RateLimit { wait: Some(Duration::from_secs(7)) },
+            ),
+            (429, r#"[{"error":{"details":[{"quotaId":"XPerDay","retryDelay":"7s"}]}}]"#, Fault::Fatal),
+            (402, r#"{"error":{"message":"Insufficient Balance"}}"#, Fault::Fatal),
+            (500, r#"{"error":{"message":"Jinja Exception: roles must alternate"}}"#, Fault::Fatal),
+            (503, "<html>Loading model</html>", passing),
+            (422, "{}", Fault::Fatal),
+            (0, r#"{"error":{"code":502,"message":"upstream"}}"#, passing),
+            (0, r#"{"error":{"code":403,"message":"moderation"}}"#, Fault::Fatal),
+            (0, r#"{"type":"error","error":{"type":"overloaded_error"}}"#, passing),
+        ] {
+            assert_eq!(classify(Some(status).filter(|status| *status > 0), None, body).kind, kind, "{body}");
+        }
+    }
+}

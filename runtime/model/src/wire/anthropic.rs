@@ -1,0 +1,166 @@
+//! Anthropic's Messages.
+
+use super::{Format, Progress, body, count, object, own_opaque, string, visible_images, visible_text};
+use serde_json::{Value, json};
+use troupe_core::{
+    context::Item,
+    ids::CallId,
+    model::{Fault, Message, ModelError, Request, ToolCall},
+};
+
+const DEFAULT_MAX_TOKENS: u32 = 8192;
+
+/// Ids from other providers may hold characters that this one refuses.
+fn id(call: &CallId) -> String {
+    call.as_str().replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_")
+}
+
+fn blocks(item: &Item, request: &Request) -> Vec<Value> {
+    let model = &request.setup.model;
+    let text = Some(visible_text(&item.message, model)).filter(|text| !text.trim().is_empty());
+    let text = text.map(|text| json!({"type": "text", "text": text}));
+    let images = visible_images(&item.message, model).iter();
+    let images = images.map(
+        |image| json!({"type": "image", "source": {"type": "base64", "media_type": image.mime, "data": image.base64}}),
+    );
+    match &item.message {
+        Message::User { .. } => images.chain(text).collect(),
+        Message::Tool { call, is_error, .. } => {
+            let content: Vec<Value> = text.into_iter().chain(images).collect();
+            vec![json!({"type": "tool_result", "tool_use_id": id(call), "content": content, "is_error": is_error})]
+        }
+        Message::Assistant { calls, .. } => {
+            // A signature is bound to all that came before it, so a rewrite voids the earlier ones.
+            let signed = own_opaque(&item.message, model).filter(|_| item.seq > request.rewritten_at);
+            let used = calls.iter().map(|call| {
+                let input: Value = serde_json::from_str(&call.arguments).unwrap_or_else(|_| json!({}));
+                json!({"type": "tool_use", "id": id(&call.id), "name": call.name, "input": input})
+            });
+            let mut blocks: Vec<Value> = text.into_iter().chain(used).collect();
+            for thought in signed.and_then(Value::as_array).into_iter().flatten() {
+                blocks.insert((count(&thought["at"]) as usize).min(blocks.len()), thought["block"].clone());
+            }
+            blocks
+        }
+    }
+}
+
+pub fn encode(request: &Request) -> Vec<u8> {
+    let mut turns: Vec<(&str, Vec<Value>)> = Vec::new();
+    for item in &request.items {
+        let role = if matches!(item.message, Message::Assistant { .. }) { "assistant" } else { "user" };
+        match (blocks(item, request), turns.last_mut()) {
+            (blocks, Some((last, content))) if *last == role => content.extend(blocks),
+            (blocks, _) if blocks.is_empty() => {}
+            (blocks, _) => turns.push((role, blocks)),
+        }
+    }
+    // One mark writes the cache up to here. The one before reads what the last request wrote, however many
+    // blocks lie between: a mark looks back only twenty.
+    let mark = json!({"type": "ephemeral"});
+    for (_, content) in turns.iter_mut().rev().filter(|(role, _)| *role == "user").take(2) {
+        content.last_mut().into_iter().for_each(|block| block["cache_control"] = mark.clone());
+    }
+    let messages: Vec<Value> =
+        turns.into_iter().map(|(role, content)| json!({"role": role, "content": content})).collect();
+    let tool = |tool: &troupe_core::tool::ToolSpec| json!({"name": tool.name, "description": tool.description, "input_schema": tool.parameters});
+    let tools: Vec<Value> = request.setup.tools.iter().map(tool).collect();
+    let fields = json!({
+        "model": request.setup.model.name,
+        "stream": true,
+        "max_tokens": request.max_output_tokens.unwrap_or(DEFAULT_MAX_TOKENS),
+        "tools": (!tools.is_empty()).then_some(tools),
+        "system": [{"type": "text", "text": request.setup.system_text(), "cache_control": mark}],
+    });
+    body(request, object(fields), "messages", &messages)
+}
+
+/// The blocks that have started, by the stream's index, and the usage so far.
+#[derive(Default)]
+pub struct Blocks {
+    blocks: Vec<(u64, Value, String)>,
+    usage: serde_json::Map<String, Value>,
+}
+
+impl Format for Blocks {
+    fn read(&mut self, event: &Value, progress: &mut Progress<'_>) -> Result<(), ModelError> {
+        let (index, delta) = (count(&event["index"]), &event["delta"]);
+        let usage = event["usage"].as_object().or(event["message"]["usage"].as_object());
+        self.usage.extend(
+            usage.into_iter().flatten().filter(|(_, n)| count(n) > 0).map(|(name, n)| (name.clone(), n.clone())),
+        );
+        match string(&event["type"]) {
+            "content_block_start" if event["content_block"].is_object() => {
+                progress.gathered.plain(string(&event["content_block"]["text"]));
+                self.blocks.push((index, event["content_block"].clone(), String::new()));
+            }
+            "content_block_delta" => {
+                progress.gathered.plain(string(&delta["text"]));
+                progress.gathered.reasoning(string(&delta["thinking"]));
+                if let Some((_, block, streamed)) = self.blocks.iter_mut().rfind(|block| block.0 == index) {
+                    streamed.extend([
+                        string(&delta["partial_json"]),
+                        string(&delta["thinking"]),
+                        string(&delta["text"]),
+                    ]);
+                    if let Some(part) = delta["signature"].as_str() {
+                        block["signature"] = format!("{}{part}", string(&block["signature"])).into();
+                    }
+                }
+            }
+            "message_delta" if delta["stop_reason"] == "refusal" => {
+                return Err(ModelError::new(Fault::Fatal, "the model refused to answer"));
+            }
+            "message_delta" => {
+                progress.gathered.reply.truncated |=
+                    matches!(string(&delta["stop_reason"]), "max_tokens" | "model_context_window_exceeded");
+            }
+            "message_stop" => self.finish(progress),
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+impl Blocks {
+    fn finish(&mut self, progress: &mut Progress<'_>) {
+        let (reply, mut thoughts, mut has_text) = (&mut progress.gathered.reply, Vec::new(), false);
+        for (_, mut block, streamed) in self.blocks.drain(..) {
+            match string(&block["type"]) {
+                "text" => has_text |= !streamed.trim().is_empty(),
+                "tool_use" => {
+                    let arguments = if streamed.is_empty() { block["input"].to_string() } else { streamed };
+                    reply.calls.push(ToolCall {
+                        id: CallId::new(string(&block["id"])),
+                        name: string(&block["name"]).into(),
+                        arguments,
+                    });
+                }
+                kind @ ("thinking" | "redacted_thinking") => {
+                    if kind == "thinking" {
+                        block["thinking"] = format!("{}{streamed}", string(&block["thinking"])).into();
+                    }
+                    thoughts.push(
+                        json!({"at": thoughts.len() + usize::from(has_text) + reply.calls.len(), "block": block}),
+                    );
+                }
+                _ => {}
+            }
+        }
+        let tokens = |name: &str| self.usage.get(name).map_or(0, count);
+        let (cached_tokens, cache_write_tokens) =
+            (tokens("cache_read_input_tokens"), tokens("cache_creation_input_tokens"));
+        let input_tokens = tokens("input_tokens").saturating_add(cached_tokens).saturating_add(cache_write_tokens);
+        reply.usage = Some(troupe_core::model::Usage {
+            input_tokens,
+            output_tokens: tokens("output_tokens"),
+            cached_tokens,
+            cache_write_tokens,
+            cost: None,
+        });
+        if !thoughts.is_empty() {
+            progress.opaque = thoughts.into();
+        }
+        (progress.finished, progress.closed) = (true, true);
+    }
+}

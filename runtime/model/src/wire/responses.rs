@@ -1,0 +1,107 @@
+//! OpenAI's Responses, with nothing stored at the provider.
+
+use super::{Format, Progress, body, count, object, own_opaque, string, visible_images, visible_text};
+use serde_json::{Value, json};
+use troupe_core::{
+    ids::CallId,
+    model::{Fault, Message, ModelError, ModelSpec, Request, ToolCall, Usage},
+};
+
+fn parts(message: &Message, model: &ModelSpec) -> Value {
+    let images = visible_images(message, model)
+        .iter()
+        .map(|image| json!({"type": "input_image", "image_url": image.data_url()}));
+    [json!({"type": "input_text", "text": visible_text(message, model)})].into_iter().chain(images).collect()
+}
+
+pub fn encode(request: &Request) -> Vec<u8> {
+    let (model, mut input) = (&request.setup.model, Vec::new());
+    for message in request.items.iter().map(|item| &item.message) {
+        match message {
+            Message::User { .. } => input.push(json!({"role": "user", "content": parts(message, model)})),
+            Message::Tool { call, .. } => {
+                let output = if visible_images(message, model).is_empty() {
+                    visible_text(message, model).into()
+                } else {
+                    parts(message, model)
+                };
+                input.push(json!({"type": "function_call_output", "call_id": call, "output": output}));
+            }
+            // Reasoning with nothing after it is refused.
+            Message::Assistant { text, calls, .. } if text.is_empty() && calls.is_empty() => {}
+            Message::Assistant { text, calls, .. } => {
+                input.extend(own_opaque(message, model).and_then(Value::as_array).into_iter().flatten().cloned());
+                input.extend((!text.is_empty()).then(|| json!({"role": "assistant", "content": text})));
+                input.extend(calls.iter().map(
+                    |c| json!({"type": "function_call", "call_id": c.id, "name": c.name, "arguments": c.arguments}),
+                ));
+            }
+        }
+    }
+    let tools = request.setup.tools.iter().map(|tool| {
+        json!({"type": "function", "name": tool.name, "description": tool.description, "parameters": tool.parameters, "strict": false})
+    });
+    let fields = json!({
+        "model": model.name,
+        "stream": true,
+        "store": false,
+        "include": ["reasoning.encrypted_content"],
+        "max_output_tokens": request.max_output_tokens,
+        "tools": (tools.len() > 0).then(|| tools.collect::<Value>()),
+        "instructions": request.setup.system_text(),
+    });
+    body(request, object(fields), "input", &input)
+}
+
+pub struct Items;
+
+impl Format for Items {
+    fn read(&mut self, event: &Value, progress: &mut Progress<'_>) -> Result<(), ModelError> {
+        let (item, response) = (&event["item"], &event["response"]);
+        match (string(&event["type"]).trim_start_matches("response."), string(&item["type"])) {
+            ("output_text.delta" | "refusal.delta", _) => progress.gathered.plain(string(&event["delta"])),
+            ("reasoning_summary_text.delta" | "reasoning_text.delta", _) => {
+                progress.gathered.reasoning(string(&event["delta"]))
+            }
+            ("output_item.done", "message") if progress.gathered.reply.text.is_empty() => {
+                item["content"]
+                    .as_array()
+                    .into_iter()
+                    .flatten()
+                    .for_each(|part| progress.gathered.plain(string(&part["text"])));
+            }
+            ("output_item.done", "function_call") => progress.gathered.reply.calls.push(ToolCall {
+                id: CallId::new(string(&item["call_id"])),
+                name: string(&item["name"]).into(),
+                arguments: string(&item["arguments"]).into(),
+            }),
+            // Without its content, the id names something that was never stored.
+            ("output_item.done", "reasoning") if item["encrypted_content"].is_string() => {
+                let kept = json!({"type": "reasoning", "id": item["id"], "summary": item["summary"], "encrypted_content": item["encrypted_content"]});
+                match &mut progress.opaque {
+                    Value::Array(items) => items.push(kept),
+                    empty => *empty = json!([kept]),
+                }
+            }
+            ("failed", _) => {
+                return Err(crate::fault::classify(None, None, &json!({"error": response["error"]}).to_string()));
+            }
+            ("incomplete", _) if response["incomplete_details"]["reason"] == "content_filter" => {
+                return Err(ModelError::new(Fault::Fatal, "the provider's content filter stopped the reply"));
+            }
+            (kind @ ("completed" | "incomplete"), _) => {
+                let (reply, usage) = (&mut progress.gathered.reply, &response["usage"]);
+                reply.truncated = kind == "incomplete" || response["status"] == "incomplete";
+                reply.usage = usage.is_object().then(|| Usage {
+                    input_tokens: count(&usage["input_tokens"]),
+                    output_tokens: count(&usage["output_tokens"]),
+                    cached_tokens: count(&usage["input_tokens_details"]["cached_tokens"]),
+                    ..Usage::default()
+                });
+                (progress.finished, progress.closed) = (true, true);
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+}

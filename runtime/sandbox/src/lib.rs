@@ -1,0 +1,64 @@
+//! Confined processes and file access.
+//!
+//! Commands are started by a helper, which is this same program run again (see [`run_helper_if_asked`]).
+//! It lives as long as its session, so a command costs a fork and not a new sandbox, and when troupe dies,
+//! however it dies, the helper ends all that it started.
+
+#[cfg(not(target_os = "linux"))]
+compile_error!(
+    "troupe confines commands with Linux namespaces or Landlock, and does not run them unconfined elsewhere"
+);
+
+mod backend;
+mod bubblewrap;
+mod confine;
+mod files;
+mod guard;
+mod helper;
+mod layout;
+mod runner;
+mod sandbox;
+
+pub use backend::{Backend, Backends};
+pub use files::{FileError, Files, Place, Standing, replace};
+pub use helper::run_helper_if_asked;
+pub use layout::{Layout, Overlay, Profile, credential_paths};
+pub use runner::{Exit, Process};
+pub use sandbox::{Launch, Sandbox};
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum SandboxError {
+    #[error(
+        "no sandbox works here, and troupe does not run commands unconfined ({0}). Install bubblewrap and allow \
+         user namespaces, or use a kernel with Landlock (6.2 or later), or accept the risk with \
+         `--sandbox danger-full-access`"
+    )]
+    Unavailable(String),
+    #[error("the sandbox could not start the command: {0}")]
+    Launch(String),
+}
+
+impl From<std::io::Error> for SandboxError {
+    fn from(error: std::io::Error) -> Self {
+        Self::Launch(error.to_string())
+    }
+}
+
+/// Removes a tree, also where a command or an overlay left a folder without permissions.
+pub fn remove_tree(path: &std::path::Path) -> std::io::Result<()> {
+    use std::{fs, os::unix::fs::PermissionsExt};
+    match fs::symlink_metadata(path) {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(()),
+        Ok(metadata) if metadata.is_dir() => fs::remove_dir_all(path).or_else(|_| {
+            fs::set_permissions(path, fs::Permissions::from_mode(0o700))?;
+            fs::read_dir(path)?.try_for_each(|entry| remove_tree(&entry?.path()))?;
+            fs::remove_dir(path)
+        }),
+        _ => fs::remove_file(path),
+    }
+}
+
+/// Makes a folder, and any above it, that only its owner can enter.
+pub fn private_dir(path: &std::path::Path) -> std::io::Result<()> {
+    std::os::unix::fs::DirBuilderExt::mode(std::fs::DirBuilder::new().recursive(true), 0o700).create(path)
+}

@@ -1,0 +1,169 @@
+//! Troupe's side of a helper, and of the commands that it starts.
+
+use crate::{SandboxError, helper};
+use rustix::net::{AddressFamily, SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketFlags, SocketType};
+use serde::{Deserialize, Serialize};
+use std::{
+    ffi::OsString,
+    io::{self, IoSlice},
+    mem::MaybeUninit,
+    os::fd::{AsFd, OwnedFd},
+    process::Stdio,
+    sync::Arc,
+    time::Duration,
+};
+use tokio::{
+    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, Interest, unix::AsyncFd},
+    net::{UnixStream, unix::pipe},
+    sync::Mutex,
+    time::timeout,
+};
+
+const PATIENCE: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Exit {
+    Code(i32),
+    Signal(i32),
+    NotStarted(String),
+}
+
+/// A helper. It ends, with all that it started, when this is dropped or troupe dies.
+pub struct Runner {
+    control: AsyncFd<OwnedFd>,
+    /// As the helper sees it, which for a holder is as troupe does.
+    pub pid: u32,
+    handle: Mutex<Handle>,
+}
+
+enum Handle {
+    Child(tokio::process::Child),
+    Nested(Box<Process>),
+}
+
+impl Runner {
+    /// Runs `argv`, whose last word is troupe's own program, here or inside another helper.
+    pub async fn start(mut argv: Vec<OsString>, inside: Option<&Arc<Self>>) -> Result<Arc<Self>, SandboxError> {
+        argv.push(helper::ARGUMENT.into());
+        let (ours, theirs) =
+            rustix::net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)
+                .map_err(io::Error::from)?;
+        let (complaints, stderr) = output_pipe()?;
+        let handle = match inside {
+            Some(outer) => {
+                let spec = helper::Spec { argv, env: Vec::new(), cwd: "/".into(), limits: None };
+                Handle::Nested(Box::new(outer.spawn(&spec, [theirs, null()?, stderr]).await?))
+            }
+            None => {
+                let mut command = tokio::process::Command::new(&argv[0]);
+                // In a group of its own, so that a Ctrl-C reaches only troupe, which winds the commands down.
+                command
+                    .args(&argv[1..])
+                    .env_clear()
+                    .current_dir("/")
+                    .process_group(0)
+                    .stdin(theirs)
+                    .stdout(Stdio::null())
+                    .stderr(stderr);
+                Handle::Child(
+                    command.spawn().map_err(|error| SandboxError::Launch(format!("{}: {error}", argv[0].display())))?,
+                )
+            }
+        };
+        rustix::io::ioctl_fionbio(&ours, true).map_err(io::Error::from)?;
+        // SAFETY: an `OwnedFd` keeps its descriptor open, and the same, for as long as it lives.
+        let control = unsafe { AsyncFd::register(ours) }.map_err(io::Error::from)?;
+        let mut pid = [0; 4];
+        let greeting = control.async_io(Interest::READABLE, |fd| Ok(rustix::io::read(fd, &mut pid)?));
+        if !matches!(timeout(PATIENCE, greeting).await, Ok(Ok(4))) {
+            let mut said = Vec::new();
+            timeout(Duration::from_secs(1), complaints.take(2000).read_to_end(&mut said)).await.ok();
+            let said = String::from_utf8_lossy(&said).trim().to_owned();
+            return Err(SandboxError::Launch(if said.is_empty() { "its helper did not start".into() } else { said }));
+        }
+        Ok(Arc::new(Self { control, pid: u32::from_le_bytes(pid), handle: Mutex::new(handle) }))
+    }
+
+    pub fn is_alive(&self) -> bool {
+        let flags = rustix::net::RecvFlags::PEEK | rustix::net::RecvFlags::DONTWAIT;
+        matches!(rustix::net::recv(&self.control, &mut [0; 1], flags), Err(rustix::io::Errno::AGAIN))
+    }
+
+    pub async fn spawn(
+        self: &Arc<Self>,
+        spec: &helper::Spec,
+        [stdin, stdout, stderr]: [OwnedFd; 3],
+    ) -> Result<Process, SandboxError> {
+        let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
+        let send = |control: &OwnedFd| {
+            let fds = [theirs.as_fd(), stdin.as_fd(), stdout.as_fd(), stderr.as_fd()];
+            let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(4))];
+            let mut ancillary = SendAncillaryBuffer::new(&mut space);
+            ancillary.push(SendAncillaryMessage::ScmRights(&fds));
+            Ok(rustix::net::sendmsg(control, &[IoSlice::new(&[0])], &mut ancillary, SendFlags::NOSIGNAL)?)
+        };
+        self.control.async_io(Interest::WRITABLE, send).await?;
+        drop((theirs, stdin, stdout, stderr));
+        ours.set_nonblocking(true)?;
+        let mut line = UnixStream::from_std(ours)?;
+        line.write_all(&[serde_json::to_vec(spec).map_err(io::Error::from)?, b"\n".to_vec()].concat()).await?;
+        Ok(Process {
+            line: BufReader::new(line),
+            said: Vec::new(),
+            exit: None,
+            runner: self.clone(),
+            owns_runner: false,
+        })
+    }
+
+    /// Returns once the helper, and so all that it started, is gone.
+    pub async fn stop(&self) {
+        rustix::net::shutdown(&self.control, rustix::net::Shutdown::Both).ok();
+        match &mut *self.handle.lock().await {
+            Handle::Child(child) => _ = timeout(PATIENCE, child.wait()).await,
+            Handle::Nested(process) => _ = timeout(PATIENCE, process.wait()).await,
+        }
+    }
+}
+
+pub fn null() -> io::Result<OwnedFd> {
+    Ok(std::fs::File::options().read(true).write(true).open("/dev/null")?.into())
+}
+
+/// Troupe's end, and the child's.
+pub fn output_pipe() -> io::Result<(pipe::Receiver, OwnedFd)> {
+    let (sender, receiver) = pipe::pipe()?;
+    Ok((receiver, sender.into_blocking_fd()?))
+}
+
+/// A running command. Dropping it ends the command, but not what a finished one left behind.
+pub struct Process {
+    line: BufReader<UnixStream>,
+    said: Vec<u8>,
+    exit: Option<Exit>,
+    runner: Arc<Runner>,
+    pub(crate) owns_runner: bool,
+}
+
+impl Process {
+    /// Waits for the command itself, not for what it left running. Safe to cancel.
+    pub async fn wait(&mut self) -> Exit {
+        if let Some(exit) = &self.exit {
+            return exit.clone();
+        }
+        self.line.read_until(b'\n', &mut self.said).await.ok();
+        self.exit.insert(serde_json::from_slice(&self.said).unwrap_or(Exit::Signal(libc::SIGKILL))).clone()
+    }
+
+    /// Asks the command and all that it started to end, and kills them two seconds later.
+    pub async fn terminate(&mut self) {
+        self.line.write_all(b"x").await.ok();
+    }
+
+    /// Waits until nothing that was started with a grant is left to use it.
+    pub async fn release(self) {
+        if self.owns_runner {
+            self.runner.stop().await;
+        }
+    }
+}

@@ -1,0 +1,219 @@
+//! One session's sandbox: the helpers behind its profiles, started when first needed.
+
+use crate::{
+    Backend, Backends, Files, Layout, Process, Profile, SandboxError,
+    backend::own_program,
+    bubblewrap,
+    confine::{FileLimits, Limits},
+    guard::Guard,
+    helper::Spec,
+    private_dir, remove_tree,
+    runner::{self, Runner},
+};
+use std::{
+    collections::HashMap,
+    ffi::OsString,
+    os::fd::OwnedFd,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+use tokio::{net::unix::pipe, sync::Mutex, task::spawn_blocking};
+
+pub struct Launch {
+    pub argv: Vec<OsString>,
+    pub profile: Profile,
+    pub env: Vec<(String, String)>,
+    /// Its rights end with it, so nothing that it starts may stay behind.
+    pub alone: bool,
+}
+
+impl Launch {
+    pub fn shell(command: &str, profile: Profile) -> Self {
+        let shell = ["/bin/bash", "/usr/bin/bash"].into_iter().find(|path| Path::new(path).exists()).unwrap_or("sh");
+        Self { argv: [shell, "-c", command].map(OsString::from).into(), profile, env: Vec::new(), alone: false }
+    }
+}
+
+pub struct Sandbox {
+    layout: Arc<Layout>,
+    backends: Backends,
+    helpers: Mutex<Helpers>,
+    guard: Arc<parking_lot::Mutex<Guard>>,
+}
+
+#[derive(Default)]
+struct Helpers {
+    prepared: bool,
+    overlay: Option<Arc<Runner>>,
+    loopback: Option<Arc<Runner>>,
+    /// Under bubblewrap, one for each profile. Otherwise one serves all.
+    by_profile: HashMap<Option<Profile>, Arc<Runner>>,
+}
+
+fn living(runner: Option<&Arc<Runner>>) -> Option<Arc<Runner>> {
+    runner.filter(|runner| runner.is_alive()).cloned()
+}
+
+fn command(program: &Path, arguments: Vec<OsString>) -> Vec<OsString> {
+    [vec![program.into()], arguments].concat()
+}
+
+impl Sandbox {
+    /// Starts nothing, so a session that runs no command pays nothing.
+    pub fn new(layout: Layout, backends: Backends) -> Self {
+        let guard = Arc::new(parking_lot::Mutex::new(Guard::new(&layout.state)));
+        Self { layout: Arc::new(layout), backends, helpers: Mutex::default(), guard }
+    }
+
+    pub fn layout(&self) -> &Arc<Layout> {
+        &self.layout
+    }
+
+    pub async fn backend(&self) -> Result<Backend, SandboxError> {
+        self.backends.choose().await
+    }
+
+    /// The files as this session's commands see them.
+    pub async fn files(&self) -> Result<Files, SandboxError> {
+        let mut helpers = self.helpers.lock().await;
+        let root = self.overlay(&mut helpers).await?.map(|holder| format!("/proc/{}/root", holder.pid).into());
+        Ok(Files::new(self.layout.clone(), root))
+    }
+
+    async fn overlay(&self, helpers: &mut Helpers) -> Result<Option<Arc<Runner>>, SandboxError> {
+        let Some(overlay) = &self.layout.overlay else { return Ok(None) };
+        if living(helpers.overlay.as_ref()).is_none() {
+            let Backend::Bubblewrap { program, nests: true } = self.backend().await? else {
+                return Err(SandboxError::Launch("an overlay needs a bubblewrap that can be nested".into()));
+            };
+            helpers.overlay =
+                Some(Runner::start(command(&program, bubblewrap::holder(Some(overlay), &own_program()?)), None).await?);
+        }
+        Ok(helpers.overlay.clone())
+    }
+
+    /// Starts the helper that a profile will need, ahead of its first command.
+    pub async fn warm(&self, profile: &Profile) -> Result<(), SandboxError> {
+        let backend = if profile.unconfined { None } else { Some(self.backend().await?) };
+        self.runner(backend.as_ref(), profile, false).await.map(drop)
+    }
+
+    async fn runner(
+        &self,
+        backend: Option<&Backend>,
+        profile: &Profile,
+        alone: bool,
+    ) -> Result<Arc<Runner>, SandboxError> {
+        let mut helpers = self.helpers.lock().await;
+        let key = matches!(backend, Some(Backend::Bubblewrap { .. })).then(|| profile.clone());
+        if let Some(runner) = living(helpers.by_profile.get(&key)).filter(|_| !alone) {
+            return Ok(runner);
+        }
+        if !std::mem::replace(&mut helpers.prepared, true) {
+            let layout = self.layout.clone();
+            let prepare =
+                move || private_dir(&layout.tmp()).and_then(|()| std::fs::write(layout.state.join("empty"), ""));
+            spawn_blocking(prepare).await.map_err(std::io::Error::from)??;
+        }
+        let (own, mut inside) = (own_program()?, self.overlay(&mut helpers).await?);
+        let mut argv = vec![own.as_os_str().to_owned()];
+        if let Some(Backend::Bubblewrap { program, nests }) = backend {
+            if *nests && !profile.network {
+                if living(helpers.loopback.as_ref()).is_none() {
+                    helpers.loopback =
+                        Some(Runner::start(command(program, bubblewrap::holder(None, &own)), inside.as_ref()).await?);
+                }
+                inside.clone_from(&helpers.loopback);
+            }
+            let (layout, profile, own_network) = (self.layout.clone(), profile.clone(), !nests && !profile.network);
+            let arguments = spawn_blocking(move || bubblewrap::sandbox(&layout, &profile, own_network, &own));
+            argv = command(program, arguments.await.map_err(std::io::Error::from)?);
+        }
+        let runner = Runner::start(argv, inside.as_ref()).await?;
+        if !alone {
+            helpers.by_profile.insert(key, runner.clone());
+        }
+        Ok(runner)
+    }
+
+    /// Starts a command with no input, and both its outputs on one pipe.
+    pub async fn spawn(&self, launch: Launch) -> Result<(Process, pipe::Receiver), SandboxError> {
+        let (output, stdout) = runner::output_pipe()?;
+        Ok((self.spawn_with(launch, [runner::null()?, stdout.try_clone()?, stdout]).await?, output))
+    }
+
+    /// Starts a command with a pipe for each stream: input, output and errors.
+    pub async fn spawn_piped(
+        &self,
+        launch: Launch,
+    ) -> Result<(Process, pipe::Sender, pipe::Receiver, pipe::Receiver), SandboxError> {
+        let ((input, stdin), (output, stdout), (errors, stderr)) =
+            (pipe::pipe()?, runner::output_pipe()?, runner::output_pipe()?);
+        Ok((self.spawn_with(launch, [stdin.into_blocking_fd()?, stdout, stderr]).await?, input, output, errors))
+    }
+
+    async fn spawn_with(&self, launch: Launch, streams: [OwnedFd; 3]) -> Result<Process, SandboxError> {
+        let Launch { argv, mut profile, env, alone } = launch;
+        let backend = if profile.unconfined { None } else { Some(self.backend().await?) };
+        let landlock = backend == Some(Backend::Landlock);
+        let runner = self.runner(backend.as_ref(), &profile, alone).await?;
+        let (layout, guard) = (self.layout.clone(), self.guard.clone());
+        let prepare = move || {
+            profile.write &= !(landlock && layout.workspace_holds_secrets());
+            if !profile.unconfined && (profile.write || profile.git) && !layout.private {
+                guard.lock().arm(layout.protected(&profile), landlock)?;
+            }
+            let tmp = if landlock { layout.tmp() } else { "/tmp".into() };
+            let mut environment = layout.environment(&profile, &tmp);
+            environment.extend(env.into_iter().map(|(name, value)| (name.into(), value.into())));
+            let limits = (!profile.unconfined).then(|| limits(&layout, &profile, landlock, tmp));
+            std::io::Result::Ok(Spec { argv, env: environment, cwd: layout.workspace.clone().into(), limits })
+        };
+        let spec = spawn_blocking(prepare).await.map_err(std::io::Error::from)??;
+        let mut process = runner.spawn(&spec, streams).await?;
+        process.owns_runner = alone;
+        Ok(process)
+    }
+
+    /// Puts back what commands did to `.git` and `.troupe`, and says what that was.
+    pub async fn audit(&self) -> Option<String> {
+        let guard = self.guard.clone();
+        spawn_blocking(move || guard.lock().restore()).await.ok()?
+    }
+
+    /// Ends every command and unmounts any overlay. The sandbox starts again if it is used again.
+    pub async fn stop(&self) {
+        let Helpers { overlay, loopback, by_profile, .. } = std::mem::take(&mut *self.helpers.lock().await);
+        for runner in by_profile.into_values().chain(loopback).chain(overlay) {
+            runner.stop().await;
+        }
+    }
+
+    /// Stops, and removes the session's temporary files.
+    pub async fn close(&self) -> Option<String> {
+        let used = self.helpers.lock().await.prepared;
+        self.stop().await;
+        if !used {
+            return None;
+        }
+        let (report, state) = (self.audit().await, self.layout.state.clone());
+        let tidy = move || {
+            ["tmp", "empty", "safety"].iter().for_each(|name| _ = remove_tree(&state.join(name)));
+            std::fs::remove_dir(state).ok();
+        };
+        spawn_blocking(tidy).await.ok();
+        report
+    }
+}
+
+fn limits(layout: &Layout, profile: &Profile, landlock: bool, tmp: PathBuf) -> Limits {
+    let mut writable = layout.extra_writable(profile);
+    writable.extend([tmp].into_iter().chain(profile.write.then(|| layout.workspace.clone())));
+    let names = |paths: Vec<PathBuf>| paths.into_iter().map(PathBuf::into_os_string).collect();
+    let files = landlock.then(|| FileLimits {
+        hidden: names(layout.hidden.iter().cloned().chain(["/dev".into()]).filter(|path| path.exists()).collect()),
+        readable: names([layout.workspace.clone()].into_iter().chain(layout.repository()).collect()),
+        frozen: !profile.write && !profile.git && !profile.caches && profile.writable.is_empty(),
+    });
+    Limits { files, writable: names(writable), internet_sockets: profile.network || !landlock }
+}

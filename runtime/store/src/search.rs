@@ -1,0 +1,138 @@
+//! Search across runs. Each keeps its text in a plain file, a line for each event, which is scanned:
+//! a substring needs no word boundaries, so two Chinese characters are found like anything else.
+
+use crate::{FjallStore, Folder, db, listing::Meta};
+use regex::bytes::{Regex, RegexBuilder};
+use serde_json::Value;
+use std::{
+    borrow::Cow,
+    fmt::Write as _,
+    fs::{self, File},
+    io::{self, Write},
+};
+use troupe_core::{
+    event::{Event, Origin, Record},
+    ids::SessionId,
+    ports::{Found, StoreError},
+    text,
+};
+
+const NAME: &str = "text";
+const MAX_QUERY_CHARS: usize = 1000;
+
+pub struct TextIndex {
+    file: File,
+    whole: bool,
+}
+
+fn searchable(event: &Event) -> Option<Cow<'_, str>> {
+    Some(match event {
+        Event::User(message) if message.origin == Origin::User => Cow::Borrowed(&*message.text),
+        Event::Assistant(message) => Cow::Borrowed(&*message.text),
+        Event::Result(result) => Cow::Borrowed(&*result.text),
+        Event::Call(call) => match serde_json::from_str(&call.arguments) {
+            Ok(Value::Object(arguments)) => {
+                arguments.values().filter_map(Value::as_str).collect::<Vec<_>>().join(" ").into()
+            }
+            _ => call.arguments.as_str().into(),
+        },
+        Event::TeamStart(team) => team.goal.as_str().into(),
+        _ => return None,
+    })
+}
+
+fn lines<'a>(records: impl IntoIterator<Item = &'a Record>) -> String {
+    let mut lines = String::new();
+    for record in records {
+        if let Some(text) = searchable(&record.event).filter(|text| !text.is_empty()) {
+            writeln!(lines, "{}\t{}\t{}", record.session, record.seq, text.replace('\n', " ")).ok();
+        }
+    }
+    lines
+}
+
+impl TextIndex {
+    pub fn open(folder: &Folder) -> io::Result<Self> {
+        Ok(Self { file: File::options().append(true).create(true).open(folder.file(NAME))?, whole: true })
+    }
+
+    pub fn size(folder: &Folder) -> u64 {
+        fs::metadata(folder.file(NAME)).map_or(u64::MAX, |metadata| metadata.len())
+    }
+
+    pub fn rebuild(folder: &Folder, records: &[Record]) -> io::Result<()> {
+        let draft = folder.file("text.new");
+        fs::write(&draft, lines(records))?;
+        fs::rename(draft, folder.file(NAME))
+    }
+
+    pub fn add<'a>(&mut self, records: impl IntoIterator<Item = &'a Record>) {
+        self.whole &= self.file.write_all(lines(records).as_bytes()).is_ok();
+    }
+
+    /// Its size, if nothing is missing from it.
+    pub fn finish(&self) -> Option<u64> {
+        self.file.metadata().ok().filter(|_| self.whole).map(|metadata| metadata.len())
+    }
+}
+
+/// Matches a word in any letter case and in full-width letters.
+fn pattern(word: &str) -> Option<Regex> {
+    const WIDE: u32 = 0xfee0;
+    let class = |c: char| {
+        let narrow = if ('！'..='～').contains(&c) { c as u32 - WIDE } else { c as u32 };
+        match narrow {
+            0x21..=0x7e => format!("[\\x{{{narrow:x}}}\\x{{{:x}}}]", narrow + WIDE),
+            _ => format!("\\x{{{narrow:x}}}"),
+        }
+    };
+    RegexBuilder::new(&word.chars().map(class).collect::<String>()).case_insensitive(true).build().ok()
+}
+
+fn text_of(folder: &Folder) -> Vec<u8> {
+    let closed_at = Meta::read(folder).map(|meta| meta.indexed.unwrap_or(0));
+    let kept =
+        fs::read(folder.file(NAME)).ok().filter(|bytes| closed_at.is_some_and(|size| bytes.len() as u64 >= size));
+    kept.unwrap_or_else(|| lines(&db::read_copy(folder, db::Db::read_all).unwrap_or_default().records).into_bytes())
+}
+
+fn matches(index: &[u8], words: &[Regex], found: &mut Vec<Found>) {
+    let mut from = 0;
+    while let Some(hit) = words[0].find_at(index, from) {
+        let start = index[..hit.start()].iter().rposition(|b| *b == b'\n').map_or(0, |n| n + 1);
+        from = index[hit.end()..].iter().position(|b| *b == b'\n').map_or(index.len(), |n| hit.end() + n);
+        found.extend(hit_in(&String::from_utf8_lossy(&index[start..from]), words));
+    }
+}
+
+fn hit_in(line: &str, words: &[Regex]) -> Option<Found> {
+    let mut fields = line.splitn(3, '\t');
+    let (session, seq, body) = (SessionId::new(fields.next()?), fields.next()?.parse().ok()?, fields.next()?);
+    let hit =
+        words[0].find(body.as_bytes()).filter(|_| words[1..].iter().all(|word| word.is_match(body.as_bytes())))?;
+    let (before, after) = (text::tail(body.get(..hit.start())?, 60), text::head(&body[hit.start()..], hit.len() + 100));
+    let dots = |cut: bool| if cut { "…" } else { "" };
+    let snippet =
+        format!("{}{before}{after}{}", dots(before.len() < hit.start()), dots(hit.start() + after.len() < body.len()));
+    Some(Found { session, seq, snippet: text::one_line(&snippet, usize::MAX) })
+}
+
+impl FjallStore {
+    /// The events that hold every word of `query`, newest run first.
+    pub(crate) fn find(&self, query: &str, limit: usize) -> Result<Vec<Found>, StoreError> {
+        let query: String = query.chars().take(MAX_QUERY_CHARS).collect();
+        let mut words: Vec<&str> = query.split_whitespace().collect();
+        // The longest word is the likeliest to be rare.
+        words.sort_by_key(|word| std::cmp::Reverse(word.len()));
+        let words: Vec<Regex> = words.into_iter().filter_map(pattern).collect();
+        let mut found = Vec::new();
+        for run in self.list()?.iter().filter(|_| !words.is_empty()) {
+            if found.len() >= limit {
+                break;
+            }
+            matches(&text_of(&self.folder(&run.id)), &words, &mut found);
+        }
+        found.truncate(limit);
+        Ok(found)
+    }
+}

@@ -1,0 +1,127 @@
+//! Filters see a prompt, a call, a result or an answer before it takes effect. A hook is a filter that is a command.
+//!
+//! They act before anything is logged or sent, so a request can still be rebuilt from the log alone.
+
+use crate::Site;
+use async_trait::async_trait;
+use serde::Serialize;
+use serde_json::Value;
+use std::{sync::Arc, time::Duration};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
+use troupe_core::{
+    event::Event,
+    policy::{Policy, matches},
+};
+use troupe_sandbox::{Exit, Launch};
+
+const MAX_OUTPUT_BYTES: u64 = 8_000;
+const BLOCKS: i32 = 2;
+
+#[derive(Clone, Copy, Debug, Serialize)]
+#[serde(tag = "event", rename_all = "kebab-case", rename_all_fields = "camelCase")]
+pub enum Moment<'a> {
+    Prompt { prompt: &'a str },
+    BeforeTool { tool: &'a str, arguments: &'a Value },
+    AfterTool { tool: &'a str, arguments: &'a Value, result: &'a str, is_error: bool },
+    TurnEnd { answer: &'a str },
+}
+
+#[derive(Debug)]
+pub enum Verdict {
+    Pass,
+    /// Pass, and add this to the prompt or the result.
+    Add(String),
+    Block(String),
+}
+
+#[async_trait]
+pub trait Filter: Send + Sync {
+    async fn judge(&self, moment: Moment<'_>, policy: &Policy, site: &Arc<Site>) -> Verdict;
+}
+
+/// Asks each filter in turn: what they add, or the first objection.
+pub async fn consult(
+    filters: &[Arc<dyn Filter>],
+    moment: Moment<'_>,
+    policy: &Policy,
+    site: &Arc<Site>,
+) -> Result<Vec<String>, String> {
+    let mut added = Vec::new();
+    for filter in filters {
+        match filter.judge(moment, policy, site).await {
+            Verdict::Pass => {}
+            Verdict::Add(text) => added.push(site.secrets.known().mask(&text).into_owned()),
+            Verdict::Block(reason) => return Err(site.secrets.known().mask(&reason).into_owned()),
+        }
+    }
+    Ok(added)
+}
+
+pub struct Hook {
+    pub name: String,
+    /// The `event` of the moments that it is for.
+    pub on: &'static str,
+    pub tools: Option<Vec<String>>,
+    pub command: String,
+    pub timeout: Duration,
+}
+
+async fn start_of(mut stream: impl AsyncRead + Unpin, kept: &mut Vec<u8>) {
+    (&mut stream).take(MAX_OUTPUT_BYTES).read_to_end(kept).await.ok();
+    tokio::io::copy(&mut stream, &mut tokio::io::sink()).await.ok();
+}
+
+impl Hook {
+    async fn run(&self, input: Value, policy: &Policy, site: &Site) -> Result<(Exit, String, String), String> {
+        let launch = Launch::shell(&self.command, site.sandbox.layout().profile(policy.sandbox, None));
+        let (mut process, mut stdin, stdout, stderr) =
+            site.sandbox.spawn_piped(launch).await.map_err(|error| error.to_string())?;
+        let (mut said, mut complained) = (Vec::new(), Vec::new());
+        let exit = {
+            let feed = async move { stdin.write_all(format!("{input}\n").as_bytes()).await.ok() };
+            let mut streams = std::pin::pin!(async {
+                _ = tokio::join!(feed, start_of(stdout, &mut said), start_of(stderr, &mut complained))
+            });
+            let ended = async {
+                tokio::select! {
+                    () = &mut streams => process.wait().await,
+                    // Something that it left running may hold its output open.
+                    exit = process.wait() => tokio::time::timeout(Duration::from_millis(200), streams).await.map_or(exit.clone(), |()| exit),
+                }
+            };
+            tokio::time::timeout(self.timeout, ended)
+                .await
+                .map_err(|_| format!("it timed out after {} s", self.timeout.as_secs()))?
+        };
+        site.sandbox.audit().await.iter().for_each(|breach| site.host.log(Event::notice(breach)));
+        let [said, complained] = [said, complained].map(|bytes| String::from_utf8_lossy(&bytes).trim().to_owned());
+        Ok((exit, said, complained))
+    }
+}
+
+#[async_trait]
+impl Filter for Hook {
+    async fn judge(&self, moment: Moment<'_>, policy: &Policy, site: &Arc<Site>) -> Verdict {
+        let mut input = serde_json::json!(moment);
+        let wanted = |tool: &str| {
+            self.tools.as_ref().is_none_or(|patterns| patterns.iter().any(|pattern| matches(pattern, tool)))
+        };
+        if input["event"] != self.on || !input["tool"].as_str().is_none_or(wanted) {
+            return Verdict::Pass;
+        }
+        input["session"] = site.session.as_str().into();
+        input["cwd"] = site.sandbox.layout().workspace.to_string_lossy().into();
+        let fault = match self.run(input, policy, site).await {
+            Ok((Exit::Code(0), said, _)) => return if said.is_empty() { Verdict::Pass } else { Verdict::Add(said) },
+            Ok((Exit::Code(BLOCKS), _, reason)) => {
+                return Verdict::Block(format!("Blocked by the hook `{}`: {reason}", self.name));
+            }
+            Ok((exit, _, complained)) => format!("{}: {complained}", crate::shell::describe(&exit)),
+            Err(fault) => fault,
+        };
+        site.host.log(Event::notice(
+            site.secrets.known().mask(&format!("the hook `{}` failed and was passed over: {fault}", self.name)),
+        ));
+        Verdict::Pass
+    }
+}

@@ -1,0 +1,256 @@
+//! The command line, as people type it.
+
+use clap::{Args, Parser, Subcommand};
+use std::path::PathBuf;
+use troupe_core::{
+    event::Choices,
+    policy::{Approval, ModeChoice, SandboxLevel},
+};
+
+const EXAMPLES: &str = "Examples:
+  troupe                                Open the terminal UI
+  troupe run \"fix the failing test\"     One turn in this directory
+  troupe diff last                      What it changed; `troupe undo last` takes it back
+  troupe team run team.toml             Run a team; `troupe init` writes one
+  troupe resume last                    Carry on after a stop or a crash
+
+An ID may be a unique prefix, or `last`.
+Exit codes: 0 done, 1 failed, 2 bad usage or settings, 3 stopped at a limit, 130 interrupted.";
+
+/// Runs one AI agent, or a team of them, on your own files.
+#[derive(Parser)]
+#[command(name = "troupe", version, after_help = EXAMPLES)]
+pub struct Cli {
+    /// Set one setting, such as -c model.context_window=32000
+    #[arg(short = 'c', value_name = "KEY=VALUE", global = true)]
+    pub set: Vec<String>,
+    /// Use the settings of [profiles.NAME]
+    #[arg(long, value_name = "NAME", global = true)]
+    pub profile: Option<String>,
+    #[command(subcommand)]
+    pub command: Option<Command>,
+}
+
+#[derive(Args, Clone, Default)]
+pub struct Flags {
+    /// qa, research, coding, execution, or auto to follow the suggestion
+    #[arg(long)]
+    pub mode: Option<ModeChoice>,
+    /// Instructions, tools, model and mode from [presets.NAME]
+    #[arg(long, value_name = "NAME")]
+    pub preset: Option<String>,
+    /// NAME, PROVIDER:NAME, or local:HUB_ID_OR_FOLDER for the embedded model
+    #[arg(long)]
+    pub model: Option<String>,
+    /// ask, or never to deny all that goes beyond the sandbox
+    #[arg(long)]
+    pub approval: Option<Approval>,
+    /// read-only, workspace-write or danger-full-access
+    #[arg(long)]
+    pub sandbox: Option<SandboxLevel>,
+    /// Stop, resumably, after this many steps
+    #[arg(long, value_name = "N")]
+    pub max_steps: Option<u32>,
+    /// A knowledge base to use; repeat it for more, or give "" for none
+    #[arg(long, value_name = "NAME")]
+    pub kb: Vec<String>,
+}
+
+impl Flags {
+    pub fn over(self, global: &Choices) -> Choices {
+        // A session may be resumed from another directory.
+        let folder = |model: &str| {
+            Some(format!("local:{}", PathBuf::from(model.strip_prefix("local:")?).canonicalize().ok()?.display()))
+        };
+        Choices {
+            mode: self.mode,
+            model: self.model.map(|model| folder(&model).unwrap_or(model)),
+            preset: self.preset,
+            approval: self.approval,
+            sandbox: self.sandbox,
+            max_steps: self.max_steps,
+            bases: (!self.kb.is_empty()).then(|| self.kb.into_iter().filter(|name| !name.is_empty()).collect()),
+            ..global.clone()
+        }
+    }
+}
+
+#[derive(Args, Clone, Copy)]
+pub struct Json {
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct AtTurn {
+    pub id: String,
+    #[arg(long, value_name = "N")]
+    pub turn: Option<u32>,
+}
+
+#[derive(Args, Clone, Copy, Default)]
+pub struct TeamFlags {
+    /// Wait for your approval of each plan
+    #[arg(long)]
+    pub review_plan: bool,
+    /// Stop after the plan; `troupe resume` then runs it
+    #[arg(long)]
+    pub plan_only: bool,
+    /// Serve this run's status on a local port (0: any free one)
+    #[arg(long, value_name = "N")]
+    pub status_port: Option<u16>,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run one turn in this directory
+    #[command(
+        after_help = "Examples:\n  troupe run \"fix the failing test\"\n  git diff | troupe run --mode qa -\n  troupe run --session last \"now add a test\""
+    )]
+    Run {
+        /// What to do; - reads it from standard input
+        #[arg(required = true)]
+        prompt: Vec<String>,
+        /// Add the turn to this session
+        #[arg(long, value_name = "ID")]
+        session: Option<String>,
+        /// Attach an image
+        #[arg(long, value_name = "FILE")]
+        image: Vec<PathBuf>,
+        #[command(flatten)]
+        flags: Flags,
+        #[command(flatten)]
+        json: Json,
+    },
+    /// Carry on an interrupted or stopped session or team
+    Resume {
+        id: String,
+        #[command(flatten)]
+        flags: Flags,
+        #[command(flatten)]
+        team: TeamFlags,
+        #[command(flatten)]
+        json: Json,
+    },
+    /// Send a message to a running session, task or leader; it is read at the next step
+    Send {
+        id: String,
+        text: String,
+        /// Make it a turn of its own, after the present one
+        #[arg(long)]
+        queue: bool,
+    },
+    /// Wind down a run that another process is driving
+    Cancel { id: String },
+    /// Run or check a team
+    #[command(subcommand)]
+    Team(Team),
+    /// List runs, newest first
+    Sessions(Json),
+    /// Print a session's transcript
+    Log {
+        id: String,
+        /// Go on printing until the run ends
+        #[arg(long, short)]
+        follow: bool,
+        #[command(flatten)]
+        json: Json,
+    },
+    /// Print the exact body of a model request
+    Replay {
+        id: String,
+        /// From 1
+        #[arg(long, value_name = "N")]
+        request: u32,
+    },
+    /// Show where each request's tokens came from
+    Explain {
+        id: String,
+        /// Show the tools that were offered and found
+        #[arg(long)]
+        tools: bool,
+        #[command(flatten)]
+        json: Json,
+    },
+    /// Start a new session from the first turns of another
+    Fork(AtTurn),
+    /// Find text in all sessions
+    Search {
+        #[arg(required = true)]
+        text: Vec<String>,
+        /// The most hits to print
+        #[arg(long, default_value_t = 10_000)]
+        limit: usize,
+        #[command(flatten)]
+        json: Json,
+    },
+    /// Show what a turn changed
+    Diff(AtTurn),
+    /// Take back what a turn changed; a second undo puts it back
+    Undo(AtTurn),
+    /// Print a run as Markdown, or with --json as JSON Lines
+    Export {
+        id: String,
+        #[command(flatten)]
+        json: Json,
+    },
+    /// Remove a run and its snapshots
+    Delete { id: String },
+    /// Show the settings in force, each with its source
+    Config {
+        /// Only keys that start with this
+        key: Option<String>,
+        #[command(flatten)]
+        json: Json,
+    },
+    /// Trust this project's .troupe/config.toml and .mcp.json as they are now
+    Trust {
+        /// Give the servers of .mcp.json the network and a private cache
+        #[arg(long)]
+        network: bool,
+        /// Trust them no longer
+        #[arg(long, conflicts_with = "network")]
+        revoke: bool,
+    },
+    /// List what you have always allowed in this project
+    Rules {
+        /// Forget them all
+        #[arg(long)]
+        clear: bool,
+    },
+    /// Show what is loaded, and from where
+    Plugins(Json),
+    /// Write a starting team and settings
+    Init,
+    /// Check the model, the sandbox and the store
+    Doctor,
+    /// Print completions for a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Subcommand)]
+pub enum Team {
+    /// Run the team that a file describes
+    #[command(
+        after_help = "Examples:\n  troupe team run team.toml\n  troupe team run team.toml --goal \"Add CSV export\" --review-plan"
+    )]
+    Run {
+        file: PathBuf,
+        /// Replaces the file's goal
+        #[arg(long, value_name = "TEXT")]
+        goal: Option<String>,
+        #[command(flatten)]
+        flags: Flags,
+        #[command(flatten)]
+        team: TeamFlags,
+        #[command(flatten)]
+        json: Json,
+    },
+    /// Check a team file without running it
+    Check {
+        file: PathBuf,
+        #[arg(long, value_name = "TEXT")]
+        goal: Option<String>,
+    },
+}

@@ -1,0 +1,119 @@
+//! The command line. Standard output holds only a command's result; all else goes to standard error.
+
+mod args;
+mod ask;
+pub(crate) mod board;
+mod doctor;
+pub(crate) mod explain;
+mod history;
+pub(crate) mod output;
+mod progress;
+mod run;
+mod settings;
+mod team;
+
+use crate::{App, block_on};
+use anyhow::Result;
+use args::{Cli, Command, Team};
+use clap::{CommandFactory, Parser};
+use std::process::ExitCode;
+use troupe_actors::RunError;
+use troupe_config::{ConfigError, Dirs};
+use troupe_core::event::{Choices, Outcome};
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Exit {
+    Done = 0,
+    Failed = 1,
+    Usage = 2,
+    Stopped = 3,
+    Interrupted = 130,
+}
+
+impl From<Outcome> for Exit {
+    fn from(outcome: Outcome) -> Self {
+        match outcome {
+            Outcome::Done => Self::Done,
+            Outcome::Failed => Self::Failed,
+            Outcome::Stopped => Self::Stopped,
+            Outcome::Interrupted => Self::Interrupted,
+        }
+    }
+}
+
+pub(crate) fn usage(message: impl Into<String>) -> anyhow::Error {
+    ConfigError(message.into()).into()
+}
+
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    if let Ok(filter) = std::env::var("TROUPE_LOG") {
+        let spans = tracing_subscriber::fmt::format::FmtSpan::CLOSE;
+        tracing_subscriber::fmt()
+            .with_env_filter(filter)
+            .with_span_events(spans)
+            .with_ansi(false)
+            .with_writer(std::io::stderr)
+            .init();
+    }
+    let choices = Choices { settings: settings_flags(cli.set), profile: cli.profile, ..Choices::default() };
+    let ended =
+        Dirs::from_env().map_err(Into::into).and_then(|dirs| block_on(dirs, |app| dispatch(app, cli.command, choices)));
+    let exit = ended.unwrap_or_else(|error| {
+        output::note(&format!("troupe: {error:#}"));
+        if error.is::<ConfigError>() || matches!(error.downcast_ref(), Some(RunError::Config(_))) {
+            Exit::Usage
+        } else {
+            Exit::Failed
+        }
+    });
+    ExitCode::from(exit as u8)
+}
+
+/// clap keeps a global flag's values from one level only, and `-c` may stand both before and after the command.
+fn settings_flags(parsed: Vec<String>) -> Vec<String> {
+    let words: Vec<String> =
+        std::env::args_os().map(|word| word.to_string_lossy().into_owned()).take_while(|word| word != "--").collect();
+    let spaced =
+        words.windows(2).filter(|pair| pair[0] == "-c" && !parsed.contains(&pair[1])).map(|pair| pair[1].clone());
+    spaced.chain(parsed.iter().cloned()).collect()
+}
+
+async fn dispatch(app: App, command: Option<Command>, choices: Choices) -> Result<Exit> {
+    let Some(command) = command else { return Err(usage("name a command; `troupe --help` lists them")) };
+    match command {
+        Command::Run { prompt, session, image, flags, json } => {
+            run::run(&app, prompt, session, image, flags.over(&choices), json.json).await
+        }
+        Command::Resume { id, flags, team, json } => {
+            run::resume(&app, &id, flags.over(&choices), team, json.json).await
+        }
+        Command::Send { id, text, queue } => run::send(&app, &id, &text, queue).await,
+        Command::Cancel { id } => run::cancel(&app, &id).await,
+        Command::Team(Team::Run { file, goal, flags, team, json }) => {
+            team::run(&app, &file, goal, flags.over(&choices), team, json.json).await
+        }
+        Command::Team(Team::Check { file, goal }) => team::check(&app, &file, goal, &choices).await,
+        Command::Sessions(json) => history::sessions(&app, json.json),
+        Command::Log { id, follow, json } => history::log(&app, &id, follow, json.json).await,
+        Command::Replay { id, request } => history::replay(&app, &id, request).await,
+        Command::Explain { id, tools, json } => explain::explain(&app, &id, tools, json.json).await,
+        Command::Fork(at) => history::fork(&app, &at.id, at.turn).await,
+        Command::Search { text, limit, json } => history::search(&app, &text.join(" "), limit, json.json).await,
+        Command::Diff(at) => history::diff(&app, &at.id, at.turn).await,
+        Command::Undo(at) => history::undo(&app, &at.id, at.turn, choices).await,
+        Command::Export { id, json } => history::export(&app, &id, json.json).await,
+        Command::Delete { id } => history::delete(&app, &id).await,
+        Command::Config { key, json } => settings::config(&app, &choices, key.as_deref(), json.json).await,
+        Command::Trust { network, revoke } => settings::trust(&app, network, revoke).await,
+        Command::Rules { clear } => settings::rules(&app, clear),
+        Command::Plugins(json) => settings::plugins(&app, &choices, json.json).await,
+        Command::Init => settings::init(),
+        Command::Doctor => doctor::doctor(&app, &choices).await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "troupe", &mut script);
+            output::exact(&script)
+        }
+    }
+}

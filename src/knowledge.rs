@@ -1,0 +1,4 @@
+//! placeholder
+pub fn base_names(_: &troupe_config::Dirs) -> Result<Vec<String>, troupe_config::ConfigError> {
+    Ok(Vec::new())
+}

@@ -1,0 +1,105 @@
+//! Reads and checks a team file.
+
+use crate::graph::{self, MAX_TASKS};
+use serde::Deserialize;
+use std::{
+    collections::BTreeMap,
+    num::{NonZeroU32, NonZeroUsize},
+    path::Path,
+};
+use troupe_config::{Config, ConfigError, document::Document};
+use troupe_core::{
+    event::{Budget, Role, TaskSpec, TeamStart},
+    policy::Mode,
+};
+
+const MAX_PARALLEL: usize = 1000;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Written {
+    goal: Option<String>,
+    max_parallel: Option<NonZeroUsize>,
+    attempts: Option<NonZeroU32>,
+    replans: Option<u32>,
+    setup: Option<String>,
+    check: Option<String>,
+    budget: Option<Budget>,
+    leader: Option<WrittenRole>,
+    #[serde(default)]
+    members: BTreeMap<String, WrittenRole>,
+    #[serde(default)]
+    tasks: Vec<TaskSpec>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+struct WrittenRole {
+    instructions: String,
+    mode: Option<Mode>,
+    model: Option<String>,
+    preset: Option<String>,
+    max_steps: Option<u32>,
+    knowledge: Vec<String>,
+}
+
+impl From<WrittenRole> for Role {
+    fn from(WrittenRole { instructions, mode, model, preset, max_steps, knowledge }: WrittenRole) -> Self {
+        Self { instructions, mode, model, preset, max_steps, knowledge }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct TeamFile {
+    pub team: TeamStart,
+    pub tasks: Vec<TaskSpec>,
+}
+
+impl TeamFile {
+    /// `goal` replaces the file's. It blocks.
+    pub fn read(path: &Path, goal: Option<&str>, config: &Config) -> Result<Self, ConfigError> {
+        let missing = || ConfigError::io(path, "there is no such team file; `troupe init` writes one to start from");
+        let mut document = Document::read(path)?.ok_or_else(missing)?;
+        let mut written: Written = document.check(&Default::default())?;
+        let fault = |key: &[&str], message: String| {
+            ConfigError(format!("{}: {message}", document.place(&key.iter().map(|&k| k.into()).collect::<Vec<_>>())))
+        };
+        let given = |text: Option<String>| text.filter(|text| !text.trim().is_empty());
+        let team = TeamStart {
+            goal: given(goal.map(Into::into).or(written.goal))
+                .ok_or_else(|| fault(&[], "the team has no `goal`; add one, or pass --goal".into()))?,
+            max_parallel: written.max_parallel.map_or(4, Into::into),
+            attempts: written.attempts.map_or(3, Into::into),
+            replans: written.replans.unwrap_or(2),
+            setup: given(written.setup),
+            check: given(written.check),
+            budget: written.budget.unwrap_or(config.settings.budget),
+            planned: written.tasks.is_empty(),
+            leader: written.leader.or_else(|| written.tasks.is_empty().then(WrittenRole::default)).map(Into::into),
+            members: written.members.into_iter().map(|(name, role)| (name, role.into())).collect(),
+        };
+        if team.members.is_empty() {
+            return Err(fault(&[], "the team has no members; add one as [members.NAME]".into()));
+        }
+        if team.max_parallel > MAX_PARALLEL || written.tasks.len() > MAX_TASKS {
+            return Err(fault(
+                &["max_parallel"],
+                format!("a team may have {MAX_TASKS} tasks, and run {MAX_PARALLEL} at once"),
+            ));
+        }
+        if [team.budget.cost, team.budget.minutes].into_iter().flatten().any(|limit| limit.is_nan() || limit <= 0.0) {
+            return Err(fault(&["budget"], "`cost` and `minutes` must be above zero".into()));
+        }
+        let roles = team
+            .members
+            .iter()
+            .map(|(name, role)| (vec!["members", name], role))
+            .chain(team.leader.iter().map(|role| (vec!["leader"], role)));
+        for (key, preset) in roles.filter_map(|(key, role)| Some((key, role.preset.as_ref()?))) {
+            config.preset(preset).map_err(|error| fault(&[&key[..], &["preset"]].concat(), error.0))?;
+        }
+        graph::check(&mut written.tasks, &team, &[])
+            .map_err(|(n, key, message)| fault(&["tasks", &n.to_string(), key], message))?;
+        Ok(Self { team, tasks: written.tasks })
+    }
+}

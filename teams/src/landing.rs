@@ -1,0 +1,182 @@
+//! The merge queue: one task at a time is merged with the workspace, checked, and written to it.
+
+use crate::{
+    leader::TeamLeader,
+    worker::{Assignment, Context, log},
+};
+use actix::Addr;
+use std::sync::Arc;
+use tokio::sync::{Mutex, OnceCell, RwLock};
+use troupe_actors::{Run, RunError, SessionHandle, blocking};
+use troupe_core::{
+    approval::{Ask, Decision, Need, Rule},
+    event::{ApprovalDecided, Change, Event, TaskLanding},
+    ids::CallId,
+    model::Usage,
+    policy::{Policy, SandboxLevel},
+};
+use troupe_sandbox::Launch;
+use troupe_tools::{DEFAULT_TIMEOUT, Ran, run_command};
+use troupe_workspace::PrivateCopy;
+
+/// How often a merge is made again because the person edited one of its files during the check.
+const MAX_MERGES: u32 = 5;
+const OUTPUT_BYTES: usize = 8192;
+
+#[derive(Default)]
+pub struct Queue {
+    turn: Mutex<()>,
+    /// Held to write the workspace, and shared to take a copy of it, so that no copy starts from half a landing.
+    files: RwLock<()>,
+    copies: parking_lot::Mutex<Vec<Arc<PrivateCopy>>>,
+    /// Whether `setup` may use the network. A person is asked once.
+    setup_network: OnceCell<bool>,
+}
+
+pub enum Verdict {
+    Landed,
+    Rejected(String),
+    Interrupted,
+}
+
+impl Queue {
+    pub async fn join(
+        &self,
+        open: impl Future<Output = troupe_workspace::Result<PrivateCopy>>,
+    ) -> Result<Arc<PrivateCopy>, RunError> {
+        let _steady = self.files.read().await;
+        let copy = Arc::new(open.await?);
+        self.copies.lock().push(copy.clone());
+        Ok(copy)
+    }
+
+    pub fn leave(&self, copy: &Arc<PrivateCopy>) {
+        self.copies.lock().retain(|other| !Arc::ptr_eq(other, copy));
+    }
+
+    /// Finishes a landing that an earlier process began. Says whether all of it is in place.
+    pub async fn finish(&self, run: &Run, changes: &[Change]) -> Result<bool, RunError> {
+        let _turn = self.turn.lock().await;
+        self.write(run, changes, None).await
+    }
+
+    async fn write(&self, run: &Run, changes: &[Change], own: Option<&Arc<PrivateCopy>>) -> Result<bool, RunError> {
+        let _alone = self.files.write().await;
+        let others: Vec<_> =
+            self.copies.lock().iter().filter(|copy| own.is_none_or(|own| !Arc::ptr_eq(own, copy))).cloned().collect();
+        for copy in &others {
+            copy.shield(changes, false).await;
+        }
+        let (workspace, files) = (run.setting().workspace.clone(), changes.to_vec());
+        // Half a landing must not be taken for a failed task: the team stops, and `resume` writes the rest.
+        let unwritten = |error: RunError| troupe_core::ports::StoreError::Write {
+            path: run.cwd.clone(),
+            detail: error.to_string(),
+        };
+        let left = blocking(move || Ok(workspace.apply(&files)?)).await.map_err(unwritten)?;
+        for copy in &others {
+            copy.shield(changes, true).await;
+        }
+        Ok(left.is_empty())
+    }
+}
+
+pub struct Landing<'a> {
+    pub context: &'a Context,
+    pub leader: &'a Addr<TeamLeader>,
+    pub assignment: &'a Assignment,
+    pub session: &'a SessionHandle,
+    pub policy: &'a Policy,
+    pub copy: &'a Arc<PrivateCopy>,
+}
+
+impl Landing<'_> {
+    pub async fn land(&self, result: &str, usage: Usage) -> Result<Verdict, RunError> {
+        let Context { run, queue, .. } = self.context;
+        // What the member left running could still change its files.
+        self.copy.sandbox().stop().await;
+        if self.assignment.check.is_none() && self.copy.is_untouched().await? {
+            return Ok(Verdict::Landed);
+        }
+        let Some(_turn) = run.cancel.run_until_cancelled(queue.turn.lock()).await else {
+            return Ok(Verdict::Interrupted);
+        };
+        for _ in 0..MAX_MERGES {
+            let mut merged = self.copy.merge().await?;
+            if !merged.conflicts.is_empty() || self.assignment.check.is_some() {
+                self.copy.adopt(&merged).await?;
+            }
+            if !merged.conflicts.is_empty() {
+                let paths: String =
+                    merged.conflicts.iter().take(100).map(|(path, why)| format!("\n- {path}: {why}")).collect();
+                return Ok(Verdict::Rejected(format!(
+                    "The work conflicts with what has landed meanwhile. The files now hold the merge:{paths}"
+                )));
+            }
+            if let Some(failure) = self.check().await? {
+                return Ok(if run.cancel.is_cancelled() { Verdict::Interrupted } else { Verdict::Rejected(failure) });
+            }
+            // A member that only reads has a copy for its check alone.
+            merged.changes.retain(|_| self.policy.sandbox > SandboxLevel::ReadOnly);
+            let (workspace, files) = (run.setting().workspace.clone(), merged.changes.clone());
+            if !blocking(move || Ok(workspace.moved_since(&files))).await?.is_empty() {
+                self.copy.adopt(&merged).await?;
+                continue;
+            }
+            let landing = TaskLanding {
+                task: self.assignment.task.clone(),
+                files: merged.changes.clone(),
+                result: result.into(),
+                usage,
+            };
+            log(self.leader, Event::TaskLanding(landing)).await?;
+            if queue.write(run, &merged.changes, Some(self.copy)).await? {
+                return Ok(Verdict::Landed);
+            }
+        }
+        Ok(Verdict::Rejected("Its files kept changing in the workspace while it tried to land.".into()))
+    }
+
+    /// What to tell the member, if `setup` or the check fails.
+    async fn check(&self) -> Result<Option<String>, RunError> {
+        let Some(check) = &self.assignment.check else { return Ok(None) };
+        if let Some(setup) = &self.context.team.setup {
+            let network = *self.context.queue.setup_network.get_or_init(|| self.may_use_network(setup)).await;
+            let ran = self.run(setup, network.then_some(Need::Network)).await?;
+            if !ran.succeeded {
+                return Ok(Some(format!(
+                    "The setup `{setup}` failed{}:\n{}",
+                    if network { "" } else { " (it had no network)" },
+                    ran.text
+                )));
+            }
+        }
+        let ran = self.run(check, None).await?;
+        Ok((!ran.succeeded)
+            .then(|| format!("The check `{check}` failed on the work merged with all that has landed:\n{}", ran.text)))
+    }
+
+    async fn run(&self, command: &str, granted: Option<Need>) -> Result<Ran, RunError> {
+        let site = self.session.site().await?;
+        let profile = site.sandbox.layout().profile(self.policy.sandbox.max(SandboxLevel::WorkspaceWrite), granted);
+        let launch = Launch { alone: true, ..Launch::shell(command, profile) };
+        run_command(&site, launch, DEFAULT_TIMEOUT, &self.context.run.cancel, OUTPUT_BYTES)
+            .await
+            .map_err(|error| RunError::Failed(error.0))
+    }
+
+    async fn may_use_network(&self, setup: &str) -> bool {
+        let (run, call_id) = (&self.context.run, CallId::new("setup"));
+        let rules = vec![Rule { need: Need::Network, words: vec![setup.into()], exact: true }];
+        let ask = Ask {
+            need: Need::Network,
+            reason: "the team's `setup` runs before each check".into(),
+            subject: setup.into(),
+            rules,
+        };
+        let (decision, by, _) =
+            run.decide(&run.id.root(), "setup", &call_id, &ask, self.policy.approval, &run.cancel).await;
+        log(self.leader, Event::Approval(Box::new(ApprovalDecided { call_id, ask, decision, by }))).await.is_ok()
+            && decision != Decision::Deny
+    }
+}

@@ -1,0 +1,584 @@
+//! The team leader: the actor that owns a team's log, starts its tasks, and has its plan and report written.
+
+use crate::{
+    Board, Options, Report, TaskStatus,
+    board::cancelled,
+    graph::LEADER,
+    landing::Queue,
+    prompts,
+    team::{describe_plan, plan_events},
+    tools::{Plan, plan_tool},
+    worker::{self, Assignment, Context as Shared, Ending},
+};
+use actix::prelude::*;
+use async_trait::async_trait;
+use std::{collections::HashMap, sync::Arc};
+use tokio::sync::oneshot;
+use troupe_actors::{Inbound, Meter, Run, RunError, SessionHandle, blocking, git_event, panic_text};
+use troupe_core::{
+    approval::{Decision, PromptKind},
+    event::{
+        AssistantMessage, Event, Limit, Mail, Outcome, Phase, Record, TaskEnd, TaskNote, TaskRunning, TeamStart,
+        TurnEnd, TurnStart,
+    },
+    ids::{MessageId, SessionId, TaskId},
+    model::{Purpose, Usage},
+    ports::Durability,
+    session::{Conclusion, Delivery, Envelope, Input, State},
+};
+
+const MAX_MAIL_EACH: usize = 64;
+const MAX_MAIL_BYTES: usize = 64_000;
+
+pub struct TeamLeader {
+    shared: Arc<Shared>,
+    board: Board,
+    options: Options,
+    opening: Vec<Event>,
+    /// The tasks at work, with their sessions once those are open.
+    running: HashMap<TaskId, Option<SessionHandle>>,
+    /// Planning, a review or the report is under way.
+    busy: bool,
+    /// Tasks that had begun before this process are still to be taken up.
+    resuming: bool,
+    /// Why no further task starts.
+    halt: Option<(Outcome, Option<Limit>, String)>,
+    failure: Option<RunError>,
+    /// What the leader's session and each unfinished task have used.
+    beyond: HashMap<SessionId, Usage>,
+    done: Option<oneshot::Sender<Result<Report, RunError>>>,
+    _listed: tokio_util::sync::DropGuard,
+}
+
+/// Stores events in the team's log, and syncs them.
+#[derive(Message)]
+#[rtype("Result<(), RunError>")]
+pub struct Log(pub Vec<Event>);
+
+/// A task's session is open, and can be given its mail.
+#[derive(Message)]
+#[rtype("Vec<Envelope>")]
+pub struct Attach(pub TaskId, pub SessionHandle);
+
+pub enum Recipient {
+    Leader,
+    Task(TaskId),
+    Session(SessionId),
+}
+
+impl From<Option<TaskId>> for Recipient {
+    fn from(task: Option<TaskId>) -> Self {
+        task.map_or(Self::Leader, Self::Task)
+    }
+}
+
+#[derive(Message)]
+#[rtype("Result<(), String>")]
+pub struct Post {
+    pub id: MessageId,
+    pub from: String,
+    pub to: Recipient,
+    pub text: String,
+}
+
+struct Letterbox(Addr<TeamLeader>);
+
+#[async_trait]
+impl Inbound for Letterbox {
+    async fn deliver(&self, to: SessionId, message: Envelope) -> Result<(), String> {
+        let post = Post {
+            id: message.id,
+            from: "the user".into(),
+            to: Recipient::Session(to),
+            text: message.text.to_string(),
+        };
+        self.0.send(post).await.map_err(|error| error.to_string())?
+    }
+}
+
+fn letter(mail: &Mail) -> Envelope {
+    Envelope::new(mail.id.clone(), prompts::mail(mail), Delivery::Note)
+}
+
+impl Actor for TeamLeader {
+    type Context = Context<Self>;
+
+    fn started(&mut self, ctx: &mut Context<Self>) {
+        self.shared.run.set_inbound(Some(Arc::new(Letterbox(ctx.address()))));
+        let start = TurnStart {
+            turn: self.board.turns + u32::from(!self.board.in_turn),
+            policy: None,
+            purpose: Purpose::Turn,
+            continues: self.board.turns > 0,
+        };
+        let (turn, mut opening) = (start.turn, std::mem::take(&mut self.opening));
+        opening.push(if self.board.in_turn { Event::TurnResume(start) } else { Event::TurnStart(start) });
+        self.busy = true;
+        self.log(opening, Durability::Written, ctx);
+        self.after(checkpoint(self.shared.run.clone(), turn, Phase::Before), ctx, |this, events, ctx| {
+            this.log(events, Durability::Written, ctx)
+        });
+    }
+}
+
+async fn checkpoint(run: Arc<Run>, turn: u32, phase: Phase) -> Result<Vec<Event>, RunError> {
+    blocking(move || Ok(vec![git_event(&run, turn, phase, run.setting().workspace.look(None).git)])).await
+}
+
+impl TeamLeader {
+    /// Reads back from the logs what was spent of the present allowance.
+    pub async fn prepare(
+        run: Arc<Run>,
+        board: Board,
+        opening: Vec<Event>,
+        options: Options,
+        done: oneshot::Sender<Result<Report, RunError>>,
+    ) -> Result<Self, RunError> {
+        let (mut team, mut choices) = (board.team.clone(), board.choices.clone());
+        for event in &opening {
+            match event {
+                Event::TeamStart(start) => team = Some((**start).clone()),
+                Event::Choices(chosen) => choices = (**chosen).clone(),
+                _ => {}
+            }
+        }
+        let team: TeamStart = team.ok_or_else(|| RunError::Failed("the run has no team".into()))?;
+        let fresh = board.turns == 0 || board.end.as_ref().is_some_and(|end| end.outcome == Outcome::Stopped);
+        let (mut spent, mut beyond) = (Usage::default(), HashMap::new());
+        let since = board.allowance.0;
+        board
+            .tasks
+            .iter()
+            .filter(|task| !fresh && task.is_over() && task.began >= Some(since))
+            .flat_map(|task| &task.end)
+            .for_each(|end| spent += end.usage);
+        let straddling = board.tasks.iter().filter(|task| {
+            task.began.is_some_and(|began| !task.is_over() || began < since && task.ended >= Some(since))
+        });
+        for (session, over) in
+            straddling.map(|task| (task.session.clone(), task.is_over())).chain([(run.id.root().child(LEADER), false)])
+        {
+            let records = run.log.read(&session, 0).await?;
+            let recent = records.iter().filter(|record| !fresh && record.time >= since);
+            recent.for_each(|record| {
+                if let Event::Assistant(message) = &record.event {
+                    spent += message.usage.unwrap_or_default()
+                }
+            });
+            beyond.extend((!over).then(|| (session, State::fold(&records).usage)));
+        }
+        let budget = if choices.settings.iter().any(|pair| pair.starts_with("budget.")) {
+            run.setting().config.settings.budget
+        } else {
+            team.budget
+        };
+        let meter = Arc::new(Meter::new(budget, spent, if fresh { Default::default() } else { board.allowance.1 }));
+        let listed = run.runtime.enlist("team-leader", run.id.as_str());
+        let shared = Arc::new(Shared { run, team: Arc::new(team), choices, meter, queue: Queue::default() });
+        let resuming = board.turns > 0;
+        Ok(Self {
+            shared,
+            board,
+            options,
+            opening,
+            running: HashMap::new(),
+            busy: false,
+            resuming,
+            halt: None,
+            failure: None,
+            beyond,
+            done: Some(done),
+            _listed: listed,
+        })
+    }
+
+    fn append(
+        &mut self,
+        events: Vec<Event>,
+        durability: Durability,
+    ) -> impl Future<Output = Result<(), RunError>> + use<> {
+        let (run, time) = (self.shared.run.clone(), jiff::Timestamp::now());
+        let mut record = |event| {
+            let record = Record { seq: self.board.next_seq, time, session: run.id.root(), event };
+            self.board.apply(&record);
+            Arc::new(record)
+        };
+        let records: Vec<Arc<Record>> = events.into_iter().map(&mut record).collect();
+        let stored = run.log.append(records.clone(), durability);
+        async move { Ok(stored.await.map(|()| run.publish(&records))?) }
+    }
+
+    /// Stores events, and goes on from there.
+    fn log(&mut self, events: Vec<Event>, durability: Durability, ctx: &mut Context<Self>) {
+        ctx.wait(self.append(events, durability).into_actor(self).map(|stored, this, ctx| {
+            stored.unwrap_or_else(|error| this.fail(error));
+            this.advance(ctx);
+        }));
+    }
+
+    fn fail(&mut self, error: RunError) {
+        self.failure.get_or_insert(error);
+        self.shared.run.cancel.cancel();
+    }
+
+    /// Does one of the leader's own jobs on a worker.
+    fn after<T: Send + 'static>(
+        &mut self,
+        job: impl Future<Output = Result<T, RunError>> + Send + 'static,
+        ctx: &mut Context<Self>,
+        then: impl FnOnce(&mut Self, T, &mut Context<Self>) + 'static,
+    ) {
+        self.busy = true;
+        ctx.spawn(tokio::spawn(job).into_actor(self).map(|result, this, ctx| {
+            this.busy = false;
+            match result.unwrap_or_else(|error| Err(RunError::Failed(panic_text(error)))) {
+                Ok(value) => then(this, value, ctx),
+                Err(error) => {
+                    this.fail(error);
+                    this.advance(ctx);
+                }
+            }
+        }));
+    }
+
+    fn advance(&mut self, ctx: &mut Context<Self>) {
+        if self.shared.run.cancel.is_cancelled() {
+            self.halt = Some((Outcome::Interrupted, None, String::new()));
+        }
+        match () {
+            () if self.busy || self.done.is_none() => {}
+            () if self.halt.is_none() && self.board.unfinished() > 0 => self.dispatch(ctx),
+            () if !self.running.is_empty() => {}
+            () if self.halt.is_some() || self.board.report.is_some() => self.finish(ctx),
+            () if self.board.wants_plan() => self.plan(ctx),
+            () => self.write_report(ctx),
+        }
+    }
+
+    fn dispatch(&mut self, ctx: &mut Context<Self>) {
+        let mut started = Vec::new();
+        while self.running.len() < self.shared.team.max_parallel
+            && let Some(task) = self.board.next(self.resuming)
+        {
+            // A task that has begun may need no request to finish, so it is for its session to notice the budget.
+            self.resuming &= task.began.is_some();
+            if let Some(reason) = self.shared.meter.exhausted().filter(|_| task.began.is_none()) {
+                self.halt = Some((Outcome::Stopped, Some(Limit::Budget), reason));
+                break;
+            }
+            let (id, assignment) = (task.spec.id.clone(), Assignment::of(&self.shared, &self.board, task));
+            self.running.insert(id.clone(), None);
+            started.push((
+                self.append(vec![Event::TaskRunning(TaskRunning { task: id })], Durability::Written),
+                assignment,
+            ));
+        }
+        for (stored, assignment) in started {
+            let (id, session, shared, leader) =
+                (assignment.task.clone(), assignment.session.clone(), self.shared.clone(), ctx.address());
+            let work = tokio::spawn(async move {
+                stored.await?;
+                worker::work(&shared, leader, assignment).await
+            });
+            ctx.spawn(work.into_actor(self).map(move |ended, this, ctx| {
+                let crashed = |error| {
+                    Ok((
+                        Ending::Failed { reason: format!("Its worker crashed: {}", panic_text(error)), patch: None },
+                        Usage::default(),
+                    ))
+                };
+                this.task_ended(id, session, ended.unwrap_or_else(crashed), ctx);
+            }));
+        }
+        if self.running.is_empty() {
+            if self.halt.is_some() { self.finish(ctx) } else { self.accept_plan(ctx) }
+        }
+    }
+
+    fn task_ended(
+        &mut self,
+        task: TaskId,
+        session: SessionId,
+        ended: Result<(Ending, Usage), RunError>,
+        ctx: &mut Context<Self>,
+    ) {
+        self.running.remove(&task);
+        let (ending, usage) = ended.unwrap_or_else(|error| {
+            self.fail(error);
+            (Ending::Paused(Outcome::Interrupted, String::new()), Usage::default())
+        });
+        self.beyond.remove(&session);
+        let events = match ending {
+            Ending::Succeeded(result) => vec![Event::TaskSucceeded(TaskEnd { task, result, usage, patch: None })],
+            Ending::Failed { reason, patch } => [
+                vec![Event::TaskFailed(TaskEnd { task: task.clone(), result: reason, usage, patch })],
+                self.board.fallout(&task),
+            ]
+            .concat(),
+            Ending::Paused(outcome, reason) => {
+                self.beyond.insert(session, usage);
+                self.halt.get_or_insert((outcome, (outcome == Outcome::Stopped).then_some(Limit::Budget), reason));
+                Vec::new()
+            }
+        };
+        let copy = worker::copy_folder(&self.shared.run, &self.board, &events);
+        self.log(events, if copy.is_some() { Durability::Synced } else { Durability::Written }, ctx);
+        // The copy goes only once the log says that nothing more is needed from it.
+        if let Some(folder) = copy {
+            ctx.wait(fut::ready(()).then(move |(), this: &mut Self, _| {
+                let keep = this.failure.is_some();
+                async move { _ = blocking(move || Ok(keep || troupe_sandbox::remove_tree(&folder).is_ok())).await }
+                    .into_actor(this)
+            }));
+        }
+    }
+
+    /// Nothing is running or ready, so what is left waits for its plan to be accepted.
+    fn accept_plan(&mut self, ctx: &mut Context<Self>) {
+        let waiting: Vec<TaskId> = self.board.unplanned().map(|task| task.spec.id.clone()).collect();
+        let notes = |event: fn(TaskNote) -> Event| {
+            waiting.iter().map(|task| event(TaskNote { task: task.clone() })).collect::<Vec<_>>()
+        };
+        let (accepted, run) = (notes(Event::TaskPlanned), self.shared.run.clone());
+        if waiting.is_empty() {
+            let stuck = self
+                .board
+                .tasks
+                .iter()
+                .filter(|task| task.status > TaskStatus::Succeeded)
+                .flat_map(|task| self.board.fallout(&task.spec.id));
+            return self.log(stuck.collect(), Durability::Written, ctx);
+        }
+        if !self.options.plan_only && !self.options.review_plan {
+            return self.log(accepted, Durability::Written, ctx);
+        }
+        let (stored, ask) = (self.append(notes(Event::TaskWaiting), Durability::Synced), !self.options.plan_only);
+        let plan = PromptKind::Plan { plan: describe_plan(&self.board) };
+        let review = async move {
+            stored.await?;
+            Ok(if ask { run.ask(&run.id.root(), plan, &run.cancel).await } else { None })
+        };
+        self.after(review, ctx, move |this, answer, ctx| {
+            let events = match answer {
+                Some(answer) if answer.decision != Decision::Deny => accepted,
+                Some(answer) => {
+                    let mut events: Vec<Event> = waiting
+                        .iter()
+                        .map(|task| {
+                            cancelled(task, format!("The user rejected the plan. {}", answer.text).trim().into())
+                        })
+                        .collect();
+                    // With no word on what to change, there is no further round.
+                    events.extend(
+                        answer
+                            .text
+                            .trim()
+                            .is_empty()
+                            .then(|| plan_events(&this.shared.run.id, &this.board, Vec::new()))
+                            .into_iter()
+                            .flatten(),
+                    );
+                    events
+                }
+                None => {
+                    this.halt = Some((Outcome::Stopped, Some(Limit::Plan), "the plan waits for you".into()));
+                    Vec::new()
+                }
+            };
+            this.log(events, Durability::Written, ctx);
+        });
+    }
+
+    /// One turn of the leader's own session. Its id makes asking again after a crash the same turn.
+    fn consult(
+        &mut self,
+        purpose: Purpose,
+        prompt: String,
+        ctx: &mut Context<Self>,
+        then: impl FnOnce(&mut Self, Result<String, String>) -> Vec<Event> + 'static,
+    ) {
+        let (shared, id) = (self.shared.clone(), self.shared.run.id.root().child(LEADER));
+        let done = self
+            .board
+            .tasks
+            .iter()
+            .filter(|task| task.status == TaskStatus::Succeeded)
+            .map(|task| task.spec.id.clone())
+            .collect();
+        let tools = shared.team.planned.then(|| plan_tool(shared.team.clone(), done, purpose == Purpose::Plan));
+        let mail: Vec<Envelope> = self.board.mail.iter().filter(|mail| mail.to.is_none()).map(letter).collect();
+        let message = Envelope {
+            purpose: Some(purpose),
+            ..Envelope::new(MessageId::new(format!("{purpose}-{}", self.board.rounds)), prompt, Delivery::Queue)
+        };
+        let brief = shared.leader_brief(id.clone(), tools.into_iter().collect());
+        let turn = async move {
+            let session = shared.run.session(brief?).await?;
+            let answered = async {
+                let id = message.id.clone();
+                session
+                    .feed(Input::Recover { resume: session.inspect(move |state| state.has_received(&id)).await? })
+                    .await?;
+                for envelope in mail.into_iter().chain([message]) {
+                    session.feed(Input::Message(envelope)).await?;
+                }
+                session.idle_or_cancel(&shared.run.cancel).await
+            };
+            let answered = answered.await;
+            session.close().await.and(answered)
+        };
+        self.after(turn, ctx, move |this, Conclusion { end, answer, usage }, ctx| {
+            this.beyond.insert(id, usage);
+            let events = match (end.outcome, end.limit) {
+                (Outcome::Done, _) | (Outcome::Stopped, Some(Limit::Output)) => then(this, Ok(answer.to_string())),
+                (Outcome::Failed, _) => then(this, Err(end.reason)),
+                (outcome, limit) => {
+                    this.halt = Some((outcome, limit, end.reason));
+                    Vec::new()
+                }
+            };
+            this.log(events, Durability::Written, ctx);
+        });
+    }
+
+    fn plan(&mut self, ctx: &mut Context<Self>) {
+        self.consult(Purpose::Plan, prompts::plan(&self.shared.team, &self.board), ctx, |this, answer| match answer {
+            Err(reason) if this.board.rounds == 0 => {
+                this.halt = Some((Outcome::Failed, None, format!("the leader could not plan: {reason}")));
+                Vec::new()
+            }
+            answer => {
+                let answer = answer.unwrap_or_default();
+                let done: Vec<TaskId> = this
+                    .board
+                    .tasks
+                    .iter()
+                    .filter(|task| task.status == TaskStatus::Succeeded)
+                    .map(|task| task.spec.id.clone())
+                    .collect();
+                let mut tasks = serde_json::from_str::<Plan>(&answer).map(|plan| plan.tasks).unwrap_or_default();
+                // A plan that was written as plain text has not been through the tool's check.
+                if crate::graph::check(&mut tasks, &this.shared.team, &done).is_err() {
+                    tasks.clear();
+                }
+                let without_plan = (tasks.is_empty() && this.board.rounds == 0).then(|| report_event(answer));
+                plan_events(&this.shared.run.id, &this.board, tasks).into_iter().chain(without_plan).collect()
+            }
+        });
+    }
+
+    fn write_report(&mut self, ctx: &mut Context<Self>) {
+        if self.shared.team.leader.is_none() || self.board.tasks.iter().all(|task| task.began.is_none()) {
+            return self.log(vec![report_event(prompts::plain_report(&self.board))], Durability::Written, ctx);
+        }
+        self.consult(
+            Purpose::Report,
+            prompts::report(&self.shared.team, &self.board),
+            ctx,
+            |this, answer| match answer {
+                Ok(report) => vec![report_event(report)],
+                Err(reason) => {
+                    this.halt =
+                        Some((Outcome::Failed, None, format!("the leader could not write the report: {reason}")));
+                    Vec::new()
+                }
+            },
+        );
+    }
+
+    fn finish(&mut self, ctx: &mut Context<Self>) {
+        let (Some(done), turn) = (self.done.take(), self.board.turns) else { return };
+        let failed = self.board.tasks.iter().filter(|task| task.status != TaskStatus::Succeeded).count();
+        let (outcome, limit, reason) = match self.halt.take().filter(|_| self.board.report.is_none()) {
+            Some(halt) => halt,
+            None if self.board.tasks.is_empty() => (Outcome::Failed, None, "the leader made no plan".into()),
+            None if failed > 0 => {
+                (Outcome::Failed, None, format!("{failed} of {} tasks did not succeed", self.board.tasks.len()))
+            }
+            None => (Outcome::Done, None, String::new()),
+        };
+        let closing =
+            checkpoint(self.shared.run.clone(), turn, Phase::After).into_actor(self).then(move |events, this, _| {
+                let events = events.unwrap_or_default().into_iter().chain([Event::TurnEnd(TurnEnd {
+                    turn,
+                    outcome,
+                    limit,
+                    reason,
+                })]);
+                this.append(events.collect(), Durability::Synced).into_actor(this)
+            });
+        ctx.spawn(closing.map(|stored, this, ctx| {
+            let mut beyond = Usage::default();
+            this.beyond.values().for_each(|usage| beyond += *usage);
+            done.send(
+                this.failure.take().map_or(stored, Err).map(|()| this.board.conclude(&this.shared.run.id, beyond)),
+            )
+            .ok();
+            ctx.stop();
+        }));
+    }
+}
+
+fn report_event(report: String) -> Event {
+    Event::Assistant(Box::new(AssistantMessage { text: report.into(), ..AssistantMessage::default() }))
+}
+
+impl Handler<Log> for TeamLeader {
+    type Result = ResponseFuture<Result<(), RunError>>;
+
+    fn handle(&mut self, Log(events): Log, _: &mut Context<Self>) -> Self::Result {
+        Box::pin(self.append(events, Durability::Synced))
+    }
+}
+
+impl Handler<Attach> for TeamLeader {
+    type Result = Vec<Envelope>;
+
+    fn handle(&mut self, Attach(task, session): Attach, _: &mut Context<Self>) -> Self::Result {
+        self.running.entry(task.clone()).and_modify(|slot| *slot = Some(session));
+        self.board.mail.iter().filter(|mail| mail.to.as_ref() == Some(&task)).map(letter).collect()
+    }
+}
+
+impl Handler<Post> for TeamLeader {
+    type Result = ResponseFuture<Result<(), String>>;
+
+    /// Mail is logged here first. A recipient that is not at work now gets it when it starts.
+    fn handle(&mut self, Post { id, from, to, text }: Post, _: &mut Context<Self>) -> Self::Result {
+        let task = match &to {
+            Recipient::Task(id) => Some(self.board.task(id)),
+            Recipient::Session(session)
+                if !session.is_root() && *session != self.shared.run.id.root().child(LEADER) =>
+            {
+                Some(self.board.tasks.iter().find(|task| task.session == *session))
+            }
+            _ => None,
+        };
+        let to = task.flatten().map(|task| task.spec.id.clone());
+        let refusal = match task {
+            _ if self.board.mail.iter().any(|mail| mail.id == id) => return Box::pin(async { Ok(()) }),
+            None if self.shared.team.leader.is_none() => Some("this team has no leader; write to a task".into()),
+            Some(None) => Some("there is no such task".into()),
+            Some(Some(task)) if task.is_over() => Some(format!("task `{}` has ended", task.spec.id)),
+            _ if text.len() > MAX_MAIL_BYTES
+                || self.board.mail.iter().filter(|mail| mail.to == to).count() >= MAX_MAIL_EACH =>
+            {
+                Some(format!("a mailbox takes {MAX_MAIL_EACH} messages of up to {MAX_MAIL_BYTES} bytes"))
+            }
+            _ => None,
+        };
+        if let Some(refusal) = refusal {
+            return Box::pin(async { Err(refusal) });
+        }
+        let mail = Mail { id, from, to, text: self.shared.run.secrets.known().mask(&text).into_owned() };
+        let session = mail.to.as_ref().and_then(|task| self.running.get(task)?.clone());
+        let (envelope, stored) = (letter(&mail), self.append(vec![Event::Mail(mail)], Durability::Synced));
+        Box::pin(async move {
+            stored.await.map_err(|error| error.to_string())?;
+            if let Some(session) = session {
+                session.feed(Input::Message(envelope)).await.ok();
+            }
+            Ok(())
+        })
+    }
+}

@@ -1,0 +1,311 @@
+//! Carries one task from its assignment to its ending. Both are plain data, so a worker could be elsewhere.
+
+use crate::{
+    Board, Task,
+    landing::{Landing, Queue, Verdict},
+    leader::{Attach, Log, TeamLeader},
+    prompts,
+    tools::message_tool,
+};
+use actix::Addr;
+use serde::{Deserialize, Serialize};
+use std::{path::PathBuf, sync::Arc};
+use troupe_actors::{Brief, Meter, Part, Run, RunError, SessionHandle, blocking, policy_for};
+use troupe_core::{
+    event::{Choices, Event, Limit, Outcome, Role, TaskLanding, TaskRejected, TeamStart},
+    ids::{MessageId, SessionId, TaskId},
+    model::Usage,
+    policy::{Mode, Policy, SandboxLevel},
+    session::{Conclusion, Delivery, Envelope, Input},
+};
+use troupe_sandbox::Sandbox;
+use troupe_tools::{DynTool, attach};
+use troupe_workspace::{PrivateCopy, patch::Style};
+
+/// For all of a task's attached files together.
+const ATTACHED_BYTES: usize = 200_000;
+
+/// What every worker of a team shares.
+pub struct Context {
+    pub run: Arc<Run>,
+    pub team: Arc<TeamStart>,
+    pub choices: Choices,
+    pub meter: Arc<Meter>,
+    pub queue: Queue,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Assignment {
+    pub task: TaskId,
+    pub session: SessionId,
+    role: Role,
+    background: String,
+    prompt: String,
+    files: Vec<String>,
+    pub check: Option<String>,
+    /// How far an earlier process got.
+    rejected: Option<TaskRejected>,
+    landing: Option<TaskLanding>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Ending {
+    Succeeded(String),
+    Failed {
+        reason: String,
+        patch: Option<PathBuf>,
+    },
+    /// Stopped or interrupted: `resume` takes it up again.
+    Paused(Outcome, String),
+}
+
+impl Assignment {
+    pub fn of(context: &Context, board: &Board, task: &Task) -> Self {
+        let role = context.team.members.get(&task.spec.member).cloned().unwrap_or_default();
+        // The team's default check is for tasks that change files.
+        let writes = context.policy(&role, None).is_ok_and(|policy| policy.sandbox > SandboxLevel::ReadOnly);
+        Self {
+            task: task.spec.id.clone(),
+            session: task.session.clone(),
+            background: prompts::task(&context.team, board, task),
+            prompt: task.spec.prompt.clone(),
+            files: task.spec.files.clone(),
+            check: task
+                .spec
+                .check
+                .clone()
+                .or(context.team.check.clone().filter(|_| writes))
+                .filter(|check| !check.trim().is_empty()),
+            rejected: task.rejected.clone(),
+            landing: task.landing.clone(),
+            role,
+        }
+    }
+}
+
+impl Context {
+    /// A role's own choices come before the command line's, except that the command line's sandbox and approval bind it.
+    fn choices_of(&self, role: &Role, default_mode: Option<Mode>) -> Choices {
+        let own = Choices {
+            mode: role.mode.or(default_mode).map(Into::into),
+            model: role.model.clone(),
+            preset: role.preset.clone(),
+            max_steps: role.max_steps,
+            bases: Some(role.knowledge.clone()).filter(|bases| !bases.is_empty()),
+            ..Choices::default()
+        };
+        let mut choices = own.over(&Choices { sandbox: None, ..self.choices.clone() });
+        let usual = policy_for(&self.run.setting().config, &choices).map(|policy| policy.sandbox);
+        choices.sandbox = self.choices.sandbox.filter(|_| usual.is_ok_and(|usual| usual > SandboxLevel::ReadOnly));
+        choices
+    }
+
+    fn policy(&self, role: &Role, default_mode: Option<Mode>) -> Result<Policy, RunError> {
+        Ok(policy_for(&self.run.setting().config, &self.choices_of(role, default_mode))?)
+    }
+
+    fn brief(&self, id: SessionId, title: &str, role: &Role, choices: Choices, tools: Vec<Arc<DynTool>>) -> Brief {
+        let mut brief = Brief::new(id, Part::Worker, title, choices);
+        (brief.parent, brief.meter) = (Some(self.run.id.root()), Some(self.meter.clone()));
+        (brief.instructions, brief.tools) = (role.instructions.clone(), tools);
+        brief
+    }
+
+    /// The leader works in the person's own files, so it only ever reads.
+    pub fn leader_brief(&self, id: SessionId, tools: Vec<Arc<DynTool>>) -> Result<Brief, RunError> {
+        let role = self.team.leader.clone().unwrap_or_default();
+        let mut brief = self.brief(id, "Leader", &role, self.choices_of(&role, Some(Mode::Research)), tools);
+        let (sandbox, approval) = (SandboxLevel::ReadOnly, troupe_core::policy::Approval::Never);
+        brief.ceiling = Some(Arc::new(Policy { sandbox, approval, ..self.policy(&role, Some(Mode::Research))? }));
+        Ok(brief)
+    }
+}
+
+fn folder_of(run: &Run, session: &SessionId) -> PathBuf {
+    run.folder.join("copies").join(session.as_str())
+}
+
+/// The private copy of the task that `events` end, if it had one.
+pub fn copy_folder(run: &Run, board: &Board, events: &[Event]) -> Option<PathBuf> {
+    let (Event::TaskSucceeded(end) | Event::TaskFailed(end)) = events.first()? else { return None };
+    Some(folder_of(run, &board.task(&end.task)?.session)).filter(|folder| folder.exists())
+}
+
+/// Fails only when the whole team must: any fault of the task's own is its ending.
+pub async fn work(
+    context: &Context,
+    leader: Addr<TeamLeader>,
+    assignment: Assignment,
+) -> Result<(Ending, Usage), RunError> {
+    let mut worker = Worker { context, leader, assignment, copy: None, session: None, usage: Usage::default() };
+    let ending = worker.run().await;
+    if let Some(session) = &worker.session {
+        session.cancel();
+        session.close().await.ok();
+    }
+    let ending = match ending {
+        Err(error @ RunError::Store(_)) => Err(error),
+        Err(error) => worker.failed(error.to_string()).await,
+        Ok(Ending::Failed { reason, .. }) => worker.failed(reason).await,
+        other => other,
+    };
+    if let Some(copy) = &worker.copy {
+        context.queue.leave(copy);
+        copy.sandbox().close().await;
+    }
+    Ok((ending?, worker.usage))
+}
+
+struct Worker<'a> {
+    context: &'a Context,
+    leader: Addr<TeamLeader>,
+    assignment: Assignment,
+    copy: Option<Arc<PrivateCopy>>,
+    session: Option<SessionHandle>,
+    usage: Usage,
+}
+
+impl Worker<'_> {
+    async fn run(&mut self) -> Result<Ending, RunError> {
+        let (context, run) = (self.context, &self.context.run);
+        if let Some(landing) = self.assignment.landing.take()
+            && context.queue.finish(run, &landing.files).await?
+        {
+            self.usage = landing.usage;
+            return Ok(Ending::Succeeded(landing.result));
+        }
+        let (policy, setting) = (context.policy(&self.assignment.role, None)?, run.setting());
+        let (id, role) = (self.assignment.session.clone(), &self.assignment.role);
+        let tools = (!policy.tools.is_empty()).then(|| message_tool(self.assignment.task.clone(), self.leader.clone()));
+        let mut brief = context.brief(
+            id.clone(),
+            self.assignment.task.as_str(),
+            role,
+            context.choices_of(role, None),
+            tools.into_iter().collect(),
+        );
+        if policy.sandbox > SandboxLevel::ReadOnly || self.assignment.check.is_some() {
+            let opened = PrivateCopy::open(
+                setting.workspace.clone(),
+                run.id.clone(),
+                folder_of(run, &id),
+                run.layout(&id),
+                setting.backends,
+            );
+            let copy = context.queue.join(opened).await?;
+            brief.sandbox = Some(self.copy.insert(copy).sandbox().clone());
+        } else {
+            // It works in the person's own files, beside other tasks, so not even an approval lets it write.
+            brief.ceiling = Some(Arc::new(Policy { approval: troupe_core::policy::Approval::Never, ..policy.clone() }));
+        }
+        let (first, tally) = (self.first_message(brief.sandbox.clone()).await?, brief.tally.clone());
+        let session = self.session.insert(run.session(brief).await?).clone();
+        let earlier = session.inspect(|state| state.usage).await?;
+        let mail = self.leader.send(Attach(self.assignment.task.clone(), session.clone())).await.unwrap_or_default();
+        let mut rejected = self.assignment.rejected.clone();
+        for envelope in mail {
+            session.feed(Input::Message(envelope)).await?;
+        }
+        session.feed(Input::Recover { resume: true }).await?;
+        session.feed(Input::Message(Envelope::new(MessageId::new("task"), first, Delivery::Queue))).await?;
+        loop {
+            if let Some(TaskRejected { attempt, feedback, .. }) = rejected.clone() {
+                session
+                    .feed(Input::Message(Envelope::new(
+                        MessageId::new(format!("attempt-{attempt}")),
+                        feedback,
+                        Delivery::Queue,
+                    )))
+                    .await?;
+            }
+            let Conclusion { end, answer, .. } = session.idle_or_cancel(&run.cancel).await?;
+            self.usage = earlier;
+            self.usage += *tally.lock();
+            let result = match (end.outcome, end.limit) {
+                (Outcome::Done, _) => answer.to_string(),
+                (Outcome::Stopped, Some(Limit::Output)) if !answer.is_empty() => {
+                    format!("{answer}\n[The answer was cut at the output limit.]")
+                }
+                (Outcome::Interrupted, _) | (Outcome::Stopped, Some(Limit::Budget)) => {
+                    return Ok(Ending::Paused(end.outcome, end.reason));
+                }
+                _ => return Ok(Ending::Failed { reason: end.reason, patch: None }),
+            };
+            let Some(copy) = &self.copy else { return Ok(Ending::Succeeded(result)) };
+            let landing = Landing {
+                context,
+                leader: &self.leader,
+                assignment: &self.assignment,
+                session: &session,
+                policy: &policy,
+                copy,
+            };
+            let attempt = rejected.as_ref().map_or(0, |rejected| rejected.attempt) + 1;
+            match landing.land(&result, self.usage).await? {
+                Verdict::Landed => return Ok(Ending::Succeeded(result)),
+                Verdict::Interrupted => return Ok(Ending::Paused(Outcome::Interrupted, String::new())),
+                Verdict::Rejected(feedback) if attempt >= context.team.attempts => {
+                    return Ok(Ending::Failed {
+                        reason: format!("After {}: {feedback}", troupe_core::text::count(attempt as usize, "attempt")),
+                        patch: None,
+                    });
+                }
+                Verdict::Rejected(feedback) => {
+                    let again = TaskRejected {
+                        task: self.assignment.task.clone(),
+                        attempt,
+                        feedback: format!("{feedback}\n\nPut this right, then answer again."),
+                    };
+                    log(&self.leader, Event::TaskRejected(rejected.insert(again).clone())).await?;
+                }
+            }
+        }
+    }
+
+    async fn first_message(&self, sandbox: Option<Arc<Sandbox>>) -> Result<String, RunError> {
+        let (Assignment { background, prompt, files, check, session, .. }, run) = (&self.assignment, &self.context.run);
+        let mut parts = vec![background.clone(), prompts::own_part(prompt, check.as_deref())];
+        if !files.is_empty() {
+            let sandbox =
+                sandbox.unwrap_or_else(|| Arc::new(Sandbox::new(run.layout(session), run.setting().backends)));
+            let (view, paths, secrets) = (
+                sandbox.files().await.map_err(troupe_workspace::WorkspaceError::from)?,
+                files.clone(),
+                run.secrets.clone(),
+            );
+            let attached = blocking(move || {
+                let one = |path: &String| {
+                    attach(&view, &secrets, &path.trim().replace('\\', "/"), ATTACHED_BYTES / paths.len())
+                };
+                paths
+                    .iter()
+                    .map(one)
+                    .collect::<Result<Vec<_>, _>>()
+                    .map_err(|error| RunError::Failed(format!("cannot attach a file: {}", error.0)))
+            });
+            parts.splice(1..1, attached.await?);
+        }
+        Ok(parts.join("\n\n"))
+    }
+
+    /// Work that never lands is kept as a patch.
+    async fn failed(&self, mut reason: String) -> Result<Ending, RunError> {
+        let changes = match &self.copy {
+            Some(copy) => copy.changes().await?,
+            None => Vec::new(),
+        };
+        let (run, name) = (&self.context.run, format!("{}.patch", self.assignment.session));
+        let patch = (!changes.is_empty()).then(|| run.folder.join("patches").join(name));
+        if let Some(path) = patch.clone() {
+            reason += &format!("\nIts work did not land. It is kept in {}; `git apply` takes it.", path.display());
+            let workspace = run.setting().workspace.clone();
+            blocking(move || Ok(troupe_config::write_private(&path, &workspace.diff(&changes, Style::Complete)?)?))
+                .await?;
+        }
+        Ok(Ending::Failed { reason, patch })
+    }
+}
+
+pub async fn log(leader: &Addr<TeamLeader>, event: Event) -> Result<(), RunError> {
+    leader.send(Log(vec![event])).await.map_err(|error| RunError::Failed(error.to_string()))?
+}
