@@ -1,0 +1,80 @@
+"""What a large repository costs: checkpoints and private copies, timed by troupe's own tracing spans."""
+
+import re
+import time
+from collections.abc import Iterator
+from statistics import median
+
+from figures import Figure, Sizes, Steps, verify_results
+from model import shell
+from rig import Rig, data_of, require
+
+MS = {"ns": 1e-6, "µs": 1e-3, "ms": 1.0, "s": 1000.0}
+EDITED = "src/0/0.txt"
+
+
+def spans_ms(stderr: str, name: str) -> list[float]:
+    """How long each span called `name` was open."""
+    duration = r"([\d.]+)(ns|µs|ms|s)"
+    closed = rf"\b{name}(?:\{{[^}}]*\}})?: (?:\S+: )?close time\.busy={duration} time\.idle={duration}"
+    found = re.findall(closed, stderr)
+    require(found, f"troupe logged no `{name}` span")
+    return [float(busy) * MS[unit] + float(idle) * MS[idle_unit] for busy, unit, idle, idle_unit in found]
+
+
+def fill(rig: Rig, files: int) -> None:
+    """Commits `files` files, a hundred to a folder, and then edits one."""
+    for n in range(files):
+        path = rig.workspace / f"src/{n // 100}/{n % 100}.txt"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(f"This is file {n}.\n" * 20)
+    # Neither git nor troupe trusts the timestamp of a file that has only just been written.
+    time.sleep(3)
+    rig.commit_all()
+    (rig.workspace / EDITED).write_text("uncommitted\n")
+
+
+def checkpoint(rig: Rig, sizes: Sizes) -> Iterator[Figure]:
+    fill(rig, sizes.files)
+    rig.env["TROUPE_LOG"] = "troupe_actors=info"
+
+    def turn(number: int) -> list[float]:
+        rig.model.play(Steps(1, lambda _: [shell(f"echo turn-{number} >> {EDITED}")]))
+        done = rig.run("run", "Add a line.")
+        require(f"+turn-{number}" in rig.run("diff", "last").stdout, "the snapshots missed the turn's change")
+        after = data_of(rig.events(), "agent/git-checkpoint")[-1]
+        require(f"+turn-{number}" in after.get("diff", ""), f"the checkpoint missed the turn's change: {after}")
+        return spans_ms(done.stderr, "checkpoint")
+
+    def git() -> float:
+        started = time.perf_counter()
+        status, diff = rig.git("status", "-sb"), rig.git("diff", "HEAD")
+        require(EDITED in status and EDITED in diff, "git missed the change")
+        return (time.perf_counter() - started) * 1000
+
+    cold, _ = turn(0)[0], git()
+    rounds = [(turn(number), git()) for number in range(1, sizes.repeats + 1)]
+    ours, gits = median(ms for spans, _ in rounds for ms in spans), median(ms for _, ms in rounds)
+    yield Figure(f"first checkpoint and snapshot, {sizes.files:,} files", cold, "ms")
+    yield Figure("warm checkpoint and snapshot", ours, "ms")
+    yield Figure("git status plus git diff HEAD", gits, "ms")
+    yield Figure("warm checkpoint against git", ours / gits, "times")
+
+
+def private_copy(rig: Rig, sizes: Sizes) -> Iterator[Figure]:
+    fill(rig, sizes.files)
+    rig.env["TROUPE_LOG"] = "troupe_teams=info"
+    task = {"id": "count", "member": "coder", "prompt": "Count the files."}
+    team = rig.team_file('goal = "Work in a copy."\n[members.coder]\nmode = "coding"\n', [task])
+
+    def copy(number: int) -> float:
+        command = f"echo {number} > landed.txt && echo $(find src -type f | wc -l) files, $(cat {EDITED})"
+        rig.model.play(Steps(1, lambda _: [shell(command)]))
+        done = rig.run("team", "run", team)
+        verify_results(rig, [f"{sizes.files} files, uncommitted"])
+        require((rig.workspace / "landed.txt").read_text() == f"{number}\n", "the copy's work did not land")
+        return spans_ms(done.stderr, "private_copy")[0]
+
+    times = [copy(number) for number in range(sizes.repeats + 1)]
+    yield Figure(f"first private copy, {sizes.files:,} files", times[0], "ms")
+    yield Figure("warm private copy", median(times[1:]), "ms")
