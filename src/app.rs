@@ -6,6 +6,7 @@ use std::{
     path::{Path, PathBuf},
     sync::Arc,
 };
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use troupe_actors::{Audience, BUILT_IN, Brief, Part, Provider, Registration, Run, Runtime, SessionHandle, blocking};
 use troupe_config::{Config, ConfigError, Dirs, Endpoint};
 use troupe_core::{
@@ -23,6 +24,8 @@ pub struct App {
     pub dirs: Dirs,
     pub runtime: Runtime,
     pub store: FjallStore,
+    #[cfg(feature = "knowledge")]
+    pub(crate) library: Arc<troupe_knowledge::Library>,
     _built_in: Arc<Vec<Registration>>,
 }
 
@@ -89,7 +92,18 @@ impl App {
                 Arc::new(Connections { open, known: Mutex::default() }),
             ));
         }
-        Self { dirs, runtime, store, _built_in: Arc::new(built_in) }
+        #[cfg(feature = "knowledge")]
+        let library = Arc::new(troupe_knowledge::Library::new(&dirs.data, &dirs.cache));
+        #[cfg(feature = "knowledge")]
+        built_in.push(registry.retrievers.register("lancedb", BUILT_IN, library.clone()));
+        Self {
+            dirs,
+            runtime,
+            store,
+            #[cfg(feature = "knowledge")]
+            library,
+            _built_in: Arc::new(built_in),
+        }
     }
 
     pub async fn config(&self, cwd: &Path, choices: &Choices) -> Result<Config> {
@@ -114,7 +128,12 @@ impl App {
 
     pub fn check_bases<'a>(&self, names: impl IntoIterator<Item = &'a String>) -> Result<(), ConfigError> {
         let mut names = names.into_iter().peekable();
-        let known = if names.peek().is_some() { crate::knowledge::base_names(&self.dirs)? } else { Vec::new() };
+        let known = if names.peek().is_some() {
+            self.bases().map_err(|error| ConfigError(error.to_string()))?.0
+        } else {
+            Vec::new()
+        };
+        let known: Vec<String> = known.into_iter().map(|base| base.name).collect();
         match names.find(|name| !known.contains(name)) {
             Some(name) => Err(ConfigError(format!(
                 "unknown knowledge base `{name}`; {}",
@@ -211,6 +230,40 @@ impl App {
         Ok(troupe_actors::workspace_for(&config, cwd))
     }
 
+    /// A folder's files, with what is hidden from tools hidden.
+    pub async fn files(&self, cwd: &Path, config: &Config) -> Result<troupe_sandbox::Files> {
+        let (layout, backends) = troupe_actors::layout_for(config, cwd);
+        Ok(troupe_sandbox::Sandbox::new(
+            troupe_sandbox::Layout { state: self.dirs.data.join("scratch"), ..layout },
+            backends,
+        )
+        .files()
+        .await?)
+    }
+
+    /// The text to add to a prompt, and the images, for those of `names` that are files.
+    pub async fn attachments(
+        &self,
+        cwd: &Path,
+        config: &Config,
+        names: Vec<String>,
+    ) -> Result<(String, Vec<troupe_core::model::Image>)> {
+        let (files, secrets) = (self.files(cwd, config).await?, troupe_tools::Secrets::new(cwd));
+        let (mut text, mut images) = (String::new(), Vec::new());
+        for name in names.iter().map(|name| name.trim_end_matches([',', '.', '?', '，', '。', '？'])) {
+            let Ok(file) = files.locate(name, false).and_then(|place| files.open(&place.path)) else { continue };
+            match troupe_tools::load_image(name, file) {
+                Ok(image) => images.push(image),
+                Err(_) => {
+                    text += &troupe_tools::read_text(&files, &secrets, name, 50_000)
+                        .map(|content| format!("\n\nFile {name}:\n````\n{content}\n````"))
+                        .unwrap_or_default()
+                }
+            }
+        }
+        Ok((text, images))
+    }
+
     /// Knows the secrets of a folder, for text that does not come from a log.
     pub async fn masker(&self, cwd: &Path) -> Result<Arc<troupe_core::secrets::Masker>> {
         let secrets = troupe_tools::Secrets::new(cwd);
@@ -227,6 +280,25 @@ pub async fn close(session: &SessionHandle) -> Result<troupe_core::session::Conc
     let conclusion = session.close().await;
     let closed = session.run().close().await;
     Ok(conclusion.and_then(|conclusion| closed.map(|()| conclusion))?)
+}
+
+/// Sees a root session to its end, winding it down if `cancel` fires first, and gives up its run.
+pub async fn finish(session: &SessionHandle, cancel: &CancellationToken) -> Result<troupe_core::session::Conclusion> {
+    let mut closing = std::pin::pin!(close(session));
+    if let Some(conclusion) = cancel.run_until_cancelled(&mut closing).await {
+        return conclusion;
+    }
+    session.cancel();
+    closing.await
+}
+
+/// Cancels a team's run when `cancel` fires, for as long as the guard is held.
+pub fn cancel_with(run: &Run, cancel: &CancellationToken) -> AbortOnDropHandle<()> {
+    let (cause, team) = (cancel.clone(), run.cancel.clone());
+    AbortOnDropHandle::new(tokio::spawn(async move {
+        cause.cancelled().await;
+        team.cancel();
+    }))
 }
 
 pub fn current_dir() -> Result<PathBuf> {

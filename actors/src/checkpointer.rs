@@ -56,10 +56,9 @@ impl Handler<Checkpoint> for Checkpointer {
 }
 
 fn take(run: &Run, checkpoint: Checkpoint, before: Before) -> (Vec<Event>, Before) {
-    let workspace = run.setting().workspace.clone();
+    let (workspace, _span) = (run.setting().workspace.clone(), tracing::info_span!("checkpoint").entered());
     let (Checkpoint::Before { crashed, .. } | Checkpoint::After { crashed, .. }) = &checkpoint;
-    let late =
-        crashed.iter().map(|crashed| Event::Changes(workspace.measure(crashed, true, || workspace.snapshot(&run.id))));
+    let late = crashed.iter().map(|crashed| Event::Changes(workspace.measure(crashed, || workspace.snapshot(&run.id))));
     let mut events: Vec<Event> = late.collect();
     match checkpoint {
         Checkpoint::Before { turn, snapshot, .. } => {
@@ -79,9 +78,9 @@ fn take(run: &Run, checkpoint: Checkpoint, before: Before) -> (Vec<Event>, Befor
                 workspace.look((matches!(before, Some(Ok(_))) && !footprint.is_empty()).then_some(&run.id));
             let after = || snapshot.unwrap_or_else(|| workspace.snapshot(&run.id));
             events.push(git_event(run, turn, Phase::After, git));
-            events.extend(before.map(|before| {
-                Event::Changes(workspace.measure(&Unmeasured { turn, before, footprint }, false, after))
-            }));
+            events.extend(
+                before.map(|before| Event::Changes(workspace.measure(&Unmeasured { turn, before, footprint }, after))),
+            );
             (events, None)
         }
     }

@@ -44,6 +44,8 @@ pub struct Brief {
     pub ceiling: Option<Arc<Policy>>,
     /// Allowed and shown in this session alone.
     pub tools: Vec<Arc<DynTool>>,
+    /// Asked in this session and its children alone.
+    pub filters: Vec<Arc<dyn Filter>>,
     /// A private copy's or a parent's, in place of one of its own.
     pub sandbox: Option<Arc<Sandbox>>,
     pub meter: Option<Arc<Meter>>,
@@ -67,6 +69,7 @@ impl Brief {
             instructions: String::new(),
             ceiling: None,
             tools: Vec::new(),
+            filters: Vec::new(),
             sandbox: None,
             meter: None,
             tally: Arc::default(),

@@ -52,6 +52,7 @@ fn child_brief(crew: &Crew, turn: &Turn, name: impl std::fmt::Display, title: &s
         sandbox: Some(turn.site.sandbox.clone()),
         meter: Some(turn.meter.clone()),
         tally: crew.brief.tally.clone(),
+        filters: crew.brief.filters.clone(),
         depth: crew.brief.depth + 1,
         children: crew.brief.children.clone(),
         ..Brief::new(crew.brief.id.child(name), Part::Worker, title, choices)

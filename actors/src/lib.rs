@@ -10,6 +10,7 @@
 //!
 //! All of them share one thread, so none may block: I/O goes to tokio's workers.
 
+pub mod automation;
 mod checkpointer;
 mod crew;
 mod desk;

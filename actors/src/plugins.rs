@@ -59,6 +59,7 @@ pub fn layout_for(config: &Config, cwd: &Path) -> (Layout, Backends) {
         Backends {
             bubblewrap: sandbox.backend != BackendChoice::Landlock,
             landlock: sandbox.backend != BackendChoice::Bubblewrap,
+            overlays: sandbox.overlays,
         },
     )
 }

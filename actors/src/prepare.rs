@@ -169,12 +169,8 @@ async fn gather(
         let preset = known.start.as_ref().and_then(|start| start.preset.clone()).unwrap_or_default();
         let policy = Arc::new(policy(brief, &known, config, &preset, prompt.as_ref()));
         let mut warnings = config.warnings.clone();
-        let user_skills = [
-            config.dirs.user.as_ref().map(|home| home.join(".agents/skills")),
-            Some(config.dirs.config.join("skills")),
-        ];
         let skills = if policy.allows("skill") {
-            skills::discover(&files, &user_skills.into_iter().flatten().collect::<Vec<_>>(), &mut warnings)
+            skills::discover(&files, &config.dirs.skill_folders(), &mut warnings)
         } else {
             Vec::new()
         };
@@ -189,6 +185,7 @@ async fn gather(
             .into_iter()
             .flat_map(|registry| registry.filters.all())
             .map(|(_, filter)| filter)
+            .chain(brief.filters.clone())
             .collect();
         let turn = Turn {
             models: models(&crew, config, known.choices.model.as_deref().or(preset.model.as_deref()))?,

@@ -89,8 +89,9 @@ pub(crate) async fn ask(
         };
         let masker = crew.run.secrets.known();
         let error = match result {
-            Ok(reply) => {
+            Ok(mut reply) => {
                 flush(true);
+                reply.calls.iter_mut().for_each(|call| call.arguments = masker.mask(&call.arguments).into_owned());
                 account(&crew, &request, &reply);
                 let (text, reasoning) =
                     (masker.mask(&reply.text).into_owned(), masker.mask(&reply.reasoning).into_owned());
@@ -119,6 +120,8 @@ fn account(crew: &Crew, request: &Request, reply: &Reply) {
             + request.items.iter().map(|item| count(item.message.text())).sum::<u64>();
         Usage { input_tokens, output_tokens: count(&reply.text), ..Usage::default() }.priced(request.setup.model.price)
     };
-    *crew.brief.tally.lock() += reply.usage.unwrap_or_default();
+    [&*crew.brief.tally, &crew.run.runtime.usage]
+        .iter()
+        .for_each(|tally| *tally.lock() += reply.usage.unwrap_or_default());
     crew.brief.meter.iter().for_each(|meter| meter.add(reply.usage.unwrap_or_else(estimated)));
 }

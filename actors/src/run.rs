@@ -351,6 +351,15 @@ impl Driver for Remote {
                 Response::Done
             }
             (Command::Cancel, None) => feed(run.id.root(), Input::Cancel).await,
+            (Command::Choose(choices), _) => {
+                match run.runtime.supervisor.send(Find(run.id.root())).await.ok().flatten() {
+                    Some(root) => root
+                        .choose(*choices)
+                        .await
+                        .map_or_else(|error| Response::Refused(error.to_string()), |()| Response::Done),
+                    None => ending(),
+                }
+            }
             (Command::Prompts, _) => Response::Prompts(desk.waiting(Some(&run.id))),
             (Command::Answer { prompt, answer }, _) if desk.answer(&prompt, answer.clone()) => Response::Done,
             (Command::Answer { .. }, _) => Response::Refused("it is no longer waiting".into()),

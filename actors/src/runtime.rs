@@ -26,6 +26,7 @@ pub struct Runtime(Arc<Shared>);
 pub struct Shared {
     pub registry: Registry,
     pub desk: Desk,
+    pub(crate) usage: parking_lot::Mutex<troupe_core::model::Usage>,
     pools: std::sync::OnceLock<Pools>,
     pub(crate) ledger: LedgerThread,
     pub(crate) supervisor: Addr<Supervisor>,
@@ -68,6 +69,7 @@ impl Runtime {
         Self(Arc::new(Shared {
             registry,
             desk: Desk::default(),
+            usage: Default::default(),
             pools: std::sync::OnceLock::new(),
             ledger: LedgerThread::new(tokenizer),
             supervisor: Supervisor::default().start(),
@@ -110,7 +112,9 @@ impl Runtime {
     }
 
     pub async fn status(&self) -> Status {
+        let usage = *self.usage.lock();
         Status {
+            usage,
             pid: std::process::id(),
             actors: self.supervisor.send(Describe).await.unwrap_or_default(),
             pools: self.pools.get().map(Pools::status).unwrap_or_default(),

@@ -68,6 +68,8 @@ pub(crate) struct SessionActor {
     checkpointer: Option<Addr<Checkpointer>>,
     /// Cancelled once the turn's `before` checkpoint is done.
     checkpointed: CancellationToken,
+    /// Cancelled once the latest ledger entry is logged, which the next one waits for.
+    last_entry: Option<CancellationToken>,
     footprint: Footprint,
     unmeasured: Option<Unmeasured>,
     /// Steps being stored, ledger entries and checkpoints: the session is not idle until they are done.
@@ -98,6 +100,7 @@ impl SessionActor {
             streamed: Arc::default(),
             checkpointer: None,
             checkpointed: CancellationToken::new(),
+            last_entry: None,
             footprint: Footprint::default(),
             unmeasured,
             pending: 0,
@@ -210,8 +213,15 @@ impl SessionActor {
     }
 
     fn count(&mut self, draft: Draft, ctx: &mut Context<Self>) {
-        let counted = self.crew.run.runtime.ledger.count(draft);
-        self.owe(async { counted.await.into_iter().map(|entry| Event::Ledger(Box::new(entry))).collect() }, None, ctx);
+        let (counted, logged) = (self.crew.run.runtime.ledger.count(draft), CancellationToken::new());
+        let earlier = self.last_entry.replace(logged.clone());
+        let entry = async move {
+            if let Some(earlier) = earlier {
+                earlier.cancelled().await;
+            }
+            counted.await.into_iter().map(|entry| Event::Ledger(Box::new(entry))).collect()
+        };
+        self.owe(entry, Some(logged), ctx);
     }
 
     fn checkpoint(&mut self, checkpoint: Checkpoint, then: Option<CancellationToken>, ctx: &mut Context<Self>) {
@@ -278,7 +288,9 @@ impl SessionActor {
             }
             Effect::Ended { turn } => {
                 let mut footprint = ended.take().unwrap_or_default();
-                footprint.anything |= !footprint.is_empty() && crew.turn().is_some_and(|turn| !turn.filters.is_empty());
+                if crew.turn().is_some_and(|turn| !turn.filters.is_empty()) {
+                    footprint.widen();
+                }
                 (self.turn_span, self.step_span) = (Span::none(), Span::none());
                 let after = Checkpoint::After { turn, footprint, crashed: self.unmeasured.take() };
                 self.checkpoint(after, None, ctx);

@@ -21,7 +21,7 @@ pub async fn undo(session: &SessionHandle, turn: Option<u32>) -> Result<Report, 
     let mut history = History::of(&run.log.read(session.id(), 0).await?);
     if let Some(crashed) = history.unmeasured.take() {
         let (workspace, id) = (workspace.clone(), run.id.clone());
-        let changes = blocking(move || Ok(workspace.measure(&crashed, true, || workspace.snapshot(&id)))).await?;
+        let changes = blocking(move || Ok(workspace.measure(&crashed, || workspace.snapshot(&id)))).await?;
         history.add(&changes);
         session.feed(Input::Log(Event::Changes(changes))).await?;
     }

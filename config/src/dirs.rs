@@ -33,6 +33,16 @@ impl Dirs {
         self.config.join("config.toml")
     }
 
+    /// Written by the first start's setup, so that it never has to edit a person's own file.
+    pub fn model_file(&self) -> PathBuf {
+        self.config.join("model.toml")
+    }
+
+    /// The user's own skills, weakest first.
+    pub fn skill_folders(&self) -> Vec<PathBuf> {
+        self.user.iter().map(|home| home.join(".agents/skills")).chain([self.config.join("skills")]).collect()
+    }
+
     pub fn run(&self, run: &troupe_core::ids::RunId) -> PathBuf {
         self.data.join("runs").join(run.as_str())
     }

@@ -46,8 +46,8 @@ impl Config {
         let mut stack =
             Stack { layers: vec![Document::of("built-in".into(), BUILT_IN.clone())], merged: BUILT_IN.clone() };
         let mut warnings = Vec::new();
-        if let Some(user) = Document::read(&dirs.settings_file())? {
-            stack.push(user)?;
+        for file in [dirs.model_file(), dirs.settings_file()] {
+            Document::read(&file)?.into_iter().try_for_each(|user| stack.push(user))?;
         }
         let trust = project.trust()?;
         let mut untrusted_layer = None;

@@ -171,6 +171,8 @@ named_enum! {
 #[serde(deny_unknown_fields)]
 pub struct SandboxSettings {
     pub backend: BackendChoice,
+    /// Off, a team's private copies are real copies.
+    pub overlays: bool,
     pub network: bool,
     pub env: EnvGrant,
     pub writable: Vec<String>,
@@ -250,6 +252,8 @@ pub struct Web {
     pub search: Vec<SearchEngine>,
     /// May be fetched although their address is private.
     pub allow_hosts: Vec<String>,
+    /// For the workbench's watch list.
+    pub github_api: String,
     #[serde(default)]
     pub searxng: EngineSettings,
     #[serde(default)]

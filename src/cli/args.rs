@@ -104,6 +104,14 @@ pub struct TeamFlags {
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Open the terminal UI, as `troupe` alone does
+    Ui {
+        /// Open this session
+        #[arg(long, value_name = "ID")]
+        session: Option<String>,
+        #[command(flatten)]
+        flags: Flags,
+    },
     /// Run one turn in this directory
     #[command(
         after_help = "Examples:\n  troupe run \"fix the failing test\"\n  git diff | troupe run --mode qa -\n  troupe run --session last \"now add a test\""
@@ -197,6 +205,23 @@ pub enum Command {
     },
     /// Remove a run and its snapshots
     Delete { id: String },
+    /// Knowledge bases: your notes and papers, searched on this machine
+    #[command(subcommand)]
+    Kb(super::kb::Kb),
+    /// Automations: a prompt or a team, on a schedule
+    #[command(subcommand)]
+    Auto(super::auto::Auto),
+    /// Serve the workbench and the status API on this machine, and fire automations
+    Serve {
+        /// 0 takes any free port
+        #[arg(long, default_value_t = 3081)]
+        port: u16,
+    },
+    /// Speak the Agent Client Protocol on standard input and output, for an editor
+    Acp {
+        #[command(flatten)]
+        flags: Flags,
+    },
     /// Show the settings in force, each with its source
     Config {
         /// Only keys that start with this

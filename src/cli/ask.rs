@@ -24,6 +24,17 @@ pub fn restore_terminal() {
     SAVED.lock().take().iter().for_each(|saved| _ = termios::tcsetattr(std::io::stdin(), OptionalActions::Now, saved));
 }
 
+/// Until [`restore_terminal`]. What was typed ahead is dropped.
+fn switch_off(modes: LocalModes) -> Option<()> {
+    let mut changed = termios::tcgetattr(std::io::stdin()).ok()?;
+    *SAVED.lock() = Some(changed.clone());
+    changed.local_modes.remove(modes);
+    changed.special_codes[SpecialCodeIndex::VMIN] = 1;
+    termios::tcsetattr(std::io::stdin(), OptionalActions::Now, &changed)
+        .and(termios::tcflush(std::io::stdin(), QueueSelector::IFlush))
+        .ok()
+}
+
 /// `None` when the terminal closes, or the question is withdrawn.
 fn read(withdrawn: &CancellationToken) -> Option<Vec<u8>> {
     let (stdin, mut buffer) = (std::io::stdin(), [0; 4096]);
@@ -42,13 +53,7 @@ fn read(withdrawn: &CancellationToken) -> Option<Vec<u8>> {
 
 /// Shows `question` and waits for one of `keys`, or Escape. What was typed ahead answers nothing.
 pub fn key(question: &str, keys: &str, withdrawn: &CancellationToken) -> Option<char> {
-    let mut raw = termios::tcgetattr(std::io::stdin()).ok()?;
-    *SAVED.lock() = Some(raw.clone());
-    raw.local_modes.remove(LocalModes::ICANON | LocalModes::ECHO);
-    raw.special_codes[SpecialCodeIndex::VMIN] = 1;
-    termios::tcsetattr(std::io::stdin(), OptionalActions::Now, &raw)
-        .and(termios::tcflush(std::io::stdin(), QueueSelector::IFlush))
-        .ok();
+    switch_off(LocalModes::ICANON | LocalModes::ECHO)?;
     note(question);
     // A paste or an arrow key arrives as several bytes, and is no answer.
     let key = std::iter::from_fn(|| read(withdrawn)).find_map(|typed| match typed[..] {
@@ -60,7 +65,15 @@ pub fn key(question: &str, keys: &str, withdrawn: &CancellationToken) -> Option<
     key
 }
 
-fn line(question: &str, withdrawn: &CancellationToken) -> Option<String> {
+/// A line that is not shown as it is typed.
+pub fn hidden_line(question: &str, withdrawn: &CancellationToken) -> Option<String> {
+    switch_off(LocalModes::ECHO)?;
+    let typed = line(question, withdrawn);
+    restore_terminal();
+    typed
+}
+
+pub fn line(question: &str, withdrawn: &CancellationToken) -> Option<String> {
     note(question);
     Some(String::from_utf8_lossy(&read(withdrawn)?).trim().to_owned())
 }

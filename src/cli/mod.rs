@@ -1,16 +1,20 @@
 //! The command line. Standard output holds only a command's result; all else goes to standard error.
 
 mod args;
-mod ask;
+pub(crate) mod ask;
+pub(crate) mod auto;
 pub(crate) mod board;
 mod doctor;
 pub(crate) mod explain;
 mod history;
+mod kb;
 pub(crate) mod output;
 mod progress;
 mod run;
 mod settings;
 mod team;
+
+pub(crate) use team::{read as read_team, summary as team_summary};
 
 use crate::{App, block_on};
 use anyhow::Result;
@@ -57,8 +61,9 @@ pub fn main() -> ExitCode {
             .init();
     }
     let choices = Choices { settings: settings_flags(cli.set), profile: cli.profile, ..Choices::default() };
+    let command = cli.command.unwrap_or(Command::Ui { session: None, flags: Default::default() });
     let ended =
-        Dirs::from_env().map_err(Into::into).and_then(|dirs| block_on(dirs, |app| dispatch(app, cli.command, choices)));
+        Dirs::from_env().map_err(Into::into).and_then(|dirs| block_on(dirs, |app| dispatch(app, command, choices)));
     let exit = ended.unwrap_or_else(|error| {
         output::note(&format!("troupe: {error:#}"));
         if error.is::<ConfigError>() || matches!(error.downcast_ref(), Some(RunError::Config(_))) {
@@ -79,9 +84,13 @@ fn settings_flags(parsed: Vec<String>) -> Vec<String> {
     spaced.chain(parsed.iter().cloned()).collect()
 }
 
-async fn dispatch(app: App, command: Option<Command>, choices: Choices) -> Result<Exit> {
-    let Some(command) = command else { return Err(usage("name a command; `troupe --help` lists them")) };
+async fn dispatch(app: App, command: Command, choices: Choices) -> Result<Exit> {
     match command {
+        Command::Ui { session, flags } => crate::tui::open(&app, session, flags.over(&choices)).await,
+        Command::Kb(command) => kb::kb(&app, command, &choices).await,
+        Command::Auto(command) => auto::auto(&app, command, &choices).await,
+        Command::Serve { port } => crate::server::serve(&app, port, choices).await,
+        Command::Acp { flags } => crate::acp::serve(&app, flags.over(&choices)).await,
         Command::Run { prompt, session, image, flags, json } => {
             run::run(&app, prompt, session, image, flags.over(&choices), json.json).await
         }

@@ -117,18 +117,7 @@ async fn drive(
     json: bool,
 ) -> Result<Exit> {
     progress.attend(app, &handle.run().id);
-    let worked = async {
-        // A message from another process may start a further turn just as the last one ends.
-        let mut closing = std::pin::pin!(app::close(handle));
-        match interrupted.run_until_cancelled(&mut closing).await {
-            Some(conclusion) => conclusion,
-            None => {
-                handle.cancel();
-                closing.await
-            }
-        }
-    };
-    let (ended, shown) = (worked.await, progress.finish().await);
+    let (ended, shown) = (app::finish(handle, interrupted).await, progress.finish().await);
     let Conclusion { end, answer, usage } = began.and(ended)?;
     if !json && !shown && (end.outcome == Outcome::Done || end.limit == Some(Limit::Output)) {
         output::text(&answer)?;

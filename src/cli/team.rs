@@ -97,13 +97,12 @@ async fn drive(
     json: bool,
 ) -> Result<Exit> {
     progress.attend(app, &run.id);
-    let cancel = run.cancel.clone();
-    tokio::spawn(async move {
-        interrupted.cancelled().await;
-        cancel.cancel();
-    });
+    let _link = crate::app::cancel_with(run, &interrupted);
     let worked = async {
-        // STATUS
+        let _status = match flags.status_port {
+            Some(port) => Some(crate::server::serve_status(app, port, run).await?),
+            None => None,
+        };
         let report = team.await?;
         anyhow::Ok((report, History::of(&run.log.read(&run.id.root(), 0).await?)))
     };

@@ -10,11 +10,11 @@ use troupe_workspace::{patch::Style, undo::History};
 pub async fn diff(app: &App, run: &RunId, turn: Option<u32>) -> Result<(Changes, Vec<u8>)> {
     let records = app.records(&run.root()).await?;
     let (cwd, id) = (super::start_of(&records).map(|start| start.cwd.clone()).unwrap_or_default(), run.clone());
-    let (workspace, masker, live) = (app.workspace(&cwd).await?, app.masker(&cwd).await?, app.store.is_live(run));
+    let (workspace, masker) = (app.workspace(&cwd).await?, app.masker(&cwd).await?);
     let work = move || {
         let mut history = History::of(&records);
         if let Some(open) = history.unmeasured.take() {
-            history.add(&workspace.measure(&open, !live, || workspace.snapshot(&id)));
+            history.add(&workspace.measure(&open, || workspace.snapshot(&id)));
         }
         let changes = history.changes(turn)?;
         let diff = workspace
@@ -38,13 +38,15 @@ pub fn describe_undo(Report { undo, kept, .. }: &Report) -> String {
         true => format!("\n  left {}: it has changed since", change.path),
         false => format!("\n  {} {}", verb(change.letter()), change.path),
     };
-    let done = undo.files.len().saturating_sub(kept.len());
+    let mut named = std::collections::HashSet::new();
+    let files: Vec<_> = undo.files.iter().filter(|change| named.insert(&change.path)).collect();
+    let done = files.iter().filter(|change| !kept.contains(&change.path)).count();
     let again = if done > 0 { "\nAnother undo takes this back; name a turn to undo an earlier one." } else { "" };
     format!(
         "{} turn {} in {}:{}{again}",
         if undo.redo { "Redid" } else { "Undid" },
         undo.turn,
         count(done, "file"),
-        undo.files.iter().map(line).collect::<String>()
+        files.into_iter().map(line).collect::<String>()
     )
 }

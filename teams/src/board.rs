@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeSet, HashMap, HashSet},
     time::Duration,
 };
 use troupe_core::{
@@ -23,6 +23,8 @@ pub struct Task {
     pub status: TaskStatus,
     /// Its plan was accepted.
     pub planned: bool,
+    /// Its plan was rejected, and another took its place.
+    pub moot: bool,
     pub end: Option<TaskEnd>,
     pub rejected: Option<TaskRejected>,
     /// Begun, and perhaps not finished.
@@ -103,7 +105,10 @@ impl Board {
                 (self.end, self.in_turn) = (Some(end.clone()), false);
                 self.pause();
             }
-            Event::TeamPlan(plan) => (self.rounds, self.plans_over) = (plan.round, plan.tasks == 0),
+            Event::TeamPlan(plan) => {
+                (self.rounds, self.plans_over) = (plan.round, plan.tasks == 0);
+                self.tasks.iter_mut().for_each(|task| task.moot |= !task.planned && plan.tasks > 0);
+            }
             Event::Mail(mail) => self.mail.push(mail.clone()),
             Event::Assistant(report) => self.report = Some(report.text.to_string()),
             Event::TaskCreated(created) => self.create(&created.spec, &created.session),
@@ -153,6 +158,11 @@ impl Board {
         let n = *self.position.entry(spec.id.clone()).or_insert(self.tasks.len());
         if let Some(replaced) = self.tasks.get(n) {
             self.unfinished -= usize::from(!replaced.is_over());
+            // A session that goes on reports all that it has used again.
+            if let Some(end) = replaced.end.as_ref().filter(|_| replaced.session == *session) {
+                self.usage = self.usage.less(end.usage);
+            }
+            self.report = None;
             self.dependants.values_mut().for_each(|dependants| dependants.retain(|dependant| *dependant != n));
         }
         let open: Vec<&TaskId> = spec
@@ -167,6 +177,7 @@ impl Board {
             session,
             status,
             planned: false,
+            moot: false,
             end: None,
             rejected: None,
             landing: None,
@@ -234,7 +245,37 @@ impl Board {
     }
 
     pub fn all_succeeded(&self) -> bool {
-        self.tasks.iter().all(|task| task.status == TaskStatus::Succeeded)
+        self.tasks.iter().all(|task| task.status == TaskStatus::Succeeded || task.moot)
+    }
+
+    /// The tasks that were cancelled only for want of `again`, which are now to be tried again.
+    pub fn revived_by<'a>(&'a self, again: impl IntoIterator<Item = &'a TaskId>) -> Vec<&'a Task> {
+        let (mut coming, mut revived): (HashSet<&TaskId>, Vec<&Task>) = (again.into_iter().collect(), Vec::new());
+        let mut pending: Vec<&TaskId> = coming.iter().copied().collect();
+        while let Some(id) = pending.pop() {
+            for task in self.dependants.get(id).into_iter().flatten().map(|n| &self.tasks[*n]) {
+                let is_met = |id: &TaskId| {
+                    coming.contains(id) || self.task(id).is_some_and(|task| task.status == TaskStatus::Succeeded)
+                };
+                if task.status == TaskStatus::Cancelled
+                    && task.planned
+                    && task.spec.after.iter().all(is_met)
+                    && coming.insert(&task.spec.id)
+                {
+                    pending.push(&task.spec.id);
+                    revived.push(task);
+                }
+            }
+        }
+        revived
+    }
+
+    /// The tasks that failed with their provider, and those that were cancelled for it.
+    pub fn resumable(&self) -> Vec<&Task> {
+        let mut tasks: Vec<&Task> =
+            self.tasks.iter().filter(|task| task.end.as_ref().is_some_and(|end| end.resumable)).collect();
+        tasks.extend(self.revived_by(tasks.iter().map(|task| &task.spec.id)));
+        tasks
     }
 
     /// Whether the leader is to plan now: at first, and a bounded number of times after failures.
@@ -246,10 +287,10 @@ impl Board {
 
     /// It ran to its report, so `resume` only prints it.
     pub fn is_finished(&self) -> bool {
-        self.report.is_some() && !self.in_turn
+        self.report.is_some() && !self.in_turn && self.resumable().is_empty()
     }
 }
 
 pub fn cancelled(task: &TaskId, result: String) -> Event {
-    Event::TaskCancelled(TaskEnd { task: task.clone(), result, usage: Usage::default(), patch: None })
+    Event::TaskCancelled(TaskEnd { task: task.clone(), result, usage: Usage::default(), patch: None, resumable: false })
 }

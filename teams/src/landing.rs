@@ -107,6 +107,7 @@ impl Landing<'_> {
                 self.copy.adopt(&merged).await?;
             }
             if !merged.conflicts.is_empty() {
+                self.copy.settle().await?;
                 let paths: String =
                     merged.conflicts.iter().take(100).map(|(path, why)| format!("\n- {path}: {why}")).collect();
                 return Ok(Verdict::Rejected(format!(
@@ -114,6 +115,7 @@ impl Landing<'_> {
                 )));
             }
             if let Some(failure) = self.check().await? {
+                self.copy.settle().await?;
                 return Ok(if run.cancel.is_cancelled() { Verdict::Interrupted } else { Verdict::Rejected(failure) });
             }
             // A member that only reads has a copy for its check alone.
@@ -121,6 +123,7 @@ impl Landing<'_> {
             let (workspace, files) = (run.setting().workspace.clone(), merged.changes.clone());
             if !blocking(move || Ok(workspace.moved_since(&files))).await?.is_empty() {
                 self.copy.adopt(&merged).await?;
+                self.copy.settle().await?;
                 continue;
             }
             let landing = TaskLanding {
@@ -133,6 +136,7 @@ impl Landing<'_> {
             if queue.write(run, &merged.changes, Some(self.copy)).await? {
                 return Ok(Verdict::Landed);
             }
+            self.copy.settle().await?;
         }
         Ok(Verdict::Rejected("Its files kept changing in the workspace while it tried to land.".into()))
     }

@@ -167,11 +167,14 @@ impl TeamLeader {
             });
             beyond.extend((!over).then(|| (session, State::fold(&records).usage)));
         }
-        let budget = if choices.settings.iter().any(|pair| pair.starts_with("budget.")) {
-            run.setting().config.settings.budget
-        } else {
-            team.budget
-        };
+        let (flagged, mut budget) = (run.setting().config.settings.budget, team.budget);
+        for key in choices.settings.iter().filter_map(|pair| pair.split('=').next()?.trim().strip_prefix("budget.")) {
+            match key.to_lowercase().as_str() {
+                "tokens" => budget.tokens = flagged.tokens,
+                "cost" => budget.cost = flagged.cost,
+                _ => budget.minutes = flagged.minutes,
+            }
+        }
         let meter = Arc::new(Meter::new(budget, spent, if fresh { Default::default() } else { board.allowance.1 }));
         let listed = run.runtime.enlist("team-leader", run.id.as_str());
         let shared = Arc::new(Shared { run, team: Arc::new(team), choices, meter, queue: Queue::default() });
@@ -283,7 +286,11 @@ impl TeamLeader {
             ctx.spawn(work.into_actor(self).map(move |ended, this, ctx| {
                 let crashed = |error| {
                     Ok((
-                        Ending::Failed { reason: format!("Its worker crashed: {}", panic_text(error)), patch: None },
+                        Ending::Failed {
+                            reason: format!("Its worker crashed: {}", panic_text(error)),
+                            patch: None,
+                            resumable: false,
+                        },
                         Usage::default(),
                     ))
                 };
@@ -309,9 +316,11 @@ impl TeamLeader {
         });
         self.beyond.remove(&session);
         let events = match ending {
-            Ending::Succeeded(result) => vec![Event::TaskSucceeded(TaskEnd { task, result, usage, patch: None })],
-            Ending::Failed { reason, patch } => [
-                vec![Event::TaskFailed(TaskEnd { task: task.clone(), result: reason, usage, patch })],
+            Ending::Succeeded(result) => {
+                vec![Event::TaskSucceeded(TaskEnd { task, result, usage, patch: None, resumable: false })]
+            }
+            Ending::Failed { reason, patch, resumable } => [
+                vec![Event::TaskFailed(TaskEnd { task: task.clone(), result: reason, usage, patch, resumable })],
                 self.board.fallout(&task),
             ]
             .concat(),
@@ -409,7 +418,11 @@ impl TeamLeader {
         let mail: Vec<Envelope> = self.board.mail.iter().filter(|mail| mail.to.is_none()).map(letter).collect();
         let message = Envelope {
             purpose: Some(purpose),
-            ..Envelope::new(MessageId::new(format!("{purpose}-{}", self.board.rounds)), prompt, Delivery::Queue)
+            ..Envelope::new(
+                MessageId::new(format!("{purpose}-{}-{}", self.board.rounds, self.board.created)),
+                prompt,
+                Delivery::Queue,
+            )
         };
         let brief = shared.leader_brief(id.clone(), tools.into_iter().collect());
         let turn = async move {
@@ -488,13 +501,23 @@ impl TeamLeader {
 
     fn finish(&mut self, ctx: &mut Context<Self>) {
         let (Some(done), turn) = (self.done.take(), self.board.turns) else { return };
-        let failed = self.board.tasks.iter().filter(|task| task.status != TaskStatus::Succeeded).count();
+        let failed = self.board.tasks.iter().filter(|task| task.status != TaskStatus::Succeeded && !task.moot).count();
         let (outcome, limit, reason) = match self.halt.take().filter(|_| self.board.report.is_none()) {
             Some(halt) => halt,
             None if self.board.tasks.is_empty() => (Outcome::Failed, None, "the leader made no plan".into()),
-            None if failed > 0 => {
-                (Outcome::Failed, None, format!("{failed} of {} tasks did not succeed", self.board.tasks.len()))
-            }
+            None if failed > 0 => (
+                Outcome::Failed,
+                None,
+                format!(
+                    "{failed} of {} tasks did not succeed{}",
+                    self.board.task_reports().len(),
+                    if self.board.resumable().is_empty() {
+                        ""
+                    } else {
+                        "; `troupe resume` takes up those that the provider failed"
+                    }
+                ),
+            ),
             None => (Outcome::Done, None, String::new()),
         };
         let closing =

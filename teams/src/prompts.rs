@@ -22,7 +22,7 @@ fn results<'a>(tasks: impl ExactSizeIterator<Item = &'a Task>, bytes: usize) -> 
 
 /// The results in task order: the report of a team with no leader.
 pub fn plain_report(board: &Board) -> String {
-    results(board.tasks.iter(), usize::MAX)
+    results(board.tasks.iter().filter(|task| !task.moot).collect::<Vec<_>>().into_iter(), usize::MAX)
 }
 
 /// A task's first message, but for its attached files. It holds no other task's prompt.

@@ -64,7 +64,13 @@ fn a_team_never_deadlocks_and_never_runs_a_finished_task_again() {
             } else if !running.is_empty() {
                 let task: TaskId = running.swap_remove(random.usize(..running.len()));
                 finished.insert(board.task(&task).unwrap().session.clone());
-                let end = TaskEnd { task: task.clone(), result: String::new(), usage: Usage::default(), patch: None };
+                let end = TaskEnd {
+                    task: task.clone(),
+                    result: String::new(),
+                    usage: Usage::default(),
+                    patch: None,
+                    resumable: false,
+                };
                 events = if random.u8(..6) == 0 {
                     [vec![Event::TaskFailed(end)], board.fallout(&task)].concat()
                 } else {

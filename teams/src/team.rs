@@ -60,7 +60,7 @@ impl Board {
             usage: task.end.as_ref().map(|end| end.usage).unwrap_or_default(),
             patch: task.end.as_ref().and_then(|end| end.patch.clone()),
         };
-        self.tasks.iter().map(report).collect()
+        self.tasks.iter().filter(|task| !task.moot).map(report).collect()
     }
 
     /// `beyond` is what the leader and unfinished tasks have used.
@@ -107,13 +107,23 @@ pub(crate) fn describe_plan(board: &Board) -> String {
 
 /// The events that put a round's tasks on the board.
 pub(crate) fn plan_events(run: &RunId, board: &Board, tasks: Vec<TaskSpec>) -> Vec<Event> {
+    let revived: Vec<Event> = board.revived_by(tasks.iter().map(|task| &task.id)).into_iter().map(again).collect();
     let round = Event::TeamPlan(TeamPlan { round: board.rounds + 1, tasks: tasks.len() });
     let created = (board.created + 1..).zip(tasks).map(|(n, spec)| TaskCreated {
         task: spec.id.clone(),
         session: run.root().child(format!("t{n}")),
         spec,
     });
-    [round].into_iter().chain(created.map(|created| Event::TaskCreated(Box::new(created)))).collect()
+    [round].into_iter().chain(created.map(|created| Event::TaskCreated(Box::new(created)))).chain(revived).collect()
+}
+
+/// Puts a task back on the board, in the session that it had.
+fn again(task: &crate::Task) -> Event {
+    Event::TaskCreated(Box::new(TaskCreated {
+        task: task.spec.id.clone(),
+        session: task.session.clone(),
+        spec: task.spec.clone(),
+    }))
 }
 
 fn saved(mut choices: Choices, board: &Board) -> Option<Event> {
@@ -154,7 +164,8 @@ pub async fn resume(run: &Arc<Run>, records: &[Record], options: Options) -> Res
             troupe_core::session::State::fold(&run.log.read(&run.id.root().child(crate::graph::LEADER), 0).await?);
         return Ok(board.conclude(&run.id, leader.usage));
     }
-    let opening = saved(options.choices.clone(), &board).into_iter().collect();
+    let opening =
+        saved(options.choices.clone(), &board).into_iter().chain(board.resumable().into_iter().map(again)).collect();
     drive(run, board, opening, options).await
 }
 

@@ -19,8 +19,12 @@ use troupe_core::{
     session::{Conclusion, Delivery, Envelope, Input},
 };
 use troupe_sandbox::Sandbox;
-use troupe_tools::{DynTool, attach};
-use troupe_workspace::{PrivateCopy, patch::Style};
+use troupe_tools::{
+    DynTool, Site,
+    hooks::{self, Filter, Moment},
+    read_text,
+};
+use troupe_workspace::PrivateCopy;
 
 /// For all of a task's attached files together.
 const ATTACHED_BYTES: usize = 200_000;
@@ -54,6 +58,7 @@ pub enum Ending {
     Failed {
         reason: String,
         patch: Option<PathBuf>,
+        resumable: bool,
     },
     /// Stopped or interrupted: `resume` takes it up again.
     Paused(Outcome, String),
@@ -128,7 +133,7 @@ fn folder_of(run: &Run, session: &SessionId) -> PathBuf {
 /// The private copy of the task that `events` end, if it had one.
 pub fn copy_folder(run: &Run, board: &Board, events: &[Event]) -> Option<PathBuf> {
     let (Event::TaskSucceeded(end) | Event::TaskFailed(end)) = events.first()? else { return None };
-    Some(folder_of(run, &board.task(&end.task)?.session)).filter(|folder| folder.exists())
+    Some(folder_of(run, &board.task(&end.task)?.session)).filter(|folder| !end.resumable && folder.exists())
 }
 
 /// Fails only when the whole team must: any fault of the task's own is its ending.
@@ -145,8 +150,8 @@ pub async fn work(
     }
     let ending = match ending {
         Err(error @ RunError::Store(_)) => Err(error),
-        Err(error) => worker.failed(error.to_string()).await,
-        Ok(Ending::Failed { reason, .. }) => worker.failed(reason).await,
+        Err(error) => worker.failed(error.to_string(), false).await,
+        Ok(Ending::Failed { reason, resumable, .. }) => worker.failed(reason, resumable).await,
         other => other,
     };
     if let Some(copy) = &worker.copy {
@@ -154,6 +159,19 @@ pub async fn work(
         copy.sandbox().close().await;
     }
     Ok((ending?, worker.usage))
+}
+
+/// Lets a private copy see each write soon after it is made.
+struct Writes(Arc<PrivateCopy>);
+
+#[async_trait::async_trait]
+impl Filter for Writes {
+    async fn judge(&self, moment: Moment<'_>, _: &Policy, _: &Arc<Site>) -> hooks::Verdict {
+        if matches!(moment, Moment::AfterTool { tool: "shell" | "write_file" | "edit_file", .. }) {
+            self.0.notice_writes().await.ok();
+        }
+        hooks::Verdict::Pass
+    }
 }
 
 struct Worker<'a> {
@@ -192,7 +210,11 @@ impl Worker<'_> {
                 run.layout(&id),
                 setting.backends,
             );
-            let copy = context.queue.join(opened).await?;
+            let copy = context
+                .queue
+                .join(tracing::Instrument::instrument(opened, tracing::info_span!("private_copy")))
+                .await?;
+            brief.filters.push(Arc::new(Writes(copy.clone())));
             brief.sandbox = Some(self.copy.insert(copy).sandbox().clone());
         } else {
             // It works in the person's own files, beside other tasks, so not even an approval lets it write.
@@ -229,7 +251,13 @@ impl Worker<'_> {
                 (Outcome::Interrupted, _) | (Outcome::Stopped, Some(Limit::Budget)) => {
                     return Ok(Ending::Paused(end.outcome, end.reason));
                 }
-                _ => return Ok(Ending::Failed { reason: end.reason, patch: None }),
+                _ => {
+                    return Ok(Ending::Failed {
+                        reason: end.reason,
+                        patch: None,
+                        resumable: end.limit == Some(Limit::Provider),
+                    });
+                }
             };
             let Some(copy) = &self.copy else { return Ok(Ending::Succeeded(result)) };
             let landing = Landing {
@@ -248,6 +276,7 @@ impl Worker<'_> {
                     return Ok(Ending::Failed {
                         reason: format!("After {}: {feedback}", troupe_core::text::count(attempt as usize, "attempt")),
                         patch: None,
+                        resumable: false,
                     });
                 }
                 Verdict::Rejected(feedback) => {
@@ -275,7 +304,8 @@ impl Worker<'_> {
             );
             let attached = blocking(move || {
                 let one = |path: &String| {
-                    attach(&view, &secrets, &path.trim().replace('\\', "/"), ATTACHED_BYTES / paths.len())
+                    read_text(&view, &secrets, &path.trim().replace('\\', "/"), ATTACHED_BYTES / paths.len())
+                        .map(|text| format!("File {path}:\n````\n{text}\n````"))
                 };
                 paths
                     .iter()
@@ -289,7 +319,7 @@ impl Worker<'_> {
     }
 
     /// Work that never lands is kept as a patch.
-    async fn failed(&self, mut reason: String) -> Result<Ending, RunError> {
+    async fn failed(&self, mut reason: String, resumable: bool) -> Result<Ending, RunError> {
         let changes = match &self.copy {
             Some(copy) => copy.changes().await?,
             None => Vec::new(),
@@ -299,10 +329,9 @@ impl Worker<'_> {
         if let Some(path) = patch.clone() {
             reason += &format!("\nIts work did not land. It is kept in {}; `git apply` takes it.", path.display());
             let workspace = run.setting().workspace.clone();
-            blocking(move || Ok(troupe_config::write_private(&path, &workspace.diff(&changes, Style::Complete)?)?))
-                .await?;
+            blocking(move || Ok(troupe_config::write_private(&path, &workspace.patch(&changes)?)?)).await?;
         }
-        Ok(Ending::Failed { reason, patch })
+        Ok(Ending::Failed { reason, patch, resumable })
     }
 }
 

@@ -76,6 +76,17 @@ impl Usage {
         self.input_tokens.saturating_add(self.output_tokens)
     }
 
+    #[must_use]
+    pub fn less(self, part: Self) -> Self {
+        Self {
+            input_tokens: self.input_tokens.saturating_sub(part.input_tokens),
+            output_tokens: self.output_tokens.saturating_sub(part.output_tokens),
+            cached_tokens: self.cached_tokens.saturating_sub(part.cached_tokens),
+            cache_write_tokens: self.cache_write_tokens.saturating_sub(part.cache_write_tokens),
+            cost: self.cost.map(|cost| cost - part.cost.unwrap_or(0.0)),
+        }
+    }
+
     /// Works out the cost, unless the provider gave it.
     #[must_use]
     pub fn priced(mut self, price: Option<Price>) -> Self {
@@ -251,6 +262,8 @@ impl ModelError {
 pub enum Fault {
     /// Asking again cannot help.
     Fatal,
+    /// Nor can it until the key or the account is put right.
+    Account,
     /// An overload or a broken stream.
     Passing {
         wait: Option<Duration>,

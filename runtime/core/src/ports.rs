@@ -93,10 +93,18 @@ pub struct Found {
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Command {
-    Send { session: SessionId, message: Envelope },
+    Send {
+        session: SessionId,
+        message: Envelope,
+    },
+    /// For the root session, from its next turn.
+    Choose(Box<crate::event::Choices>),
     Cancel,
     Prompts,
-    Answer { prompt: String, answer: Answer },
+    Answer {
+        prompt: String,
+        answer: Answer,
+    },
     Status,
 }
 
@@ -115,6 +123,8 @@ pub struct Status {
     pub pid: u32,
     pub actors: Vec<ActorStatus>,
     pub pools: Vec<PoolStatus>,
+    /// Since the process started.
+    pub usage: crate::model::Usage,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

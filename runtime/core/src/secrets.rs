@@ -6,6 +6,22 @@ use std::{borrow::Cow, collections::BTreeMap};
 const MASK_OPENING: &str = "[secret:";
 /// Shorter values occur in ordinary text, so they are masked only beside their name.
 const SHORTEST: usize = 8;
+/// The same, under a name that says that it is a secret.
+const SHORTEST_NAMED: usize = 6;
+/// Passwords that are also ordinary words of a project.
+const STOCK: &[&str] = &[
+    "postgres",
+    "password",
+    "secret",
+    "changeme",
+    "example",
+    "default",
+    "development",
+    "production",
+    "enabled",
+    "disabled",
+    "bearer",
+];
 
 /// Replaces each known secret with `[secret:NAME]`.
 #[derive(Clone, Debug, Default)]
@@ -48,16 +64,18 @@ impl Masker {
         let mut masks = Vec::new();
         for (name, value, assignment) in assignments(crate::text::without_bom(text)) {
             let secret_name = is_secret_name(name);
-            if value.is_empty() || is_setting(value) && !(secret_name && value.len() >= 4 && !is_switch(value)) {
+            if value.is_empty() || is_switch(value) || !secret_name && !looks_secret(value) {
                 continue;
             }
-            let plain_word = value.len() < 16 && value.bytes().all(|b| b.is_ascii_lowercase());
-            if value.len() >= SHORTEST && !plain_word {
+            if value.len() >= SHORTEST_NAMED
+                && !STOCK.contains(&value.to_lowercase().as_str())
+                && !value.bytes().all(|b| b.is_ascii_digit() && value.len() < SHORTEST)
+            {
                 // A key block may be shown a line at a time, and a URL's password apart from its URL.
                 let parts = value.lines().flat_map(|line| line.split("\\n")).map(str::trim).chain(url_password(value));
                 let parts = parts.filter(|part| part.len() >= SHORTEST && !part.starts_with("-----")).chain([value]);
                 masks.extend(parts.map(|part| (part.to_owned(), mask(name))));
-            } else if secret_name && let Some(start) = assignment.strip_suffix(value) {
+            } else if let Some(start) = assignment.strip_suffix(value) {
                 masks.push((assignment.to_owned(), format!("{start}{}", mask(name))));
                 masks.push((format!("{name}={value}"), format!("{name}={}", mask(name))));
             }
@@ -118,16 +136,32 @@ fn is_switch(value: &str) -> bool {
     ["true", "false", "none", "null"].iter().any(|word| value.eq_ignore_ascii_case(word))
 }
 
-/// Numbers, plain names, paths and local addresses: masking these would mangle ordinary output.
-fn is_setting(value: &str) -> bool {
-    let words = value.len() < 32
-        && value.split(['-', '_', '.', '/', ' ', ':', ',']).all(|word| {
-            let tail_lower = word.chars().skip(1).all(char::is_lowercase) && word.chars().all(char::is_alphabetic);
-            word.len() <= 13 && (tail_lower || word.chars().all(char::is_uppercase))
-                || word.len() <= 5 && word.bytes().all(|b| b.is_ascii_digit())
-        });
-    let origin = value.split_once("://").is_some_and(|(_, rest)| !rest.contains(['@', '?']) && is_setting(rest));
-    words || origin
+/// Under a name that does not say so: a URL with a password or a query, or a token that is no ordinary word.
+/// Masking model names, paths and addresses would mangle ordinary output.
+fn looks_secret(value: &str) -> bool {
+    let class = |b: u8| (b.is_ascii_digit(), b.is_ascii_uppercase());
+    let is_random = |run: &str| {
+        let switches = run
+            .as_bytes()
+            .windows(2)
+            .filter(|pair| class(pair[0]) != class(pair[1]) && class(pair[0]) != (false, true))
+            .count();
+        run.len() >= SHORTEST
+            && (switches >= 3 || run.len() >= 20 || run.bytes().filter(u8::is_ascii_digit).count() >= 6)
+    };
+    let is_url = value.contains("://");
+    let long_token = value.len() >= 24
+        && value.is_ascii()
+        && !value.contains(['/', ' ', ','])
+        && !value.starts_with(['.', '~'])
+        && value.matches(['-', '.']).count() < 3;
+    url_password(value).is_some()
+        || is_url && value.contains('?')
+        || long_token
+        || value.split(|c: char| !c.is_ascii_alphanumeric()).any(is_random)
+        || ["secret", "password", "token"]
+            .iter()
+            .any(|word| value.len() >= 12 && !value.contains('/') && value.to_lowercase().contains(word))
 }
 
 fn url_password(value: &str) -> Option<&str> {
@@ -161,7 +195,7 @@ fn assignments(text: &str) -> Vec<(&str, &str, &str)> {
 mod tests {
     use super::*;
 
-    const ENV: &str = "\u{feff}DEBUG=true\r\nNODE_ENV=production\nPORT=3000\nHOST=http://localhost:3000/api\n\
+    const ENV: &str = "\u{feff}DEBUG=true\r\nNODE_ENV=production\nPORT=3000\nAPP=MyCoolApp\nMODEL=gpt-4o-mini\nADMIN_PASSWORD=Hunter2\nHOST=http://localhost:3000/api\n\
         export API_KEY = \"sk-9f8e7d6c5b4a\" # ours\nDB=postgres://app:Xy7pQ2mLk9@db/app\nDB_PASSWORD=postgres\n\
         PEM='-----BEGIN-----\nMIIEvQIBADANBgkq\n-----END-----'\nOTHER=a8F3kL9pQ2xZ\n密码_KEY=我的很长的口令\n";
 
@@ -169,10 +203,11 @@ mod tests {
     fn secrets_go_and_settings_stay() {
         let masker = Masker::default().with_env_file(ENV);
         let masked = masker.mask(ENV);
-        for secret in ["sk-9f8e", "Xy7pQ2mLk9", "=postgres\n", "MIIEvQ", "a8F3kL9", "口令"] {
+        for secret in ["Hunter2", "sk-9f8e", "Xy7pQ2mLk9", "=postgres\n", "MIIEvQ", "a8F3kL9", "口令"] {
             assert!(!masked.contains(secret), "{secret} in {masked}");
         }
-        let prose = "true: in production, postgres listens beside http://localhost:3000/api";
+        let prose =
+            "true: in production, MyCoolApp on gpt-4o-mini and postgres listens beside http://localhost:3000/api";
         assert_eq!(masker.mask(prose), prose);
         assert_eq!(masker.mask("login Xy7pQ2mLk9"), "login [secret:DB]");
         assert_eq!(masker.mask_in("x = [secret:API_KEY]; [secret:NOT_OURS]"), Some("[secret:API_KEY]"));

@@ -58,8 +58,8 @@ pub fn classify(status: Option<u16>, wait: Option<Duration>, body: &str) -> Mode
     let wait =
         wait.or_else(|| number_after(&lower, "\"retrydelay\"").map(|seconds| Duration::from_secs(seconds.into())));
     let (kind, cure) = match status {
-        _ if has(OUT_OF_MONEY) => (Fault::Fatal, "; the account is out of credit or over its limit"),
-        Some(402) if wait.is_none() => (Fault::Fatal, "; the account is out of credit"),
+        _ if has(OUT_OF_MONEY) => (Fault::Account, "; the account is out of credit or over its limit"),
+        Some(402) if wait.is_none() => (Fault::Account, "; the account is out of credit"),
         Some(402 | 429) => (Fault::RateLimit { wait }, ""),
         None if has(&["rate_limit", "slow_down"]) => (Fault::RateLimit { wait }, ""),
         _ if status == Some(413) || has(OVERFLOW) || has(&["max_tokens"]) && has(&["is too large"]) => {
@@ -67,8 +67,8 @@ pub fn classify(status: Option<u16>, wait: Option<Duration>, body: &str) -> Mode
                 WINDOW_FOLLOWS.iter().filter_map(|words| number_after(&lower, words)).find(|window| *window >= 256);
             (Fault::Overflow { window }, "")
         }
-        Some(401) => (Fault::Fatal, "; check the API key"),
-        Some(403) => (Fault::Fatal, "; check that the API key may use this model"),
+        Some(401) => (Fault::Account, "; check the API key"),
+        Some(403) => (Fault::Account, "; check that the API key may use this model"),
         Some(404 | 405) => (Fault::Fatal, "; check the model's name, and the base URL, which usually ends in /v1"),
         _ if has(&["jinja", "chat template"]) => {
             (Fault::Fatal, "; the server's chat template cannot render this request")
@@ -118,19 +118,19 @@ mod tests {
             ),
             (400, r#"{"object":"error","message":"'max_tokens' is too large: 9","code":400}"#, overflow(None)),
             (429, r#"{"error":{"message":"too many tokens; input token count"}}"#, Fault::RateLimit { wait: None }),
-            (429, r#"{"error":{"type":"insufficient_quota"}}"#, Fault::Fatal),
+            (429, r#"{"error":{"type":"insufficient_quota"}}"#, Fault::Account),
             (
                 429,
                 r#"[{"error":{"details":[{"quotaId":"XPerMinute","retryDelay":"7s"}]}}]"#,
                 Fault::RateLimit { wait: Some(Duration::from_secs(7)) },
             ),
-            (429, r#"[{"error":{"details":[{"quotaId":"XPerDay","retryDelay":"7s"}]}}]"#, Fault::Fatal),
-            (402, r#"{"error":{"message":"Insufficient Balance"}}"#, Fault::Fatal),
+            (429, r#"[{"error":{"details":[{"quotaId":"XPerDay","retryDelay":"7s"}]}}]"#, Fault::Account),
+            (402, r#"{"error":{"message":"Insufficient Balance"}}"#, Fault::Account),
             (500, r#"{"error":{"message":"Jinja Exception: roles must alternate"}}"#, Fault::Fatal),
             (503, "<html>Loading model</html>", passing),
             (422, "{}", Fault::Fatal),
             (0, r#"{"error":{"code":502,"message":"upstream"}}"#, passing),
-            (0, r#"{"error":{"code":403,"message":"moderation"}}"#, Fault::Fatal),
+            (0, r#"{"error":{"code":403,"message":"moderation"}}"#, Fault::Account),
             (0, r#"{"type":"error","error":{"type":"overloaded_error"}}"#, passing),
         ] {
             assert_eq!(classify(Some(status).filter(|status| *status > 0), None, body).kind, kind, "{body}");

@@ -83,7 +83,7 @@ impl HttpModel {
     /// Ends only if the server answers nothing at all, which tells a dead one from one that is loading a model.
     async fn death(&self, api: Api) -> ModelError {
         sleep(PROBE_AFTER).await;
-        if self.probe && self.check(api).await.is_err_and(|error| error.kind != Fault::Fatal) {
+        if self.probe && self.check(api).await.is_err_and(|error| error.kind == Fault::Unreachable) {
             let message = format!(
                 "{} takes connections but does not answer; restart it, or set `model.probe = false` if it is only busy",
                 self.shown_url()
@@ -128,7 +128,12 @@ impl HttpModel {
         let mut events = std::pin::pin!(sse_stream::SseByteStream::new(bytes));
         let (mut decoder, mut broke) = (wire::Decoder::new(&request.setup.model, stream), None);
         while !decoder.is_closed() {
-            match events.next().await {
+            let next = tokio::select! {
+            biased;
+            next = events.next() => next,
+            error = self.death(request.setup.model.api) => return Err(error),
+            };
+            match next {
                 Some(Ok(event)) => decoder.feed(event.data.as_deref().unwrap_or_default())?,
                 Some(Err(error)) => {
                     broke = Some(root_cause(&error));
@@ -151,6 +156,12 @@ impl HttpModel {
             return Err(classify(None, None, error));
         }
         match decoder.finish() {
+            None if raw.trim_start().starts_with('{') && !raw.contains("\ndata:") && raw.contains("\"choices\"") => {
+                Err(ModelError::new(
+                    Fault::Fatal,
+                    format!("{} does not stream its replies, which troupe needs", self.shown_url()),
+                ))
+            }
             None if raw.trim_start().starts_with('<') => Err(ModelError::new(
                 Fault::Fatal,
                 format!("{} answered with a web page; the base URL usually ends in /v1", self.shown_url()),
@@ -200,6 +211,12 @@ impl Model for HttpModel {
         if !response.status().is_success() {
             let (status, wait) = (response.status().as_u16(), retry_after(response.headers()));
             let mut error = classify(Some(status), wait, &start_of(response).await);
+            if error.kind == Fault::Fatal
+                && request.setup.model.vision
+                && request.items.iter().any(|item| !item.message.images().is_empty())
+            {
+                error.message += "; if the model cannot see images, set `model.vision = false`, and `model.vision_model` to one that can";
+            }
             if status < 400 {
                 error = ModelError::new(
                     Fault::Fatal,

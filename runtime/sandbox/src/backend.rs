@@ -29,6 +29,7 @@ impl std::fmt::Display for Backend {
 pub struct Backends {
     pub bubblewrap: bool,
     pub landlock: bool,
+    pub overlays: bool,
 }
 
 impl Backends {

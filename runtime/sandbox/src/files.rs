@@ -52,11 +52,13 @@ pub struct Files {
     layout: Arc<Layout>,
     /// Where `/` is, when the session has mounts of its own.
     root: Option<PathBuf>,
+    /// Landlock cannot guard the credentials in this workspace, so all of it is read-only.
+    frozen: bool,
 }
 
 impl Files {
-    pub(crate) fn new(layout: Arc<Layout>, root: Option<PathBuf>) -> Self {
-        Self { layout, root }
+    pub(crate) fn new(layout: Arc<Layout>, root: Option<PathBuf>, frozen: bool) -> Self {
+        Self { layout, root, frozen }
     }
 
     pub fn workspace(&self) -> &Path {
@@ -114,6 +116,7 @@ impl Files {
             _ if self.layout.readable.iter().any(|folder| path.starts_with(folder)) => Standing::Protected,
             Ok(rest) if protected(rest) => Standing::Protected,
             _ if to_write && is_git() => Standing::Protected,
+            Ok(_) if self.frozen => Standing::Outside,
             Ok(_) => Standing::Workspace,
             Err(_) if protected(&path) => Standing::Protected,
             Err(_) if self.layout.writable.iter().any(|folder| path.starts_with(folder)) => Standing::Granted,

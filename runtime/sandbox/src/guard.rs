@@ -4,7 +4,7 @@
 //! cannot mount over what does not exist, so there only a new one is watched for. Nothing is deleted: the
 //! change may have been a person's own, so what is taken out is kept in `displaced`.
 
-use crate::{private_dir, remove_tree};
+use crate::{layout::GIT_CONTROL, private_dir, remove_tree};
 use std::{
     collections::BTreeMap,
     fs, io,
@@ -34,7 +34,14 @@ pub struct Guard {
     copied: Marks,
     expected: Marks,
     rounds: u32,
+    /// The commands and jobs that it is armed for.
+    holders: usize,
+    /// What to say at the next audit.
+    news: Option<String>,
 }
+
+/// Set for every command, so that git itself writes in the reflog which changes were a command's.
+pub const REFLOG_MARK: &str = "troupe-sandbox";
 
 fn marks(roots: &[PathBuf]) -> Marks {
     let (mut marks, mut pending) = (Marks::new(), roots.to_vec());
@@ -79,11 +86,27 @@ fn same_file(a: &Path, b: &Path) -> bool {
 impl Guard {
     pub fn new(state: &Path) -> Self {
         let (safety, displaced) = (state.join("safety"), state.join("displaced"));
-        Self { safety, displaced, watched: Vec::new(), copied: Marks::new(), expected: Marks::new(), rounds: 0 }
+        Self {
+            safety,
+            displaced,
+            watched: Vec::new(),
+            copied: Marks::new(),
+            expected: Marks::new(),
+            rounds: 0,
+            holders: 0,
+            news: None,
+        }
     }
 
     /// Takes `paths` as they are now for how they must stay. Only what changed since the last time is copied.
     pub fn arm(&mut self, mut paths: Vec<PathBuf>, existing_too: bool) -> io::Result<()> {
+        self.holders += 1;
+        if self.holders > 1 {
+            return Ok(());
+        }
+        if self.copied.is_empty() && self.safety.exists() {
+            self.after_crash(&paths)?;
+        }
         paths.retain(|path| existing_too || fs::symlink_metadata(path).is_err());
         self.expected = marks(&paths);
         self.watched = paths;
@@ -99,8 +122,55 @@ impl Guard {
         Ok(())
     }
 
-    pub fn restore(&mut self) -> Option<String> {
-        let (now, expected) = (marks(&std::mem::take(&mut self.watched)), std::mem::take(&mut self.expected));
+    /// A person may have used git since, so only what no repository can lack is put back.
+    fn after_crash(&mut self, paths: &[PathBuf]) -> io::Result<()> {
+        for vital in paths.iter().flat_map(|path| ["HEAD", "config"].map(|name| path.join(name))) {
+            if !vital.exists() && mirrored(&self.safety, &vital).exists() {
+                copy(&mirrored(&self.safety, &vital), &vital)?;
+            }
+        }
+        let kept = self.displaced.join(format!("before-crash-{}", std::process::id()));
+        private_dir(&self.displaced).and_then(|()| fs::rename(&self.safety, &kept))?;
+        self.news =
+            Some(format!("troupe was killed while it guarded .git. Its earlier state is in {}.", kept.display()));
+        Ok(())
+    }
+
+    /// Whether the reflog has grown, and only by a person's own use of git.
+    fn person_used_git(&self, git: &Path) -> bool {
+        let log = git.join("logs/HEAD");
+        let [old, new] = [mirrored(&self.safety, &log), log].map(|path| fs::read(path).unwrap_or_default());
+        new.strip_prefix(&old[..])
+            .is_some_and(|added| !added.is_empty() && !String::from_utf8_lossy(added).contains(REFLOG_MARK))
+    }
+
+    /// Ends the watch for one command, or with `all` for every one.
+    pub fn release(&mut self, all: bool) -> (Option<String>, Option<String>) {
+        let (watched, holders) = (self.watched.clone(), if all { 0 } else { self.holders.saturating_sub(1) });
+        let report = self.restore();
+        self.holders = 0;
+        if holders > 0 {
+            self.arm(watched, true).ok();
+        }
+        self.holders = holders;
+        (report, self.news.take())
+    }
+
+    fn restore(&mut self) -> Option<String> {
+        let (watched, mut expected) = (std::mem::take(&mut self.watched), std::mem::take(&mut self.expected));
+        let mut now = marks(&watched);
+        for git in
+            watched.iter().filter(|path| path.ends_with(".git") && expected.contains_key(*path)).collect::<Vec<_>>()
+        {
+            // A new object harms nothing, and may be the only copy of a commit.
+            now.retain(|path, _| expected.contains_key(path) || !path.starts_with(git.join("objects")));
+            if self.person_used_git(git) {
+                let guarded = |path: &Path| {
+                    !path.starts_with(git) || GIT_CONTROL.iter().any(|name| path.starts_with(git.join(name)))
+                };
+                [&mut now, &mut expected].into_iter().for_each(|marks| marks.retain(|path, _| guarded(path)));
+            }
+        }
         let (mut touched, mut failures) = (Vec::new(), Vec::new());
         let kept = self.displaced.join(format!("{}-{}", std::process::id(), self.rounds));
         let differs = |path: &Path, mark: &Mark| {

@@ -102,6 +102,8 @@ pub struct Layout {
     /// The workspace is a private copy, from which `.git` and `.troupe` never land.
     pub private: bool,
     pub overlay: Option<Overlay>,
+    /// For a real copy: the original, and where it is now. Paths in the environment follow it.
+    pub moved: Option<(PathBuf, PathBuf)>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -149,6 +151,12 @@ impl Layout {
                 .any(|own| path.starts_with(own) && own.starts_with(hidden) && own != hidden)
         };
         self.hidden.iter().any(|hidden| path.starts_with(hidden) && !opened(hidden))
+    }
+
+    /// Changes when something that bubblewrap mounts over appears or is replaced, which calls for a new sandbox.
+    pub(crate) fn mounted(&self, profile: &Profile) -> Vec<Option<u64>> {
+        let inode = |path: &PathBuf| Some(std::os::unix::fs::MetadataExt::ino(&path.metadata().ok()?));
+        self.hidden.iter().chain(&self.protected(profile)).map(inode).collect()
     }
 
     pub(crate) fn workspace_holds_secrets(&self) -> bool {
@@ -227,6 +235,24 @@ impl Layout {
         env.extend(plain.into_iter().chain(quiet).map(|(name, value)| (name.into(), value.into())));
         if !profile.unconfined {
             env.extend([("TMPDIR".into(), tmp.into()), ("GOCACHE".into(), tmp.join("go-build").into())]);
+            env.extend((!profile.git).then(|| ("GIT_REFLOG_ACTION".into(), crate::guard::REFLOG_MARK.into())));
+        }
+        // A private copy is a mount of its own, and its repository may lie above it.
+        env.push(("GIT_DISCOVERY_ACROSS_FILESYSTEM".into(), "1".into()));
+        for (from, to) in self.moved.iter().filter_map(|(from, to)| from.to_str().zip(to.to_str())) {
+            let moved = |value: &str| {
+                value
+                    .split(':')
+                    .map(|part| {
+                        part.strip_prefix(from)
+                            .filter(|rest| rest.is_empty() || rest.starts_with('/'))
+                            .map_or(part.into(), |rest| format!("{to}{rest}"))
+                    })
+                    .collect::<Vec<String>>()
+                    .join(":")
+            };
+            env.iter_mut()
+                .for_each(|(_, value)| *value = value.to_str().map_or(value.clone(), |text| moved(text).into()));
         }
         env.extend(self.env.iter().map(|(name, value)| (name.into(), value.into())));
         env.retain(|(_, value)| !leaks(&value.to_string_lossy()));

@@ -24,7 +24,7 @@ pub use files::{FileError, Files, Place, Standing, replace};
 pub use helper::run_helper_if_asked;
 pub use layout::{Layout, Overlay, Profile, credential_paths};
 pub use runner::{Exit, Process};
-pub use sandbox::{Launch, Sandbox};
+pub use sandbox::{Audit, Launch, Sandbox};
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum SandboxError {

@@ -113,6 +113,7 @@ impl Runner {
             exit: None,
             runner: self.clone(),
             owns_runner: false,
+            guarded: false,
         })
     }
 
@@ -143,6 +144,7 @@ pub struct Process {
     exit: Option<Exit>,
     runner: Arc<Runner>,
     pub(crate) owns_runner: bool,
+    pub(crate) guarded: bool,
 }
 
 impl Process {

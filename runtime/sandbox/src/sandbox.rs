@@ -34,6 +34,20 @@ impl Launch {
     }
 }
 
+#[derive(Default)]
+pub struct Audit {
+    /// What the command changed that it must not.
+    pub breach: Option<String>,
+    news: Option<String>,
+}
+
+impl Audit {
+    /// All that a person should be told.
+    pub fn notices(&self) -> impl Iterator<Item = troupe_core::event::Event> {
+        self.breach.iter().chain(&self.news).map(troupe_core::event::Event::notice)
+    }
+}
+
 pub struct Sandbox {
     layout: Arc<Layout>,
     backends: Backends,
@@ -41,13 +55,16 @@ pub struct Sandbox {
     guard: Arc<parking_lot::Mutex<Guard>>,
 }
 
+/// A profile, and what existed to be mounted over. An outdated helper stays for the jobs that it runs.
+type Key = (Profile, Vec<Option<u64>>);
+
 #[derive(Default)]
 struct Helpers {
     prepared: bool,
     overlay: Option<Arc<Runner>>,
     loopback: Option<Arc<Runner>>,
     /// Under bubblewrap, one for each profile. Otherwise one serves all.
-    by_profile: HashMap<Option<Profile>, Arc<Runner>>,
+    by_profile: HashMap<Option<Key>, Arc<Runner>>,
 }
 
 fn living(runner: Option<&Arc<Runner>>) -> Option<Arc<Runner>> {
@@ -77,25 +94,22 @@ impl Sandbox {
     pub async fn files(&self) -> Result<Files, SandboxError> {
         let mut helpers = self.helpers.lock().await;
         let root = self.overlay(&mut helpers).await?.map(|holder| format!("/proc/{}/root", holder.pid).into());
-        Ok(Files::new(self.layout.clone(), root))
+        let frozen = self.layout.workspace_holds_secrets()
+            && self.backend().await.is_ok_and(|backend| backend == Backend::Landlock);
+        Ok(Files::new(self.layout.clone(), root, frozen))
     }
 
     async fn overlay(&self, helpers: &mut Helpers) -> Result<Option<Arc<Runner>>, SandboxError> {
         let Some(overlay) = &self.layout.overlay else { return Ok(None) };
         if living(helpers.overlay.as_ref()).is_none() {
-            let Backend::Bubblewrap { program, nests: true } = self.backend().await? else {
+            let (Backend::Bubblewrap { program, nests: true }, true) = (self.backend().await?, self.backends.overlays)
+            else {
                 return Err(SandboxError::Launch("an overlay needs a bubblewrap that can be nested".into()));
             };
             helpers.overlay =
                 Some(Runner::start(command(&program, bubblewrap::holder(Some(overlay), &own_program()?)), None).await?);
         }
         Ok(helpers.overlay.clone())
-    }
-
-    /// Starts the helper that a profile will need, ahead of its first command.
-    pub async fn warm(&self, profile: &Profile) -> Result<(), SandboxError> {
-        let backend = if profile.unconfined { None } else { Some(self.backend().await?) };
-        self.runner(backend.as_ref(), profile, false).await.map(drop)
     }
 
     async fn runner(
@@ -105,7 +119,8 @@ impl Sandbox {
         alone: bool,
     ) -> Result<Arc<Runner>, SandboxError> {
         let mut helpers = self.helpers.lock().await;
-        let key = matches!(backend, Some(Backend::Bubblewrap { .. })).then(|| profile.clone());
+        let key = matches!(backend, Some(Backend::Bubblewrap { .. }))
+            .then(|| (profile.clone(), self.layout.mounted(profile)));
         if let Some(runner) = living(helpers.by_profile.get(&key)).filter(|_| !alone) {
             return Ok(runner);
         }
@@ -160,25 +175,40 @@ impl Sandbox {
         let (layout, guard) = (self.layout.clone(), self.guard.clone());
         let prepare = move || {
             profile.write &= !(landlock && layout.workspace_holds_secrets());
-            if !profile.unconfined && (profile.write || profile.git) && !layout.private {
+            let guarded = !profile.unconfined && (profile.write || profile.git) && !layout.private;
+            if guarded {
                 guard.lock().arm(layout.protected(&profile), landlock)?;
             }
             let tmp = if landlock { layout.tmp() } else { "/tmp".into() };
             let mut environment = layout.environment(&profile, &tmp);
             environment.extend(env.into_iter().map(|(name, value)| (name.into(), value.into())));
             let limits = (!profile.unconfined).then(|| limits(&layout, &profile, landlock, tmp));
-            std::io::Result::Ok(Spec { argv, env: environment, cwd: layout.workspace.clone().into(), limits })
+            std::io::Result::Ok((
+                Spec { argv, env: environment, cwd: layout.workspace.clone().into(), limits },
+                guarded,
+            ))
         };
-        let spec = spawn_blocking(prepare).await.map_err(std::io::Error::from)??;
-        let mut process = runner.spawn(&spec, streams).await?;
-        process.owns_runner = alone;
+        let (spec, guarded) = spawn_blocking(prepare).await.map_err(std::io::Error::from)??;
+        let mut process = runner
+            .spawn(&spec, streams)
+            .await
+            .inspect_err(|_| _ = guarded.then(|| self.guard.lock().release(false)))?;
+        (process.owns_runner, process.guarded) = (alone, guarded);
         Ok(process)
     }
 
-    /// Puts back what commands did to `.git` and `.troupe`, and says what that was.
-    pub async fn audit(&self) -> Option<String> {
+    /// Call it when a command has ended. Puts back what it did to `.git` and `.troupe`, and ends any
+    /// helper that was started for it alone, so that nothing is left to use its grant.
+    pub async fn release(&self, process: Process) -> Audit {
+        let guarded = process.guarded;
+        process.release().await;
+        if guarded { self.audit(false).await } else { Audit::default() }
+    }
+
+    async fn audit(&self, all: bool) -> Audit {
         let guard = self.guard.clone();
-        spawn_blocking(move || guard.lock().restore()).await.ok()?
+        let (breach, news) = spawn_blocking(move || guard.lock().release(all)).await.unwrap_or_default();
+        Audit { breach, news }
     }
 
     /// Ends every command and unmounts any overlay. The sandbox starts again if it is used again.
@@ -196,7 +226,7 @@ impl Sandbox {
         if !used {
             return None;
         }
-        let (report, state) = (self.audit().await, self.layout.state.clone());
+        let (report, state) = (self.audit(true).await.breach, self.layout.state.clone());
         let tidy = move || {
             ["tmp", "empty", "safety"].iter().for_each(|name| _ = remove_tree(&state.join(name)));
             std::fs::remove_dir(state).ok();

@@ -141,6 +141,11 @@ impl FjallStore {
         head::is_held(&self.folder(run))
     }
 
+    /// Changes whenever a process that drove the run has stored something, which is cheaper to ask than to read.
+    pub fn revision(&self, run: &RunId) -> u64 {
+        head::synced(&self.folder(run)).unwrap_or(0)
+    }
+
     /// A session's events from `from` on: from the run's driver, or else from a copy, so that nothing is repaired.
     pub async fn read(&self, session: &SessionId, from: Seq) -> Result<Reading, StoreError> {
         let folder = self.folder(&session.run());

@@ -4,7 +4,13 @@
 
 use crate::{Folder, Reading, db};
 use serde::{Deserialize, Serialize};
-use std::{fs::File, io, os::fd::AsRawFd, sync::Arc, time::Duration};
+use std::{
+    fs::File,
+    io,
+    os::fd::AsRawFd,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     net::{UnixListener, UnixStream},
@@ -29,8 +35,16 @@ const END: &[u8] = b".\n";
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 enum Request {
-    Read { session: SessionId, from: Seq, patience: Duration },
-    Command(Command),
+    Read {
+        session: SessionId,
+        from: Seq,
+        patience: Duration,
+    },
+    /// Its sender gives up at `until`, and has then told a person that it failed.
+    Command {
+        command: Command,
+        until: SystemTime,
+    },
 }
 
 /// A socket's path may be 107 bytes at most, so it is named through an open folder.
@@ -72,7 +86,10 @@ async fn answer(
     let mut line = Vec::new();
     BufReader::new((&mut stream).take(MAX_REQUEST_BYTES)).read_until(b'\n', &mut line).await?;
     let body = match serde_json::from_slice(&line)? {
-        Request::Command(command) => [serde_json::to_vec(&driver.handle(command).await)?, b"\n".to_vec()].concat(),
+        Request::Command { until, .. } if SystemTime::now() > until => return Ok(()),
+        Request::Command { command, .. } => {
+            [serde_json::to_vec(&driver.handle(command).await)?, b"\n".to_vec()].concat()
+        }
         Request::Read { session, from, patience } => {
             let deadline = tokio::time::Instant::now() + patience;
             loop {
@@ -114,5 +131,8 @@ pub async fn read(folder: &Folder, session: &SessionId, from: Seq, patience: Dur
 }
 
 pub async fn command(folder: &Folder, command: Command) -> Option<Response> {
-    serde_json::from_slice(&ask(folder, &Request::Command(command), SILENCE).await?).ok()
+    serde_json::from_slice(
+        &ask(folder, &Request::Command { command, until: SystemTime::now() + SILENCE }, SILENCE).await?,
+    )
+    .ok()
 }

@@ -89,11 +89,10 @@ impl Hook {
                     exit = process.wait() => tokio::time::timeout(Duration::from_millis(200), streams).await.map_or(exit.clone(), |()| exit),
                 }
             };
-            tokio::time::timeout(self.timeout, ended)
-                .await
-                .map_err(|_| format!("it timed out after {} s", self.timeout.as_secs()))?
+            tokio::time::timeout(self.timeout, ended).await
         };
-        site.sandbox.audit().await.iter().for_each(|breach| site.host.log(Event::notice(breach)));
+        site.sandbox.release(process).await.notices().for_each(|notice| site.host.log(notice));
+        let exit = exit.map_err(|_| format!("it timed out after {} s", self.timeout.as_secs()))?;
         let [said, complained] = [said, complained].map(|bytes| String::from_utf8_lossy(&bytes).trim().to_owned());
         Ok((exit, said, complained))
     }

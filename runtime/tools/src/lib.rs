@@ -13,7 +13,7 @@ mod site;
 pub mod skills;
 pub mod web;
 
-pub use files::{attach, load_image};
+pub use files::{list_files, load_image, read_text};
 pub use secrets::Secrets;
 pub use session::passages;
 pub use shell::{DEFAULT_TIMEOUT, Ran, run_command};

@@ -131,9 +131,9 @@ impl Server {
                     headers.iter().map(header).collect::<Option<_>>().ok_or("one of its headers is malformed")?;
                 let config = StreamableHttpClientTransportConfig::with_uri(url.as_str()).custom_headers(headers);
                 (
-                    ().serve(StreamableHttpClientTransport::from_config(config))
-                        .await
-                        .map_err(|error| error.to_string())?,
+                    ().serve(StreamableHttpClientTransport::from_config(config)).await.map_err(|error| {
+                        format!("{url}: {}", error.to_string().rsplit("error: ").next().unwrap_or_default())
+                    })?,
                     None,
                 )
             }
@@ -205,7 +205,14 @@ impl Tool<Site> for McpTool {
             .with_arguments(call.admitted.arguments().as_object().cloned().unwrap_or_default());
         let exchange = async {
             let peer = server.connect(&mut *server.link.lock().await).await.map_err(ToolError)?;
-            match timeout(server.timeout, peer.call_tool(request)).await {
+            let answer = timeout(server.timeout, peer.call_tool(request)).await;
+            // The next call connects again. This one is not repeated, since it may have been carried out.
+            if matches!(answer, Ok(Err(rmcp::ServiceError::TransportSend(_) | rmcp::ServiceError::TransportClosed)))
+                || matches!((&answer, &server.transport), (Ok(Err(_)), Transport::Http { .. }))
+            {
+                server.link.lock().await.live = None;
+            }
+            match answer {
                 Ok(answer) => {
                     answer.map_err(|error| ToolError(format!("the MCP server `{}` failed: {error}", server.name)))
                 }

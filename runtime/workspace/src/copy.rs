@@ -2,13 +2,14 @@
 
 use crate::{
     Result, Workspace, WorkspaceError, apply, blocking,
+    duplicate::copy_workspace,
     git::Repository,
     manifest::{Held, Manifest},
     merge::{has_markers, merge},
+    patch::{FileDiff, Side},
     scan::{Found, Kind, stat_below},
     snapshots::{add_tracked, drop_caches},
 };
-use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -38,6 +39,7 @@ struct Inner {
     saved: parking_lot::Mutex<Saved>,
     /// Of a real copy, so that only what changed in it is read again.
     last_seen: parking_lot::Mutex<Manifest>,
+    written: parking_lot::Mutex<BTreeSet<RelPath>>,
 }
 
 /// Kept beside the copy, so that a kill at any point leaves it whole or mendable.
@@ -49,6 +51,9 @@ struct Saved {
     base: Digest,
     /// The copy is on its way to holding `base` with these changes.
     pending: Option<Vec<Change>>,
+    /// An overlay shows the person's edits. Where one had been made when the member first wrote a file,
+    /// this is the version that the member may have started from.
+    shown: Vec<(RelPath, Option<Version>)>,
 }
 
 /// A member's work, merged with the workspace as it is now.
@@ -71,12 +76,19 @@ impl PrivateCopy {
         layout: Layout,
         backends: Backends,
     ) -> Result<Self> {
+        let original = layout.workspace.clone();
         let sandbox = |tree: Option<&PathBuf>| {
             let overlay =
                 Overlay { lower: workspace.root.clone(), upper: folder.join("upper"), work: folder.join("work") };
             let (workspace, overlay) =
                 tree.map_or((workspace.root.clone(), Some(overlay)), |tree| (tree.clone(), None));
-            Arc::new(Sandbox::new(Layout { workspace, overlay, private: true, ..layout.clone() }, backends))
+            let mut layout = Layout { workspace, overlay, private: true, ..layout.clone() };
+            // A check that followed an absolute path back to the original would not be testing the work.
+            if tree.is_some() {
+                layout.hidden.push(original.clone());
+                layout.moved = Some((original.clone(), layout.workspace.clone()));
+            }
+            Arc::new(Sandbox::new(layout, backends))
         };
         let (ours, place, owner) = (workspace.clone(), folder.clone(), run.clone());
         let (mut saved, is_new) = blocking(move || match fs::read(place.join("state.json")) {
@@ -84,7 +96,16 @@ impl PrivateCopy {
             Err(_) => {
                 remove_tree(&place)?;
                 ["upper", "work"].iter().try_for_each(|name| private_dir(&place.join(name)))?;
-                Ok((Saved { format: FORMAT, tree: None, base: ours.snapshot(&owner)?, pending: None }, true))
+                Ok((
+                    Saved {
+                        format: FORMAT,
+                        tree: None,
+                        base: ours.snapshot(&owner)?,
+                        pending: None,
+                        shown: Vec::new(),
+                    },
+                    true,
+                ))
             }
         })
         .await?;
@@ -100,7 +121,14 @@ impl PrivateCopy {
             saved.tree = Some(blocking(move || copy_workspace(&ours, &place)).await?);
             chosen = sandbox(saved.tree.as_ref());
         }
-        let inner = Inner { workspace, run, folder, saved: saved.clone().into(), last_seen: Default::default() };
+        let inner = Inner {
+            workspace,
+            run,
+            folder,
+            saved: saved.clone().into(),
+            last_seen: Default::default(),
+            written: Default::default(),
+        };
         let copy = Self { inner: Arc::new(inner), sandbox: chosen };
         if is_new {
             copy.with(move |inner, _| inner.save(saved)).await?;
@@ -136,17 +164,44 @@ impl PrivateCopy {
         self.with(Inner::merge).await
     }
 
+    /// Call it after each of the member's writing calls.
+    pub async fn notice_writes(&self) -> Result<()> {
+        if self.inner.state().tree.is_some() {
+            return Ok(());
+        }
+        self.with(|inner, view| {
+            let (mut saved, root) = (inner.state(), &inner.workspace.root);
+            let (base, known) = (inner.workspace.manifest(saved.base)?, saved.shown.len());
+            for Found { path, .. } in
+                inner.list(view, &Manifest::default())?.into_iter().filter(|found| found.kind == Kind::File)
+            {
+                if inner.written.lock().insert(path.clone()) && !saved.shown.iter().any(|(other, _)| *other == path) {
+                    let shown = inner.version(root, &path).ok().filter(|shown| *shown != base.version(&path));
+                    saved.shown.extend(shown.map(|shown| (path, shown)));
+                }
+            }
+            if saved.shown.len() > known { inner.save(saved) } else { Ok(()) }
+        })
+        .await
+    }
+
     /// Makes the copy hold the merge, so that a check sees it or the member can settle its conflicts.
+    /// Until [`Self::settle`], whatever else is written in it, as by the check, is not the member's work.
     pub async fn adopt(&self, merged: &Merged) -> Result<()> {
+        let (base, pending) = (merged.onto, Some(merged.changes.clone()));
+        let save = move |inner: &Inner, _: &Path| {
+            inner.save(Saved { base, pending: pending.clone(), shown: Vec::new(), ..inner.state() })
+        };
+        self.with(save.clone()).await?;
         if merged.behind {
-            let (base, pending) = (merged.onto, Some(merged.changes.clone()));
-            self.with(move |inner, _| inner.save(Saved { base, pending, ..inner.state() })).await?;
             self.settle().await?;
+            self.with(save).await?;
         }
         Ok(())
     }
 
-    async fn settle(&self) -> Result<()> {
+    /// Brings the copy back to the merge that it adopted.
+    pub async fn settle(&self) -> Result<()> {
         let Saved { pending: Some(pending), tree, base, .. } = self.inner.state() else { return Ok(()) };
         if tree.is_none() {
             let own = self.with(|inner, view| inner.list(view, &Manifest::default())).await?;
@@ -279,6 +334,20 @@ impl Inner {
         Ok((changes, stuck))
     }
 
+    /// The kernel may have served either version, so the one that the work is nearer to is taken as its start.
+    fn closer(&self, path: &RelPath, opening: Option<Version>, work: Option<Version>) -> Option<Version> {
+        let Some(shown) = self.saved.lock().shown.iter().find(|(other, _)| other == path).map(|(_, shown)| *shown)
+        else {
+            return opening;
+        };
+        let side =
+            |version: Option<Version>| Some(Side::new(&path.0, 0, self.workspace.objects.get(version?.content).ok()?));
+        let distance = |from: Option<Version>| {
+            Some(FileDiff::new(side(from), side(work)).counts()).map(|(added, removed)| added + removed)
+        };
+        if opening.is_some() && shown.is_some() && distance(shown) < distance(opening) { shown } else { opening }
+    }
+
     fn merge(&self, view: &Path) -> Result<Merged> {
         let ((mine, stuck), objects) = (self.changes(view)?, &self.workspace.objects);
         let onto = self.workspace.snapshot(&self.run)?;
@@ -294,12 +363,24 @@ impl Inner {
                 Some(Held::TooLarge | Held::OverTotal | Held::Unreadable) => conflicts.push((path.clone(), too_large)),
                 _ => {}
             }
+            let before = self.closer(&path, before, after);
             let (theirs, unsettled) =
                 (current.version(&path), after.map(|after| objects.get(after.content)).transpose()?);
             let outcome = merge(objects, before, after, theirs)?;
             let leftover =
                 unsettled.is_some_and(|bytes| has_markers(&bytes)).then_some("it still holds conflict markers");
             conflicts.extend(outcome.conflict.or(leftover).map(|why| (path.clone(), why)));
+            let folder = path
+                .as_path()
+                .ancestors()
+                .skip(1)
+                .map(|folder| self.workspace.root.join(folder))
+                .find(|folder| folder.is_dir());
+            if outcome.version != theirs
+                && folder.is_some_and(|folder| rustix::fs::access(folder, rustix::fs::Access::WRITE_OK).is_err())
+            {
+                conflicts.push((path.clone(), "its folder is read-only in the project"));
+            }
             if outcome.version != theirs {
                 changes.insert(path.clone(), Change { path, before: theirs, after: outcome.version });
             }
@@ -351,38 +432,4 @@ fn coverings(upper: &Path) -> Vec<(RelPath, fs::FileType)> {
         }
     }
     found
-}
-
-/// Copies the whole repository, so that git works in it, and says where the workspace is in the copy.
-fn copy_workspace(workspace: &Workspace, to: &Path) -> Result<PathBuf> {
-    let repository = Repository::discover(&workspace.root).and_then(Result::ok);
-    let top = repository.as_ref().map_or(workspace.root.as_path(), Repository::top);
-    copy_tree(top, to, &workspace.hidden)
-        .map_err(|error| WorkspaceError(format!("cannot copy {}: {error}", top.display())))?;
-    Ok(to.join(workspace.root.strip_prefix(top).unwrap_or(Path::new(""))).components().collect())
-}
-
-/// `fs::copy` shares blocks where the file system has reflinks. Times are kept, so that builds stay warm.
-fn copy_tree(from: &Path, to: &Path, hidden: &[PathBuf]) -> io::Result<()> {
-    fs::create_dir_all(to)?;
-    let entries: Vec<fs::DirEntry> =
-        fs::read_dir(from)?.flatten().filter(|entry| !hidden.contains(&entry.path())).collect();
-    entries.into_par_iter().try_for_each(|entry| {
-        let (source, target) = (entry.path(), to.join(entry.file_name()));
-        let copied = entry.metadata().and_then(|metadata| match metadata.file_type() {
-            kind if kind.is_dir() => copy_tree(&source, &target, hidden),
-            kind if kind.is_symlink() => std::os::unix::fs::symlink(fs::read_link(&source)?, &target),
-            kind if kind.is_file() => {
-                fs::copy(&source, &target).and_then(|_| fs::File::open(&target)?.set_modified(metadata.modified()?))
-            }
-            _ => Ok(()),
-        });
-        copied.or_else(|error| {
-            if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied) {
-                Ok(())
-            } else {
-                Err(error)
-            }
-        })
-    })
 }

@@ -4,6 +4,7 @@
 
 mod apply;
 mod copy;
+mod duplicate;
 pub mod git;
 mod manifest;
 mod measure;

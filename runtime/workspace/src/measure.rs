@@ -11,56 +11,74 @@ use troupe_core::{
 /// Which files a turn can have changed, folded from its events.
 #[derive(Clone, Debug, Default)]
 pub struct Footprint {
-    pub(crate) turn: u32,
     /// A command ran, which could have changed any.
-    pub anything: bool,
+    anything: bool,
     files: BTreeSet<String>,
-    /// The calls without a result: whether each is a file tool's, and whether it has begun to write.
-    open: HashMap<CallId, (bool, bool)>,
-    /// When the last event was logged, in seconds.
-    until: i64,
+    open: HashMap<CallId, Open>,
+    /// When each writing call ran, in milliseconds. One that may have left something running has no end.
+    spans: Vec<(i64, i64)>,
+    began: i64,
 }
+
+/// A call with no result yet.
+#[derive(Clone, Debug, Default)]
+struct Open {
+    is_file_tool: bool,
+    lingers: bool,
+    span: Option<usize>,
+}
+
+/// File times come from a coarser clock than events do.
+const SLACK_MS: i64 = 30;
 
 impl Footprint {
     pub fn apply(&mut self, record: &Record) {
+        let now = record.time.as_millisecond();
         match &record.event {
-            Event::TurnStart(start) | Event::TurnResume(start) => *self = Self { turn: start.turn, ..Self::default() },
+            Event::TurnStart(_) | Event::TurnResume(_) => *self = Self { began: now, ..Self::default() },
             Event::Call(call) => {
-                _ = self
-                    .open
-                    .insert(call.id.clone(), (["write_file", "edit_file"].contains(&call.name.as_str()), false))
+                let lingers = call.arguments.contains("\"background\"")
+                    || call.arguments.replace("&&", "").replace(">&", "").contains('&');
+                let is_file_tool = ["write_file", "edit_file"].contains(&call.name.as_str());
+                self.open.insert(call.id.clone(), Open { is_file_tool, lingers: lingers && !is_file_tool, span: None });
             }
             Event::CallStart(start) if start.access != Access::Read => {
-                self.open.entry(start.call_id.clone()).or_default().1 = true
+                self.open.entry(start.call_id.clone()).or_default().span = Some(self.spans.len());
+                self.spans.push((now, i64::MAX));
             }
-            Event::Result(result) => match (self.open.remove(&result.call_id), &result.seen) {
-                (Some((_, true)), Some(seen)) => _ = self.files.insert(seen.path.clone()),
-                (Some((is_file_tool, true)), None) => {
-                    self.anything |= !is_file_tool || result.status != troupe_core::event::CallStatus::Ran
-                }
-                _ => {}
-            },
-            Event::Assistant(_) | Event::Request(_) | Event::TurnEnd(_) => {}
-            _ => return,
+            Event::Result(result) => {
+                let Some(Open { is_file_tool, lingers, span: Some(span) }) = self.open.remove(&result.call_id) else {
+                    return;
+                };
+                let known = result.status != troupe_core::event::CallStatus::Unknown;
+                self.files.extend(result.seen.iter().map(|seen| seen.path.clone()));
+                self.anything |= !is_file_tool || !known;
+                self.spans[span].1 = if lingers || !known { i64::MAX } else { now };
+            }
+            _ => {}
         }
-        self.until = record.time.as_second();
+    }
+
+    /// Hooks run at moments that the log does not show.
+    pub fn widen(&mut self) {
+        self.anything = true;
+        self.spans.push((self.began, i64::MAX));
     }
 
     fn is_writing(&self) -> bool {
-        self.open.values().any(|(_, writing)| *writing)
+        self.open.values().any(|call| call.span.is_some())
     }
 
     pub fn is_empty(&self) -> bool {
         !self.anything && self.files.is_empty() && !self.is_writing()
     }
 
-    pub(crate) fn absorb(&mut self, later: &Self) {
-        self.anything |= later.anything;
-        if later.files.len() != self.files.len() {
-            self.files.extend(later.files.iter().cloned());
-        }
-        self.open.clone_from(&later.open);
-        self.until = later.until;
+    /// A file in a folder that was moved keeps a time from before the turn.
+    fn was_at_work(&self, (seconds, nanoseconds): (i64, u32)) -> bool {
+        let time = seconds * 1000 + i64::from(nanoseconds / 1_000_000);
+        let slack = if nanoseconds == 0 { 2000 } else { SLACK_MS };
+        time < self.began
+            || self.spans.iter().any(|(start, end)| (start - slack..=end.saturating_add(slack)).contains(&time))
     }
 }
 
@@ -74,9 +92,9 @@ pub struct Unmeasured {
 }
 
 impl Workspace {
-    /// `after` is asked for only if the turn could have changed something. After a crash, `late` leaves out
-    /// the files that were changed once the turn could no longer have done it.
-    pub fn measure(&self, turn: &Unmeasured, late: bool, after: impl FnOnce() -> Result<Digest>) -> Changes {
+    /// `after` is asked for only if the turn could have changed something. A file that was last changed while
+    /// none of the turn's commands ran is the person's.
+    pub fn measure(&self, turn: &Unmeasured, after: impl FnOnce() -> Result<Digest>) -> Changes {
         let (footprint, mut changes) = (&turn.footprint, Changes { turn: turn.turn, ..Changes::default() });
         if footprint.is_empty() {
             return changes;
@@ -89,13 +107,11 @@ impl Workspace {
             Ok(found) => (changes.files, changes.skipped) = found,
             Err(error) => changes.error = Some(error),
         }
-        let too_late = |path: &RelPath| {
-            late && stat_below(&self.root, path.as_path()).is_some_and(|stat| stat.changed.0 > footprint.until + 1)
+        let by_command = |path: &RelPath| {
+            (footprint.anything || footprint.is_writing())
+                && stat_below(&self.root, path.as_path()).is_none_or(|stat| footprint.was_at_work(stat.changed))
         };
-        let ours = |path: &RelPath| {
-            footprint.is_writing()
-                || (footprint.anything || footprint.files.contains(&path.to_string())) && !too_late(path)
-        };
+        let ours = |path: &RelPath| footprint.files.contains(&path.to_string()) || by_command(path);
         changes.files.retain(|change| ours(&change.path));
         changes.skipped.retain(|skipped| ours(&skipped.path));
         // A file tool can write inside an ignored folder, which no snapshot enters.

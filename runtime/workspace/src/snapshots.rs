@@ -200,6 +200,15 @@ impl Workspace {
         Ok(out)
     }
 
+    /// A diff that loses nothing, with paths from the top of the repository, as `git apply` reads them.
+    pub fn patch(&self, changes: &[Change]) -> Result<Vec<u8>> {
+        let top = self.root.ancestors().find(|folder| folder.join(".git").exists());
+        let prefix = top.and_then(|top| self.root.strip_prefix(top).ok()).unwrap_or(Path::new(""));
+        let moved =
+            |change: &Change| Change { path: prefix.join(change.path.as_path()).as_path().into(), ..change.clone() };
+        self.diff(&changes.iter().map(moved).collect::<Vec<_>>(), Style::Complete)
+    }
+
     /// `known`, and the secrets in every version of the `.env` files among these changes.
     pub fn secrets_in(&self, changes: &[Change], known: &Masker) -> Masker {
         let env_files = changes.iter().filter(|change| {
@@ -247,11 +256,13 @@ fn is_recent(stat: &Stat) -> bool {
     SystemTime::now().duration_since(UNIX_EPOCH).is_ok_and(|now| now < changed + tick)
 }
 
-/// Counts Python's bytecode, and any folder that calls itself a cache, as ignored unless git tracks something in it.
+/// Counts Python's bytecode and environments, and any folder that calls itself a cache, as ignored unless git tracks something in it.
 pub(crate) fn drop_caches(found: &mut Vec<Found>, tracked: &[&[u8]]) {
     let folder_of = |path: &[u8]| path[..path.iter().rposition(|byte| *byte == b'/').map_or(0, |n| n + 1)].to_vec();
     let marks = |path: &[u8]| {
-        path.ends_with(b"/CACHEDIR.TAG") || path.ends_with(b".pyc") && folder_of(path).ends_with(b"__pycache__/")
+        path.ends_with(b"/CACHEDIR.TAG")
+            || path.ends_with(b"/pyvenv.cfg")
+            || path.ends_with(b".pyc") && folder_of(path).ends_with(b"__pycache__/")
     };
     let mut caches: Vec<Vec<u8>> =
         found.iter().filter(|found| marks(&found.path.0)).map(|found| folder_of(&found.path.0)).collect();

@@ -38,15 +38,16 @@ fn chain(all: &mut Vec<Change>, more: &[Change]) {
 impl History {
     pub fn of(records: &[Record]) -> Self {
         let mut history = Self::default();
-        let mut footprint = Footprint::default();
+        let (mut footprint, mut closed) = (Footprint::default(), true);
         for record in records {
+            // The next turn's start may be logged before this one's changes are.
+            if matches!(record.event, Event::TurnStart(_) | Event::TurnResume(_))
+                && !std::mem::replace(&mut closed, true)
+            {
+                history.unmeasured.iter_mut().for_each(|open| open.footprint = footprint.clone());
+            }
             footprint.apply(record);
-            // A later turn's start may be logged before this one's changes are.
-            history
-                .unmeasured
-                .iter_mut()
-                .filter(|open| open.turn == footprint.turn)
-                .for_each(|open| open.footprint.absorb(&footprint));
+            closed &= !matches!(record.event, Event::Snapshot(_));
             match &record.event {
                 Event::TaskLanding(landing) => {
                     history.add(&Changes { turn: 1, files: landing.files.clone(), ..Changes::default() })
@@ -69,6 +70,7 @@ impl History {
                 _ => {}
             }
         }
+        history.unmeasured.iter_mut().filter(|_| !closed).for_each(|open| open.footprint = footprint.clone());
         history
     }
 

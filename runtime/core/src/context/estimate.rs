@@ -17,6 +17,7 @@ pub fn estimate(text: &str) -> u32 {
         tenths += match c {
             _ if !c.is_ascii() => [0, 0, 5, 10, 25][c.len_utf8()],
             ' ' if run == 0 => 0,
+            _ if run == 0 && c.is_ascii_alphanumeric() && previous.is_ascii_alphanumeric() => 14,
             _ if run == 0 => 10,
             'a'..='z' if run < 6 => 0,
             'a'..='z' => 3,

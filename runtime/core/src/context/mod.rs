@@ -167,8 +167,8 @@ impl View {
         }
     }
 
-    pub(crate) fn learn_window(&mut self, tokens: u32) {
-        self.learned_window = Some(tokens);
+    pub(crate) fn learn_window(&mut self, tokens: Option<u32>) {
+        self.learned_window = tokens;
     }
 
     fn is_current_prompt(&self, item: &Item) -> bool {

@@ -119,6 +119,8 @@ named_enum! {
         Output = "output",
         Context = "context",
         Plan = "plan",
+        /// The provider was down or refused the account, which is no fault of the work.
+        Provider = "provider",
     }
 }
 

@@ -115,6 +115,9 @@ pub struct TaskEnd {
     /// Where work that never landed is kept.
     #[serde(default, skip_serializing_if = "is_default")]
     pub patch: Option<PathBuf>,
+    /// The provider failed, not the work, so `resume` takes the task up again.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub resumable: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -247,14 +247,13 @@ impl Machine {
         self.state.close_request();
     }
 
-    fn answer_open_calls(&mut self, started_too: bool) {
+    fn answer_open_calls(&mut self, running_too: bool) {
         let open = self.state.slots().iter().filter(|slot| slot.result.is_none());
         let results: Vec<ToolResult> = open
             .filter_map(|slot| match slot.started {
                 None => Some(ToolResult::error(slot.call.id.clone(), CallStatus::NotStarted, NOT_STARTED)),
-                Some(_) => {
-                    started_too.then(|| ToolResult::error(slot.call.id.clone(), CallStatus::Unknown, OUTCOME_UNKNOWN))
-                }
+                Some(_) => (running_too || !slot.running)
+                    .then(|| ToolResult::error(slot.call.id.clone(), CallStatus::Unknown, OUTCOME_UNKNOWN)),
             })
             .collect();
         results.into_iter().for_each(|result| self.log(Event::Result(Box::new(result))));

@@ -194,7 +194,8 @@ impl Machine {
         let Some((fallback, plan)) =
             self.live.plan.as_mut().and_then(|plan| Some((plan.fallback.take()?, plan.clone())))
         else {
-            return self.end(Outcome::Failed, None, error.message);
+            let limit = (!matches!(error.kind, Fault::Fatal | Fault::Overflow { .. })).then_some(Limit::Provider);
+            return self.end(Outcome::Failed, limit, error.message);
         };
         self.log(Event::notice(format!("{error}. Falling back to {} for this turn.", fallback.label())));
         self.set_up(fallback, &plan);

@@ -282,7 +282,7 @@ fn no_request_exceeds_its_budget_parts_a_call_from_its_result_or_drops_the_promp
             world.run();
         }
         assert!(world.log.iter().all(
-            |r| !matches!(&r.event, Event::TurnEnd(end) if end.outcome == Outcome::Failed && end.limit.is_some())
+            |r| !matches!(&r.event, Event::TurnEnd(end) if end.outcome == Outcome::Failed && end.limit == Some(crate::event::Limit::Context))
         ));
         rewrites.extend(world.log.iter().map(|record| record.event.kind().to_owned()));
         for request in world.requests.iter().step_by(9) {

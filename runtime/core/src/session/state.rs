@@ -71,6 +71,8 @@ pub(super) struct Slot {
     pub seq: Seq,
     pub call: ToolCall,
     pub started: Option<Access>,
+    /// It was started by the process that drives the session now.
+    pub running: bool,
     pub result: Option<(Seq, ToolResult)>,
 }
 
@@ -151,6 +153,10 @@ impl State {
             Event::TurnResume(resume) => self.resume(resume),
             Event::TurnEnd(end) => {
                 self.turn = None;
+                // A window that nothing fits in was a mistake, or has been cured since.
+                if end.limit == Some(crate::event::Limit::Context) {
+                    self.view.learn_window(None);
+                }
                 self.last_end = Some(end.clone());
             }
             Event::Setup(setup) => self.view.set_up(setup.clone(), seq),
@@ -167,7 +173,7 @@ impl State {
                 self.close_request();
             }
             Event::Window(window) => {
-                self.view.learn_window(window.tokens);
+                self.view.learn_window(Some(window.tokens));
                 self.close_request();
             }
             Event::Assistant(message) => self.reply(seq, message),
@@ -198,6 +204,7 @@ impl State {
         // Only the calls that were logged can be answered.
         if let Some(batch) = &mut turn.batch {
             batch.message.calls = batch.slots.len();
+            batch.slots.iter_mut().for_each(|slot| slot.running = false);
         }
         self.settle();
     }
@@ -261,7 +268,7 @@ impl State {
                 streamed.reasoning.push_str(&chunk.reasoning);
             }
             (Event::Call(call), _, Some(batch)) => {
-                batch.slots.push(Slot { seq, call: call.clone(), started: None, result: None });
+                batch.slots.push(Slot { seq, call: call.clone(), started: None, running: false, result: None });
             }
             (Event::CallStart(start), _, Some(batch)) => {
                 self.loops.progressed |= start.access != Access::Read;
@@ -269,7 +276,7 @@ impl State {
                     .slots
                     .iter_mut()
                     .filter(|s| s.call.id == start.call_id)
-                    .for_each(|s| s.started = Some(start.access));
+                    .for_each(|s| (s.started, s.running) = (Some(start.access), true));
             }
             (Event::Result(result), _, Some(batch)) => {
                 self.seen.extend(result.seen.clone().map(|seen| (seen.path, seen.hash)));

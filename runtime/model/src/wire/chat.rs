@@ -136,7 +136,11 @@ impl Format for Chunks {
         if !choice["error"].is_null() {
             return Err(crate::fault::classify(None, None, &choice.to_string()));
         }
-        if let Some(field) = ["reasoning_content", "reasoning"].into_iter().find(|field| delta[field].is_string()) {
+        if let Some(field) = ["reasoning_content", "reasoning"]
+            .into_iter()
+            .filter(|field| delta[field].is_string())
+            .min_by_key(|field| delta[field] == "")
+        {
             progress.opaque["field"] = field.into();
             progress.gathered.reasoning(string(&delta[field]));
         }
@@ -150,7 +154,7 @@ impl Format for Chunks {
         delta["tool_calls"].as_array().into_iter().flatten().for_each(|piece| self.add_to_call(piece, progress));
         match string(&choice["finish_reason"]) {
             "" => {}
-            reason @ ("error" | "insufficient_system_resource") => {
+            reason @ ("error" | "abort" | "insufficient_system_resource") => {
                 return Err(ModelError::new(
                     Fault::Passing { wait: None },
                     format!("the provider gave up on the reply ({reason})"),

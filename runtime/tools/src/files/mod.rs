@@ -7,7 +7,8 @@ mod search;
 mod write;
 
 pub use image::load_image;
-pub use read::attach;
+pub use read::read_text;
+pub use search::list_files;
 
 use crate::DynTool;
 use std::sync::Arc;

@@ -73,8 +73,8 @@ impl Tool<Site> for ReadFile {
     }
 }
 
-/// A file as part of a prompt: its first `bytes`, masked, with no line numbers. It blocks.
-pub fn attach(files: &Files, secrets: &crate::Secrets, path: &str, bytes: usize) -> Result<String, ToolError> {
+/// A text file's first `bytes`, masked. It blocks.
+pub fn read_text(files: &Files, secrets: &crate::Secrets, path: &str, bytes: usize) -> Result<String, ToolError> {
     let place = files.locate(path, false)?;
     let mut content = Vec::new();
     files.open(&place.path)?.take(2 * bytes as u64).read_to_end(&mut content)?;
@@ -83,8 +83,8 @@ pub fn attach(files: &Files, secrets: &crate::Secrets, path: &str, bytes: usize)
     }
     secrets.notice(&files.reach(&place.path));
     let content = text::tidy(&String::from_utf8_lossy(&content));
-    let note = format!("\n[Only the first {bytes} bytes are attached.]");
-    Ok(format!("File {path}:\n````\n{}\n````", text::cut(secrets.known().mask(&content).trim_end(), bytes, &note)))
+    let note = format!("\n[Only the first {bytes} bytes are given.]");
+    Ok(text::cut(secrets.known().mask(&content).trim_end(), bytes, &note).into_owned())
 }
 
 type Page = (String, Option<(String, String)>);

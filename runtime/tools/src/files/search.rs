@@ -147,3 +147,8 @@ impl Tool<Site> for Search {
         site.with_files(move |site, files| search(greps, &call, site, files).map(Output::from)).await
     }
 }
+
+/// The workspace's files that are not ignored, for completing a name. It blocks.
+pub fn list_files(files: &Files, most: usize) -> Vec<String> {
+    walk(files, files.workspace()).take(most).map(|path| files.shown(&path)).collect()
+}

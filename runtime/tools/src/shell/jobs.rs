@@ -54,7 +54,9 @@ pub async fn start(site: &Arc<Site>, launch: Launch, command: String) -> Result<
         };
         let (exit, killed) = pump(&mut process, output, job.kill.cancelled(), |bytes| keep(bytes, false)).await;
         keep(b"", true);
-        process.release().await;
+        if let Some(site) = owner.upgrade() {
+            site.sandbox.release(process).await.notices().for_each(|notice| site.host.log(notice));
+        }
         let awaited = job.exit.receiver_count() > 0;
         job.exit.send_replace(Some(exit));
         if let Some(site) = owner.upgrade().filter(|_| !killed && !awaited) {

@@ -89,11 +89,26 @@ pub fn destruction(script: &Script, files: &Files, private: bool) -> Option<Stri
             }
             "rm" => {
                 let recursive = flag('r', "--recursive") || flag('R', "--recursive");
-                targets.find_map(|target| removal(within(target), recursive, files, private))
+                // A `cd` in a subshell does not last, so both readings are tried.
+                targets.find_map(|target| {
+                    [within(target), target.clone()]
+                        .into_iter()
+                        .filter(|reading| reading != &Some("*".into()) || folder.as_deref() == Some("."))
+                        .find_map(|reading| {
+                            removal(
+                                reading.map(|path| if path.contains('/') { path } else { format!("./{path}") }),
+                                recursive,
+                                files,
+                                private,
+                            )
+                        })
+                })
             }
             "find"
                 if known.iter().any(|word| ["-delete", "rm"].contains(word))
-                    && !known.iter().any(|word| word.ends_with("name") || word.ends_with("path")) =>
+                    && !known.windows(3).any(|three| {
+                        !["-not", "!"].contains(&three[0]) && three[1].ends_with("name") && three[2] != "*"
+                    }) =>
             {
                 removal(
                     within(targets.next().filter(|_| !known[0].starts_with('-')).unwrap_or(&Some(".".into()))),
@@ -129,6 +144,15 @@ fn removal(target: Option<String>, recursive: bool, files: &Files, private: bool
     };
     let (folder, name) = target.trim_end_matches('/').rsplit_once('/').unwrap_or(("", &target));
     let everything = name.contains('*') && name.chars().all(|c| "*.?[]!^{},".contains(c));
+    if recursive
+        && !private
+        && !everything
+        && target.contains(['*', '?', '[', '{'])
+        && !name.starts_with("*.")
+        && !DISPOSABLE.iter().any(|known| target.split('/').any(|part| part == *known))
+    {
+        return (!target.starts_with("/tmp/")).then(|| "it removes whatever folders its pattern matches".into());
+    }
     let place = files.locate(if everything { folder } else { &target }, false).ok()?;
     if files.workspace().starts_with(&place.path) && (recursive || everything) {
         return Some("it removes the whole workspace".into());
@@ -136,7 +160,7 @@ fn removal(target: Option<String>, recursive: bool, files: &Files, private: bool
     let disposable =
         Path::new(&files.shown(&place.path)).iter().any(|part| DISPOSABLE.iter().any(|name| part == *name));
     let holds_work = std::fs::read_dir(files.reach(&place.path)).is_ok_and(|mut entries| entries.next().is_some());
-    (recursive && !private && place.standing == Standing::Workspace && holds_work && !disposable)
+    ((recursive || everything) && !private && place.standing == Standing::Workspace && holds_work && !disposable)
         .then(|| format!("it removes the folder {}", files.shown(&place.path)))
 }
 
@@ -201,10 +225,18 @@ mod tests {
         }
         let layout =
             Layout { workspace: root.path().canonicalize().unwrap(), state: "/none".into(), ..Layout::default() };
-        let files = Sandbox::new(layout, Backends { bubblewrap: false, landlock: false }).files().await.unwrap();
+        let files = Sandbox::new(layout, Backends { bubblewrap: false, landlock: false, overlays: false })
+            .files()
+            .await
+            .unwrap();
         let destroys = |command: &str| may_destroy(command) && destruction(&parse(command), &files, false).is_some();
         for command in [
             "rm -rf .",
+            "rm -rf src*",
+            "rm -rf {src,lib}",
+            "rm -f src/*",
+            "(cd lib && ls); rm -rf src",
+            "find . -not -path './.git/*' -type f -delete",
             "rm -fr ./*",
             "/bin/rm -r -f src/",
             "cd src && rm -rf ..",

@@ -62,6 +62,9 @@ impl Arguments {
     fn escalation(&self) -> Result<Option<(Need, String)>, ToolError> {
         let given = |text: &Option<String>| text.clone().filter(|text| !text.trim().is_empty());
         match (given(&self.escalate), given(&self.needs).map(|needs| needs.parse())) {
+            (None, Some(Ok(need @ (Need::Network | Need::Git | Need::Full)))) if self.escalate.is_none() => {
+                Ok(Some((need, "no reason was given".into())))
+            }
             (None, _) => Ok(None),
             (Some(reason), None) => Ok(Some((Need::Network, reason))),
             (Some(reason), Some(Ok(need @ (Need::Network | Need::Git | Need::Full)))) => Ok(Some((need, reason))),
@@ -117,8 +120,18 @@ impl Tool<Site> for Shell {
             let script = parse::parse(&command);
             let ask =
                 |(need, reason)| Ask { need, reason, subject: command.clone(), rules: judge::rules(&script, need) };
-            let destruction = judge::destruction(&script, files, private).map(|reason| (Need::Destroy, reason));
-            Ok(destruction.into_iter().chain(escalation).map(ask).collect())
+            Ok(match (judge::destruction(&script, files, private), escalation) {
+                // One key grants both. What destroys work is asked about every time.
+                (Some(harm), Some((need, reason))) => {
+                    vec![Ask { rules: Vec::new(), ..ask((need, format!("{reason}; {harm}"))) }]
+                }
+                (Some(harm), None) if harm.starts_with("`git") && !harm.starts_with("`git clean") => {
+                    vec![Ask { rules: Vec::new(), ..ask((Need::Git, harm)) }]
+                }
+                (harm, escalation) => {
+                    harm.map(|harm| (Need::Destroy, harm)).into_iter().chain(escalation).map(ask).collect()
+                }
+            })
         })
         .await
     }
@@ -221,7 +234,7 @@ pub async fn run_command(
     let mut capture = Capture::new(site.spill_folder());
     let stop = async { _ = tokio::time::timeout(timeout, cancel.cancelled()).await };
     let (exit, stopped) = pump(&mut process, output, stop, |bytes| capture.push(bytes)).await;
-    process.release().await;
+    let audit = site.sandbox.release(process).await;
     let mut notes: Vec<String> = Vec::new();
     if stopped {
         notes.push(if cancel.is_cancelled() {
@@ -231,8 +244,8 @@ pub async fn run_command(
         });
     }
     notes.extend((exit != Exit::Code(0)).then(|| describe(&exit)));
-    let breach = site.sandbox.audit().await;
-    breach.iter().for_each(|breach| site.host.log(troupe_core::event::Event::notice(breach)));
+    audit.notices().for_each(|notice| site.host.log(notice));
+    let breach = audit.breach;
     let cut_short = stopped || breach.is_some() || matches!(exit, Exit::NotStarted(_));
     notes.extend(breach);
     site.with_files(move |site, files| {

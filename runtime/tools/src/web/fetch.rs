@@ -82,7 +82,12 @@ impl Fetch {
             if troupe_workspace::patch::is_binary(&bytes) || kind.contains("pdf") {
                 return fail(format!("{url} is not text ({kind})"));
             }
-            let label = kind.split_once("charset=").map(|(_, label)| label.trim_matches(['"', ' ', ';']));
+            // Many pages name their encoding only in a `<meta>` tag.
+            let declared =
+                format!("{kind} {}", String::from_utf8_lossy(&bytes[..bytes.len().min(1024)]).to_lowercase());
+            let label = declared
+                .split_once("charset=")
+                .and_then(|(_, rest)| rest.trim_start_matches(['"', '\'']).split(['"', '\'', ' ', ';', '>']).next());
             let encoding = label
                 .and_then(|label| encoding_rs::Encoding::for_label(label.as_bytes()))
                 .unwrap_or(encoding_rs::UTF_8);
@@ -100,10 +105,12 @@ impl Fetch {
 /// The converter recurses, and a page chooses how deep: it gets a stack that holds the most that is let through.
 fn to_markdown(html: String) -> Result<String, ToolError> {
     const MAX_DEPTH: isize = 2000;
+    // These are often left unclosed, and do not nest then.
+    const FLAT: &str = "br hr img meta link input source col area wbr p li dt dd th td tr option path";
+    let html = html.replace("src=\"data:", "data-src=\"");
     let step = |tag: &str| match tag.split(|c: char| !c.is_ascii_alphanumeric() && c != '/').next().unwrap_or_default()
     {
-        "" | "br" | "br/" | "hr" | "img" | "meta" | "link" | "input" | "p" | "/p" | "li" | "/li" | "td" | "/td"
-        | "tr" | "/tr" | "option" | "/option" | "path" | "/path" => 0,
+        name if name.is_empty() || FLAT.split(' ').any(|flat| flat == name.trim_matches('/')) => 0,
         name if name.starts_with('/') => -1,
         _ => 1,
     };

@@ -11,7 +11,11 @@ use crate::{
     scan::{Found, Rules, Scan},
 };
 use std::path::{Path, PathBuf};
-use troupe_core::{event::GitState, text};
+use troupe_core::{
+    event::GitState,
+    secrets::{Masker, is_env_file},
+    text,
+};
 
 const STATUS_BYTES: usize = 24_000;
 const STAT_BYTES: usize = 4_000;
@@ -47,6 +51,14 @@ impl Repository {
             "index.skipHash=true",
             "index.threads=1",
         ]);
+        let config = std::fs::read_to_string(top.join(".git/config")).unwrap_or_default();
+        if let Some(format) =
+            ["sha256", "reftable"].into_iter().find(|format| config.contains(&format!("= {format}\n")))
+        {
+            return Err(failed(format!(
+                "repositories that use {format} cannot be read; snapshots and undo still work"
+            )));
+        }
         let mut repo = gix::open_opts(top.join(".git"), options).map_err(failed)?;
         // Converting a file for git would run these, outside any sandbox.
         let mut config = repo.config_snapshot_mut();
@@ -120,15 +132,7 @@ impl Repository {
             }
         }
         diff.truncate(2 * DIFF_BYTES);
-        // A value that was committed and has been replaced since is in no `.env` file now.
-        let is_env = |side: &&crate::patch::Side| {
-            String::from_utf8_lossy(&side.path).rsplit('/').next().is_some_and(troupe_core::secrets::is_env_file)
-        };
-        let replaced = files.iter().filter_map(|file| file.old.as_ref()).filter(is_env);
-        let masker = replaced.fold(troupe_core::secrets::Masker::default(), |masker, side| {
-            masker.with_env_file(&String::from_utf8_lossy(&side.bytes))
-        });
-        let diff = masker.drain(&mut diff, true);
+        let diff = with_replaced_secrets(&Masker::default(), &files).drain(&mut diff, true);
         let (diff_stat, diff) = (crate::stat::table(&files), String::from_utf8_lossy(&diff).into_owned());
         Ok(GitState { branch, status: Some(status), diff_stat: Some(diff_stat), diff: Some(diff) })
     }
@@ -143,4 +147,11 @@ pub fn capped(state: GitState, mask: impl Fn(&str) -> String) -> GitState {
         diff_stat: cap(state.diff_stat, STAT_BYTES),
         diff: cap(state.diff, DIFF_BYTES),
     }
+}
+
+/// `known`, and the values that were committed in a `.env` file and are in none now.
+pub fn with_replaced_secrets(known: &Masker, files: &[FileDiff]) -> Masker {
+    let old = files.iter().filter_map(|file| file.old.as_ref());
+    let replaced = old.filter(|side| String::from_utf8_lossy(&side.path).rsplit('/').next().is_some_and(is_env_file));
+    replaced.fold(known.clone(), |masker, side| masker.with_env_file(&String::from_utf8_lossy(&side.bytes)))
 }

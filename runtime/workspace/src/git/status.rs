@@ -87,6 +87,12 @@ impl Reader<'_> {
     fn working(&mut self, path: &[u8], stat: &Stat, entry: &Entry) -> Result<Side> {
         let mode = match stat.is_link() {
             true => Version::LINK,
+            false
+                if entry.mode.bits() == Version::LINK
+                    && self.repository.repo.config_snapshot().boolean("core.symlinks") == Some(false) =>
+            {
+                Version::LINK
+            }
             false if !self.trusts_modes && entry.mode.bits() != Version::LINK => entry.mode.bits(),
             false => stat.mode,
         };
@@ -111,6 +117,17 @@ impl Reader<'_> {
                 .read_to_end(&mut bytes)?;
         }
         Ok(self.side(path, mode, bytes))
+    }
+
+    /// Only its commit is compared: looking inside would mean trusting a second repository's config.
+    fn submodule(&mut self, path: &[u8], entry: &Entry) -> Result<Option<Option<Side>>> {
+        let folder = self.repository.top.join(RelPath(path.to_vec()).as_path());
+        let head =
+            || Some(gix::open_opts(folder.join(".git"), gix::open::Options::isolated()).ok()?.head_id().ok()?.detach());
+        if !folder.is_dir() {
+            return Ok(Some(None));
+        }
+        head().filter(|id| *id != entry.id).map(|id| self.stored(path, (GITLINK, id)).map(Some)).transpose()
     }
 
     /// Whether the file is surely as the index has it, without reading it.
@@ -169,16 +186,14 @@ impl Repository {
             let name = || RelPath(path.to_vec());
             let is_hidden =
                 || seen.is_none() && hidden.iter().any(|hidden| self.top.join(name().as_path()).starts_with(hidden));
-            let unseen = |entry: &Entry| {
-                entry.flags.intersects(Flags::SKIP_WORKTREE | Flags::ASSUME_VALID)
-                    || entry.mode.bits() == GITLINK
-                    || is_hidden()
-            };
+            let unseen =
+                |entry: &Entry| entry.flags.intersects(Flags::SKIP_WORKTREE | Flags::ASSUME_VALID) || is_hidden();
             // `None` when the file is as the index has it.
             let working = match entry
                 .filter(|entry| !unseen(entry))
                 .map(|entry| (entry, seen.or_else(|| stat_below(&self.top, name().as_path())).filter(Stat::is_leaf)))
             {
+                Some((entry, _)) if entry.mode.bits() == GITLINK => reader.submodule(path, entry)?,
                 Some((entry, Some(stat))) if planned || unmerged || !reader.is_clean(&stat, entry) => {
                     Some(Some(reader.working(path, &stat, entry)?))
                 }
@@ -219,7 +234,21 @@ impl Repository {
             status += &format!("{} {source}{}\n", code.as_bstr(), shown(path));
         }
         status.extend(
-            untracked(found, &self.tracked_below(&self.top)).into_iter().map(|path| format!("?? {}\n", shown(path))),
+            untracked(
+                if self
+                    .repo
+                    .config_snapshot()
+                    .string("status.showUntrackedFiles")
+                    .is_some_and(|shown| shown.to_string() == "no")
+                {
+                    &[]
+                } else {
+                    found
+                },
+                &self.tracked_below(&self.top),
+            )
+            .into_iter()
+            .map(|path| format!("?? {}\n", shown(path))),
         );
         Ok(Overview { branch, status, files: find_renames(files) })
     }
