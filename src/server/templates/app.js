@@ -53,7 +53,10 @@ async function submit(event) {
     if (form.dataset.then === "open") location.href = `/s/${answer.id}`;
     if (form.dataset.then === "reload") location.reload();
     if (form.classList.contains("prompt")) form.remove();
-    form.querySelectorAll("textarea").forEach((box) => (box.value = ""));
+    for (const box of form.querySelectorAll("textarea")) {
+      box.value = "";
+      box.dispatchEvent(new Event("input"));
+    }
     form.querySelectorAll("img").forEach((image) => image.remove());
   } catch (error) {
     notify(String(error));
@@ -62,11 +65,24 @@ async function submit(event) {
   }
 }
 
+/** The session list is drawn once, so its open entry follows the heading. */
+function mirrorStatus() {
+  const listed = document.querySelector("aside [aria-current] .state");
+  const shown = [...document.querySelectorAll(".heading .state")].find((state) => state.getClientRects().length);
+  if (listed && shown) listed.replaceWith(shown.cloneNode(true));
+}
+
 /** @param {HTMLElement} cards */
 function followChat(cards) {
   const main = byId("main");
   if (!main || !cards.dataset.stream) return;
   main.scrollTop = main.scrollHeight;
+  // A prompt or a growing message box takes room from the chat, whose end should stay in view.
+  let height = main.clientHeight;
+  new ResizeObserver(() => {
+    main.scrollTop += Math.max(0, height - main.clientHeight);
+    height = main.clientHeight;
+  }).observe(main);
   new EventSource(cards.dataset.stream).onmessage = (event) => {
     /** @type {Patch} */
     const patch = JSON.parse(event.data);
@@ -77,7 +93,10 @@ function followChat(cards) {
     delivered?.remove();
     const [live, session] = [byId("live"), byId("session")];
     if (live && patch.live !== null) live.innerHTML = patch.live;
-    if (session && patch.status) session.dataset.status = patch.status;
+    if (session && patch.status) {
+      session.dataset.status = patch.status;
+      mirrorStatus();
+    }
     if (atEnd) main.scrollTop = main.scrollHeight;
   };
 }
@@ -123,6 +142,23 @@ function setUpComposer(form) {
 /** @param {string} url */
 const fetchPage = async (url) => new DOMParser().parseFromString(await (await fetch(url)).text(), "text/html");
 
+/**
+ * Keeps the keyboard's place, and how far the graph is scrolled.
+ * @param {HTMLElement} region
+ * @param {HTMLElement} fresh
+ */
+function swap(region, fresh) {
+  const focused = region.querySelector(":focus");
+  const control = focused?.closest("form") ?? focused;
+  const left = region.querySelector(".scroll")?.scrollLeft;
+  region.replaceWith(fresh);
+  fresh.querySelector(".scroll")?.scrollTo({ left });
+  const twin = [...fresh.querySelectorAll("a, form")].find((each) => each.isEqualNode(control));
+  const target = twin?.querySelector("button") ?? twin;
+  if (target instanceof HTMLElement) target.focus({ preventScroll: true });
+  mirrorStatus();
+}
+
 /** Prompts that are still waiting are left alone, so that a half-typed answer survives. */
 async function refresh() {
   const [prompts, region] = [byId("prompts"), byId("refreshed")];
@@ -131,9 +167,9 @@ async function refresh() {
     [...prompts.children].filter((form) => !waiting.some(({ id }) => id === form.id)).forEach((form) => form.remove());
     prompts.append(...waiting.filter((form) => !byId(form.id)));
   }
-  if (region && "refresh" in region.dataset && !region.querySelector(":focus-visible")) {
+  if (region && "refresh" in region.dataset) {
     const fresh = (await fetchPage(location.href)).getElementById("refreshed");
-    if (fresh && !fresh.isEqualNode(region)) region.replaceWith(fresh);
+    if (fresh && !fresh.isEqualNode(region)) swap(region, fresh);
   }
 }
 

@@ -1,0 +1,9 @@
+import js from "@eslint/js";
+import globals from "globals";
+
+export default [
+  js.configs.recommended,
+  { files: ["src/server/templates/app.js"], languageOptions: { sourceType: "script", globals: globals.browser } },
+  // The tests run in Node, and hand some functions to the page.
+  { files: ["tests/web/**"], languageOptions: { globals: { ...globals.node, ...globals.browser } } },
+];
