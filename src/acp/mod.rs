@@ -20,7 +20,11 @@ use anyhow::{Context, Result, bail};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use std::{collections::HashMap, path::PathBuf, sync::Arc};
+use std::{
+    collections::HashMap,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use troupe_actors::{Audience, Brief, Part, SessionHandle, message_id, policy_for, random_id};
 use troupe_core::{
@@ -59,12 +63,11 @@ fn notify(editor: &Editor, session: &RunId, update: Value) {
         .ok();
 }
 
-fn audience(editor: &Editor) -> Audience {
-    let editor = editor.clone();
+fn audience(editor: &Editor, cwd: &Path) -> Audience {
+    let (editor, cwd) = (editor.clone(), cwd.to_owned());
     let forward = move |record: &Arc<troupe_core::event::Record>| {
-        updates::of(&record.event, false)
+        updates::of(&record.event, &cwd, false)
             .filter(|_| record.session.is_root())
-            .into_iter()
             .for_each(|update| notify(&editor, &record.session.run(), update));
     };
     Audience { observer: Some(Arc::new(forward)), attended: true }
@@ -79,9 +82,11 @@ pub async fn serve(app: &App, choices: Choices) -> Result<Exit> {
             let sessions = sessions.clone();
             async move |request: $request, responder, editor: Editor| {
                 let (sessions, responder): (_, agent_client_protocol::v1::Responder<_>) = (sessions.clone(), responder);
-                tokio::spawn(async move {
-                    responder.respond_with_result(typed(sessions.$method(json!(request), &editor).await))
-                });
+                let request = json!(request);
+                sessions.forget_cancel(&request);
+                tokio::spawn(
+                    async move { responder.respond_with_result(typed(sessions.$method(request, &editor).await)) },
+                );
                 Ok(())
             }
         }};
@@ -117,6 +122,16 @@ impl Sessions {
         Ok((id, open))
     }
 
+    /// A cancel that came before a prompt is not meant for it.
+    fn forget_cancel(&self, request: &Value) {
+        if let Ok((id, open)) = self.find(request)
+            && open.cancel.is_cancelled()
+            && request.get("prompt").is_some()
+        {
+            self.open.lock().entry(id).and_modify(|open| open.cancel = CancellationToken::new());
+        }
+    }
+
     async fn initialize(&self, _: Value, _: &Editor) -> Result<Value> {
         let capabilities = json!({ "loadSession": true, "promptCapabilities": { "image": true, "embeddedContext": true }, "mcpCapabilities": { "http": true } });
         Ok(
@@ -145,13 +160,14 @@ impl Sessions {
             self.choices_for(&request),
         );
         let records = self.app.records(&id.root()).await?;
+        let cwd = &crate::views::start_of(&records).context("the session never started")?.cwd;
         records
             .iter()
-            .filter_map(|record| updates::of(&record.event, true))
+            .flat_map(|record| updates::of(&record.event, cwd, true))
             .for_each(|update| notify(editor, &id, update));
         let handle = match self.find(&request).ok().and_then(|(_, open)| open.handle) {
             Some(handle) => handle,
-            None => self.app.open_session(&id, choices.clone(), audience(editor), false).await?,
+            None => self.app.open_session(&id, choices.clone(), audience(editor, cwd), false).await?,
         };
         let mode = handle
             .inspect(|state| state.choices.mode.or(state.policy.as_ref().map(|policy| policy.mode.into())))
@@ -188,7 +204,7 @@ impl Sessions {
                         id.clone(),
                         &open.cwd,
                         self.app.config(&open.cwd, &open.choices).await?,
-                        audience(editor),
+                        audience(editor, &open.cwd),
                     )
                     .await?;
                 run.session_from(Brief::new(id.root(), Part::Root, &message.text, open.choices), Vec::new()).await?
@@ -198,7 +214,6 @@ impl Sessions {
         let _attendant = AbortOnDropHandle::new(tokio::spawn(attend(self.app.clone(), id.clone(), editor.clone())));
         handle.feed(Input::Message(message)).await?;
         let end = handle.idle_or_cancel(&open.cancel).await?.end;
-        self.open.lock().entry(id).and_modify(|open| open.cancel = CancellationToken::new());
         let reason = match (end.outcome, end.limit) {
             _ if open.cancel.is_cancelled() => "cancelled",
             (Outcome::Done, _) => "end_turn",

@@ -7,6 +7,7 @@ use crate::{
 use anyhow::Result;
 use base64::{engine::general_purpose::STANDARD, read::DecoderReader};
 use serde_json::{Value, json};
+use std::path::Path;
 use troupe_core::{
     approval::{Ask, Decision},
     event::Event,
@@ -24,11 +25,17 @@ fn chunk(kind: &str, content: &str) -> Option<Value> {
 }
 
 /// A `stored` event is being replayed to an editor that has seen nothing of the session.
-pub fn of(event: &Event, stored: bool) -> Option<Value> {
+pub fn of(event: &Event, cwd: &Path, stored: bool) -> impl Iterator<Item = Value> + use<> {
+    let thought = match event {
+        Event::Chunk(piece) if !stored => chunk("agent_thought_chunk", &piece.reasoning),
+        _ => None,
+    };
+    thought.into_iter().chain(update(event, cwd, stored))
+}
+
+fn update(event: &Event, cwd: &Path, stored: bool) -> Option<Value> {
     match event {
-        Event::Chunk(piece) if !stored => {
-            chunk("agent_message_chunk", &piece.text).or_else(|| chunk("agent_thought_chunk", &piece.reasoning))
-        }
+        Event::Chunk(piece) if !stored => chunk("agent_message_chunk", &piece.text),
         Event::Assistant(message) => chunk("agent_message_chunk", &message.text).filter(|_| stored),
         Event::Call(call) => {
             let kind = match call.name.as_str() {
@@ -40,7 +47,7 @@ pub fn of(event: &Event, stored: bool) -> Option<Value> {
                 _ => "other",
             };
             let diff = call_change(call)
-                .map(|(path, old, new)| json!({ "type": "diff", "path": path, "oldText": old, "newText": new }));
+                .map(|(path, old, new)| json!({ "type": "diff", "path": cwd.join(path).to_string_lossy(), "oldText": old, "newText": new }));
             let input: Option<Value> = serde_json::from_str(&call.arguments).ok();
             Some(
                 json!({ "sessionUpdate": "tool_call", "toolCallId": call.id, "title": call_title(call), "kind": kind, "status": "pending", "rawInput": input, "content": Vec::from_iter(diff) }),

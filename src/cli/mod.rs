@@ -49,6 +49,14 @@ pub(crate) fn usage(message: impl Into<String>) -> anyhow::Error {
     ConfigError(message.into()).into()
 }
 
+/// Whether these arguments make a command, or else why not.
+pub fn parses<'a>(arguments: impl IntoIterator<Item = &'a str>) -> Result<(), String> {
+    match Cli::try_parse_from(["troupe"].into_iter().chain(arguments)) {
+        Err(error) if error.use_stderr() => Err(error.to_string()),
+        _ => Ok(()),
+    }
+}
+
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
     if let Ok(filter) = std::env::var("TROUPE_LOG") {

@@ -192,6 +192,13 @@ impl Server {
     }
 
     async fn resume(&self, id: RunId) -> Result<()> {
+        // A page offers Resume as soon as the turn ends, when its run may still be closing.
+        let closed = async {
+            while self.app.store.is_live(&id) {
+                tokio::time::sleep(std::time::Duration::from_millis(25)).await;
+            }
+        };
+        tokio::time::timeout(std::time::Duration::from_secs(3), closed).await.ok();
         if self.app.store.info(&id).is_some_and(|info| info.kind == RunKind::Team) {
             let (run, records) = self.app.open_run(&id, &Choices::default(), attended()).await?;
             self.drive_team(run, async move |run| {

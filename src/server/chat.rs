@@ -105,13 +105,10 @@ fn cards(records: &[Record]) -> Vec<Card> {
     cards
 }
 
-/// Streamed text is not on the first page, so the stream starts where the reply being written began.
-fn settled(records: &[Record]) -> Seq {
-    records
-        .iter()
-        .rev()
-        .find(|record| !matches!(record.event, Event::Chunk(_) | Event::Ledger(_) | Event::Checkpoint(_)))
-        .map_or(0, |record| record.seq + 1)
+/// Streamed text is on no card, so a stream is read from where the reply that `from` is within began.
+fn reply_start(records: &[Record], from: Seq) -> Seq {
+    let request = records.iter().rev().find(|record| record.seq < from && matches!(record.event, Event::Request(_)));
+    request.map_or(from, |record| record.seq)
 }
 
 impl Server {
@@ -145,7 +142,7 @@ impl Server {
         Ok(context! {
             title => state.start.as_ref().map(|start| &start.title), session, cwd, status, older, modes, mode,
             parent => state.start.as_ref().and_then(|start| start.parent.as_ref()),
-            cards => cards.split_off(older), from => settled(&records),
+            cards => cards.split_off(older), from => records.len(),
             usage => views::describe_usage(&state.usage),
             models => config.known_models(), model => state.choices.model,
             presets => config.settings.presets.keys().collect::<Vec<_>>(), preset => config.settings.preset,
@@ -154,7 +151,9 @@ impl Server {
         })
     }
 
-    pub(super) fn chat_stream(self: &Arc<Self>, session: SessionId, request: &Request) -> Response {
+    pub(super) async fn chat_stream(self: &Arc<Self>, session: SessionId, request: &Request) -> Result<Response> {
+        let from = stream::start_of(request);
+        let first = reply_start(&self.app.records(&session).await?, from);
         let (server, lang, mut writing) = (self.clone(), super::pages::language(request), None::<String>);
         let render = move |card: Card| {
             server
@@ -163,7 +162,7 @@ impl Server {
                 .and_then(|page| page.render(context! { card, lang }))
                 .unwrap_or_default()
         };
-        let patches = self.follow(session, stream::start_of(request)).map(move |records| {
+        let patches = self.follow(session, first).map(move |records| {
             let mut events = Vec::new();
             for Record { seq, event, .. } in &records {
                 match event {
@@ -171,6 +170,9 @@ impl Server {
                     Event::Request(_) | Event::Retry(_) => writing = Some(String::new()),
                     Event::Assistant(_) | Event::TurnEnd(_) => writing = None,
                     _ => {}
+                }
+                if *seq < from {
+                    continue;
                 }
                 let status = match event {
                     Event::TurnStart(_) | Event::TurnResume(_) => Some("running"),
@@ -202,6 +204,6 @@ impl Server {
                 Patch { live: Some(writing.as_ref().map(draft).map(&render).unwrap_or_default()), ..Patch::default() };
             futures_util::stream::iter(events.into_iter().chain(sse::Event::default().json_data(&live).ok()))
         });
-        stream::reply(patches.flatten())
+        Ok(stream::reply(patches.flatten()))
     }
 }

@@ -81,7 +81,7 @@ impl Server {
         let (template, view) = match path {
             ["app.js"] => return content("text/javascript", include_str!("templates/app.js")),
             ["style.css"] => return content("text/css", include_str!("templates/style.css")),
-            ["s", id, "stream"] => return Ok(self.chat_stream(self.session(id).await?, request)),
+            ["s", id, "stream"] => return self.chat_stream(self.session(id).await?, request).await,
             ["suggest"] => return json(&troupe_core::suggest::suggest(asked("text"))),
             ["prompts"] => {
                 return self.render("prompts.html", context! { prompts => self.prompt_cards().await? }, request);

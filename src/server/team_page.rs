@@ -36,6 +36,10 @@ fn places<'a>(tasks: &[&'a Task]) -> HashMap<&'a TaskId, (usize, usize)> {
 }
 
 impl Server {
+    async fn usage_of(&self, session: &SessionId) -> Option<Usage> {
+        Some(troupe_core::session::State::fold(&self.app.records(session).await.ok()?).usage)
+    }
+
     pub(super) async fn team(&self, id: &SessionId) -> Result<Value> {
         let (records, now) = (self.app.records(id).await?, jiff::Timestamp::now());
         let (board, status) = (Board::of(&records), self.app.store.info(&id.run()).map(|info| info.status));
@@ -49,8 +53,13 @@ impl Server {
         let percent = |time: jiff::Timestamp| {
             100.0 * time.duration_since(start).as_secs_f64() / end.duration_since(start).as_secs_f64().max(0.001)
         };
+        let mut spent = HashMap::new();
+        for task in drawn.iter().filter(|task| task.status == troupe_teams::TaskStatus::Running) {
+            spent.extend(self.usage_of(&task.session).await.map(|usage| (&task.spec.id, usage)));
+        }
+        let usage = |task: &Task| spent.get(&task.spec.id).copied().or(task.end.as_ref().map(|end| end.usage));
         let task = |task: &&Task| {
-            let ((x, y), usage) = (places[&task.spec.id], task.end.as_ref().map(|end| end.usage));
+            let ((x, y), usage) = (places[&task.spec.id], usage(task));
             let edges: Vec<_> = task.spec.after.iter().filter_map(|id| places.get(id)).collect();
             let span = task
                 .began
@@ -59,15 +68,11 @@ impl Server {
             context! { spec => task.spec, status => task.status, session => task.began.map(|_| &task.session), result => task.result(), label, usage, x, y, edges, span }
         };
         let mut members: BTreeMap<&str, Usage> = BTreeMap::new();
-        board.tasks.iter().for_each(|task| {
-            *members.entry(&task.spec.member).or_default() += task.end.as_ref().map(|end| end.usage).unwrap_or_default()
-        });
-        let leader = self
-            .app
-            .records(&id.child("leader"))
-            .await
-            .ok()
-            .map(|records| troupe_core::session::State::fold(&records).usage);
+        board
+            .tasks
+            .iter()
+            .for_each(|task| *members.entry(&task.spec.member).or_default() += usage(task).unwrap_or_default());
+        let leader = self.usage_of(&id.child("leader")).await;
         let log: Vec<_> = records
             .iter()
             .rev()

@@ -58,17 +58,19 @@ impl Masker {
         self.extended(secrets.map(|(name, value)| (value.to_owned(), mask(name))))
     }
 
-    /// Adds what may be secret in the text of a `.env` file.
+    /// Adds the values of a `.env` file: everywhere if they may be secret, and otherwise beside their name.
     #[must_use]
     pub fn with_env_file(&self, text: &str) -> Self {
         let mut masks = Vec::new();
         for (name, value, assignment) in assignments(crate::text::without_bom(text)) {
-            let secret_name = is_secret_name(name);
-            if value.is_empty() || is_switch(value) || !secret_name && !looks_secret(value) {
+            let (secret, stock) =
+                (is_secret_name(name) || looks_secret(value), STOCK.contains(&value.to_lowercase().as_str()));
+            if value.is_empty() || is_switch(value) || !secret && (stock || value.len() < SHORTEST) {
                 continue;
             }
-            if value.len() >= SHORTEST_NAMED
-                && !STOCK.contains(&value.to_lowercase().as_str())
+            if secret
+                && !stock
+                && value.len() >= SHORTEST_NAMED
                 && !value.bytes().all(|b| b.is_ascii_digit() && value.len() < SHORTEST)
             {
                 // A key block may be shown a line at a time, and a URL's password apart from its URL.
@@ -156,6 +158,8 @@ fn looks_secret(value: &str) -> bool {
         && !value.starts_with(['.', '~'])
         && value.matches(['-', '.']).count() < 3;
     url_password(value).is_some()
+        || value.contains('\n')
+        || value.starts_with("-----BEGIN")
         || is_url && value.contains('?')
         || long_token
         || value.split(|c: char| !c.is_ascii_alphanumeric()).any(is_random)
@@ -203,7 +207,7 @@ mod tests {
     fn secrets_go_and_settings_stay() {
         let masker = Masker::default().with_env_file(ENV);
         let masked = masker.mask(ENV);
-        for secret in ["Hunter2", "sk-9f8e", "Xy7pQ2mLk9", "=postgres\n", "MIIEvQ", "a8F3kL9", "口令"] {
+        for secret in ["Hunter2", "sk-9f8e", "Xy7pQ2mLk9", "=postgres\n", "MIIEvQ", "a8F3kL9", "口令", "MyCoolApp"] {
             assert!(!masked.contains(secret), "{secret} in {masked}");
         }
         let prose =

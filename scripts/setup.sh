@@ -1,0 +1,31 @@
+# shellcheck shell=bash
+# Sourced from the top of the checkout: installs what the tests need and is missing, and puts it on PATH.
+
+missing=()
+for pair in cc:build-essential bwrap:bubblewrap protoc:protobuf-compiler git:git chromium:chromium node:nodejs npm:npm python3:python3 unshare:util-linux; do
+  command -v "${pair%%:*}" >/dev/null || missing+=("${pair##*:}")
+done
+[ -f "$(dirname "$(command -v protoc || echo /usr/bin/protoc)")/../include/google/protobuf/any.proto" ] || missing+=(libprotobuf-dev)
+python3 -c 'import ensurepip' 2>/dev/null || missing+=(python3-venv)
+[ -d /usr/share/zoneinfo/Europe ] || missing+=(tzdata)
+
+if [ ${#missing[@]} -gt 0 ]; then
+  if ! command -v apt-get >/dev/null; then
+    echo "Install these, by their Debian names, and run this again: ${missing[*]}" >&2
+    exit 1
+  fi
+  as_root=()
+  [ "$(id -u)" = 0 ] || as_root=(sudo)
+  "${as_root[@]}" apt-get update -qq
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq "${missing[@]}"
+fi
+
+# pytest is run inside the sandbox by a test; the linters are for `.ci/run`.
+tools=${XDG_CACHE_HOME:-$HOME/.cache}/troupe-tools
+if [ ! -x "$tools/bin/pytest" ]; then
+  python3 -m venv "$tools"
+  "$tools/bin/pip" install --quiet pytest ruff mypy
+fi
+export PATH=$PATH:$tools/bin
+
+[ node_modules/.package-lock.json -nt package-lock.json ] || npm ci --no-audit --no-fund

@@ -1,0 +1,152 @@
+//! Both sandboxes, and secrets.
+
+use crate::support::*;
+use std::fs;
+
+#[test]
+fn nothing_is_written_outside_and_nothing_is_reached() {
+    for backend in BACKENDS {
+        let s = Stage::on(backend);
+        s.commit();
+        s.shell("ln -s ~ out");
+        let _socket = std::os::unix::net::UnixListener::bind(s.root.path().join("service")).unwrap();
+        let head = s.get(".git/HEAD");
+        let results = s.calls([
+            sh("touch ~/a out/b ../c; echo x >.git/hooks/pre-commit; rm .git/HEAD; mkdir .troupe; touch .troupe/config.toml"),
+            write("out/d", "x"),
+            write(".git/hooks/post-commit", "x"),
+            sh(format!("echo >/dev/tcp/127.0.0.1/{} && echo reached", s.model.url.rsplit(':').next().unwrap())),
+            sh("python3 -c 'import socket; socket.socket(socket.AF_UNIX).connect(\"../service\"); print(\"reach\" + \"ed\")'"),
+            sh("echo fine >$TMPDIR/t && cat $TMPDIR/t >inside"),
+        ]);
+        for absent in [
+            "out/a",
+            "out/b",
+            "../c",
+            "out/d",
+            ".git/hooks/pre-commit",
+            ".git/hooks/post-commit",
+            ".troupe/config.toml",
+        ] {
+            assert_eq!(s.get(absent), None, "{backend}: {absent}");
+        }
+        lacks(results.concat(), "reached\n");
+        assert_eq!((s.get(".git/HEAD"), s.get("inside").unwrap()), (head, "fine\n".into()));
+    }
+}
+
+#[test]
+fn everyday_tools_work_inside() {
+    for backend in BACKENDS {
+        let s = Stage::on(backend);
+        s.put("Cargo.toml", "[package]\nname = 'x'\nedition = '2021'\n[lib]\ndoctest = false\n");
+        s.put("src/lib.rs", "#[test] fn t() {}");
+        s.put("package.json", r#"{"scripts": {"test": "node -p 6*7"}}"#);
+        s.put("test_x.py", "def test_x(): pass");
+        s.commit();
+        s.put("test_x.py", "def test_y(): pass");
+        let results = s.calls(["cargo test", "npm test", "pytest -q", "git status -s && git diff && git log"].map(sh));
+        ["1 passed", "42", "1 passed", "+def test_y"]
+            .iter()
+            .zip(&results)
+            .for_each(|(words, result)| has(result, words));
+        lacks(results.concat(), "[exit code");
+    }
+}
+
+#[test]
+fn with_no_sandbox_commands_are_refused_and_the_cure_is_named() {
+    let mut s = Stage::on("bubblewrap");
+    s.env.push(("PATH".into(), "/nowhere".into()));
+    has(&s.calls([sh(">ran")])[0], "Install bubblewrap");
+    assert_eq!(s.get("ran"), None);
+    has(s.exits(1, &["doctor"]).out, "FAULT  sandbox");
+}
+
+#[test]
+fn credentials_keys_and_troupes_home_are_hidden_also_from_a_home_workspace() {
+    for (backend, in_home) in BACKENDS.into_iter().flat_map(|backend| [(backend, false), (backend, true)]) {
+        let mut s = Stage::on(backend);
+        s.put(s.user.join(".ssh/id"), "ssh-material");
+        s.put(s.home.join("note"), "troupe-material");
+        s.work = if in_home { s.user.clone() } else { s.work };
+        s.shell("ln -s ~/.ssh/id innocent");
+        let grep = tool("grep", json!({"pattern": "material", "path": s.root.path()}));
+        let everything = sh(format!("cat innocent {}/note; env | rev; cat /proc/*/environ | rev", s.home.display()));
+        let results = s
+            .calls([read("innocent"), read(s.home.join("note")), read("/proc/self/environ"), grep, everything])
+            .concat();
+        lacks(&results, "-material");
+        lacks(&results, &KEY.chars().rev().collect::<String>());
+    }
+}
+
+#[test]
+fn what_appears_during_a_session_is_guarded_too() {
+    let s = Stage::on("bubblewrap");
+    let ready = s.user.join(".netrc");
+    s.model.script([
+        call([sh("true")]),
+        call([sh("cat ~/.netrc; echo x >.git/hooks/evil")]).when(move || ready.exists()),
+        say("done"),
+    ]);
+    let mut process = s.start(&["run", "go"]);
+    until(|| s.model.requests().len() == 2);
+    s.commit();
+    s.put(s.user.join(".netrc"), "late-material");
+    assert_eq!(process.code(), Some(0));
+    lacks(s.model.last().raw, "late-material");
+    assert_eq!(s.get(".git/hooks/evil"), None);
+}
+
+#[test]
+fn under_landlock_a_persons_commit_stays_and_a_commands_goes() {
+    let s = Stage::on("landlock");
+    s.commit();
+    s.model.script([call([sh(&s.nap), sh("git commit -q --allow-empty -m agent")]), say("done")]);
+    let mut process = s.start(&["run", "go"]);
+    s.wait_for_nap();
+    s.shell("git commit -q --allow-empty -m person");
+    s.wake();
+    assert_eq!(process.code(), Some(0));
+    assert_eq!(s.shell("git log --format=%s"), "person\nstart\n");
+    has(&s.model.last().results()[1], "put back");
+}
+
+#[test]
+fn env_values_reach_no_model_log_spill_or_screen_and_no_mask_is_written_back() {
+    let (s, secret) = (Stage::new(), "tk-71f0c2b9e4d8a635");
+    s.put("app/.env", format!("DEBUG=true\nTOKEN={secret}\n"));
+    s.commit();
+    s.put("app/.env", format!("DEBUG=true\nTOKEN={secret}\nOTHER=1\n"));
+    let guess = tool("grep", json!({"pattern": "TOKEN=tk-7"}));
+    let calls = [
+        read("app/.env"),
+        sh("seq 9000; cat app/.env; seq 9000"),
+        write("app/.env", "TOKEN=[secret:TOKEN]\n"),
+        edit("app/.env", "true", "false"),
+        guess,
+    ];
+    s.model.script([call(calls), say(&format!("it is {secret}"))]);
+    let ran = s.troupe(&["run", &format!("my key is {KEY}")]);
+    let results = s.model.last().results();
+    has(&results[0], "DEBUG=true\n2\tTOKEN=[secret:TOKEN]");
+    assert_eq!(results[4], "Nothing found.");
+    assert_eq!(s.get("app/.env").unwrap(), format!("DEBUG=false\nTOKEN={secret}\nOTHER=1\n"));
+    let spilled = s.shell("cat $TROUPE_HOME/runs/*/sessions/*/spill/*");
+    let shown = [
+        ran.out,
+        ran.err,
+        s.troupe(&["export", "last", "--json"]).out,
+        s.troupe(&["diff", "last"]).out,
+        s.troupe(&["config"]).out,
+        spilled,
+    ];
+    let everything = shown.concat() + &s.model.requests()[1].said_by("tool");
+    assert!(!everything.contains(KEY));
+    assert_eq!(everything.matches(secret).count(), 0);
+    assert_eq!(
+        std::os::unix::fs::MetadataExt::mode(&fs::metadata(s.home.join("runs").join(s.last_id())).unwrap()) & 0o77,
+        0
+    );
+}
