@@ -18,6 +18,7 @@ class Sizes:
     files: int = 50_000
     few_agents: int = 1000
     many_agents: int = 10_000
+    chunks: int = 100_000
 
 
 SMALL = Sizes(
@@ -30,6 +31,7 @@ SMALL = Sizes(
     files=300,
     few_agents=10,
     many_agents=100,
+    chunks=200,
 )
 
 

@@ -9,9 +9,11 @@ import argparse
 import sys
 
 import crowd
+import knowledge
 import repository
 import storage
 import turns
+import workbench
 from figures import SMALL, Benchmark, Sizes
 from rig import Failure, executable, open_rig
 
@@ -27,6 +29,8 @@ BENCHMARKS: dict[str, Benchmark] = {
     "checkpoint": repository.checkpoint,
     "private-copy": repository.private_copy,
     "team": crowd.team,
+    "knowledge": knowledge.knowledge,
+    "streams": workbench.streams,
 }
 
 

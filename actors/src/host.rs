@@ -126,7 +126,8 @@ fn allowed_servers(turn: &Turn) -> impl Iterator<Item = &Arc<troupe_tools::mcp::
 
 /// Starts the MCP servers while the model thinks.
 pub(crate) fn start_early(turn: &Turn) {
-    for server in allowed_servers(turn).cloned() {
+    for server in allowed_servers(turn) {
+        let server = server.clone();
         tokio::spawn(async move { server.tools().await.is_ok() });
     }
 }

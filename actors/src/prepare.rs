@@ -248,7 +248,9 @@ pub(crate) async fn site(crew: &Arc<Crew>, known: &Known, setting: &Setting) -> 
         .clone()
 }
 
-fn models(crew: &Crew, config: &Config, name: Option<&str>) -> Result<Vec<(ModelSpec, Arc<dyn Model>)>, RunError> {
+type Connected = (ModelSpec, Arc<dyn Model>);
+
+fn models(crew: &Crew, config: &Config, name: Option<&str>) -> Result<Vec<Connected>, RunError> {
     let connect = |endpoint: Endpoint| {
         let (providers, spec) = (&crew.run.runtime.registry.providers, &endpoint.spec);
         let missing = || {

@@ -16,7 +16,7 @@ use troupe_core::{
     policy::Mode,
     session::{Delivery, State},
 };
-use warp::{reply::Response, sse};
+use warp::reply::Response;
 
 /// Older cards are a link away, so that a long session opens at once.
 const FIRST_CARDS: usize = 300;
@@ -162,9 +162,9 @@ impl Server {
                 .and_then(|page| page.render(context! { card, lang }))
                 .unwrap_or_default()
         };
-        let patches = self.follow(session, first).map(move |records| {
-            let mut events = Vec::new();
-            for Record { seq, event, .. } in &records {
+        let patches = self.feeds.follow(&self.app.store, session, first).map(move |batch| {
+            let mut frames = String::new();
+            for Record { seq, event, .. } in &batch.records {
                 match event {
                     Event::Chunk(chunk) => writing.get_or_insert_default().push_str(&chunk.text),
                     Event::Request(_) | Event::Retry(_) => writing = Some(String::new()),
@@ -189,7 +189,7 @@ impl Server {
                 };
                 // A chunk gives no id, so that a browser that reconnects is sent the whole of the reply again.
                 if !patch.html.is_empty() || patch.status.is_some() || patch.remove.is_some() {
-                    events.extend(sse::Event::default().id(seq.to_string()).json_data(&patch).ok());
+                    frames += &stream::frame(Some(*seq), &patch);
                 }
             }
             let draft = |text: &String| Card {
@@ -202,8 +202,8 @@ impl Server {
             };
             let live =
                 Patch { live: Some(writing.as_ref().map(draft).map(&render).unwrap_or_default()), ..Patch::default() };
-            futures_util::stream::iter(events.into_iter().chain(sse::Event::default().json_data(&live).ok()))
+            frames + &stream::frame(None, &live)
         });
-        Ok(stream::reply(patches.flatten()))
+        Ok(stream::reply(patches))
     }
 }

@@ -3,6 +3,7 @@
 mod actions;
 mod api;
 mod chat;
+mod feed;
 mod gate;
 mod markdown;
 mod pages;
@@ -47,6 +48,7 @@ struct Server {
     cwd: PathBuf,
     choices: Choices,
     gate: gate::Gate,
+    feeds: feed::Feeds,
     /// Set for `--status-port`, which shows this run alone and changes nothing.
     only: Option<RunId>,
     shutdown: CancellationToken,
@@ -144,6 +146,7 @@ impl Server {
             only,
             shutdown: CancellationToken::new(),
             drivers: TaskTracker::new(),
+            feeds: feed::Feeds::default(),
             templates,
         });
         let shared = server.clone();

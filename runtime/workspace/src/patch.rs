@@ -143,7 +143,7 @@ impl FileDiff {
         let name = |prefix, side: Option<&Side>| side.map_or(b"/dev/null".to_vec(), |side| quoted(prefix, &side.path));
         let ended = |name: Vec<u8>| if name.contains(&b' ') { [name, b"\t".to_vec()].concat() } else { name };
         if whole {
-            line(&[b"GIT binary patch\n", &literal(bytes(new)), &literal(bytes(old)).trim_ascii_end().to_vec(), b"\n"]);
+            line(&[b"GIT binary patch\n", &literal(bytes(new)), literal(bytes(old)).trim_ascii_end(), b"\n"]);
         } else if self.is_binary() {
             line(&[b"Binary files ", &name("a/", old), b" and ", &name("b/", new), b" differ"]);
         } else if bytes(old) != bytes(new) {

@@ -78,7 +78,7 @@ impl Workspace {
         let walk = |folder: &Path| {
             self.scan(folder, folder, &opened.map(|r| r.rules_above(folder)).unwrap_or_default(), |_| false)
         };
-        let whole = (opened.is_some() || run.is_some()).then(|| walk(top)).unwrap_or(Ok(Vec::new()));
+        let whole = if opened.is_some() || run.is_some() { walk(top) } else { Ok(Vec::new()) };
         let git = repository.as_ref().map(|repository| {
             repository.as_ref().map_err(Clone::clone)?.state(
                 &self.root,

@@ -120,7 +120,7 @@ pub fn destruction(script: &Script, files: &Files, private: bool) -> Option<Stri
             "shred" if !private => Some("it overwrites files for good".into()),
             "git" if !private => {
                 let at = (0..known.len())
-                    .find(|n| !known[*n].starts_with('-') && !(*n > 0 && ["-C", "-c"].contains(&known[n - 1])))?;
+                    .find(|n| !(known[*n].starts_with('-') || *n > 0 && ["-C", "-c"].contains(&known[n - 1])))?;
                 let destroys = match known[at] {
                     "clean" => !flag('n', "--dry-run"),
                     "reset" => known.contains(&"--hard"),

@@ -239,7 +239,7 @@ impl Repository {
                     .repo
                     .config_snapshot()
                     .string("status.showUntrackedFiles")
-                    .is_some_and(|shown| shown.to_string() == "no")
+                    .is_some_and(|shown| shown[..] == b"no"[..])
                 {
                     &[]
                 } else {
