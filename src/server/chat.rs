@@ -20,6 +20,7 @@ use warp::reply::Response;
 
 /// Older cards are a link away, so that a long session opens at once.
 const FIRST_CARDS: usize = 300;
+const RUNNING: &str = "running";
 
 #[derive(Serialize)]
 struct Card {
@@ -80,6 +81,14 @@ fn delivered(event: &Event) -> Option<String> {
     }
 }
 
+fn status_after(event: &Event) -> Option<&'static str> {
+    match event {
+        Event::TurnStart(_) | Event::TurnResume(_) => Some(RUNNING),
+        Event::TurnEnd(end) => Some(end.outcome.as_str()),
+        _ => None,
+    }
+}
+
 fn cards(records: &[Record]) -> Vec<Card> {
     let mut cards: Vec<Card> = Vec::new();
     for event in records.iter().map(|record| &record.event) {
@@ -134,11 +143,9 @@ impl Server {
             .or(state.policy.as_ref().map(|policy| policy.mode.into()))
             .unwrap_or(config.settings.mode);
         let info = session.as_ref().and_then(|session| self.app.store.info(&session.run()));
-        let status = if session.as_ref().is_some_and(SessionId::is_root) {
-            info.map(|info| info.status.as_str())
-        } else {
-            state.last_end.as_ref().map(|end| end.outcome.as_str())
-        };
+        // A run stays live for a moment after its turn ends, and the stream will not say that end again.
+        let ended = records.iter().rev().find_map(|record| status_after(&record.event)).filter(|last| *last != RUNNING);
+        let status = ended.or(info.map(|info| info.status.as_str()));
         Ok(context! {
             title => state.start.as_ref().map(|start| &start.title), session, cwd, status, older, modes, mode,
             parent => state.start.as_ref().and_then(|start| start.parent.as_ref()),
@@ -174,11 +181,7 @@ impl Server {
                 if *seq < from {
                     continue;
                 }
-                let status = match event {
-                    Event::TurnStart(_) | Event::TurnResume(_) => Some("running"),
-                    Event::TurnEnd(end) => Some(end.outcome.as_str()),
-                    _ => None,
-                };
+                let status = status_after(event);
                 let into = if let Event::Result(result) = event { Some(call_element(&result.call_id)) } else { None };
                 let patch = Patch {
                     html: card(event).map(&render).unwrap_or_default(),
