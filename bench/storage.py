@@ -32,8 +32,8 @@ def resume(rig: Rig, sizes: Sizes) -> Iterator[Figure]:
     def calls(step: int) -> list[Call]:
         return [Call("read_file", {"path": "lines.txt", "offset": step * 4 + n, "limit": 1}) for n in range(4)]
 
-    # A step logs at least its request, its reply, four calls and four results.
-    steps = Steps(sizes.events // 10, calls)
+    # A step logs its request, its ledger, its reply, and three events for each of four calls.
+    steps = Steps(sizes.events // 15 + 1, calls)
     (rig.workspace / "lines.txt").write_text("".join(f"line {n}\n" for n in range(steps.count * 4 + 10)))
     rig.model.play(lambda request: steps(request) if steps.taken < steps.count else kill(request))
     rig.start("run", "Read on.", "--max-steps", str(steps.count * 2), *LARGE_BUDGET).finish()
