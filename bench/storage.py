@@ -36,16 +36,21 @@ def resume(rig: Rig, sizes: Sizes) -> Iterator[Figure]:
     steps = Steps(sizes.events // 15 + 1, calls)
     (rig.workspace / "lines.txt").write_text("".join(f"line {n}\n" for n in range(steps.count * 4 + 10)))
     rig.model.play(lambda request: steps(request) if steps.taken < steps.count else kill(request))
-    rig.start("run", "Read on.", "--max-steps", str(steps.count * 2), *LARGE_BUDGET).finish()
+    process = rig.start("run", "Read on.", "--max-steps", str(steps.count * 2), *LARGE_BUDGET)
+    require(process.ends_within(600), "the run hung")
+    with rig.model.lock:
+        process.finish()
     events = rig.events()
     require(len(events) >= sizes.events, f"the session has only {len(events)} events")
     require(not any(result["isError"] for result in data_of(events, "tool/result")), "a read failed")
     times = []
     for _ in range(sizes.repeats):
         rig.model.play(kill)
-        done = rig.start("resume", "last").finish()
-        # The server holds its lock until it has recorded the request.
+        process = rig.start("resume", "last")
+        require(process.ends_within(60), "`resume` hung")
+        # The server holds its lock until it has seen the process end and has recorded the request.
         with rig.model.lock:
+            done = process.finish()
             require(rig.model.exchanges, f"`resume` made no request: {done.stderr[-600:]}")
             times.append((rig.model.exchanges[0].arrived - done.started) * 1000)
     rig.model.play(lambda request: "Resumed." if request.texts("tool") else "The history is gone.")

@@ -70,12 +70,6 @@ pub fn main() -> ExitCode {
     }
     let choices = Choices { settings: settings_flags(cli.set), profile: cli.profile, ..Choices::default() };
     let command = cli.command.unwrap_or(Command::Ui { session: None, flags: Default::default() });
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    if !matches!(command, Command::Kb(_)) {
-        // glibc would keep freed memory apart for each thread. Only indexing has threads busy enough to need that.
-        // SAFETY: it sets a limit of the allocator, before there is a second thread.
-        unsafe { libc::mallopt(libc::M_ARENA_MAX, 1) };
-    }
     let ended =
         Dirs::from_env().map_err(Into::into).and_then(|dirs| block_on(dirs, |app| dispatch(app, command, choices)));
     let exit = ended.unwrap_or_else(|error| {
