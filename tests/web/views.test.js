@@ -24,6 +24,11 @@ test("the trace shows tokens by source, reasoning, checkpoints and the exact req
   await follow("Trace");
   await page.waitForURL(/trace$/);
   assert.equal(await page.locator(".chart a").count(), 2);
+  // Tokens are counted in the background, and may be logged after the turn's end.
+  for (let tries = 0; tries < 150 && (await page.locator(".chart rect.system").count()) < 2; tries++) {
+    await page.waitForTimeout(200);
+    await page.reload();
+  }
   const height = (source) => page.locator(`.chart rect.${source}`).last().getAttribute("height");
   for (const source of ["system", "tools", "history", "results"]) assert(Number(await height(source)) > 0, source);
   await see("main p", /provider's count.*(2,?400|2\.4k).*50 ?%/);
