@@ -20,6 +20,11 @@ use troupe_core::{
 };
 
 impl TeamLeader {
+    fn succeeded(&self) -> Vec<TaskId> {
+        let done = self.board.tasks.iter().filter(|task| task.status == TaskStatus::Succeeded);
+        done.map(|task| task.spec.id.clone()).collect()
+    }
+
     /// Nothing is running or ready, so what is left waits for its plan to be accepted.
     pub(super) fn accept_plan(&mut self, ctx: &mut Context<Self>) {
         let waiting: Vec<TaskId> = self.board.unplanned().map(|task| task.spec.id.clone()).collect();
@@ -85,13 +90,7 @@ impl TeamLeader {
         then: impl FnOnce(&mut Self, Result<String, String>) -> Vec<Event> + 'static,
     ) {
         let (shared, id) = (self.shared.clone(), self.shared.run.id.root().child(LEADER));
-        let done = self
-            .board
-            .tasks
-            .iter()
-            .filter(|task| task.status == TaskStatus::Succeeded)
-            .map(|task| task.spec.id.clone())
-            .collect();
+        let done = self.succeeded();
         let tools = shared.team.planned.then(|| plan_tool(shared.team.clone(), done, purpose == Purpose::Plan));
         let mail: Vec<Envelope> = self.board.mail.iter().filter(|mail| mail.to.is_none()).map(letter).collect();
         let message = Envelope {
@@ -140,13 +139,7 @@ impl TeamLeader {
             }
             answer => {
                 let answer = answer.unwrap_or_default();
-                let done: Vec<TaskId> = this
-                    .board
-                    .tasks
-                    .iter()
-                    .filter(|task| task.status == TaskStatus::Succeeded)
-                    .map(|task| task.spec.id.clone())
-                    .collect();
+                let done = this.succeeded();
                 let mut tasks = serde_json::from_str::<Plan>(&answer).map(|plan| plan.tasks).unwrap_or_default();
                 // A plan that was written as plain text has not been through the tool's check.
                 if crate::graph::check(&mut tasks, &this.shared.team, &done).is_err() {
