@@ -1,33 +1,104 @@
 //! Token counts with OpenAI's `o200k_base`: an estimate for any other model, never the bill.
 
-use std::{collections::HashSet, sync::OnceLock};
-use tiktoken_rs::CoreBPE;
+use fancy_regex::Regex;
+use fst::raw::{Fst, Output};
+use std::{collections::HashMap, sync::OnceLock};
+use tiktoken_rs::{O200K_BASE_PAT_STR, Rank, byte_pair_split};
 use troupe_core::{context::estimate, ports::Tokenizer, text};
 
-/// Merging is quadratic in the length of an unbroken run, and the splitter fails on a very long one.
-const SLICE_BYTES: usize = 4096;
+/// Each token's bytes and rank, as the build script packed them.
+static VOCABULARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/o200k_base.fst"));
 
-/// Loads its vocabulary when first asked.
+/// The splitter fails on a very long unbroken run.
+const SLICE_BYTES: usize = 4096;
+/// Merging is quadratic in the length of a piece. Words and clauses are shorter than this.
+const PIECE_BYTES: usize = 512;
+
+/// Compiles its splitter when first asked.
 #[derive(Default)]
-pub struct Tiktoken(OnceLock<Option<CoreBPE>>);
+pub struct Tiktoken(OnceLock<Option<Encoding>>);
 
 impl Tokenizer for Tiktoken {
     fn count(&self, mut rest: &str) -> u32 {
-        let (vocabulary, no_special) = (self.0.get_or_init(|| tiktoken_rs::o200k_base().ok()), HashSet::new());
+        let encoding = self.0.get_or_init(Encoding::new);
         let mut tokens = 0;
         while !rest.is_empty() {
             let slice = text::head(rest, SLICE_BYTES);
-            let exact = vocabulary.as_ref().and_then(|vocabulary| vocabulary.count(slice, &no_special).ok());
-            tokens += exact.map_or_else(|| estimate(slice), |count| count as u32);
+            tokens += encoding.as_ref().and_then(|encoding| encoding.count(slice)).unwrap_or_else(|| estimate(slice));
             rest = &rest[slice.len()..];
         }
         tokens
     }
 }
 
+struct Encoding {
+    splitter: Regex,
+    vocabulary: Fst<&'static [u8]>,
+}
+
+impl Encoding {
+    fn new() -> Option<Self> {
+        Some(Self { splitter: Regex::new(O200K_BASE_PAT_STR).ok()?, vocabulary: Fst::new(VOCABULARY).ok()? })
+    }
+
+    fn count(&self, text: &str) -> Option<u32> {
+        let mut tokens = 0;
+        for piece in self.splitter.find_iter(text) {
+            tokens += piece.ok()?.as_str().as_bytes().chunks(PIECE_BYTES).map(|piece| self.merged(piece)).sum::<usize>();
+        }
+        u32::try_from(tokens).ok()
+    }
+
+    /// How many tokens one piece merges into. tiktoken is given only the tokens that occur in it.
+    fn merged(&self, piece: &[u8]) -> usize {
+        if piece.len() == 1 || self.vocabulary.contains_key(piece) {
+            return 1;
+        }
+        let mut ranks = HashMap::default();
+        for start in 0..piece.len() {
+            // A single byte is never the result of a merge.
+            for (token, rank) in self.tokens_opening(&piece[start..]).filter(|(token, _)| token.len() > 1) {
+                if !ranks.contains_key(token) {
+                    ranks.insert(token.to_vec(), rank);
+                }
+            }
+        }
+        byte_pair_split(piece, &ranks).len()
+    }
+
+    /// Every token that `bytes` begins with.
+    fn tokens_opening<'a>(&'a self, bytes: &'a [u8]) -> impl Iterator<Item = (&'a [u8], Rank)> {
+        let path = bytes.iter().scan((self.vocabulary.root(), Output::zero()), |(node, rank), &byte| {
+            let step = node.transition(node.find_input(byte)?);
+            (*node, *rank) = (self.vocabulary.node(step.addr), rank.cat(step.out));
+            Some(node.is_final().then(|| rank.cat(node.final_output()).value() as Rank))
+        });
+        path.enumerate().filter_map(|(last, rank)| Some((&bytes[..=last], rank?)))
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_packed_vocabulary_counts_as_tiktoken_does() {
+        let (packed, loaded) = (Tiktoken::default(), tiktoken_rs::o200k_base().unwrap());
+        let source = include_str!("http.rs");
+        let words: Vec<_> = source.split(' ').chain("请先 阅读测试， 解析 でした 한국어 🧑‍🚀 naïve It's <|endoftext|> 12345".split(' ')).collect();
+        let mut random = fastrand::Rng::with_seed(2);
+        for _ in 0..300 {
+            let part = |_| match random.u8(..8) {
+                0 => random.char(..).to_string(),
+                1 => random.choice([" ", "   ", "\r\n", "\t", "\u{3000}"]).unwrap().to_owned(),
+                2 => (0..6).map(|_| random.char('一'..'龥')).collect(),
+                3 => words[words.len() - random.usize(1..=10)].to_owned(),
+                _ => words[random.usize(..words.len())].to_owned(),
+            };
+            let sample: String = (0..40).map(part).collect();
+            assert_eq!(packed.count(&sample) as usize, loaded.count_ordinary(&sample), "{sample:?}");
+        }
+    }
 
     #[test]
     fn the_quick_estimate_stays_near_the_real_count() {
