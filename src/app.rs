@@ -18,6 +18,7 @@ use troupe_core::{
 };
 use troupe_model::{HttpModel, Tiktoken};
 use troupe_store::FjallStore;
+use troupe_teams::TeamFile;
 
 #[derive(Clone)]
 pub struct App {
@@ -124,6 +125,21 @@ impl App {
             ));
         }
         self.check_bases(choices.bases.iter().flatten())
+    }
+
+    /// Reads a team file, and makes sure that each of its roles could start.
+    pub fn read_team(&self, file: &Path, goal: Option<&str>, config: &Config, choices: &Choices) -> Result<TeamFile> {
+        let team = TeamFile::read(file, goal, config)?;
+        for role in team.team.members.values().chain(&team.team.leader) {
+            let own = Choices {
+                model: role.model.clone(),
+                preset: role.preset.clone(),
+                bases: Some(role.knowledge.clone()),
+                ..Choices::default()
+            };
+            self.check(config, &own.over(choices))?;
+        }
+        Ok(team)
     }
 
     pub fn check_bases<'a>(&self, names: impl IntoIterator<Item = &'a String>) -> Result<(), ConfigError> {
@@ -256,7 +272,7 @@ impl App {
                 Ok(image) => images.push(image),
                 Err(_) => {
                     text += &troupe_tools::read_text(&files, &secrets, name, 50_000)
-                        .map(|content| format!("\n\nFile {name}:\n````\n{content}\n````"))
+                        .map(|content| format!("\n\n{}", troupe_core::text::attached(name, &content)))
                         .unwrap_or_default()
                 }
             }
@@ -299,6 +315,11 @@ pub fn cancel_with(run: &Run, cancel: &CancellationToken) -> AbortOnDropHandle<(
         cause.cancelled().await;
         team.cancel();
     }))
+}
+
+/// A fault in what a person asked for, which ends with exit code 2.
+pub(crate) fn usage(message: impl Into<String>) -> anyhow::Error {
+    ConfigError(message.into()).into()
 }
 
 pub fn current_dir() -> Result<PathBuf> {

@@ -1,6 +1,6 @@
 //! Makes an automation's rule from what a person typed, and runs its firings.
 
-use crate::{App, app, cli::usage};
+use crate::{App, app, usage};
 use anyhow::Result;
 use async_trait::async_trait;
 use jiff::{Timestamp, tz::TimeZone};
@@ -11,6 +11,7 @@ use tokio_util::sync::CancellationToken;
 use troupe_actors::{
     Audience, Brief, Meter, Part, Run, RunError,
     automation::{Book, Fired, Firing, Job, Launcher, Missed, Rule, Schedule, Scheduler, parse_duration},
+    blocking,
 };
 use troupe_config::Config;
 use troupe_core::{
@@ -26,7 +27,7 @@ const NOTIFY_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A rule as it is typed, on the command line or in the workbench.
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, deny_unknown_fields)]
 pub struct Typed {
     pub name: String,
     pub kind: String,
@@ -91,8 +92,8 @@ impl App {
             job,
             choices,
         };
-        self.automations().add(&rule)?;
-        Ok(rule)
+        let book = self.automations();
+        Ok(blocking(move || Ok(book.add(&rule).map(|()| rule)?)).await?)
     }
 
     async fn fire(&self, rule: &Rule, id: &RunId, cancel: &CancellationToken) -> Result<Fired> {
@@ -102,7 +103,7 @@ impl App {
             _ if self.exists(id) => self.open_run(id, &choices, Audience::default()).await?,
             job => {
                 match job {
-                    Job::Team(file) => team = Some(crate::cli::read_team(self, file, None, &config, &choices)?),
+                    Job::Team(file) => team = Some(self.read_team(file, None, &config, &choices)?),
                     Job::Prompt(_) => self.check(&config, &choices)?,
                 }
                 (self.runtime.create_run_as(id.clone(), &rule.cwd, config, Audience::default()).await?, Vec::new())
@@ -213,7 +214,11 @@ impl Launcher for App {
             Ok(())
         };
         if let Err(error) = notified.await {
-            crate::cli::output::note(&format!("The notify command of `{}` failed: {error}", rule.name));
+            self.warn(&format!("The notify command of `{}` failed: {error}", rule.name));
         }
+    }
+
+    fn warn(&self, fault: &str) {
+        crate::cli::output::note(fault);
     }
 }

@@ -86,7 +86,7 @@ impl App {
 #[cfg(feature = "knowledge")]
 fn sorted(error: troupe_knowledge::KnowledgeError) -> anyhow::Error {
     match error {
-        troupe_knowledge::KnowledgeError::Usage(message) => crate::cli::usage(message),
+        troupe_knowledge::KnowledgeError::Usage(message) => crate::usage(message),
         other => other.into(),
     }
 }
@@ -94,7 +94,7 @@ fn sorted(error: troupe_knowledge::KnowledgeError) -> anyhow::Error {
 #[cfg(not(feature = "knowledge"))]
 impl App {
     fn without_knowledge<T>(&self) -> Result<T> {
-        Err(crate::cli::usage(
+        Err(crate::usage(
             "this build has no knowledge bases. Install protoc, then build troupe with its default features, or with `--features knowledge`",
         ))
     }

@@ -9,6 +9,7 @@ mod server;
 mod tui;
 mod views;
 
+use app::usage;
 pub use app::{App, block_on, close};
 
 /// Call this first in `main`: troupe runs its own program again to confine commands and to read documents.

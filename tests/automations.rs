@@ -98,3 +98,20 @@ fn misses_are_recorded_only_the_last_is_caught_up_and_a_firing_times_out() {
         assert_eq!(server.process.code(), Some(130));
     }
 }
+
+#[test]
+fn a_rule_that_cannot_fire_says_so_and_one_added_again_waits_for_the_running_firing() {
+    let s = Stage::new();
+    let add = ["auto", "add", "job", "--every", "1d", "--prompt", "go"];
+    s.troupe(&add);
+    s.model.script([call([sh(&s.nap)]), say("done")]);
+    let mut firing = s.start(&["auto", "run", "job"]);
+    s.wait_for_nap();
+    s.troupe(&["auto", "remove", "job"]);
+    s.troupe(&add);
+    has(s.exits(1, &["auto", "run", "job"]).err, "still running");
+    s.wake();
+    assert_eq!(firing.code(), Some(0));
+    s.shell(&format!("echo '{{' | tee {}/automations/*/firings.json", s.home.display()));
+    has(s.troupe(&["auto", "list"]).err, "An automation cannot fire");
+}

@@ -147,8 +147,9 @@ fn a_torn_tail_is_mended_but_a_loss_is_reported_and_left_untouched() {
         has(s.exits(1, &["run", "--session", id, "more"]).err, "damaged");
         assert!(fs::read(journal(&s, id)).unwrap() == bytes);
     }
-    s.troupe(&["run", "--session", &torn, "more"]);
-    assert_eq!(s.events_of(&torn, "turn/end").len(), 2);
+    has(s.troupe(&["run", "--session", &torn, "more"]).err, "ended in part of an event");
+    lacks(s.troupe(&["run", "--session", &torn, "again"]).err, "ended in part");
+    assert_eq!(s.events_of(&torn, "turn/end").len(), 3);
 }
 
 #[test]

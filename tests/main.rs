@@ -11,6 +11,7 @@ mod history;
 #[cfg(feature = "knowledge")]
 mod knowledge;
 mod library;
+mod limits;
 mod manual;
 mod plugins;
 mod providers;

@@ -33,7 +33,15 @@ fn every_settings_and_team_example_is_valid() {
 #[test]
 fn every_command_in_the_manual_is_accepted_and_every_event_is_described() {
     let s = Stage::new();
-    for line in blocks("sh").concat().lines().filter_map(|line| line.strip_prefix("troupe ")) {
+    let overview = s.troupe(&["--help"]).out;
+    let listed = overview.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
+    let names = listed
+        .filter_map(|line| line.strip_prefix("  ")?.split(' ').next())
+        .filter(|name| !["", "help"].contains(name));
+    let help = |name: &str| s.troupe(&[&["help"], &name.split(' ').collect::<Vec<_>>()[..]].concat()).out;
+    let pages: String = names.chain(["team run", "kb add", "auto add"]).map(help).collect();
+    assert!(pages.matches("Examples:").count() > 15);
+    for line in (blocks("sh").concat() + &pages).lines().filter_map(|line| line.trim_start().strip_prefix("troupe ")) {
         let words =
             s.shell(&format!("printf '%s\\n' {}", line.split(" >").next().unwrap().split(" |").next().unwrap()));
         let parsed = troupe_cli::cli::parses(words.lines());

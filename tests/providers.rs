@@ -166,3 +166,36 @@ fn a_named_provider_takes_over_as_fallback_or_by_choice_and_gets_only_its_own_ke
     lacks(spare.last().head, "authorization");
     has(s.troupe(&["explain", "last"]).out, "prefix break: the model changed");
 }
+
+#[test]
+fn an_output_cap_that_does_not_fit_beside_the_prompt_is_lowered_or_named() {
+    let s = Stage::new();
+    s.model.answer(|request| match request.raw.len() as u64 / 4 + request.body["max_tokens"].as_u64().unwrap() {
+        ..=8192 => say("fits"),
+        _ => error(400, "This model's maximum context length is 8192 tokens"),
+    });
+    assert_eq!(s.troupe(&["run", "hi", "-c", "model.max_output_tokens=8000"]).out, "fits\n");
+    assert!(s.model.last().extends(&s.model.requests()[0]) && s.model.last().messages().len() == 2);
+    s.model.script([error(400, "max_tokens is too large: 50000. This model supports at most 16384 completion tokens")]);
+    has(s.exits(1, &["run", "hi"]).err, "16384 completion tokens; lower `model.max_output_tokens`");
+}
+
+#[test]
+fn a_reply_of_reasoning_alone_is_paid_for_and_leaves_a_valid_history() {
+    let s = Stage::new();
+    let thought = |reason| {
+        let usage = json!({"usage": {"prompt_tokens": 1, "completion_tokens": 5000}});
+        events([delta(json!({"reasoning_content": "想"})), finish(reason), usage])
+    };
+    s.model.script([thought("stop"), thought("length"), say("done")]);
+    has(s.troupe(&["run", "go"]).err, "10.0k out");
+    assert!(s.model.last().messages().iter().all(|message| message["content"] != ""));
+}
+
+#[test]
+fn long_fractions_are_replayed_exactly_and_endless_ones_are_refused() {
+    let s = Stage::new();
+    s.troupe(&["run", "go", "-c", "model.params={a=0.9856906946328695}"]);
+    assert_eq!(s.troupe(&["replay", "last", "--request", "1"]).out.trim_end(), s.model.last().raw);
+    has(s.exits(2, &["run", "go", "-c", "model.price={input=inf,output=1}"]).err, "must be a finite number");
+}

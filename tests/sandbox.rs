@@ -150,3 +150,44 @@ fn env_values_reach_no_model_log_spill_or_screen_and_no_mask_is_written_back() {
         0
     );
 }
+
+#[test]
+fn a_hidden_path_stays_hidden_however_it_is_typed_and_cannot_be_moved_into_view() {
+    let s = Stage::new();
+    s.configure("[sandbox]\nbackend = 'bubblewrap'\nhidden = ['conf/deep/key', ' $HOME/a', '～/b ']");
+    ["conf/deep/key".into(), s.user.join("a"), s.user.join("b")].iter().for_each(|path| s.put(path, "key-material"));
+    s.put("conf/other", "");
+    let moves = sh("mv conf/deep conf/x; mv conf y; cat conf/*/key y/*/key ~/a ~/b; ln conf/other linked");
+    lacks(s.calls([moves, read("y/deep/key"), read("~/a"), read("~/b")]).concat(), "key-material");
+    assert!(s.get("conf/deep/key").is_some() && s.get("linked").is_some());
+    has(s.exits(2, &["run", "go", "-c", "sandbox.hidden=['*.pem']"]).err, "would hide nothing");
+}
+
+#[test]
+fn under_landlock_what_a_command_left_running_is_guarded_against_too() {
+    let s = Stage::on("landlock");
+    s.commit();
+    let late = s.work.join(".git/hooks/late");
+    let leaves = sh(format!("({}; >.git/hooks/late) >/dev/null 2>&1 &", s.nap));
+    s.model.script([call([leaves]), say("done").when(move || late.exists())]);
+    let mut process = s.start(&["run", "go"]);
+    until(|| s.model.requests().len() == 2);
+    s.wait_for_nap();
+    s.wake();
+    assert!(process.code() == Some(0) && s.get(".git/hooks/late").is_none());
+}
+
+#[test]
+fn an_env_file_saved_as_utf16_is_masked_and_grep_reads_crlf_and_long_lines() {
+    let s = Stage::new();
+    s.put(".env", "\u{feff}API_KEY=sk-9f8e7d6c5b4a\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>());
+    s.put("notes", format!("sk-9f8e7d6c5b4a\r\n{}needle\r\n", "长".repeat(900)));
+    let results = s.calls(
+        ["API_KEY", "needle$"]
+            .map(|pattern| tool("grep", json!({"pattern": pattern})))
+            .into_iter()
+            .chain([read("notes")]),
+    );
+    lacks(results.concat(), "9f8e7d");
+    has(&results[1], "长needle");
+}

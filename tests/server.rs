@@ -147,3 +147,27 @@ fn a_team_in_another_process_shows_in_serve_and_on_its_own_port() {
         [405, 404]
     );
 }
+
+#[test]
+fn a_field_that_would_be_ignored_is_refused_and_an_error_page_has_its_status() {
+    let s = Stage::new();
+    s.troupe(&["run", "go"]);
+    let server = Served::start(&s);
+    let (status, said) = server.ask("POST /api/sessions", "", r#"{"prompt": "x", "sandbox": "read-only"}"#);
+    assert!(status == 400 && said.contains("unknown field `sandbox`"), "{said}");
+    assert_eq!([1, 9].map(|n| server.ask(&format!("GET /s/last/request/{n}"), "", "").0), [200, 404]);
+}
+
+#[test]
+fn no_cookie_host_or_origin_gets_in_without_the_token() {
+    let s = Stage::new();
+    let server = Served::start(&s);
+    let port = server.host.rsplit(':').next().unwrap();
+    let sample = format!("Cookie: a=b; troupe_{port}=; c\nHost: [::1]:{port}\nOrigin: http://localhost:{port}");
+    for headers in troupe_mangle::mangled(&[&sample], 300) {
+        let headers: String =
+            headers.lines().filter(|line| !line.trim().is_empty()).map(|line| format!("{line}\r\n")).collect();
+        let status = server.ask("GET /api/status", &format!("Authorization: none\r\n{headers}"), "").0;
+        assert!((400..500).contains(&status), "{status} for {headers:?}");
+    }
+}

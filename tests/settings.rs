@@ -9,7 +9,7 @@ fn later_layers_win_key_by_key_and_each_value_names_its_source() {
         "\u{feff}[Pool]\r\ntools = 3\r\n[profiles.slow]\r\npool = { tools = 1, commands = 2, requests = 2 }\r\n",
     );
     s.put(".troupe/config.toml", "pool.requests = 5\nmodes.qa.history-turns = 9");
-    let values = s.json(0, &["-c", "budget.tokens=7", "config", "--profile", "slow", "-c", "modes.qa.history_turns=8"]);
+    let values = s.json(0, &["-cbudget.tokens=7", "config", "--profile", "slow", "-c", "modes.qa.history_turns=8"]);
     for (key, value, source) in [
         ("pool.tools", json!(3), "troupe/config.toml:2"),
         ("pool.commands", json!(2), "config.toml:4"),

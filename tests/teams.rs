@@ -259,3 +259,87 @@ fn children_have_no_more_rights_are_capped_and_never_starve_a_small_pool() {
     s.troupe(&["run", "-c", "pool.requests=1", "-c", "pool.commands=1", "go"]);
     assert_eq!(s.model.requests().len() - before, 2 * 33);
 }
+
+#[test]
+fn a_leader_cannot_plan_its_way_around_the_teams_check() {
+    for own in ["", "true"] {
+        let s = Stage::new();
+        team(&s, "check = 'false'\nattempts = 1\nreplans = 0", "coding", &[]);
+        let plan = tool("plan", json!({"tasks": [{"id": "a", "member": "m", "prompt": "DO_a", "check": own}]}));
+        s.model.route([("plan", vec![call([plan])]), ("report", vec![say("no")]), ("DO_a", does(">unchecked"))]);
+        assert_eq!(statuses(&s.json(1, RUN)), ["failed"]);
+        assert_eq!(s.get("unchecked"), None);
+    }
+}
+
+#[test]
+fn a_plan_that_was_never_shown_still_waits_after_a_resume() {
+    let s = Stage::new();
+    team(&s, "", "qa", &[("a", "")]);
+    let mut terminal = Terminal::open(&s, &[RUN, &["--review-plan"]].concat());
+    terminal.sees("[y] run it").process.signal(libc::SIGKILL);
+    terminal.process.code();
+    has(s.exits(3, &["resume", "last"]).out, "## a (m)");
+    assert!(s.model.requests().is_empty());
+    assert_eq!(statuses(&s.json(0, &["resume", "last"])), ["succeeded"]);
+}
+
+#[test]
+fn a_team_files_secrets_stay_out_of_the_log() {
+    let s = Stage::new();
+    s.put(".env", "DEPLOY_KEY=zq81hd72kdl0");
+    team(&s, "[leader]\ninstructions = 'Use zq81hd72kdl0'", "qa", &[("a", "")]);
+    s.troupe(RUN);
+    lacks(s.troupe(&["export", "last", "--json"]).out, "zq81");
+    team(&s, "check = 'deploy zq81hd72kdl0'", "qa", &[("a", "")]);
+    has(s.exits(2, RUN).err, "`deploy [secret:DEPLOY_KEY]` holds a secret");
+}
+
+#[test]
+fn every_budget_stops_a_team_whatever_the_provider_reports_and_however_it_is_spelled() {
+    let silent = || events([delta(json!({"content": "ok"})), finish("stop")]);
+    let zeros = events([delta(json!({"content": "ok"})), finish("stop"), json!({"usage": {"prompt_tokens": 0}})]);
+    for (reply, flag) in
+        [(silent(), "budget={tokens=10}"), (zeros, "Budget.Tokens=10"), (silent(), "budget.minutes=1e-9")]
+    {
+        let s = Stage::new();
+        team(&s, "[budget]\ntokens = 1_000_000", "qa", &[("a", ""), ("b", "after = ['a']")]);
+        s.model.answer(move |_| reply.clone());
+        assert_eq!(statuses(&s.json(3, &[RUN, &["-c", flag]].concat()))[1], "pending", "{flag}");
+    }
+}
+
+#[test]
+fn mail_that_comes_too_late_is_reported() {
+    let s = Stage::new();
+    team(&s, "", "coding", &[("a", &format!("check = '{} || true'", s.nap))]);
+    let mut process = s.start(RUN);
+    s.wait_for_nap();
+    s.troupe(&["send", "last-t1", "one more thing"]);
+    s.wake();
+    assert_eq!(process.code(), Some(0));
+    has(s.troupe(&["log", "last"]).out, "did not read this. Message from the user: one more thing");
+}
+
+#[test]
+fn a_forked_child_does_not_take_up_what_its_parent_left() {
+    let s = Stage::new();
+    s.model.script([error(400, "no")]);
+    s.exits(1, &["run", "OLD TASK"]);
+    s.model.script([call([tool("delegate", json!({"prompt": "CHILD", "fork": true}))]), say("child"), say("parent")]);
+    assert_eq!(s.troupe(&["run", "--session", "last", "forget that"]).out, "parent\n");
+    assert_eq!(s.model.requests()[2].said_by("user"), "OLD TASK\nCHILD");
+}
+
+#[test]
+fn a_child_that_was_interrupted_before_it_started_never_starts() {
+    let s = Stage::new();
+    s.model.script([call([sh(&s.nap), tool("delegate", json!({"prompt": "CHILD"}))]), say("done")]);
+    let mut process = s.start(&["run", "go"]);
+    s.wait_for_nap();
+    process.signal(libc::SIGINT);
+    assert_eq!(process.code(), Some(130));
+    s.troupe(&["resume", "last"]);
+    has(&s.model.last().results()[1], "Not run");
+    assert_eq!(s.model.requests().len(), 2);
+}

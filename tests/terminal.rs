@@ -87,3 +87,21 @@ fn a_first_start_sets_up_a_model_and_keeps_its_key_private() {
     lacks(terminal.raw(), KEY);
     assert_eq!(s.shell("stat -c %a $TROUPE_HOME/model.toml"), "600\n");
 }
+
+#[test]
+fn a_word_typed_while_an_approval_waits_grants_nothing() {
+    let s = Stage::new();
+    s.model.script([
+        call([tool("shell", json!({"command": "touch ran", "escalate": "needed"}))]),
+        say("| 甲 | b |\n|-|-|\n| 1 | 2 |"),
+    ]);
+    let mut terminal = open(&s);
+    terminal
+        .types("go\r")
+        .sees("[a] always")
+        .types("also stop")
+        .sees("❯ also stop")
+        .types("\u{1b}")
+        .sees("甲 │ b\n───┼──\n1  │ 2");
+    assert_eq!(s.get("ran"), None);
+}

@@ -1,6 +1,6 @@
 //! What a session is, and what its actor shares with the tasks that work for it. It outlives a restart.
 
-use crate::{Meter, Run, SessionHandle, retriever::RetrieverActor, run::Setting};
+use crate::{Meter, Run, SessionHandle, retriever::RetrieverActor, setting::Setting};
 use actix::Addr;
 use parking_lot::Mutex;
 use std::{
@@ -107,6 +107,8 @@ pub(crate) struct Crew {
     pub site: Mutex<Option<Arc<Site>>>,
     pub turn: Mutex<Option<Arc<Turn>>>,
     pub retriever: OnceLock<Addr<RetrieverActor>>,
+    /// Held while an image is described, so that two calls for one image do not both start its child.
+    pub describing: tokio::sync::Mutex<()>,
     pub span: tracing::Span,
 }
 

@@ -63,7 +63,7 @@ impl Actor for ToolExecutor {
             };
             // The result reaches the session before the next call can ask to start.
             if let Some(result) = ended.unwrap_or_else(panicked) {
-                session.do_send(Feed { input: Input::Finished(Box::new(result)), unless: None, stored: None });
+                session.do_send(Feed::of(Input::Finished(Box::new(result))));
             }
             this.supervisor.do_send(CallEnded(owner, id));
             ctx.stop();

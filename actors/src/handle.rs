@@ -10,10 +10,11 @@ use actix::{Addr, Handler, Message, dev::ToEnvelope};
 use std::sync::Arc;
 use tokio::sync::{oneshot, watch};
 use tokio_util::sync::CancellationToken;
-use troupe_config::Config;
+use troupe_config::{Config, ConfigError};
 use troupe_core::{
     event::{Choices, Event, Record, RunKind, Selection, SessionStart},
     ids::SessionId,
+    model::Image,
     ports::Durability,
     session::{Conclusion, Delivery, Envelope, Input, Machine, State},
     text,
@@ -39,7 +40,7 @@ pub(crate) enum Address {
 impl Link {
     pub fn tell(&self, input: Input) {
         if let Address::At(actor) = &*self.0.borrow() {
-            actor.do_send(Feed { input, unless: None, stored: None });
+            actor.do_send(Feed::of(input));
         }
     }
 
@@ -109,8 +110,8 @@ impl SessionHandle {
         opening.extend(choice_events(brief.choices.clone(), machine.state()));
         run.rules.lock().extend(machine.state().rules.iter().cloned());
         let span = tracing::info_span!(parent: None, "run", id = %run.id, session = %brief.id);
-        let (link, site, turn, retriever) = Default::default();
-        let crew = Arc::new(Crew { run, brief, link, site, turn, retriever, span });
+        let (link, site, turn, retriever, describing) = Default::default();
+        let crew = Arc::new(Crew { run, brief, link, site, turn, retriever, describing, span });
         let history = troupe_workspace::undo::History::of(if crew.brief.is_root() { &records } else { &[] });
         crew.run.runtime.supervisor.do_send(Spawn {
             crew: crew.clone(),
@@ -145,7 +146,13 @@ impl SessionHandle {
 
     async fn post(&self, mut message: Envelope) -> Result<(), RunError> {
         if message.text.len() > MAX_MESSAGE_BYTES {
-            return Err(RunError::Failed("a message may be 16 MB at most; put the text in a file and name it".into()));
+            return Err(ConfigError("a message may be 16 MB at most; put the text in a file and name it".into()).into());
+        }
+        if message.images.iter().map(|image| image.base64.len()).sum::<usize>() > Image::MAX_ENCODED_TOGETHER {
+            return Err(ConfigError("a message's images may be 15 MB together; send fewer at a time".into()).into());
+        }
+        if message.text.trim().is_empty() && message.images.is_empty() {
+            return Err(ConfigError("the message is empty; say what to do".into()).into());
         }
         if self.inspect(|state| state.inbox.len() >= MAX_WAITING_MESSAGES).await? {
             return Err(RunError::Failed(format!("{MAX_WAITING_MESSAGES} messages are waiting already")));

@@ -72,7 +72,10 @@ async fn run_child(
     let child = tokio::spawn(async move {
         let child = run.session(brief).await?;
         let worked = async {
-            child.feed(Input::Recover { resume: true }).await?;
+            // What a fork's history left unfinished is its parent's work, not its own.
+            let id = prompt.id.clone();
+            let resume = child.inspect(move |state| state.has_received(&id)).await?;
+            child.feed(Input::Recover { resume }).await?;
             child.feed(Input::Message(prompt)).await?;
             child.idle_or_cancel(&cancel).await
         };
@@ -107,8 +110,7 @@ pub(crate) async fn describe(
         purpose: Some(Purpose::Vision),
         ..Envelope::new(MessageId::new(name), DESCRIBE, Delivery::Queue)
     };
-    static ONE_AT_A_TIME: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
-    let _turn = ONE_AT_A_TIME.lock().await;
+    let _turn = crew.describing.lock().await;
     Ok(format!(
         "The image, as a vision model describes it:\n{}",
         answer_of(run_child(crew, brief, prompt, cancel).await?, "The vision model")?

@@ -23,12 +23,15 @@ mod plugins;
 mod pools;
 mod prepare;
 mod registry;
+mod remote;
 mod request;
 mod retriever;
 mod run;
 mod runtime;
 mod session;
+mod setting;
 mod supervisor;
+mod tool_usage;
 pub mod undo;
 
 pub use checkpointer::git_event;
@@ -39,8 +42,9 @@ pub use meter::Meter;
 pub use plugins::{configured_plugins, layout_for, workspace_for};
 pub use prepare::policy_for;
 pub use registry::{Loaded, PromptSection, Provider, Registration, Registry, Route, Shelf};
-pub use run::{Audience, Inbound, Observer, Run, Setting, blocking};
+pub use run::{Audience, Inbound, Observer, Run, blocking};
 pub use runtime::{BUILT_IN, Runtime};
+pub use setting::Setting;
 
 use troupe_core::ids::MessageId;
 

@@ -5,7 +5,8 @@ use crate::{
     crew::{Crew, Turn},
     host::{self, SessionHost},
     retriever::retrieve,
-    run::{Setting, blocking},
+    run::blocking,
+    setting::Setting,
 };
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use tokio_util::sync::CancellationToken;
@@ -169,6 +170,7 @@ async fn gather(
         let preset = known.start.as_ref().and_then(|start| start.preset.clone()).unwrap_or_default();
         let policy = Arc::new(policy(brief, &known, config, &preset, prompt.as_ref()));
         let mut warnings = config.warnings.clone();
+        warnings.extend(crew.run.log.mended().map(Into::into));
         let skills = if policy.allows("skill") {
             skills::discover(&files, &config.dirs.skill_folders(), &mut warnings)
         } else {

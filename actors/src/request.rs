@@ -12,6 +12,7 @@ use std::{
 };
 use tokio_util::sync::CancellationToken;
 use troupe_core::{
+    context::estimated_usage,
     event::{Chunk, Event, Retry},
     model::{Delta, Fault, ModelError, Purpose, Reply, Request, Usage},
     secrets::Masker,
@@ -74,7 +75,9 @@ pub(crate) async fn ask(
         Delta::Reasoning(text) => streamed.0.lock()[1].extend_from_slice(text.as_bytes()),
     };
     let (pool, mut reached) = (crew.run.runtime.pools(&crew.run.setting().config).requests(&spec.provider), None);
-    for attempt in 1.. {
+    let mut attempt = 0;
+    loop {
+        attempt += 1;
         let slot = pool.enter().await;
         if let Some(reason) = crew.brief.meter.as_ref().and_then(|meter| meter.exhausted()) {
             return Input::OverBudget(reason);
@@ -88,40 +91,47 @@ pub(crate) async fn ask(
             }
         };
         let masker = crew.run.secrets.known();
-        let error = match result {
+        let mut error = match result {
             Ok(mut reply) => {
                 flush(true);
                 reply.calls.iter_mut().for_each(|call| call.arguments = masker.mask(&call.arguments).into_owned());
-                account(&crew, &request, &reply);
+                account(&crew, reply.usage, || estimated_usage(&request, &reply));
                 let (text, reasoning) =
                     (masker.mask(&reply.text).into_owned(), masker.mask(&reply.reasoning).into_owned());
                 return Input::Replied(Box::new(Reply { text, reasoning, ..reply }));
             }
-            Err(error) => ModelError::new(error.kind, masker.mask(&error.message)),
+            Err(error) => ModelError { message: masker.mask(&error.message).into(), ..error },
         };
+        if error.usage.is_some() {
+            account(&crew, error.usage, || estimated_usage(&request, &Reply::default()));
+        }
         streamed.take(&masker, true);
         reached = reached.filter(|_| error.kind == Fault::Unreachable);
-        let Some(wait) = backoff(error.kind, attempt, since.elapsed()) else { return Input::RequestFailed(error) };
+        let Some(wait) = backoff(error.kind, attempt, since.elapsed()) else {
+            if let Fault::Passing { wait: Some(wait) } | Fault::RateLimit { wait: Some(wait) } = error.kind
+                && wait > LONGEST_RETRY_AFTER
+            {
+                error.message +=
+                    &format!("; the provider asks for a wait of {} s, so resume after that", wait.as_secs());
+            }
+            return Input::RequestFailed(error);
+        };
         if matches!(error.kind, Fault::RateLimit { .. }) {
             pool.pause_for(wait);
         }
         drop(slot);
-        feed(Input::Log(Event::Retry(Retry { attempt, wait_ms: wait.as_millis() as u64, error: error.message })));
+        let retry = Retry { attempt, wait_ms: wait.as_millis() as u64, error: error.message, usage: error.usage };
+        feed(Input::Log(Event::Retry(retry)));
         tokio::time::sleep(wait).await;
     }
-    Input::RequestFailed(ModelError::new(Fault::Fatal, "too many attempts"))
 }
 
-/// A provider that reports no usage still spends the budget, by our own estimate.
-fn account(crew: &Crew, request: &Request, reply: &Reply) {
-    let estimated = || {
-        let count = |text: &str| u64::from(troupe_core::context::estimate(text));
-        let input_tokens = count(&request.setup.system_text())
-            + request.items.iter().map(|item| count(item.message.text())).sum::<u64>();
-        Usage { input_tokens, output_tokens: count(&reply.text), ..Usage::default() }.priced(request.setup.model.price)
-    };
+/// A provider that reports no usage, or only zeros, still spends the budget, by our own estimate.
+fn account(crew: &Crew, reported: Option<Usage>, estimated: impl Fn() -> Usage) {
     [&*crew.brief.tally, &crew.run.runtime.usage]
         .iter()
-        .for_each(|tally| *tally.lock() += reply.usage.unwrap_or_default());
-    crew.brief.meter.iter().for_each(|meter| meter.add(reply.usage.unwrap_or_else(estimated)));
+        .for_each(|tally| *tally.lock() += reported.unwrap_or_default());
+    if let Some(meter) = &crew.brief.meter {
+        meter.add(reported.filter(|usage| usage.tokens() > 0).unwrap_or_else(estimated));
+    }
 }

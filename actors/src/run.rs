@@ -1,32 +1,22 @@
 //! A run that this process drives: its log, and what its sessions share.
 
-use crate::{
-    Brief, RunError, Runtime, SessionHandle,
-    plugins::{Plugins, layout_for, workspace_for},
-    supervisor::Find,
-};
+use crate::{Brief, RunError, Runtime, SessionHandle, remote::Remote, setting::Setting, tool_usage};
 use async_trait::async_trait;
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
-use std::{
-    collections::{BTreeMap, HashSet},
-    path::PathBuf,
-    sync::{Arc, Weak},
-};
+use std::{collections::HashSet, path::PathBuf, sync::Arc};
 use tokio_util::sync::CancellationToken;
-use troupe_config::{Config, Dirs, read_json, write_json};
+use troupe_config::{Config, Dirs};
 use troupe_core::{
     approval::{Answer, Ask, DecidedBy, Decision, Prompt, PromptKind, Rule},
     event::{Choices, Event, Record},
     ids::{CallId, RunId, SessionId},
     policy::Approval,
-    ports::{Command, Driver, Response, RunLog},
-    session::{Envelope, Input},
+    ports::RunLog,
+    session::Envelope,
     tool::ToolSpec,
 };
-use troupe_sandbox::{Backends, Layout};
+use troupe_sandbox::Layout;
 use troupe_tools::Secrets;
-use troupe_workspace::Workspace;
 
 /// Sees every event of a run once it is stored. It is called on the actors' thread, so it must not wait.
 pub type Observer = Arc<dyn Fn(&Arc<Record>) + Send + Sync>;
@@ -44,17 +34,6 @@ pub trait Inbound: Send + Sync {
     async fn deliver(&self, to: SessionId, message: Envelope) -> Result<(), String>;
 }
 
-/// The settings in force, and all that was made from them.
-pub struct Setting {
-    pub config: Config,
-    pub layout: Layout,
-    pub backends: Backends,
-    pub workspace: Arc<Workspace>,
-    pub(crate) plugins: Plugins,
-    /// The tools that this project's sessions looked up most.
-    pub(crate) frequent: Vec<ToolSpec>,
-}
-
 pub struct Run {
     pub id: RunId,
     pub cwd: PathBuf,
@@ -69,56 +48,16 @@ pub struct Run {
     observer: Option<Observer>,
     setting: Mutex<Arc<Setting>>,
     pub(crate) rules: Mutex<Vec<Rule>>,
-    inbound: Mutex<Option<Arc<dyn Inbound>>>,
+    pub(crate) inbound: Mutex<Option<Arc<dyn Inbound>>>,
     looked_up: Mutex<Vec<ToolSpec>>,
     warned: Mutex<HashSet<String>>,
 }
-
-#[derive(Default, Serialize, Deserialize)]
-struct ToolUsage {
-    tools: BTreeMap<String, (u64, ToolSpec)>,
-}
-
-const USAGE_FILE: &str = "tool-usage.json";
-const FREQUENT_TOOLS: usize = 2;
-const FREQUENT_FROM_CALLS: u64 = 3;
 
 /// Runs blocking work off the actors' thread. A panic in it becomes an error.
 pub async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, RunError> + Send + 'static,
 ) -> Result<T, RunError> {
     tokio::task::spawn_blocking(work).await.map_err(|error| RunError::Failed(crate::panic_text(error)))?
-}
-
-impl Setting {
-    fn load(config: Config, cwd: &std::path::Path, folder: &std::path::Path, earlier: Option<&Self>) -> Self {
-        let (layout, backends) = layout_for(&config, cwd);
-        let plugins = Plugins::load(
-            &config,
-            &layout,
-            backends,
-            folder,
-            earlier.map_or(&Plugins::default(), |earlier| &earlier.plugins),
-        );
-        let usage: ToolUsage =
-            read_json(&config.project.private_dir().join(USAGE_FILE)).ok().flatten().unwrap_or_default();
-        let mut used: Vec<_> = usage.tools.into_values().filter(|(calls, _)| *calls >= FREQUENT_FROM_CALLS).collect();
-        used.sort_by_key(|(calls, _)| std::cmp::Reverse(*calls));
-        let same = |earlier: &&Self| {
-            earlier.config.settings.snapshots == config.settings.snapshots && earlier.layout.hidden == layout.hidden
-        };
-        let workspace = earlier
-            .filter(same)
-            .map_or_else(|| Arc::new(workspace_for(&config, cwd)), |earlier| earlier.workspace.clone());
-        Self {
-            config,
-            layout,
-            backends,
-            workspace,
-            plugins,
-            frequent: used.into_iter().take(FREQUENT_TOOLS).map(|(_, spec)| spec).collect(),
-        }
-    }
 }
 
 impl Run {
@@ -304,66 +243,8 @@ impl Run {
         futures_util::future::join_all(setting.plugins.servers.values().map(|(_, server)| server.stop())).await;
         let tidy = blocking(move || {
             setting.workspace.prune();
-            let path = setting.config.project.private_dir().join(USAGE_FILE);
-            if !looked_up.is_empty() {
-                let mut usage: ToolUsage = read_json(&path)?.unwrap_or_default();
-                for spec in looked_up {
-                    let calls = usage.tools.get(&spec.name).map_or(0, |known| known.0);
-                    usage.tools.insert(spec.name.clone(), (calls + 1, spec));
-                }
-                write_json(&path, &usage)?;
-            }
-            Ok(())
+            Ok(tool_usage::count(&setting.config.project, looked_up)?)
         });
         Ok(tokio::join!(self.log.close(), tidy).0?)
-    }
-}
-
-/// The run as other processes reach it.
-struct Remote(Weak<Run>);
-
-#[async_trait]
-impl Driver for Remote {
-    async fn handle(&self, command: Command) -> Response {
-        let ending = || Response::Refused("the run is ending".into());
-        let Some(run) = self.0.upgrade() else { return ending() };
-        let (desk, inbound) = (&run.runtime.desk, run.inbound.lock().clone());
-        let feed = async |session: SessionId, input| match run
-            .runtime
-            .supervisor
-            .send(Find(session.clone()))
-            .await
-            .ok()
-            .flatten()
-        {
-            Some(handle) => {
-                handle.feed(input).await.map_or_else(|error| Response::Refused(error.to_string()), |()| Response::Done)
-            }
-            None => Response::Refused(format!("session {session} is not running")),
-        };
-        match (command, inbound) {
-            (Command::Send { session, message }, Some(team)) => {
-                team.deliver(session, message).await.map_or_else(Response::Refused, |()| Response::Done)
-            }
-            (Command::Send { session, message }, None) => feed(session, Input::Message(message)).await,
-            (Command::Cancel, Some(_)) => {
-                run.cancel.cancel();
-                Response::Done
-            }
-            (Command::Cancel, None) => feed(run.id.root(), Input::Cancel).await,
-            (Command::Choose(choices), _) => {
-                match run.runtime.supervisor.send(Find(run.id.root())).await.ok().flatten() {
-                    Some(root) => root
-                        .choose(*choices)
-                        .await
-                        .map_or_else(|error| Response::Refused(error.to_string()), |()| Response::Done),
-                    None => ending(),
-                }
-            }
-            (Command::Prompts, _) => Response::Prompts(desk.waiting(Some(&run.id))),
-            (Command::Answer { prompt, answer }, _) if desk.answer(&prompt, answer.clone()) => Response::Done,
-            (Command::Answer { .. }, _) => Response::Refused("it is no longer waiting".into()),
-            (Command::Status, _) => Response::Status(run.runtime.status().await),
-        }
     }
 }

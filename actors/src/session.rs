@@ -37,6 +37,12 @@ pub(crate) struct Feed {
     pub stored: Option<Reply<()>>,
 }
 
+impl Feed {
+    pub fn of(input: Input) -> Self {
+        Self { input, unless: None, stored: None }
+    }
+}
+
 /// Answered with `Ok` once the intent is stored, and so the call may run.
 #[derive(Message)]
 #[rtype("()")]
@@ -295,7 +301,7 @@ impl SessionActor {
                 let after = Checkpoint::After { turn, footprint, crashed: self.unmeasured.take() };
                 self.checkpoint(after, None, ctx);
             }
-            Effect::Abort | Effect::Idle => {}
+            Effect::Abort => {}
         }
     }
 

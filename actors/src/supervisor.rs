@@ -81,7 +81,7 @@ impl Supervisor {
     fn run(crew: &Arc<Crew>, actor: SessionActor, first: Vec<Input>, ctx: &mut Context<Self>) {
         let (context, id) = (Context::new(), crew.brief.id.clone());
         let address: Addr<SessionActor> = context.address();
-        first.into_iter().for_each(|input| address.do_send(Feed { input, unless: None, stored: None }));
+        first.into_iter().for_each(|input| address.do_send(Feed::of(input)));
         crew.link.0.send_replace(Address::At(address));
         ctx.spawn(fut::wrap_future::<_, Self>(actix::spawn(context.into_future(actor))).map(
             move |ended, this, ctx| {

@@ -41,8 +41,8 @@ pub async fn undo(session: &SessionHandle, turn: Option<u32>) -> Result<Report, 
             (session.inspect(|state| state.next_seq - 1).await?, undo)
         }
     };
-    let files = undo.files.clone();
-    let kept = blocking(move || Ok(workspace.apply(&files)?)).await?;
+    let (files, lasting) = (undo.files.clone(), history.turns.get(&undo.turn).map(|turn| turn.folders.clone()));
+    let kept = blocking(move || Ok(workspace.apply(&files, &lasting.unwrap_or_default())?)).await?;
     let restored: Vec<String> = undo
         .files
         .iter()

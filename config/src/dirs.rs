@@ -49,8 +49,10 @@ impl Dirs {
 
     /// A path from the settings, where `~/` is the user's home and a relative path starts at `base`.
     pub fn expand(&self, path: &str, base: &std::path::Path) -> PathBuf {
-        match (path.strip_prefix("~/").or((path == "~").then_some("")), &self.user) {
-            (Some(rest), Some(home)) => home.join(rest),
+        let path = path.trim();
+        let (first, rest) = path.split_once('/').unwrap_or((path, ""));
+        match &self.user {
+            Some(home) if ["~", "～", "$HOME", "${HOME}"].contains(&first) => home.join(rest),
             _ => base.join(path),
         }
     }

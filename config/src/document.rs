@@ -1,16 +1,20 @@
 //! Reads TOML that people wrote, with errors that name the file, the line and the nearest spelling.
 
-use crate::ConfigError;
-use serde::de::DeserializeOwned;
-use serde_path_to_error::Segment;
-use std::{collections::BTreeMap, io::Read, path::Path};
-use toml::{
-    Table, Value,
-    de::{DeTable, DeValue},
+use crate::{
+    ConfigError,
+    source::{self, Source, loosely, typing_hint},
 };
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_path_to_error::Segment;
+use std::{collections::BTreeMap, io::Read, path::Path, sync::Arc};
+use toml::{Table, Value, de::DeTable};
 
 /// Room for a team of 100,000 tasks.
 pub const MAX_BYTES: u64 = 16_000_000;
+const NOT_UTF8: &str = "the file is not UTF-8; save it as UTF-8";
+const MAX_DEPTH: usize = 64;
+const MAX_SETTINGS_BYTES: usize = 1_000_000;
+const MAX_SETTINGS: usize = 2000;
 
 /// Keys and array positions, from the top down.
 pub type KeyPath = Vec<String>;
@@ -19,7 +23,7 @@ pub type KeyPath = Vec<String>;
 pub struct Document {
     pub name: String,
     pub table: Table,
-    text: String,
+    source: Arc<Source>,
     /// The way from the top of the text to `table`.
     below: KeyPath,
 }
@@ -30,11 +34,10 @@ pub fn read_text(path: &Path) -> Result<Option<String>, ConfigError> {
     let mut text = String::new();
     match std::fs::File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_string(&mut text)) {
         Ok(bytes) if bytes as u64 > MAX_BYTES => Err(ConfigError::io(path, "the file is over the limit of 16 MB")),
-        Ok(_) => Ok(Some(troupe_core::text::tidy(&text))),
+        Ok(_) if text.contains('\0') => Err(ConfigError::io(path, NOT_UTF8)),
+        Ok(_) => Ok(Some(troupe_core::text::normalised(&text))),
         Err(error) if matches!(error.kind(), NotFound | NotADirectory) => Ok(None),
-        Err(error) if error.kind() == InvalidData => {
-            Err(ConfigError::io(path, "the file is not UTF-8; save it as UTF-8"))
-        }
+        Err(error) if error.kind() == InvalidData => Err(ConfigError::io(path, NOT_UTF8)),
         Err(error) => Err(ConfigError::io(path, error)),
     }
 }
@@ -62,59 +65,59 @@ impl Document {
     }
 
     pub fn parse(name: String, text: String) -> Result<Self, ConfigError> {
-        match text.parse() {
-            Ok(table) => Ok(Self { name, table, text, below: Vec::new() }),
-            Err::<_, toml::de::Error>(error) => {
-                let line = line_at(&text, error.span().map_or(0, |span| span.start));
-                let wide = text
-                    .lines()
-                    .nth(line - 1)
-                    .and_then(|line| line.chars().find(|c| "“”‘’＝，［］\u{3000}\u{a0}".contains(*c)));
-                let hint =
-                    wide.map(|c| format!(" (the line holds {c:?}; TOML needs plain ASCII quotes, signs and spaces)"));
-                Err(ConfigError(format!("{name}:{line}: {}{}", error.message().trim(), hint.unwrap_or_default())))
-            }
+        let fault = |error: toml::de::Error| {
+            let line =
+                text.bytes().take(error.span().map_or(0, |span| span.start)).filter(|byte| *byte == b'\n').count();
+            let hint = text.lines().nth(line).map(typing_hint).unwrap_or_default();
+            ConfigError(format!("{name}:{}: {}{hint}", line + 1, error.message().trim()))
+        };
+        let root = DeTable::parse(&text).map_err(fault)?;
+        if source::entries(root.get_ref()).any(|(depth, ..)| depth >= MAX_DEPTH) {
+            // Dropping it would recurse as deep as it goes.
+            std::mem::forget(root);
+            return Err(ConfigError(format!("{name}: its tables and lists nest more than {MAX_DEPTH} deep")));
         }
+        let table = Table::deserialize(toml::de::Deserializer::from(root)).map_err(fault)?;
+        Ok(Self { name, table, source: Arc::new(Source::of(text)), below: Vec::new() })
+    }
+
+    /// Settings are read at every turn, so they have tighter limits than a team file.
+    pub(crate) fn of_settings(self) -> Result<Self, ConfigError> {
+        if self.source.text.len() > MAX_SETTINGS_BYTES || count_keys(&self.table) > MAX_SETTINGS {
+            return Err(ConfigError(format!(
+                "{}: settings may be 1 MB, with {MAX_SETTINGS} keys; remove some",
+                self.name
+            )));
+        }
+        Ok(self)
     }
 
     /// Values with no text behind them: flags and variables.
     pub fn of(name: String, table: Table) -> Self {
-        Self { name, table, text: String::new(), below: Vec::new() }
+        Self { name, table, source: Arc::default(), below: Vec::new() }
     }
 
     /// The table at `path`, as a document whose errors still name the right lines.
     pub fn part(&self, path: &[&str]) -> Option<Self> {
         let table = path.iter().try_fold(&self.table, |table, key| table.get(*key)?.as_table())?.clone();
-        Some(Self { table, below: path.iter().map(|&key| key.into()).collect(), ..self.clone() })
+        let below = path.iter().map(|&key| key.into()).collect();
+        Some(Self { name: self.name.clone(), table, source: self.source.clone(), below })
     }
 
     /// `file:line` of a key, or of the nearest table that holds it.
     pub fn place(&self, path: &[String]) -> String {
-        let Ok(root) = DeTable::parse(&self.text) else { return self.name.clone() };
-        let root = DeValue::Table(root.into_inner());
-        let (mut value, mut offset) = (&root, None);
-        for key in self.below.iter().chain(path) {
-            let next = match value {
-                DeValue::Table(table) => {
-                    let exact = table.iter().find(|(name, _)| name.get_ref() == key);
-                    let found =
-                        exact.or_else(|| table.iter().find(|(name, _)| loosely(name.get_ref()) == loosely(key)));
-                    found.map(|(name, value)| (name.span().start, value))
-                }
-                DeValue::Array(items) => {
-                    key.parse().ok().and_then(|n: usize| items.get(n)).map(|v| (v.span().start, v))
-                }
-                _ => None,
-            };
-            let Some((start, inner)) = next else { break };
-            (value, offset) = (inner.get_ref(), Some(start));
-        }
-        offset.map_or_else(|| self.name.clone(), |offset| format!("{}:{}", self.name, line_at(&self.text, offset)))
+        let line = self.source.line_of(&[&self.below, path].concat());
+        line.map_or_else(|| self.name.clone(), |line| format!("{}:{line}", self.name))
     }
 
     /// Reads the document over `base`. A key that differs from a known one only in letter case,
     /// `-` or `_` is respelled in `self.table`.
     pub fn check<T: DeserializeOwned>(&mut self, base: &Table) -> Result<T, ConfigError> {
+        // JSON, and so the log, has no way to write one.
+        let is_endless = |value: &Value| value.as_float().is_some_and(|number| !number.is_finite());
+        if let Some((path, _)) = leaves(&self.table).into_iter().find(|(_, value)| is_endless(value)) {
+            return Err(ConfigError(format!("{}: `{}` must be a finite number", self.place(&path), path.join("."))));
+        }
         loop {
             let mut merged = base.clone();
             merge(&mut merged, &self.table);
@@ -123,17 +126,18 @@ impl Document {
                 Err(error) => error,
             };
             let path: KeyPath = error.path().iter().filter_map(key_of).collect();
-            let (message, place) = (error.inner().message().trim(), self.place(&path));
+            let message = error.inner().message().trim();
             let Some((typed, rest)) = message.strip_prefix("unknown field `").and_then(|rest| rest.split_once("`, "))
             else {
                 let key = if path.is_empty() { String::new() } else { format!("`{}`: ", path.join(".")) };
-                return Err(ConfigError(format!("{place}: {key}{message}")));
+                return Err(ConfigError(format!("{}: {key}{message}", self.place(&path))));
             };
             let known = || rest.split('`').skip(1).step_by(2);
             let parent = &path[..path.len().saturating_sub(1)];
             match known().find(|name| loosely(name) == loosely(typed)) {
                 Some(name) if respell(&mut self.table, parent, typed, name) => {}
                 _ => {
+                    let place = self.place(&path);
                     return Err(ConfigError(format!("{place}: unknown key `{typed}`; {}", suggestion(typed, known()))));
                 }
             }
@@ -149,12 +153,8 @@ fn key_of(segment: &Segment) -> Option<String> {
     }
 }
 
-fn loosely(key: &str) -> String {
-    key.to_lowercase().replace(['-', '_', ' '], "")
-}
-
-fn line_at(text: &str, offset: usize) -> usize {
-    text.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1
+fn count_keys(table: &Table) -> usize {
+    table.len() + table.values().filter_map(Value::as_table).map(count_keys).sum::<usize>()
 }
 
 /// Renames a key below `parent`, in every element of an array at once, so that a long list takes one pass.
@@ -207,5 +207,30 @@ pub fn nested(path: &[impl AsRef<str>], value: Value) -> Table {
     match path.iter().rev().fold(value, wrap) {
         Value::Table(table) => table,
         _ => Table::new(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nesting_and_keys_may_reach_their_limits_but_not_pass_them() {
+        let read = |text: String| {
+            Document::parse("f".into(), text).and_then(Document::of_settings).map(drop).map_err(|error| error.0)
+        };
+        let (deep, many) =
+            (|n| format!("{}a = 1", "a.".repeat(n - 1)), |n| (0..n).map(|n| format!("k{n} = 1\n")).collect());
+        assert_eq!(
+            [deep(MAX_DEPTH), many(MAX_SETTINGS), "#".repeat(MAX_SETTINGS_BYTES)].map(read),
+            [Ok(()), Ok(()), Ok(())]
+        );
+        let overflowing = format!("x = {}1{}", format!("{{{}a = ", "a.".repeat(70)).repeat(70), "}".repeat(70));
+        [deep(MAX_DEPTH + 1), overflowing]
+            .into_iter()
+            .for_each(|text| assert!(read(text).unwrap_err().contains("deep")));
+        [many(MAX_SETTINGS + 1), "#".repeat(MAX_SETTINGS_BYTES + 1)]
+            .into_iter()
+            .for_each(|text| assert!(read(text).unwrap_err().contains("1 MB")));
     }
 }

@@ -18,6 +18,7 @@ static BUILT_IN: LazyLock<Table> = LazyLock::new(|| {
         .expect("the built-in settings are valid TOML")
 });
 
+const FLAG: &str = "-c ";
 const VARIABLES: [(&str, &str); 3] =
     [("TROUPE_MODEL", "name"), ("TROUPE_BASE_URL", "base_url"), ("TROUPE_API_KEY", "api_key")];
 
@@ -47,11 +48,11 @@ impl Config {
             Stack { layers: vec![Document::of("built-in".into(), BUILT_IN.clone())], merged: BUILT_IN.clone() };
         let mut warnings = Vec::new();
         for file in [dirs.model_file(), dirs.settings_file()] {
-            Document::read(&file)?.into_iter().try_for_each(|user| stack.push(user))?;
+            Document::read(&file)?.into_iter().try_for_each(|user| stack.push(user.of_settings()?))?;
         }
         let trust = project.trust()?;
         let mut untrusted_layer = None;
-        for (file, mut document) in project.documents(dirs, trust.network)? {
+        for (file, mut document) in project.documents(dirs, trust.network, &mut warnings)? {
             document.check::<Settings>(&stack.merged)?;
             if trust.covers(&file) {
                 stack.push(document)?;
@@ -80,6 +81,7 @@ impl Config {
         // No layer can uncover what another hides.
         let hidden = stack.layers.iter().filter_map(|layer| layer.table.get("sandbox")?.get("hidden")?.as_array());
         settings.sandbox.hidden = hidden.flatten().filter_map(|path| Some(path.as_str()?.to_owned())).collect();
+        settings.validate().map_err(|(key, fault)| ConfigError(format!("`{key}` {fault}")))?;
         let secret_pairs = choices.settings.iter().filter(|pair| Self::is_secret_pair(pair)).cloned().collect();
         Ok(Self { settings, dirs: dirs.clone(), project, warnings, layers: stack.layers, secret_pairs })
     }
@@ -100,6 +102,11 @@ impl Config {
             .unwrap_or_default()
     }
 
+    /// Whether a `-c` flag sets this key.
+    pub fn is_flagged(&self, path: &[&str]) -> bool {
+        self.source_of(path).starts_with(FLAG)
+    }
+
     /// Every value in force, with secrets hidden.
     pub fn origins(&self) -> Vec<Origin> {
         let mut latest: BTreeMap<KeyPath, (&Value, &Document)> = BTreeMap::new();
@@ -107,7 +114,7 @@ impl Config {
             latest.extend(leaves(&layer.table).into_iter().map(|(path, value)| (path, (value, layer))));
         }
         let origin = |(path, (value, layer)): (KeyPath, (&Value, &Document))| Origin {
-            value: if holds_secret(&path) && value.is_str() { "[secret]".into() } else { value.clone() },
+            value: if holds_secret(&path, value) && value.is_str() { "[secret]".into() } else { value.clone() },
             source: layer.place(&path),
             key: path.join("."),
         };
@@ -179,13 +186,18 @@ impl Config {
 
     /// Whether a `key=value` pair holds a secret, and so must not be saved with a session.
     pub fn is_secret_pair(pair: &str) -> bool {
-        flag(pair).is_ok_and(|document| leaves(&document.table).keys().any(|path| holds_secret(path)))
+        flag(pair).is_ok_and(|document| leaves(&document.table).iter().any(|(path, value)| holds_secret(path, value)))
     }
 }
 
-fn holds_secret(path: &[String]) -> bool {
+fn holds_secret(path: &[String], value: &Value) -> bool {
+    let authority = value.as_str().and_then(|text| text.split_once("://")?.1.split('/').next());
+    let has_password =
+        authority.and_then(|authority| authority.rsplit_once('@')).is_some_and(|(user, _)| user.contains(':'));
     let parent = path.len().checked_sub(2).map(|n| path[n].as_str());
-    path.last().is_some_and(|key| key != "api_key_env" && is_secret_name(key)) || parent == Some("headers")
+    path.last().is_some_and(|key| key != "api_key_env" && is_secret_name(key))
+        || parent == Some("headers")
+        || has_password && parent == Some("env")
 }
 
 struct Stack {
@@ -242,8 +254,37 @@ fn environment() -> Vec<Document> {
 fn flag(pair: &str) -> Result<Document, ConfigError> {
     let malformed = || ConfigError("-c takes key=value, such as -c model.context_window=32000".into());
     let (key, value) = pair.split_once('=').ok_or_else(malformed)?;
-    let as_string = || format!("{key} = {}", Value::from(value.trim())).parse();
-    let table =
-        format!("{key} = {value}").parse().or_else(|_| as_string()).map_err(|_: toml::de::Error| malformed())?;
-    Ok(Document::of(format!("-c {}", key.trim()), table))
+    let parsed = |value: &str| Document::parse(String::new(), format!("{key} = {value}"));
+    let document =
+        parsed(value).or_else(|_| parsed(&Value::from(value.trim()).to_string())).map_err(|_| malformed())?;
+    Ok(Document::of(format!("{FLAG}{}", key.trim()), document.table))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SETTINGS: &str = "mode = 'qa'\n[Model]\ncontext-window = 32_000\nprice = { input = 1.5, output = 2 }\n\
+        [modes.coding]\nsandbox = 'read-only'\n[sandbox]\nhidden = ['私密/']\nenv = { A = '${B:-c}' }\n\
+        [presets.p]\nextend = 'standard'\n[profiles.slow]\npool.tools = 1\n[hooks.h]\non = 'prompt'\ncommand = 'x'\n";
+
+    #[test]
+    fn any_untrusted_file_loads_without_a_hook_or_is_refused_with_a_place() {
+        let folder = tempfile::tempdir().unwrap();
+        let (dirs, file) = (Dirs::at(folder.path().join("home")), folder.path().join(crate::project::SETTINGS_FILE));
+        std::fs::create_dir(file.parent().unwrap()).unwrap();
+        for text in troupe_mangle::mangled(&[SETTINGS], 600) {
+            std::fs::write(&file, &text).unwrap();
+            match Config::load(&dirs, folder.path(), &Choices::default()) {
+                Ok(config) => assert!(config.settings.hooks.is_empty() && !config.origins().is_empty(), "{text}"),
+                Err(error) => assert!(
+                    text != SETTINGS && (error.0.contains("config.toml") || error.0.starts_with('`')),
+                    "{error}"
+                ),
+            }
+        }
+        for pair in troupe_mangle::mangled(&["modes.qa.max_steps=3", "model.params={a=[1]}"], 600) {
+            assert!(flag(&pair).map_or_else(|error| error.0.contains("key=value"), |read| read.name.starts_with(FLAG)));
+        }
+    }
 }

@@ -3,9 +3,11 @@
 mod dirs;
 pub mod document;
 mod layers;
+mod mcp_file;
 mod models;
 mod project;
 mod schema;
+mod source;
 mod untrusted;
 
 pub use dirs::Dirs;

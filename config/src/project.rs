@@ -75,14 +75,19 @@ impl Project {
         Ok(files)
     }
 
-    pub(crate) fn documents(&self, dirs: &Dirs, network: bool) -> Result<Vec<(ProjectFile, Document)>, ConfigError> {
+    pub(crate) fn documents(
+        &self,
+        dirs: &Dirs,
+        network: bool,
+        warnings: &mut Vec<String>,
+    ) -> Result<Vec<(ProjectFile, Document)>, ConfigError> {
         let document = |file: ProjectFile| {
             let name = self.root.join(file.name).display().to_string();
             let document = match file.name {
-                MCP_FILE => mcp_document(name, &file.text, network),
+                MCP_FILE => crate::mcp_file::document(name, &file.text, network, warnings),
                 _ => Document::parse(name, file.text.clone()),
             };
-            Ok((file, document?))
+            Ok((file, document?.of_settings()?))
         };
         self.files(dirs)?.into_iter().map(document).collect()
     }
@@ -104,27 +109,6 @@ impl Project {
     pub fn set_rules(&self, rules: Vec<Rule>) -> Result<(), ConfigError> {
         write_json(&self.kept_in.join("rules.json"), &Rules { rules })
     }
-}
-
-/// `.mcp.json`, as other agents read it, turned into a layer of settings.
-fn mcp_document(name: String, text: &str, network: bool) -> Result<Document, ConfigError> {
-    #[derive(Deserialize)]
-    struct File {
-        #[serde(rename = "mcpServers", alias = "servers", alias = "mcp_servers", alias = "mcpservers")]
-        servers: BTreeMap<String, serde_json::Map<String, serde_json::Value>>,
-    }
-    let file: File = serde_json::from_str(text).map_err(|error| ConfigError(format!("{name}: {error}")))?;
-    let mut servers = toml::Table::new();
-    for (server, fields) in file.servers {
-        let known = |key: &str| ["command", "args", "url", "headers", "env", "disabled"].contains(&key);
-        let fields = fields.into_iter().map(|(key, value)| (key.trim().to_lowercase(), value));
-        let fields: BTreeMap<_, _> = fields.filter(|(key, value)| known(key) && !value.is_null()).collect();
-        let mut table =
-            toml::Table::try_from(fields).map_err(|error| ConfigError(format!("{name}: `{server}`: {error}")))?;
-        table.insert("network".into(), network.into());
-        servers.insert(server, table.into());
-    }
-    Ok(Document::of(name, crate::document::nested(&["mcp"], servers.into())))
 }
 
 #[derive(Serialize, Deserialize)]

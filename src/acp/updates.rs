@@ -1,7 +1,7 @@
 //! Translates between troupe's events and the protocol's messages.
 
 use crate::{
-    cli::ask::{describe_need, describe_rules},
+    views::approval::{describe_need, describe_rules},
     views::transcript::{Kind, call_change, call_title, entry},
 };
 use anyhow::Result;
@@ -115,10 +115,9 @@ pub fn message(blocks: &Value, id: MessageId, delivery: Delivery) -> Result<Enve
                 );
                 images.push(image.map_err(|error| anyhow::anyhow!(error.0))?);
             }
-            Some("resource") => parts.push(format!(
-                "File {}:\n````\n{}\n````",
-                field(&block["resource"]["uri"]),
-                field(&block["resource"]["text"])
+            Some("resource") => parts.push(troupe_core::text::attached(
+                &field(&block["resource"]["uri"]),
+                &field(&block["resource"]["text"]),
             )),
             Some("resource_link") => parts.push(field(&block["uri"])),
             _ => parts.push(field(&block["text"])),
@@ -145,4 +144,22 @@ pub fn server_settings(servers: &Value) -> Vec<String> {
         }
     }
     pairs
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn whatever_an_editor_sends_becomes_a_message_or_an_error_and_only_mcp_settings() {
+        let blocks = r#"[{"type":"text","text":"你好"},{"type":"resource","resource":{"uri":"u","text":"t"}},{"type":"image","data":"AA=="}]"#;
+        let servers = r#"[{"name":"a.b\"\nmode","command":"c","args":["d"],"env":[{"name":"E=","value":"f"}]}]"#;
+        for sent in troupe_mangle::retyped(blocks).chain(troupe_mangle::retyped(servers)) {
+            let sent: Value = serde_json::from_str(&sent).unwrap();
+            assert!(
+                message(&sent, MessageId::new("m"), Delivery::Queue).map_or(true, |message| message.images.is_empty())
+            );
+            assert!(server_settings(&sent).iter().all(|pair| pair.starts_with("mcp.") && !pair.contains('\n')));
+        }
+    }
 }

@@ -132,6 +132,9 @@ pub enum Command {
         json: Json,
     },
     /// Carry on an interrupted or stopped session or team
+    #[command(
+        after_help = "Examples:\n  troupe resume last\n  troupe resume last --max-steps 50\n  troupe resume last -c budget.tokens=20000000"
+    )]
     Resume {
         id: String,
         #[command(flatten)]
@@ -142,6 +145,9 @@ pub enum Command {
         json: Json,
     },
     /// Send a message to a running session, task or leader; it is read at the next step
+    #[command(
+        after_help = "Examples:\n  troupe send last \"leave the tests alone\"\n  troupe send last --queue \"then update the changelog\""
+    )]
     Send {
         id: String,
         text: String,
@@ -157,6 +163,7 @@ pub enum Command {
     /// List runs, newest first
     Sessions(Json),
     /// Print a session's transcript
+    #[command(after_help = "Examples:\n  troupe log last --follow\n  troupe log last --json")]
     Log {
         id: String,
         /// Go on printing until the run ends
@@ -166,6 +173,7 @@ pub enum Command {
         json: Json,
     },
     /// Print the exact body of a model request
+    #[command(after_help = "Examples:\n  troupe replay last --request 2")]
     Replay {
         id: String,
         /// From 1
@@ -173,6 +181,7 @@ pub enum Command {
         request: u32,
     },
     /// Show where each request's tokens came from
+    #[command(after_help = "Examples:\n  troupe explain last\n  troupe explain last --tools")]
     Explain {
         id: String,
         /// Show the tools that were offered and found
@@ -182,8 +191,10 @@ pub enum Command {
         json: Json,
     },
     /// Start a new session from the first turns of another
+    #[command(after_help = "Examples:\n  troupe fork last --turn 2")]
     Fork(AtTurn),
     /// Find text in all sessions
+    #[command(after_help = "Examples:\n  troupe search connection reset\n  troupe search 超时 --json")]
     Search {
         #[arg(required = true)]
         text: Vec<String>,
@@ -194,10 +205,13 @@ pub enum Command {
         json: Json,
     },
     /// Show what a turn changed
+    #[command(after_help = "Examples:\n  troupe diff last\n  troupe diff last --turn 1")]
     Diff(AtTurn),
     /// Take back what a turn changed; a second undo puts it back
+    #[command(after_help = "Examples:\n  troupe undo last\n  troupe undo last --turn 1")]
     Undo(AtTurn),
     /// Print a run as Markdown, or with --json as JSON Lines
+    #[command(after_help = "Examples:\n  troupe export last > session.md")]
     Export {
         id: String,
         #[command(flatten)]
@@ -212,6 +226,7 @@ pub enum Command {
     #[command(subcommand)]
     Auto(super::auto::Auto),
     /// Serve the workbench and the status API on this machine, and fire automations
+    #[command(after_help = "Examples:\n  troupe serve --port 0")]
     Serve {
         /// 0 takes any free port
         #[arg(long, default_value_t = 3081)]
@@ -223,6 +238,7 @@ pub enum Command {
         flags: Flags,
     },
     /// Show the settings in force, each with its source
+    #[command(after_help = "Examples:\n  troupe config modes.coding\n  troupe config --profile work")]
     Config {
         /// Only keys that start with this
         key: Option<String>,
@@ -251,6 +267,9 @@ pub enum Command {
     /// Check the model, the sandbox and the store
     Doctor,
     /// Print completions for a shell
+    #[command(
+        after_help = "Examples:\n  troupe completions bash > ~/.local/share/bash-completion/completions/troupe\n  troupe completions zsh > ~/.zfunc/_troupe\n  troupe completions fish > ~/.config/fish/completions/troupe.fish"
+    )]
     Completions { shell: clap_complete::Shell },
 }
 

@@ -1,6 +1,7 @@
 //! Asks a person at the terminal: one key for an approval, a line for a question.
 
 use super::output::note;
+use crate::views::approval::{chosen, describe_need, describe_rules};
 use parking_lot::Mutex;
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
@@ -8,7 +9,7 @@ use rustix::{
 };
 use std::io::IsTerminal;
 use tokio_util::sync::CancellationToken;
-use troupe_core::approval::{Answer, Ask, Decision, Need, Prompt, PromptKind};
+use troupe_core::approval::{Answer, Decision, Prompt, PromptKind};
 
 static SAVED: Mutex<Option<Termios>> = Mutex::new(None);
 
@@ -76,26 +77,6 @@ pub fn hidden_line(question: &str, withdrawn: &CancellationToken) -> Option<Stri
 pub fn line(question: &str, withdrawn: &CancellationToken) -> Option<String> {
     note(question);
     Some(String::from_utf8_lossy(&read(withdrawn)?).trim().to_owned())
-}
-
-/// What saying yes would allow.
-pub fn describe_need(ask: &Ask) -> &'static str {
-    match ask.need {
-        Need::Network => "the network, and the package managers' caches",
-        Need::Git => "writing in .git, but not its config or hooks",
-        Need::Full => "NO SANDBOX: all your files, your credentials and the network",
-        Need::Write => "writing this one file",
-        Need::Destroy => "destroying work in the workspace",
-    }
-}
-
-pub fn describe_rules(ask: &Ask) -> String {
-    ask.rules.iter().map(|rule| format!("`{rule}`")).collect::<Vec<_>>().join(", ")
-}
-
-/// A number picks an option.
-pub fn chosen(typed: &str, options: &[String]) -> String {
-    typed.parse::<usize>().ok().and_then(|n| options.get(n.checked_sub(1)?)).map_or(typed, String::as_str).into()
 }
 
 pub fn answer(prompt: &Prompt, withdrawn: &CancellationToken) -> Option<Answer> {

@@ -3,18 +3,20 @@
 use super::{
     Exit,
     args::{Flags, Json},
-    output::{self, fit, note, table},
+    output::{self, note, table},
 };
+use crate::views::fit;
 use crate::{
     App,
     app::current_dir,
     firing::{ONLY_WHILE_SERVING, Typed},
+    views::automation::{describe_job, describe_missed, describe_next, local_time},
 };
 use anyhow::{Result, bail};
 use clap::{ArgGroup, Args, Subcommand};
 use jiff::Timestamp;
 use std::path::PathBuf;
-use troupe_actors::automation::{FiringStatus, Job, Missed, Rule};
+use troupe_actors::automation::{FiringStatus, Missed, Rule};
 use troupe_core::event::Choices;
 
 #[derive(Subcommand)]
@@ -95,32 +97,6 @@ pub struct Add {
     flags: Flags,
 }
 
-pub fn local_time(rule: &Rule, time: Timestamp) -> String {
-    time.display_with_offset(rule.time_zone().to_offset(time)).to_string()
-}
-
-pub fn describe_job(rule: &Rule) -> String {
-    match &rule.job {
-        Job::Prompt(prompt) => prompt.clone(),
-        Job::Team(file) => format!("team {}", file.display()),
-    }
-}
-
-pub fn describe_missed(rule: &Rule) -> String {
-    match rule.missed {
-        Missed::CatchUp => format!("missed: caught up within {} min", rule.grace.as_secs().div_ceil(60)),
-        Missed::Skip => "missed: skipped".into(),
-    }
-}
-
-pub fn describe_next(rule: &Rule) -> String {
-    if rule.paused {
-        "paused".into()
-    } else {
-        rule.upcoming(Timestamp::now()).next().map_or("over".into(), |time| local_time(rule, time))
-    }
-}
-
 pub async fn auto(app: &App, command: Auto, choices: &Choices) -> Result<Exit> {
     let book = app.automations();
     match command {
@@ -158,8 +134,8 @@ pub async fn auto(app: &App, command: Auto, choices: &Choices) -> Result<Exit> {
             ))
         }
         Auto::List(json) => {
-            let rules: Vec<Rule> =
-                book.rules().into_iter().filter_map(|rule| rule.map_err(|fault| note(&fault.0)).ok()).collect();
+            let (rules, faults) = book.survey();
+            faults.iter().for_each(|fault| note(fault));
             note(ONLY_WHILE_SERVING);
             let row = |rule: &Rule| {
                 vec![

@@ -1,6 +1,7 @@
 //! A team's live board: what each task is doing, in a few lines.
 
-use super::output::{fit, table};
+use super::output::table;
+use crate::views::fit;
 use crate::views::{describe_usage, transcript::call_title};
 use console::Term;
 use std::{
@@ -42,7 +43,7 @@ impl LiveBoard {
             Event::TaskCreated(created) => {
                 return drop(self.tasks.insert(created.session.clone(), created.task.clone()));
             }
-            Event::Assistant(message) => return self.usage += message.usage.unwrap_or_default(),
+            event if event.usage().tokens() > 0 => return self.usage += event.usage(),
             Event::TurnEnd(_) => return drop(self.doing.remove(&record.session)),
             Event::Request(_) => "thinking".into(),
             Event::Call(call) => call_title(call),

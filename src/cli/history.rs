@@ -2,10 +2,11 @@
 
 use super::{
     Exit,
-    output::{self, fit, note, table},
+    output::{self, note, table},
     run::root,
     usage,
 };
+use crate::views::fit;
 use crate::{
     App, app,
     views::{self, changes, transcript::entry},
@@ -62,10 +63,7 @@ pub async fn log(app: &App, typed: &str, follow: bool, json: bool) -> Result<Exi
     let (session, mut next) = (app.resolve(typed).await?, 0);
     loop {
         let live = follow && app.store.is_live(&session.run());
-        let reading = match if live { app.store.follow(&session, next, Duration::from_secs(5)).await } else { None } {
-            Some(reading) => reading,
-            None => app.store.read(&session, next).await?,
-        };
+        let reading = app.store.follow(&session, next, Duration::from_secs(if live { 5 } else { 0 })).await?;
         print(&reading.records, json)?;
         next += reading.records.len() as u64;
         if reading.whole()?.is_empty() && live {
@@ -127,7 +125,8 @@ pub async fn undo(app: &App, typed: &str, turn: Option<u32>, choices: Choices) -
         note(&format!("{} cannot be restored, since no copy was kept: {}", skipped.path, skipped.reason))
     });
     report.kept.iter().for_each(|path| note(&format!("troupe: {path} has changed since, and was left as it is")));
-    Ok(if report.kept.is_empty() { Exit::Done } else { Exit::Failed })
+    let in_vain = report.undo.files.is_empty() && !report.skipped.is_empty();
+    Ok(if report.kept.is_empty() && !in_vain { Exit::Done } else { Exit::Failed })
 }
 
 /// A root is exported with all its children.

@@ -3,8 +3,9 @@
 use super::{
     Exit,
     args::Json,
-    output::{self, fit, note, table},
+    output::{self, note, table},
 };
+use crate::views::fit;
 use crate::{App, app::current_dir, knowledge::Addition};
 use anyhow::Result;
 use clap::Subcommand;

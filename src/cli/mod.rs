@@ -2,7 +2,7 @@
 
 mod args;
 pub(crate) mod ask;
-pub(crate) mod auto;
+mod auto;
 pub(crate) mod board;
 mod doctor;
 pub(crate) mod explain;
@@ -14,9 +14,9 @@ mod run;
 mod settings;
 mod team;
 
-pub(crate) use team::{read as read_team, summary as team_summary};
+pub(crate) use team::summary as team_summary;
 
-use crate::{App, block_on};
+use crate::{App, block_on, usage};
 use anyhow::Result;
 use args::{Cli, Command, Team};
 use clap::{CommandFactory, Parser};
@@ -43,10 +43,6 @@ impl From<Outcome> for Exit {
             Outcome::Interrupted => Self::Interrupted,
         }
     }
-}
-
-pub(crate) fn usage(message: impl Into<String>) -> anyhow::Error {
-    ConfigError(message.into()).into()
 }
 
 /// Whether these arguments make a command, or else why not.
@@ -84,12 +80,16 @@ pub fn main() -> ExitCode {
 }
 
 /// clap keeps a global flag's values from one level only, and `-c` may stand both before and after the command.
-fn settings_flags(parsed: Vec<String>) -> Vec<String> {
+fn settings_flags(mut parsed: Vec<String>) -> Vec<String> {
     let words: Vec<String> =
         std::env::args_os().map(|word| word.to_string_lossy().into_owned()).take_while(|word| word != "--").collect();
-    let spaced =
-        words.windows(2).filter(|pair| pair[0] == "-c" && !parsed.contains(&pair[1])).map(|pair| pair[1].clone());
-    spaced.chain(parsed.iter().cloned()).collect()
+    let value = |(n, word): (usize, &String)| match word.strip_prefix("-c")? {
+        "" => words.get(n + 1).cloned(),
+        joined => Some(joined.strip_prefix('=').unwrap_or(joined).to_owned()),
+    };
+    let typed: Vec<String> = words.iter().enumerate().filter_map(value).collect();
+    parsed.retain(|pair| !typed.contains(pair));
+    [typed, parsed].concat()
 }
 
 async fn dispatch(app: App, command: Command, choices: Choices) -> Result<Exit> {

@@ -6,7 +6,7 @@ use anyhow::Result;
 use std::io::{ErrorKind, IsTerminal, Write};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
-use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+use unicode_width::UnicodeWidthStr;
 
 /// Bytes as they are, for a pipe or a file. A terminal still gets only text.
 pub fn exact(bytes: &[u8]) -> Result<Exit> {
@@ -34,20 +34,6 @@ pub fn json(value: &impl serde::Serialize) -> Result<Exit> {
 /// A line on standard error, which may have been closed.
 pub fn note(text: &str) {
     writeln!(std::io::stderr(), "{}", inert(text)).ok();
-}
-
-/// At most `columns` wide on a terminal, on one line.
-pub fn fit(text: &str, columns: usize) -> String {
-    let line = inert(&troupe_core::text::one_line(text, 2 * columns)).into_owned();
-    if line.width() <= columns {
-        return line;
-    }
-    let mut used = 0;
-    let fits = |c: &char| {
-        used += c.width().unwrap_or(0);
-        used < columns
-    };
-    line.chars().take_while(fits).chain(['…']).collect()
 }
 
 /// Columns that line up, wide characters included. The last is not padded.

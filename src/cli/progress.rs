@@ -143,9 +143,10 @@ impl Screen {
         let on_board = in_team && self.terminal;
         let line = match entry.kind {
             Kind::Warning => style(format!("! {who}{}", inert(&entry.text))).yellow(),
-            Kind::Call if !on_board => style(output::fit(&format!("* {who}{}", entry.text), columns)).cyan(),
+            Kind::Call if !on_board => style(crate::views::fit(&format!("* {who}{}", entry.text), columns)).cyan(),
             Kind::Failure if !on_board => {
-                style(format!("  {}", output::fit(&format!("{who}{}", entry.text), columns.saturating_sub(2)))).red()
+                style(format!("  {}", crate::views::fit(&format!("{who}{}", entry.text), columns.saturating_sub(2))))
+                    .red()
             }
             Kind::Status if !(on_board && matches!(record.event, Event::TaskRunning(_))) => {
                 style(format!("{who}{}", inert(&entry.text))).dim()

@@ -2,8 +2,9 @@
 
 use super::{
     Exit, ask,
-    output::{self, fit, note, table},
+    output::{self, note, table},
 };
+use crate::views::fit;
 use crate::{App, app::current_dir};
 use anyhow::{Context, Result};
 use std::{io::Write, path::Path};

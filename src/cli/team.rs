@@ -3,9 +3,10 @@
 use super::{
     Exit,
     args::TeamFlags,
-    output::{self, fit, note, table},
+    output::{self, note, table},
     progress::Progress,
 };
+use crate::views::fit;
 use crate::{
     App,
     app::current_dir,
@@ -15,7 +16,6 @@ use anyhow::Result;
 use std::{path::Path, sync::Arc};
 use tokio_util::sync::CancellationToken;
 use troupe_actors::{Run, RunError};
-use troupe_config::Config;
 use troupe_core::{
     event::{Choices, Outcome},
     ids::RunId,
@@ -25,21 +25,6 @@ use troupe_teams::{Options, Report, TeamFile};
 use troupe_workspace::undo::History;
 
 const MOST_ROWS: usize = 40;
-
-/// Reads a team file, and makes sure that each of its roles could start.
-pub(crate) fn read(app: &App, file: &Path, goal: Option<&str>, config: &Config, choices: &Choices) -> Result<TeamFile> {
-    let team = TeamFile::read(file, goal, config)?;
-    for role in team.team.members.values().chain(&team.team.leader) {
-        let own = Choices {
-            model: role.model.clone(),
-            preset: role.preset.clone(),
-            bases: Some(role.knowledge.clone()),
-            ..Choices::default()
-        };
-        app.check(config, &own.over(choices))?;
-    }
-    Ok(team)
-}
 
 pub async fn check(app: &App, file: &Path, goal: Option<String>, choices: &Choices) -> Result<Exit> {
     let TeamFile { team, tasks } = TeamFile::read(file, goal.as_deref(), &app.config(&current_dir()?, choices).await?)?;
@@ -68,7 +53,7 @@ pub async fn run(
 ) -> Result<Exit> {
     let cwd = current_dir()?;
     let config = app.config(&cwd, &choices).await?;
-    let team = read(app, file, goal.as_deref(), &config, &choices)?;
+    let team = app.read_team(file, goal.as_deref(), &config, &choices)?;
     let (interrupted, progress) = (output::interruption()?, Progress::start(app, json));
     progress.show_team(&[]);
     let run = app.runtime.create_run(&cwd, config, progress.audience()).await?;

@@ -1,13 +1,14 @@
 //! What a POST can do. A live run is reached through its socket, whichever process drives it.
 
 use super::{Refusal, Request, Server, json, not_found};
-use crate::{app, cli::usage, firing::Typed, knowledge::Addition};
+use crate::{app, cli::output::note, firing::Typed, knowledge::Addition, usage};
 use anyhow::Result;
 use base64::{engine::general_purpose::STANDARD, read::DecoderReader};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use std::{path::PathBuf, sync::Arc, time::Duration};
-use troupe_actors::{Audience, Run, SessionHandle, message_id};
+use tokio::task::JoinHandle;
+use troupe_actors::{Audience, Run, RunError, SessionHandle, blocking, message_id};
 use troupe_core::{
     approval::Answer,
     event::{Choices, RunKind},
@@ -15,10 +16,11 @@ use troupe_core::{
     ports::{Command, Response},
     session::{Delivery, Envelope, Input},
 };
-use troupe_teams::{Options, TeamFile};
+use troupe_teams::{Options, Report, TeamFile};
 use warp::http::StatusCode;
 
 #[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
 struct Message {
     #[serde(alias = "prompt")]
     text: String,
@@ -34,7 +36,7 @@ struct Message {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, deny_unknown_fields)]
 struct Fields {
     name: String,
     path: PathBuf,
@@ -101,12 +103,16 @@ impl Server {
                 .await
                 .map(|_| done())?,
             ["automations", verb @ ("pause" | "resume")] => {
-                book.set_paused(&request.json::<Fields>()?.name, *verb == "pause").map(|()| done())?
+                let (name, paused) = (request.json::<Fields>()?.name, *verb == "pause");
+                blocking(move || Ok(book.set_paused(&name, paused)?)).await.map(|()| done())?
             }
-            ["automations", "remove"] => book.remove(&request.json::<Fields>()?.name).map(|()| done())?,
+            ["automations", "remove"] => {
+                let name = request.json::<Fields>()?.name;
+                blocking(move || Ok(book.remove(&name)?)).await.map(|()| done())?
+            }
             ["automations", "run"] => {
-                let (name, scheduler) =
-                    (book.rule(&request.json::<Fields>()?.name)?.name, app.scheduler(self.shutdown.clone()));
+                let (name, scheduler) = (request.json::<Fields>()?.name, app.scheduler(self.shutdown.clone()));
+                let name = blocking(move || Ok(book.firings(&name).map(|_| name)?)).await?;
                 self.drivers.spawn(async move { scheduler.fire_now(&name).await.is_ok() });
                 done()
             }
@@ -139,7 +145,7 @@ impl Server {
         let shutdown = self.shutdown.clone();
         self.drivers.spawn(async move {
             if let Err(error) = app::finish(&session, &shutdown).await {
-                crate::cli::output::note(&format!("Session {}: {error}", session.id()));
+                note(&format!("Session {}: {error}", session.id()));
             }
         });
     }
@@ -201,35 +207,38 @@ impl Server {
         tokio::time::timeout(std::time::Duration::from_secs(3), closed).await.ok();
         if self.app.store.info(&id).is_some_and(|info| info.kind == RunKind::Team) {
             let (run, records) = self.app.open_run(&id, &Choices::default(), attended()).await?;
-            self.drive_team(run, async move |run| {
-                troupe_teams::resume(&run, &records, Options::default()).await.is_ok()
-            });
+            self.drive_team(run, async move |run| troupe_teams::resume(&run, &records, Options::default()).await);
         } else {
             self.drive(self.app.open_session(&id, self.choices.clone(), attended(), true).await?);
         }
         Ok(())
     }
 
-    fn drive_team<F: Future<Output = bool> + Send + 'static>(&self, run: Arc<Run>, team: impl FnOnce(Arc<Run>) -> F) {
+    fn drive_team<F>(&self, run: Arc<Run>, team: impl FnOnce(Arc<Run>) -> F) -> JoinHandle<Result<(), RunError>>
+    where
+        F: Future<Output = Result<Report, RunError>> + Send + 'static,
+    {
         let (link, team) = (app::cancel_with(&run, &self.shutdown), team(run.clone()));
         self.drivers.spawn(async move {
-            team.await;
+            let ended = team.await;
             drop(link);
-            run.close().await.is_ok()
-        });
+            ended.and(run.close().await).inspect_err(|error| note(&format!("Team {}: {error}", run.id)))
+        })
     }
 
     async fn begin_team(&self, Fields { path, goal, review, .. }: Fields) -> Result<RunId> {
         let config = self.app.config(&self.cwd, &self.choices).await?;
-        let team: TeamFile =
-            crate::cli::read_team(&self.app, &self.cwd.join(path), goal.as_deref(), &config, &self.choices)?;
+        let team: TeamFile = self.app.read_team(&self.cwd.join(path), goal.as_deref(), &config, &self.choices)?;
         let (run, options) = (
             self.app.runtime.create_run(&self.cwd, config, attended()).await?,
             Options { choices: self.choices.clone(), review_plan: review, plan_only: false },
         );
-        self.drive_team(run.clone(), async move |run| troupe_teams::start(&run, team, options).await.is_ok());
+        let driver = self.drive_team(run.clone(), async move |run| troupe_teams::start(&run, team, options).await);
         // Its page exists once its first events do.
-        while self.app.store.info(&run.id).is_none() && self.app.store.is_live(&run.id) {
+        while self.app.store.info(&run.id).is_none() {
+            if driver.is_finished() {
+                return Ok(driver.await?.map(|()| run.id.clone())?);
+            }
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
         Ok(run.id.clone())

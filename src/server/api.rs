@@ -1,7 +1,7 @@
 //! What is going on, in this process and in every other on the same home.
 
 use super::Server;
-use crate::cli::auto::describe_next;
+use crate::views::automation::describe_next;
 use anyhow::Result;
 use futures_util::future::join_all;
 use serde::Serialize;

@@ -114,10 +114,9 @@ fn cards(records: &[Record]) -> Vec<Card> {
     cards
 }
 
-/// Streamed text is on no card, so a stream is read from where the reply that `from` is within began.
-fn reply_start(records: &[Record], from: Seq) -> Seq {
-    let request = records.iter().rev().find(|record| record.seq < from && matches!(record.event, Event::Request(_)));
-    request.map_or(from, |record| record.seq)
+/// Streamed text is on no card, so a page's stream is read from where the latest reply began.
+fn reply_start(records: &[Record]) -> Seq {
+    records.iter().rfind(|record| matches!(record.event, Event::Request(_))).map_or(0, |record| record.seq)
 }
 
 impl Server {
@@ -149,7 +148,7 @@ impl Server {
         Ok(context! {
             title => state.start.as_ref().map(|start| &start.title), session, cwd, status, older, modes, mode,
             parent => state.start.as_ref().and_then(|start| start.parent.as_ref()),
-            cards => cards.split_off(older), from => records.len(),
+            cards => cards.split_off(older), from => records.len(), reply => reply_start(&records),
             usage => views::describe_usage(&state.usage),
             models => config.known_models(), model => state.choices.model,
             presets => config.settings.presets.keys().collect::<Vec<_>>(), preset => config.settings.preset,
@@ -158,9 +157,9 @@ impl Server {
         })
     }
 
-    pub(super) async fn chat_stream(self: &Arc<Self>, session: SessionId, request: &Request) -> Result<Response> {
+    pub(super) fn chat_stream(self: &Arc<Self>, session: SessionId, request: &Request) -> Response {
         let from = stream::start_of(request);
-        let first = reply_start(&self.app.records(&session).await?, from);
+        let first = request.query.get("reply").and_then(|seq| seq.parse().ok()).unwrap_or(0);
         let (server, lang, mut writing) = (self.clone(), super::pages::language(request), None::<String>);
         let render = move |card: Card| {
             server
@@ -207,6 +206,6 @@ impl Server {
                 Patch { live: Some(writing.as_ref().map(draft).map(&render).unwrap_or_default()), ..Patch::default() };
             frames + &stream::frame(None, &live)
         });
-        Ok(stream::reply(patches))
+        stream::reply(patches)
     }
 }

@@ -52,15 +52,11 @@ impl Reader {
         loop {
             tokio::time::sleep(if self.read_at.is_some() { PAUSE } else { Duration::ZERO }).await;
             let (live, revision) = (store.is_live(&run), store.revision(&run));
-            let reading = match if live { store.follow(session, from, PATIENCE).await } else { None } {
-                Some(reading) => reading,
-                None if live || self.read_at != Some((false, revision)) => store.read(session, from).await.ok()?,
-                None => {
-                    tokio::time::sleep(IDLE_POLL).await;
-                    continue;
-                }
-            };
-            let records = reading.whole().ok()?;
+            if !live && self.read_at == Some((false, revision)) {
+                tokio::time::sleep(IDLE_POLL).await;
+                continue;
+            }
+            let records = store.follow(session, from, PATIENCE).await.ok()?.whole().ok()?;
             self.read_at = Some((live, revision));
             if !records.is_empty() {
                 return Some(Batch::new(records));

@@ -31,3 +31,27 @@ pub fn to_html(markdown: &str) -> String {
     html::push_html(&mut out, events);
     out
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn whatever_a_model_writes_only_plain_tags_and_web_links_come_out() {
+        const PLAIN: &str =
+            "p a em strong del code pre h1 h2 h3 h4 h5 h6 ul ol li blockquote hr br table thead tbody tr th td";
+        let sample =
+            "<script>a</script>\n\n![b](http://c/d \"e\") [f](javascript:g) <img src=h>\n\n|i|\n|:-|\n```j\"k\nl\n```";
+        for html in troupe_mangle::mangled(&[sample], 3000).map(|markdown| to_html(&markdown)) {
+            for tag in html.split('<').skip(1).map(|rest| rest.split('>').next().unwrap().trim_matches('/')) {
+                let (name, attributes) = tag.split_once(' ').unwrap_or((tag, ""));
+                let allowed = ["href=\"#", "href=\"http", "href=\"mailto:", "class=\"language-", "start="];
+                assert!(PLAIN.split(' ').any(|plain| plain == name), "{html}");
+                assert!(
+                    attributes.is_empty() || allowed.iter().any(|start| attributes.to_lowercase().starts_with(start)),
+                    "{html}"
+                );
+            }
+        }
+    }
+}

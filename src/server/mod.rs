@@ -10,6 +10,7 @@ mod pages;
 mod repository;
 mod stream;
 mod team_page;
+mod trace_page;
 mod watch;
 
 use crate::{
@@ -70,7 +71,7 @@ impl Request {
 
     fn json<T: DeserializeOwned>(&self) -> Result<T> {
         serde_json::from_slice(if self.body.is_empty() { b"{}" } else { &self.body })
-            .map_err(|error| crate::cli::usage(format!("the request's body is wrong: {error}")))
+            .map_err(|error| crate::usage(format!("the request's body is wrong: {error}")))
     }
 }
 
@@ -90,17 +91,20 @@ fn content(kind: &'static str, body: impl Reply) -> Result<Response> {
     Ok(warp::reply::with_header(body, "Content-Type", kind).into_response())
 }
 
-fn failure(error: &anyhow::Error) -> Response {
+fn status_of(error: &anyhow::Error) -> StatusCode {
     let in_run = error.downcast_ref::<RunError>();
     let stored = error.downcast_ref().or(if let Some(RunError::Store(stored)) = in_run { Some(stored) } else { None });
-    let status = match (error.downcast_ref::<Refusal>(), stored) {
+    match (error.downcast_ref::<Refusal>(), stored) {
         (Some(Refusal(status, _)), _) => *status,
         (_, Some(StoreError::NotFound(_) | StoreError::Ambiguous(_))) => StatusCode::NOT_FOUND,
         (_, Some(StoreError::Busy(_))) => StatusCode::CONFLICT,
         _ if error.is::<ConfigError>() || matches!(in_run, Some(RunError::Config(_))) => StatusCode::BAD_REQUEST,
         _ => StatusCode::INTERNAL_SERVER_ERROR,
-    };
-    warp::reply::with_status(warp::reply::json(&serde_json::json!({ "error": format!("{error:#}") })), status)
+    }
+}
+
+fn failure(error: &anyhow::Error) -> Response {
+    warp::reply::with_status(warp::reply::json(&serde_json::json!({ "error": format!("{error:#}") })), status_of(error))
         .into_response()
 }
 

@@ -1,24 +1,18 @@
 //! The workbench's pages: auto-escaped templates, in English and Chinese, all inside the binary.
 
 use super::{Request, Server, content, gate::cookie, json, markdown, not_found};
-use crate::{
-    cli::{ask, auto, explain::describe_break},
-    views::{self, trace::Trace},
-};
+use crate::views::{self, approval, automation};
 use anyhow::Result;
 use minijinja::{Environment, State, Value, context};
 use std::{collections::HashMap, sync::Arc};
 use troupe_core::{
     approval::{Prompt, PromptKind},
     event::RunKind,
-    ids::SessionId,
     model::Usage,
-    text,
 };
-use warp::reply::Response;
+use warp::{Reply, http::StatusCode, reply::Response};
 
 const SIDEBAR_RUNS: usize = 60;
-const TRACE_PAGE: usize = 100;
 
 macro_rules! templates {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("templates/", $name)))),*] };
@@ -81,7 +75,7 @@ impl Server {
         let (template, view) = match path {
             ["app.js"] => return content("text/javascript", include_str!("templates/app.js")),
             ["style.css"] => return content("text/css", include_str!("templates/style.css")),
-            ["s", id, "stream"] => return self.chat_stream(self.session(id).await?, request).await,
+            ["s", id, "stream"] => return Ok(self.chat_stream(self.session(id).await?, request)),
             ["suggest"] => return json(&troupe_core::suggest::suggest(asked("text"))),
             ["prompts"] => {
                 return self.render("prompts.html", context! { prompts => self.prompt_cards().await? }, request);
@@ -107,6 +101,7 @@ impl Server {
             ["settings"] => ("settings.html", self.settings().await),
             _ => return Err(not_found()),
         };
+        let status = view.as_ref().err().map_or(StatusCode::OK, super::status_of);
         let (template, view) = view
             .map_or_else(|error| ("error.html", context! { error => format!("{error:#}") }), |view| (template, view));
         let (search, mut runs) = (asked("q"), self.runs().await?);
@@ -118,7 +113,7 @@ impl Server {
             .take(SIDEBAR_RUNS)
             .map(|run| context! { run, hit => hits.iter().find(|hit| hit.session.run() == run.id) });
         let frame = context! { runs => listed.collect::<Vec<_>>(), teams, search, section => path.first(), read_only => self.only.is_some(), ..view };
-        self.render(template, frame, request)
+        Ok(warp::reply::with_status(self.render(template, frame, request)?, status).into_response())
     }
 
     fn render(&self, template: &str, view: Value, request: &Request) -> Result<Response> {
@@ -131,73 +126,21 @@ impl Server {
     async fn prompt_cards(&self) -> Result<Vec<Value>> {
         let card = |prompt: Prompt| match &prompt.kind {
             PromptKind::Approval { ask, .. } => {
-                context! { prompt, allows => ask::describe_need(ask), rules => ask.can_be_remembered().then(|| ask::describe_rules(ask)) }
+                context! { prompt, allows => approval::describe_need(ask), rules => ask.can_be_remembered().then(|| approval::describe_rules(ask)) }
             }
             _ => context! { prompt },
         };
         Ok(self.prompts().await?.into_iter().map(card).collect())
     }
 
-    async fn trace(&self, session: SessionId, page: Option<usize>) -> Result<Value> {
-        let records = self.app.records(&session).await?;
-        let Trace { requests, checkpoints, usage } = Trace::of(&records);
-        let pages = requests.len().div_ceil(TRACE_PAGE).max(1);
-        let page = page.unwrap_or(pages).clamp(1, pages);
-        let shown = requests.chunks(TRACE_PAGE).nth(page - 1).unwrap_or_default();
-        let largest = shown
-            .iter()
-            .filter_map(|request| Some(request.ledger.as_ref()?.estimated_input_tokens))
-            .max()
-            .unwrap_or(0)
-            .max(1);
-        let row = |request: &views::trace::Request| {
-            let parts = request.ledger.iter().flat_map(|ledger| ledger.tokens.by_source());
-            let stack = parts.scan(0.0, |top, (name, tokens)| {
-                let height = f64::from(tokens) * 100.0 / f64::from(largest);
-                *top += height;
-                Some(context! { name, tokens, height, y => 100.0 - *top })
-            });
-            context! { request, stack => stack.collect::<Vec<_>>(), broken => request.ledger.as_ref().and_then(|ledger| ledger.prefix_break).map(describe_break) }
-        };
-        let turns = shown.first().zip(shown.last()).map_or(0..=u32::MAX, |(first, last)| first.turn..=last.turn);
-        let checkpoints: Vec<_> = checkpoints.iter().filter(|checkpoint| turns.contains(&checkpoint.turn)).collect();
-        let title = views::start_of(&records).map(|start| &start.title);
-        Ok(
-            context! { session, title, usage, largest, page, pages, checkpoints, rows => shown.iter().map(row).collect::<Vec<_>>() },
-        )
-    }
-
-    async fn request(&self, session: SessionId, number: u32) -> Result<Value> {
-        let request = troupe_core::session::replay(&self.app.records(&session).await?, number).ok_or_else(not_found)?;
-        let part = |source: &str, name: String, text: &str| context! { source, name, text, tokens => troupe_core::context::estimate(text) };
-        let system = request
-            .setup
-            .system
-            .iter()
-            .filter(|section| !section.text.is_empty())
-            .map(|section| part(section.source.as_str(), section.name.clone(), &section.text));
-        let tools = request
-            .setup
-            .tools
-            .iter()
-            .map(|tool| part("tools", tool.name.clone(), &format!("{}\n{}", tool.description, tool.parameters)));
-        let items = request.items.iter().map(|item| {
-            let calls: String =
-                item.message.calls().iter().map(|call| format!("\n{} {}", call.name, call.arguments)).collect();
-            let whole = format!("{}{calls}", item.message.text());
-            part(item.source.as_str(), format!("#{} {}", item.seq, text::one_line(&whole, 80)), &whole)
-        });
-        let body = String::from_utf8_lossy(&troupe_model::encode(&request)).into_owned();
-        Ok(context! { session, number, body, parts => system.chain(tools).chain(items).collect::<Vec<_>>() })
-    }
-
     fn automations(&self) -> Result<Value> {
         let book = self.app.automations();
         let row = |rule: troupe_actors::automation::Rule| {
             let firings: Vec<_> = book.firings(&rule.name).unwrap_or_default().into_iter().rev().take(8).collect();
-            context! { schedule => rule.schedule.to_string(), next => auto::describe_next(&rule), job => auto::describe_job(&rule), missed => auto::describe_missed(&rule), firings, rule }
+            context! { schedule => rule.schedule.to_string(), next => automation::describe_next(&rule), job => automation::describe_job(&rule), missed => automation::describe_missed(&rule), firings, rule }
         };
-        Ok(context! { rules => book.rules().into_iter().flatten().map(row).collect::<Vec<_>>(), cwd => self.cwd })
+        let (rules, faults) = book.survey();
+        Ok(context! { rules => rules.into_iter().map(row).collect::<Vec<_>>(), faults, cwd => self.cwd })
     }
 
     async fn knowledge(&self, base: &str, query: &str) -> Result<Value> {

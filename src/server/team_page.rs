@@ -64,7 +64,7 @@ impl Server {
             let span = task
                 .began
                 .map(|began| (percent(began), (percent(task.ended.unwrap_or(end)) - percent(began)).max(0.5)));
-            let label = crate::cli::output::fit(task.spec.id.as_str(), 18);
+            let label = crate::views::fit(task.spec.id.as_str(), 18);
             context! { spec => task.spec, status => task.status, session => task.began.map(|_| &task.session), result => task.result(), label, usage, x, y, edges, span }
         };
         let mut members: BTreeMap<&str, Usage> = BTreeMap::new();

@@ -1,7 +1,7 @@
 //! A watch list of public GitHub repositories. Nothing is fetched until one is added, and no model sees it.
 
 use super::Server;
-use crate::cli::usage;
+use crate::usage;
 use anyhow::Result;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};

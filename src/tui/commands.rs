@@ -3,7 +3,8 @@
 use super::{Message, Ui, markdown::diff_line, view};
 use crate::{
     app,
-    cli::{self, board::LiveBoard, explain, output, usage},
+    cli::{self, board::LiveBoard, explain, output},
+    usage,
     views::{changes, trace::Trace},
 };
 use anyhow::Result;
@@ -157,7 +158,7 @@ impl Ui {
                 let runs = self.app.store.list()?.into_iter().take(15);
                 self.say(&output::table(
                     &runs
-                        .map(|run| vec![run.id.to_string(), run.status.to_string(), output::fit(&run.title, 50)])
+                        .map(|run| vec![run.id.to_string(), run.status.to_string(), crate::views::fit(&run.title, 50)])
                         .collect::<Vec<_>>(),
                 ));
             }
@@ -262,8 +263,7 @@ impl Ui {
             arguments.split_once(char::is_whitespace).map_or((arguments, None), |(file, goal)| (file, Some(goal)));
         let choices = Choices { mode: None, preset: None, ..self.choices.clone() };
         let config = self.app.config(&self.cwd, &choices).await?;
-        let team = cli::read_team(
-            &self.app,
+        let team = self.app.read_team(
             &self.cwd.join(if file.is_empty() { "team.toml" } else { file }),
             goal,
             &config,

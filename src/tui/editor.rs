@@ -154,3 +154,29 @@ impl Editor {
         (rows.into_iter().skip(first).take(most).collect(), (cursor.0 - first, cursor.1))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::{Motion::*, *};
+    use unicode_width::UnicodeWidthStr;
+
+    #[test]
+    fn whatever_is_typed_the_cursor_stays_on_the_rows_shown() {
+        for (seed, text) in (0..).zip(troupe_mangle::mangled(&["修改 e\u{301} 它们\n\tnext  line"], 1000)) {
+            let (mut editor, mut random) = (Editor::default(), fastrand::Rng::with_seed(seed));
+            for piece in troupe_mangle::pieces(&text, seed).take(20) {
+                editor.insert(piece);
+                let motion = random.choice([Left, Right, WordLeft, WordRight, LineStart, LineEnd]).unwrap();
+                match random.u8(..6) {
+                    0 => editor.delete(motion),
+                    1 => editor.vertical(random.bool()),
+                    2 => editor.replace_word("词"),
+                    _ => editor.go(motion),
+                }
+                let (rows, (row, column)) = editor.rows(10, 3);
+                assert!(row < rows.len() && rows.len() <= 3 && column <= 10, "{text:?}");
+                assert!(rows.iter().all(|row| row.width() <= 10), "{rows:?}");
+            }
+        }
+    }
+}

@@ -1,7 +1,7 @@
 //! What each key does.
 
 use super::{Message, Ui, editor::Motion};
-use crate::cli::ask::chosen;
+use crate::views::approval::chosen;
 use anyhow::Result;
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 use std::time::{Duration, Instant};
@@ -14,6 +14,15 @@ use troupe_core::{
 
 /// A key that follows typing this closely is part of it, and no answer to an approval that has just appeared.
 const STILL_TYPING: Duration = Duration::from_millis(1200);
+/// A key that is followed by another this soon began a word, such as "stop" or "also", and grants nothing.
+const WORD_GAP: Duration = Duration::from_millis(500);
+
+/// An answer to an approval that may yet turn out to be a letter.
+pub struct Doubtful {
+    prompt: String,
+    decision: Decision,
+    letter: char,
+}
 
 impl Ui {
     /// Whether the key answered the prompt that is waiting.
@@ -23,13 +32,17 @@ impl Ui {
         };
         let answer = match (&prompt.kind, key.code) {
             (_, KeyCode::Esc) => Decision::Deny.into(),
-            (PromptKind::Approval { ask, .. }, KeyCode::Char(c)) if !typing => match c.to_ascii_lowercase() {
-                'y' => Decision::Once.into(),
-                's' if ask.can_be_remembered() => Decision::Session.into(),
-                'a' if ask.can_be_remembered() => Decision::Project.into(),
-                'n' => Decision::Deny.into(),
-                _ => return false,
-            },
+            (PromptKind::Approval { ask, .. }, KeyCode::Char(c)) if !typing => {
+                let decision = match c.to_ascii_lowercase() {
+                    'y' => Decision::Once,
+                    's' if ask.can_be_remembered() => Decision::Session,
+                    'a' if ask.can_be_remembered() => Decision::Project,
+                    'n' => Decision::Deny,
+                    _ => return false,
+                };
+                self.doubtful = Some(Doubtful { prompt: prompt.id, decision, letter: c });
+                return true;
+            }
             (PromptKind::Question { options, .. }, KeyCode::Enter) => {
                 Answer { decision: Decision::Once, text: chosen(self.editor.take().trim(), options) }
             }
@@ -42,12 +55,28 @@ impl Ui {
         true
     }
 
+    /// Gives the answer whose key no other has followed.
+    pub(super) fn settle_answer(&mut self) {
+        if let Some(Doubtful { prompt, decision, .. }) = self.doubtful.take_if(|_| self.last_key.elapsed() >= WORD_GAP)
+        {
+            self.app.runtime.desk.answer(&prompt, decision.into());
+        }
+    }
+
     fn interrupt(&mut self) {
         self.side.iter().for_each(|side| side.cancel());
         self.session.iter().for_each(|session| session.cancel());
     }
 
     pub(super) async fn press(&mut self, key: KeyEvent) -> Result<()> {
+        match self.doubtful.take() {
+            Some(Doubtful { prompt, decision, .. }) if key.code == KeyCode::Enter => {
+                self.app.runtime.desk.answer(&prompt, decision.into());
+                return Ok(());
+            }
+            Some(Doubtful { letter, .. }) => self.editor.insert(letter.encode_utf8(&mut [0; 4])),
+            None => {}
+        }
         let typing = std::mem::replace(&mut self.last_key, Instant::now()).elapsed() < STILL_TYPING
             && !self.editor.text().is_empty();
         if self.answers(key, typing) {

@@ -6,11 +6,13 @@ mod keys;
 mod markdown;
 mod screen;
 mod setup;
+mod table;
 mod view;
 
 use crate::{
     App, app,
-    cli::{Exit, ask, board::LiveBoard, output, usage},
+    cli::{Exit, ask, board::LiveBoard, output},
+    usage,
 };
 use anyhow::Result;
 use editor::Editor;
@@ -59,6 +61,7 @@ struct Ui {
     /// Opened with the first message, so that looking and leaving stores nothing.
     session: Option<SessionHandle>,
     prompt: Option<Prompt>,
+    doubtful: Option<keys::Doubtful>,
     board: Option<LiveBoard>,
     /// Cancels the `!command` or the team that is running.
     side: Option<CancellationToken>,
@@ -99,6 +102,7 @@ pub async fn open(app: &App, session: Option<String>, choices: Choices) -> Resul
         transcript,
         session: None,
         prompt: None,
+        doubtful: None,
         board: None,
         side: None,
         side_tasks,
@@ -116,6 +120,7 @@ pub async fn open(app: &App, session: Option<String>, choices: Choices) -> Resul
         ui.switch(&typed).await?;
     }
     while !ui.leaving && !interrupted.is_cancelled() {
+        ui.settle_answer();
         ui.watch_desk();
         ui.draw();
         let first = tokio::time::timeout(TICK, inbox.recv()).await.ok().flatten();

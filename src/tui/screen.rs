@@ -34,6 +34,14 @@ fn restore() {
     terminal::disable_raw_mode().ok();
 }
 
+/// Columns and rows.
+pub fn size() -> (usize, usize) {
+    terminal::size()
+        .ok()
+        .filter(|(columns, rows)| *columns > 9 && *rows > 2)
+        .map_or((80, 24), |(columns, rows)| (columns.into(), rows.into()))
+}
+
 /// Cuts a line where it would wrap.
 fn clipped(line: Line<'static>, columns: usize) -> Line<'static> {
     let mut used = 0;
@@ -62,21 +70,13 @@ impl Screen {
         Ok(Self { finished: Vec::new(), shown: Frame::default() })
     }
 
-    /// Columns and rows.
-    pub fn size(&self) -> (usize, usize) {
-        terminal::size()
-            .ok()
-            .filter(|(columns, rows)| *columns > 9 && *rows > 2)
-            .map_or((80, 24), |(columns, rows)| (columns.into(), rows.into()))
-    }
-
     pub fn print(&mut self, lines: Vec<Line<'static>>) {
         self.finished.extend(lines);
     }
 
     /// One write, inside a synchronised update, so that nothing flickers.
     pub fn draw(&mut self, mut frame: Frame) -> io::Result<()> {
-        let ((columns, _), mut out) = (self.size(), Vec::new());
+        let ((columns, _), mut out) = (size(), Vec::new());
         frame.lines = frame.lines.into_iter().map(|line| clipped(line, columns)).collect();
         if frame == self.shown && self.finished.is_empty() {
             return Ok(());

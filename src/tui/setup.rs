@@ -1,6 +1,9 @@
 //! The first start: helps a person to a model, and saves it where only they can read it.
 
-use crate::cli::{ask, output::note, usage};
+use crate::{
+    cli::{ask, output::note},
+    usage,
+};
 use anyhow::Result;
 use tokio_util::sync::CancellationToken;
 use toml::Value;

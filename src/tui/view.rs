@@ -3,11 +3,11 @@
 use super::{
     Ui,
     markdown::{Markdown, diff_line},
-    screen::Frame,
+    screen::{self, Frame},
 };
-use crate::{
-    cli::{ask, output::fit},
-    views::transcript::{Kind, call_diff, entry},
+use crate::views::{
+    approval, fit,
+    transcript::{Kind, call_diff, entry},
 };
 use ratatui::{
     style::{Style, Stylize},
@@ -64,12 +64,15 @@ impl Transcript {
         self.partial.push_str(piece);
         self.streamed += piece.len();
         let whole: String = self.partial.drain(..self.partial.rfind('\n').map_or(0, |at| at + 1)).collect();
-        whole.lines().map(|line| self.markdown.line(line)).collect()
+        whole.lines().flat_map(|line| self.markdown.push(line, screen::size().0)).collect()
     }
 
     fn end_reply(&mut self, rest: &str) -> Vec<Line<'static>> {
         let mut lines = self.stream(rest);
-        lines.extend((!self.partial.is_empty()).then(|| self.markdown.line(&std::mem::take(&mut self.partial))));
+        if !self.partial.is_empty() {
+            lines.extend(self.stream("\n"));
+        }
+        lines.extend(self.markdown.flush(screen::size().0));
         (self.markdown, self.streamed) = (Markdown::default(), 0);
         lines
     }
@@ -77,10 +80,9 @@ impl Transcript {
     /// The lines that the event adds to the scrollback.
     pub fn apply(&mut self, record: &Record) -> Vec<Line<'static>> {
         let (root, mut lines) = (record.session.is_root(), Vec::new());
-        match &record.event {
-            Event::Assistant(message) => self.usage += message.usage.unwrap_or_default(),
-            Event::Call(call) => self.doing = format!("Running {}", call.name),
-            _ => {}
+        self.usage += record.event.usage();
+        if let Event::Call(call) = &record.event {
+            self.doing = format!("Running {}", call.name);
         }
         match &record.event {
             _ if !root => {}
@@ -147,7 +149,7 @@ pub fn prompt_lines(prompt: &Prompt) -> Vec<Line<'static>> {
                 if ask.need == Need::Write { diff_line(line) } else { format!("  │ {line}").bold().into() }
             });
             let remembered = if ask.can_be_remembered() {
-                format!(" A remembered grant covers {}.", ask::describe_rules(ask))
+                format!(" A remembered grant covers {}.", approval::describe_rules(ask))
             } else {
                 String::new()
             };
@@ -155,7 +157,7 @@ pub fn prompt_lines(prompt: &Prompt) -> Vec<Line<'static>> {
             [
                 heading,
                 subject.collect(),
-                plain(&format!("This allows {}.{remembered}", ask::describe_need(ask)), WARNING),
+                plain(&format!("This allows {}.{remembered}", approval::describe_need(ask)), WARNING),
             ]
             .concat()
         }
@@ -224,7 +226,7 @@ impl Ui {
     }
 
     pub(super) fn draw(&mut self) {
-        let (columns, rows) = self.screen.size();
+        let (columns, rows) = screen::size();
         let (input, (row, column)) = self.editor.rows(columns - 4, (rows / 3).max(1));
         let mut partial = super::Editor::default();
         partial.insert(text::tail(&self.transcript.partial, 4000));

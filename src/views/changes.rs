@@ -25,9 +25,9 @@ pub async fn diff(app: &App, run: &RunId, turn: Option<u32>) -> Result<(Changes,
     Ok(blocking(work).await?)
 }
 
-pub fn describe_undo(Report { undo, kept, .. }: &Report) -> String {
+pub fn describe_undo(Report { undo, kept, skipped }: &Report) -> String {
     if undo.files.is_empty() {
-        return "There is nothing to undo.".into();
+        return if skipped.is_empty() { "There is nothing to undo." } else { "Nothing could be undone." }.into();
     }
     let verb = |letter| match letter {
         'A' => "brought back",

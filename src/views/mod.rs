@@ -1,5 +1,7 @@
 //! Folds over the log that every front end shows in its own way.
 
+pub mod approval;
+pub mod automation;
 pub mod changes;
 pub mod trace;
 pub mod transcript;
@@ -9,6 +11,7 @@ use troupe_core::{
     event::{Event, Record, RunKind, SessionStart},
     model::Usage,
 };
+use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 pub fn start_of(records: &[Record]) -> Option<&SessionStart> {
     records.iter().find_map(|record| if let Event::SessionStart(start) = &record.event { Some(&**start) } else { None })
@@ -28,6 +31,20 @@ pub fn inert(text: &str) -> Cow<'_, str> {
     }
     let picture = |c: char| char::from_u32(0x2400 + c as u32).filter(|_| c < ' ').unwrap_or('\u{fffd}');
     text.replace("\r\n", "\n").chars().map(|c| if acts(c) { picture(c) } else { c }).collect()
+}
+
+/// At most `columns` wide on a terminal, on one line.
+pub fn fit(text: &str, columns: usize) -> String {
+    let line = inert(&troupe_core::text::one_line(text, 2 * columns)).into_owned();
+    if line.width() <= columns {
+        return line;
+    }
+    let mut used = 0;
+    let fits = |c: &char| {
+        used += c.width().unwrap_or(0);
+        used < columns
+    };
+    line.chars().take_while(fits).chain(['…']).collect()
 }
 
 /// `950`, `12.3k`, `4.5M`.
@@ -50,4 +67,17 @@ pub fn describe_usage(usage: &Usage) -> String {
         short(usage.output_tokens),
         cost.unwrap_or_default()
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_text_is_made_inert_and_fitted() {
+        for text in troupe_mangle::mangled(&["\u{1b}]0;标题\u{7} \u{202e}wide 文字\r\n\u{9b}2J"], 2000) {
+            assert!(!inert(&text).contains(|c: char| c.is_control() && c != '\n' && c != '\t'), "{text:?}");
+            assert!(fit(&text, 12).width() <= 12, "{text:?}");
+        }
+    }
 }

@@ -39,6 +39,7 @@ impl Trace {
         let (mut turn, mut model, mut tools, mut trimmed, mut retrievals) =
             (0, String::new(), None, Vec::new(), Vec::new());
         for record in records {
+            trace.usage += record.event.usage();
             match &record.event {
                 Event::TurnStart(start) => turn = start.turn,
                 Event::Setup(setup) => {
@@ -103,7 +104,6 @@ impl Trace {
     }
 
     fn answered(&mut self, usage: Option<Usage>, reasoning: &str) {
-        self.usage += usage.unwrap_or_default();
         if let Some(request) = self.requests.last_mut() {
             (request.usage, request.reasoning) = (usage, reasoning.into());
         }

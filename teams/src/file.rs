@@ -75,6 +75,7 @@ impl TeamFile {
             check: given(written.check),
             budget: written.budget.unwrap_or(config.settings.budget),
             planned: written.tasks.is_empty(),
+            review: false,
             leader: written.leader.or_else(|| written.tasks.is_empty().then(WrittenRole::default)).map(Into::into),
             members: written.members.into_iter().map(|(name, role)| (name, role.into())).collect(),
         };
@@ -87,7 +88,7 @@ impl TeamFile {
                 format!("a team may have {MAX_TASKS} tasks, and run {MAX_PARALLEL} at once"),
             ));
         }
-        if [team.budget.cost, team.budget.minutes].into_iter().flatten().any(|limit| limit.is_nan() || limit <= 0.0) {
+        if !team.budget.is_positive() {
             return Err(fault(&["budget"], "`cost` and `minutes` must be above zero".into()));
         }
         let roles = team
@@ -101,5 +102,34 @@ impl TeamFile {
         graph::check(&mut written.tasks, &team, &[])
             .map_err(|(n, key, message)| fault(&["tasks", &n.to_string(), key], message))?;
         Ok(Self { team, tasks: written.tasks })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const TEAM: &str = "goal = '目标'\nmax_parallel = 2\n[budget]\nminutes = 1.5\n[members.m]\nmode = 'qa'\n\
+        [[tasks]]\nid = 'a'\nmember = 'm'\nprompt = 'p'\n[[tasks]]\nid = '乙'\nmember = 'm'\nprompt = 'p'\nafter = ['a']\n";
+
+    #[test]
+    fn any_file_is_a_sound_team_or_is_refused_by_name() {
+        let folder = tempfile::tempdir().unwrap();
+        let (dirs, file) = (troupe_config::Dirs::at(folder.path().join("home")), folder.path().join("team.toml"));
+        let config = Config::load(&dirs, folder.path(), &Default::default()).unwrap();
+        for text in troupe_mangle::mangled(&[TEAM], 1500) {
+            std::fs::write(&file, &text).unwrap();
+            match TeamFile::read(&file, None, &config) {
+                Ok(TeamFile { team, tasks }) => {
+                    let exists = |id: &troupe_core::ids::TaskId| tasks.iter().any(|task| task.id == *id);
+                    assert!(
+                        tasks
+                            .iter()
+                            .all(|task| team.members.contains_key(&task.member) && task.after.iter().all(exists))
+                    );
+                }
+                Err(error) => assert!(text != TEAM && error.0.contains("team.toml"), "{error}"),
+            }
+        }
     }
 }

@@ -73,7 +73,7 @@ impl Queue {
             path: run.cwd.clone(),
             detail: error.to_string(),
         };
-        let left = blocking(move || Ok(workspace.apply(&files)?)).await.map_err(unwritten)?;
+        let left = blocking(move || Ok(workspace.apply(&files, &[])?)).await.map_err(unwritten)?;
         for copy in &others {
             copy.shield(changes, true).await;
         }
@@ -95,7 +95,7 @@ impl Landing<'_> {
         let Context { run, queue, .. } = self.context;
         // What the member left running could still change its files.
         self.copy.sandbox().stop().await;
-        if self.assignment.check.is_none() && self.copy.is_untouched().await? {
+        if self.assignment.checks.is_empty() && self.copy.is_untouched().await? {
             return Ok(Verdict::Landed);
         }
         let Some(_turn) = run.cancel.run_until_cancelled(queue.turn.lock()).await else {
@@ -103,7 +103,7 @@ impl Landing<'_> {
         };
         for _ in 0..MAX_MERGES {
             let mut merged = self.copy.merge().await?;
-            if !merged.conflicts.is_empty() || self.assignment.check.is_some() {
+            if !merged.conflicts.is_empty() || !self.assignment.checks.is_empty() {
                 self.copy.adopt(&merged).await?;
             }
             if !merged.conflicts.is_empty() {
@@ -143,8 +143,7 @@ impl Landing<'_> {
 
     /// What to tell the member, if `setup` or the check fails.
     async fn check(&self) -> Result<Option<String>, RunError> {
-        let Some(check) = &self.assignment.check else { return Ok(None) };
-        if let Some(setup) = &self.context.team.setup {
+        if let Some(setup) = self.context.team.setup.as_ref().filter(|_| !self.assignment.checks.is_empty()) {
             let network = *self.context.queue.setup_network.get_or_init(|| self.may_use_network(setup)).await;
             let ran = self.run(setup, network.then_some(Need::Network)).await?;
             if !ran.succeeded {
@@ -155,9 +154,16 @@ impl Landing<'_> {
                 )));
             }
         }
-        let ran = self.run(check, None).await?;
-        Ok((!ran.succeeded)
-            .then(|| format!("The check `{check}` failed on the work merged with all that has landed:\n{}", ran.text)))
+        for check in &self.assignment.checks {
+            let ran = self.run(check, None).await?;
+            if !ran.succeeded {
+                return Ok(Some(format!(
+                    "The check `{check}` failed on the work merged with all that has landed:\n{}",
+                    ran.text
+                )));
+            }
+        }
+        Ok(None)
     }
 
     async fn run(&self, command: &str, granted: Option<Need>) -> Result<Ran, RunError> {

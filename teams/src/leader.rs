@@ -1,29 +1,27 @@
 //! The team leader: the actor that owns a team's log, starts its tasks and passes its mail.
 
+mod allowance;
+mod mail;
 mod planning;
+
+pub use mail::{Attach, Post};
 
 use crate::{
     Board, Options, Report, TaskStatus,
-    graph::LEADER,
     landing::Queue,
-    prompts,
     worker::{self, Assignment, Context as Shared, Ending},
 };
 use actix::prelude::*;
-use async_trait::async_trait;
 use std::{collections::HashMap, sync::Arc};
 use tokio::sync::oneshot;
-use troupe_actors::{Inbound, Meter, Run, RunError, SessionHandle, blocking, git_event, panic_text};
+use tokio_util::task::TaskTracker;
+use troupe_actors::{Run, RunError, SessionHandle, blocking, git_event, panic_text};
 use troupe_core::{
-    event::{Event, Limit, Mail, Outcome, Phase, Record, TaskEnd, TaskRunning, TeamStart, TurnEnd, TurnStart},
-    ids::{MessageId, SessionId, TaskId},
+    event::{Event, Limit, Outcome, Phase, Record, TaskEnd, TaskRunning, TeamStart, TurnEnd, TurnStart},
+    ids::{SessionId, TaskId},
     model::{Purpose, Usage},
     ports::Durability,
-    session::{Delivery, Envelope, Input, State},
 };
-
-const MAX_MAIL_EACH: usize = 64;
-const MAX_MAIL_BYTES: usize = 64_000;
 
 pub struct TeamLeader {
     shared: Arc<Shared>,
@@ -36,12 +34,16 @@ pub struct TeamLeader {
     busy: bool,
     /// Tasks that had begun before this process are still to be taken up.
     resuming: bool,
+    /// The last run stopped to print the plan that is waiting, so resuming accepts it.
+    plan_was_shown: bool,
     /// Why no further task starts.
     halt: Option<(Outcome, Option<Limit>, String)>,
     failure: Option<RunError>,
     /// What the leader's session and each unfinished task have used.
     beyond: HashMap<SessionId, Usage>,
     done: Option<oneshot::Sender<Result<Report, RunError>>>,
+    /// Of the private copies that are no longer needed.
+    removals: TaskTracker,
     _listed: tokio_util::sync::DropGuard,
 }
 
@@ -50,56 +52,11 @@ pub struct TeamLeader {
 #[rtype("Result<(), RunError>")]
 pub struct Log(pub Vec<Event>);
 
-/// A task's session is open, and can be given its mail.
-#[derive(Message)]
-#[rtype("Vec<Envelope>")]
-pub struct Attach(pub TaskId, pub SessionHandle);
-
-pub enum Recipient {
-    Leader,
-    Task(TaskId),
-    Session(SessionId),
-}
-
-impl From<Option<TaskId>> for Recipient {
-    fn from(task: Option<TaskId>) -> Self {
-        task.map_or(Self::Leader, Self::Task)
-    }
-}
-
-#[derive(Message)]
-#[rtype("Result<(), String>")]
-pub struct Post {
-    pub id: MessageId,
-    pub from: String,
-    pub to: Recipient,
-    pub text: String,
-}
-
-struct Letterbox(Addr<TeamLeader>);
-
-#[async_trait]
-impl Inbound for Letterbox {
-    async fn deliver(&self, to: SessionId, message: Envelope) -> Result<(), String> {
-        let post = Post {
-            id: message.id,
-            from: "the user".into(),
-            to: Recipient::Session(to),
-            text: message.text.to_string(),
-        };
-        self.0.send(post).await.map_err(|error| error.to_string())?
-    }
-}
-
-fn letter(mail: &Mail) -> Envelope {
-    Envelope::new(mail.id.clone(), prompts::mail(mail), Delivery::Note)
-}
-
 impl Actor for TeamLeader {
     type Context = Context<Self>;
 
     fn started(&mut self, ctx: &mut Context<Self>) {
-        self.shared.run.set_inbound(Some(Arc::new(Letterbox(ctx.address()))));
+        self.shared.run.set_inbound(Some(Arc::new(mail::Letterbox(ctx.address()))));
         let start = TurnStart {
             turn: self.board.turns + u32::from(!self.board.in_turn),
             policy: None,
@@ -121,7 +78,6 @@ async fn checkpoint(run: Arc<Run>, turn: u32, phase: Phase) -> Result<Vec<Event>
 }
 
 impl TeamLeader {
-    /// Reads back from the logs what was spent of the present allowance.
     pub async fn prepare(
         run: Arc<Run>,
         board: Board,
@@ -138,39 +94,9 @@ impl TeamLeader {
             }
         }
         let team: TeamStart = team.ok_or_else(|| RunError::Failed("the run has no team".into()))?;
-        let fresh = board.turns == 0 || board.end.as_ref().is_some_and(|end| end.outcome == Outcome::Stopped);
-        let (mut spent, mut beyond) = (Usage::default(), HashMap::new());
-        let since = board.allowance.0;
-        board
-            .tasks
-            .iter()
-            .filter(|task| !fresh && task.is_over() && task.began >= Some(since))
-            .flat_map(|task| &task.end)
-            .for_each(|end| spent += end.usage);
-        let straddling = board.tasks.iter().filter(|task| {
-            task.began.is_some_and(|began| !task.is_over() || began < since && task.ended >= Some(since))
-        });
-        for (session, over) in
-            straddling.map(|task| (task.session.clone(), task.is_over())).chain([(run.id.root().child(LEADER), false)])
-        {
-            let records = run.log.read(&session, 0).await?;
-            let recent = records.iter().filter(|record| !fresh && record.time >= since);
-            recent.for_each(|record| {
-                if let Event::Assistant(message) = &record.event {
-                    spent += message.usage.unwrap_or_default()
-                }
-            });
-            beyond.extend((!over).then(|| (session, State::fold(&records).usage)));
-        }
-        let (flagged, mut budget) = (run.setting().config.settings.budget, team.budget);
-        for key in choices.settings.iter().filter_map(|pair| pair.split('=').next()?.trim().strip_prefix("budget.")) {
-            match key.to_lowercase().as_str() {
-                "tokens" => budget.tokens = flagged.tokens,
-                "cost" => budget.cost = flagged.cost,
-                _ => budget.minutes = flagged.minutes,
-            }
-        }
-        let meter = Arc::new(Meter::new(budget, spent, if fresh { Default::default() } else { board.allowance.1 }));
+        let (meter, beyond) = allowance::read_back(&run, &board, team.budget).await?;
+        let (meter, plan_was_shown) =
+            (Arc::new(meter), board.end.as_ref().is_some_and(|end| end.limit == Some(Limit::Plan)));
         let listed = run.runtime.enlist("team-leader", run.id.as_str());
         let shared = Arc::new(Shared { run, team: Arc::new(team), choices, meter, queue: Queue::default() });
         let resuming = board.turns > 0;
@@ -182,10 +108,12 @@ impl TeamLeader {
             running: HashMap::new(),
             busy: false,
             resuming,
+            plan_was_shown,
             halt: None,
             failure: None,
             beyond,
             done: Some(done),
+            removals: TaskTracker::new(),
             _listed: listed,
         })
     }
@@ -325,16 +253,18 @@ impl TeamLeader {
                 Vec::new()
             }
         };
-        let copy = worker::copy_folder(&self.shared.run, &self.board, &events);
-        self.log(events, if copy.is_some() { Durability::Synced } else { Durability::Written }, ctx);
+        let Some(folder) = worker::copy_folder(&self.shared.run, &self.board, &events) else {
+            return self.log(events, Durability::Written, ctx);
+        };
         // The copy goes only once the log says that nothing more is needed from it.
-        if let Some(folder) = copy {
-            ctx.wait(fut::ready(()).then(move |(), this: &mut Self, _| {
-                let keep = this.failure.is_some();
-                async move { _ = blocking(move || Ok(keep || troupe_sandbox::remove_tree(&folder).is_ok())).await }
-                    .into_actor(this)
-            }));
-        }
+        let stored = self.append(events, Durability::Synced);
+        ctx.wait(stored.into_actor(self).map(|stored, this, ctx| {
+            match stored {
+                Ok(()) => _ = this.removals.spawn_blocking(move || troupe_sandbox::remove_tree(&folder)),
+                Err(error) => this.fail(error),
+            }
+            this.advance(ctx);
+        }));
     }
 
     fn finish(&mut self, ctx: &mut Context<Self>) {
@@ -358,16 +288,20 @@ impl TeamLeader {
             ),
             None => (Outcome::Done, None, String::new()),
         };
-        let closing =
-            checkpoint(self.shared.run.clone(), turn, Phase::After).into_actor(self).then(move |events, this, _| {
-                let events = events.unwrap_or_default().into_iter().chain([Event::TurnEnd(TurnEnd {
-                    turn,
-                    outcome,
-                    limit,
-                    reason,
-                })]);
-                this.append(events.collect(), Durability::Synced).into_actor(this)
-            });
+        let (run, removals) = (self.shared.run.clone(), self.removals.clone());
+        let tidied = async move {
+            removals.close();
+            tokio::join!(checkpoint(run, turn, Phase::After), removals.wait()).0
+        };
+        let closing = tidied.into_actor(self).then(move |events, this, _| {
+            let events = events.unwrap_or_default().into_iter().chain([Event::TurnEnd(TurnEnd {
+                turn,
+                outcome,
+                limit,
+                reason,
+            })]);
+            this.append(events.collect(), Durability::Synced).into_actor(this)
+        });
         ctx.spawn(closing.map(|stored, this, ctx| {
             let mut beyond = Usage::default();
             this.beyond.values().for_each(|usage| beyond += *usage);
@@ -385,57 +319,5 @@ impl Handler<Log> for TeamLeader {
 
     fn handle(&mut self, Log(events): Log, _: &mut Context<Self>) -> Self::Result {
         Box::pin(self.append(events, Durability::Synced))
-    }
-}
-
-impl Handler<Attach> for TeamLeader {
-    type Result = Vec<Envelope>;
-
-    fn handle(&mut self, Attach(task, session): Attach, _: &mut Context<Self>) -> Self::Result {
-        self.running.entry(task.clone()).and_modify(|slot| *slot = Some(session));
-        self.board.mail.iter().filter(|mail| mail.to.as_ref() == Some(&task)).map(letter).collect()
-    }
-}
-
-impl Handler<Post> for TeamLeader {
-    type Result = ResponseFuture<Result<(), String>>;
-
-    /// Mail is logged here first. A recipient that is not at work now gets it when it starts.
-    fn handle(&mut self, Post { id, from, to, text }: Post, _: &mut Context<Self>) -> Self::Result {
-        let task = match &to {
-            Recipient::Task(id) => Some(self.board.task(id)),
-            Recipient::Session(session)
-                if !session.is_root() && *session != self.shared.run.id.root().child(LEADER) =>
-            {
-                Some(self.board.tasks.iter().find(|task| task.session == *session))
-            }
-            _ => None,
-        };
-        let to = task.flatten().map(|task| task.spec.id.clone());
-        let refusal = match task {
-            _ if self.board.mail.iter().any(|mail| mail.id == id) => return Box::pin(async { Ok(()) }),
-            None if self.shared.team.leader.is_none() => Some("this team has no leader; write to a task".into()),
-            Some(None) => Some("there is no such task".into()),
-            Some(Some(task)) if task.is_over() => Some(format!("task `{}` has ended", task.spec.id)),
-            _ if text.len() > MAX_MAIL_BYTES
-                || self.board.mail.iter().filter(|mail| mail.to == to).count() >= MAX_MAIL_EACH =>
-            {
-                Some(format!("a mailbox takes {MAX_MAIL_EACH} messages of up to {MAX_MAIL_BYTES} bytes"))
-            }
-            _ => None,
-        };
-        if let Some(refusal) = refusal {
-            return Box::pin(async { Err(refusal) });
-        }
-        let mail = Mail { id, from, to, text: self.shared.run.secrets.known().mask(&text).into_owned() };
-        let session = mail.to.as_ref().and_then(|task| self.running.get(task)?.clone());
-        let (envelope, stored) = (letter(&mail), self.append(vec![Event::Mail(mail)], Durability::Synced));
-        Box::pin(async move {
-            stored.await.map_err(|error| error.to_string())?;
-            if let Some(session) = session {
-                session.feed(Input::Message(envelope)).await.ok();
-            }
-            Ok(())
-        })
     }
 }

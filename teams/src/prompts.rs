@@ -35,8 +35,9 @@ pub fn task(team: &TeamStart, board: &Board, task: &Task) -> String {
     prompt
 }
 
-pub fn own_part(prompt: &str, check: Option<&str>) -> String {
-    let check = check.map(|check| format!("\n\nYour changes land only if this passes: {check}")).unwrap_or_default();
+pub fn own_part(prompt: &str, checks: &[String]) -> String {
+    let check: String =
+        checks.iter().map(|check| format!("\n\nYour changes land only if this passes: {check}")).collect();
     format!("Your task: {}{check}", prompt.trim())
 }
 
@@ -59,7 +60,11 @@ pub fn plan(team: &TeamStart, board: &Board) -> String {
             text::one_line(&role.instructions, 300)
         )
     };
-    let check = team.check.as_ref().map(|check| format!(" Unless you give one, it is `{check}`.")).unwrap_or_default();
+    let check = team
+        .check
+        .as_ref()
+        .map(|check| format!(" Whether or not you give one, `{check}` must pass too."))
+        .unwrap_or_default();
     format!(
         "You lead a team. Its goal: {}\n\nMembers:{}\n\nRead what you need of the project, then call `plan`. Each task is a fresh \
          session that sees only the goal, its own prompt and the results of its `after`, so make each prompt complete. Tasks run \

@@ -18,6 +18,7 @@ fn team() -> TeamStart {
         replans: 2,
         setup: None,
         check: None,
+        review: false,
         budget: Budget::default(),
         leader: None,
         members,

@@ -6,7 +6,7 @@ use serde::Serialize;
 use std::sync::Arc;
 use tokio::sync::oneshot;
 use troupe_actors::{Run, RunError};
-use troupe_config::Config;
+use troupe_config::{Config, ConfigError};
 use troupe_core::{
     event::{Choices, Event, Outcome, Record, RunKind, SessionStart, TaskCreated, TaskSpec, TeamPlan, TurnEnd},
     ids::{RunId, SessionId, TaskId},
@@ -90,17 +90,15 @@ impl Board {
 /// The tasks that wait for approval, for a person to read.
 pub(crate) fn describe_plan(board: &Board) -> String {
     let describe = |task: &crate::Task| {
-        let TaskSpec { id, member, prompt, after, check, .. } = &task.spec;
+        let TaskSpec { id, member, prompt, after, .. } = &task.spec;
         let after = if after.is_empty() {
             String::new()
         } else {
             format!(", after {}", after.iter().map(TaskId::as_str).collect::<Vec<_>>().join(", "))
         };
-        let check = check
-            .as_ref()
-            .or(board.team.as_ref().and_then(|team| team.check.as_ref()))
-            .map(|check| format!("\nCheck: {check}"));
-        format!("## {id} ({member}{after})\n{}{}", prompt.trim(), check.unwrap_or_default())
+        let checks = board.team.iter().flat_map(|team| team.checks_of(&task.spec, true));
+        let checks: String = checks.map(|check| format!("\nCheck: {check}")).collect();
+        format!("## {id} ({member}{after})\n{}{checks}", prompt.trim())
     };
     board.unplanned().map(describe).collect::<Vec<_>>().join("\n\n")
 }
@@ -136,8 +134,17 @@ fn saved(mut choices: Choices, board: &Board) -> Option<Event> {
 /// Runs a team in a new run until it ends or stops. Cancel it through `run.cancel`.
 pub async fn start(run: &Arc<Run>, file: TeamFile, options: Options) -> Result<Report, RunError> {
     let (TeamFile { mut team, mut tasks }, board, masker) = (file, Board::default(), run.secrets.known());
+    let mut commands = team.setup.iter().chain(&team.check).chain(tasks.iter().flat_map(|task| &task.check));
+    if let Some(masked) = commands.find_map(|command| Some(masker.mask(command)).filter(|masked| masked != command)) {
+        return Err(ConfigError(format!(
+            "`{masked}` holds a secret, which the log and the model would see; have the command read it from its file"
+        ))
+        .into());
+    }
+    team.review = options.review_plan;
     [&mut team.goal]
         .into_iter()
+        .chain(team.members.values_mut().chain(&mut team.leader).map(|role| &mut role.instructions))
         .chain(tasks.iter_mut().map(|task| &mut task.prompt))
         .for_each(|text| *text = masker.mask(text).into_owned());
     let start = SessionStart {

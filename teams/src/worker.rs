@@ -17,6 +17,7 @@ use troupe_core::{
     model::Usage,
     policy::{Mode, Policy, SandboxLevel},
     session::{Conclusion, Delivery, Envelope, Input},
+    text,
 };
 use troupe_sandbox::Sandbox;
 use troupe_tools::{
@@ -46,7 +47,7 @@ pub struct Assignment {
     background: String,
     prompt: String,
     files: Vec<String>,
-    pub check: Option<String>,
+    pub checks: Vec<String>,
     /// How far an earlier process got.
     rejected: Option<TaskRejected>,
     landing: Option<TaskLanding>,
@@ -75,12 +76,7 @@ impl Assignment {
             background: prompts::task(&context.team, board, task),
             prompt: task.spec.prompt.clone(),
             files: task.spec.files.clone(),
-            check: task
-                .spec
-                .check
-                .clone()
-                .or(context.team.check.clone().filter(|_| writes))
-                .filter(|check| !check.trim().is_empty()),
+            checks: context.team.checks_of(&task.spec, writes),
             rejected: task.rejected.clone(),
             landing: task.landing.clone(),
             role,
@@ -126,6 +122,16 @@ impl Context {
     }
 }
 
+/// The most that each may have, so that all fit in `total` and the small ones stay whole.
+fn fair_share(mut sizes: Vec<usize>, mut total: usize) -> usize {
+    sizes.sort_unstable_by(|a, b| b.cmp(a));
+    while let Some(smallest) = sizes.last().copied().filter(|size| *size <= total / sizes.len()) {
+        total -= smallest;
+        sizes.pop();
+    }
+    total.checked_div(sizes.len()).unwrap_or(usize::MAX)
+}
+
 fn folder_of(run: &Run, session: &SessionId) -> PathBuf {
     run.folder.join("copies").join(session.as_str())
 }
@@ -145,6 +151,9 @@ pub async fn work(
     let mut worker = Worker { context, leader, assignment, copy: None, session: None, usage: Usage::default() };
     let ending = worker.run().await;
     if let Some(session) = &worker.session {
+        if matches!(ending, Ok(Ending::Succeeded(_))) {
+            worker.report_unread_mail(session).await;
+        }
         session.cancel();
         session.close().await.ok();
     }
@@ -202,7 +211,7 @@ impl Worker<'_> {
             context.choices_of(role, None),
             tools.into_iter().collect(),
         );
-        if policy.sandbox > SandboxLevel::ReadOnly || self.assignment.check.is_some() {
+        if policy.sandbox > SandboxLevel::ReadOnly || !self.assignment.checks.is_empty() {
             let opened = PrivateCopy::open(
                 setting.workspace.clone(),
                 run.id.clone(),
@@ -274,7 +283,7 @@ impl Worker<'_> {
                 Verdict::Interrupted => return Ok(Ending::Paused(Outcome::Interrupted, String::new())),
                 Verdict::Rejected(feedback) if attempt >= context.team.attempts => {
                     return Ok(Ending::Failed {
-                        reason: format!("After {}: {feedback}", troupe_core::text::count(attempt as usize, "attempt")),
+                        reason: format!("After {}: {feedback}", text::count(attempt as usize, "attempt")),
                         patch: None,
                         resumable: false,
                     });
@@ -292,8 +301,9 @@ impl Worker<'_> {
     }
 
     async fn first_message(&self, sandbox: Option<Arc<Sandbox>>) -> Result<String, RunError> {
-        let (Assignment { background, prompt, files, check, session, .. }, run) = (&self.assignment, &self.context.run);
-        let mut parts = vec![background.clone(), prompts::own_part(prompt, check.as_deref())];
+        let (Assignment { background, prompt, files, checks, session, .. }, run) =
+            (&self.assignment, &self.context.run);
+        let mut parts = vec![background.clone(), prompts::own_part(prompt, checks)];
         if !files.is_empty() {
             let sandbox =
                 sandbox.unwrap_or_else(|| Arc::new(Sandbox::new(run.layout(session), run.setting().backends)));
@@ -303,19 +313,37 @@ impl Worker<'_> {
                 run.secrets.clone(),
             );
             let attached = blocking(move || {
-                let one = |path: &String| {
-                    read_text(&view, &secrets, &path.trim().replace('\\', "/"), ATTACHED_BYTES / paths.len())
-                        .map(|text| format!("File {path}:\n````\n{text}\n````"))
-                };
-                paths
-                    .iter()
-                    .map(one)
-                    .collect::<Result<Vec<_>, _>>()
-                    .map_err(|error| RunError::Failed(format!("cannot attach a file: {}", error.0)))
+                let read =
+                    |path: &String| read_text(&view, &secrets, &path.trim().replace('\\', "/"), 2 * ATTACHED_BYTES);
+                let texts = paths.iter().map(read).collect::<Result<Vec<_>, _>>();
+                texts.map_err(|error| RunError::Failed(format!("cannot attach a file: {}", error.0)))
             });
-            parts.splice(1..1, attached.await?);
+            let texts = attached.await?;
+            let (most, note) =
+                (fair_share(texts.iter().map(String::len).collect(), ATTACHED_BYTES), "\n[The rest was cut.]");
+            if texts.iter().any(|text| text.len() > most) {
+                let warning = format!(
+                    "Task `{}` attaches over 200 KB, so each file is cut at {most} bytes.",
+                    self.assignment.task
+                );
+                log(&self.leader, Event::notice(warning)).await?;
+            }
+            parts.splice(
+                1..1,
+                files.iter().zip(&texts).map(|(path, whole)| text::attached(path, &text::cut(whole, most, note))),
+            );
         }
         Ok(parts.join("\n\n"))
+    }
+
+    /// Mail that comes while the work is checked is read only if the work is sent back.
+    async fn report_unread_mail(&self, session: &SessionHandle) {
+        for letter in session.inspect(|state| state.inbox.clone()).await.unwrap_or_default() {
+            let (task, text) = (&self.assignment.task, text::one_line(&letter.text, 200));
+            log(&self.leader, Event::notice(format!("Task `{task}` had finished, and did not read this. {text}")))
+                .await
+                .ok();
+        }
     }
 
     /// Work that never lands is kept as a patch.

@@ -136,6 +136,14 @@ impl Book {
         rules
     }
 
+    /// The rules that can be read, and why others cannot be or cannot fire.
+    pub fn survey(&self) -> (Vec<Rule>, Vec<String>) {
+        let all = self.rules();
+        let fault = |rule: &Result<Rule, _>| rule.clone().and_then(|rule| self.read(&rule.name)).err();
+        let faults = all.iter().filter_map(fault).map(|fault| format!("An automation cannot fire: {fault}")).collect();
+        (all.into_iter().flatten().collect(), faults)
+    }
+
     pub fn rule(&self, name: &str) -> Result<Rule, ConfigError> {
         read_json(&self.file(name, "rule.json"))?
             .ok_or_else(|| ConfigError(format!("there is no automation `{name}`; `troupe auto list` shows them")))
@@ -161,12 +169,17 @@ impl Book {
     }
 
     pub fn remove(&self, name: &str) -> Result<(), ConfigError> {
-        let folder = self.file(name, "");
-        if !folder.exists() {
+        let (folder, rule) = (self.file(name, ""), self.file(name, "rule.json"));
+        if !rule.exists() {
             return self.rule(name).map(drop);
         }
         let _books = self.lock(name, "books.lock", true)?;
-        fs::remove_dir_all(&folder).map_err(|error| ConfigError::io(&folder, error))
+        let removed = match self.lock(name, "running.lock", false)? {
+            Some(_idle) => fs::remove_dir_all(&folder),
+            // The lock stays, so that a new rule of this name waits for the firing that is running.
+            None => fs::remove_file(rule).map(|()| _ = fs::remove_file(self.file(name, "firings.json"))),
+        };
+        removed.map_err(|error| ConfigError::io(&folder, error))
     }
 
     fn read(&self, name: &str) -> Result<Firings, ConfigError> {

@@ -33,6 +33,9 @@ pub trait Launcher: Send + Sync {
     async fn launch(&self, rule: &Rule, run: &RunId, cancel: &CancellationToken) -> Result<Fired, RunError>;
 
     async fn notify(&self, rule: &Rule, firing: &Firing, text: &str);
+
+    /// Tells whoever runs the scheduler of a fault that has no firing to be recorded in.
+    fn warn(&self, fault: &str);
 }
 
 #[derive(Clone)]
@@ -48,11 +51,13 @@ impl Scheduler {
     /// Keeps an actor going for each rule, until the shutdown.
     pub async fn serve(self, runtime: Runtime) {
         let mut actors: HashMap<String, Addr<Automation>> = HashMap::new();
+        let mut told = Vec::new();
         while !self.shutdown.is_cancelled() {
             let book = self.book.clone();
-            for name in
-                blocking(move || Ok(book.rules())).await.unwrap_or_default().into_iter().flatten().map(|rule| rule.name)
-            {
+            let (rules, faults) = blocking(move || Ok(book.survey())).await.unwrap_or_default();
+            faults.iter().filter(|fault| !told.contains(*fault)).for_each(|fault| self.launcher.warn(fault));
+            told = faults;
+            for Rule { name, .. } in rules {
                 if !actors.get(&name).is_some_and(Addr::connected) {
                     let actor = Automation {
                         _listed: runtime.enlist("automation", &name),
@@ -133,7 +138,13 @@ impl Automation {
                 let scheduler = this.scheduler.clone();
                 claim.into_iter().for_each(|claim| {
                     let scheduler = scheduler.clone();
-                    this.scheduler.firings.spawn(async move { scheduler.fire(claim).await.is_ok() });
+                    this.scheduler.firings.spawn(async move {
+                        scheduler
+                            .fire(claim)
+                            .await
+                            .inspect_err(|error| scheduler.launcher.warn(&error.to_string()))
+                            .is_ok()
+                    });
                 });
                 ctx.run_later(TICK, Self::tick);
             }

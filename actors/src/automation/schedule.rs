@@ -2,7 +2,7 @@
 
 use croner::Cron;
 use jiff::{
-    SignedDuration, Timestamp,
+    SignedDuration, Span, SpanRelativeTo, Timestamp,
     civil::{Time, Weekday},
     tz::TimeZone,
 };
@@ -28,13 +28,9 @@ pub enum Schedule {
 
 /// `2s`, `15m`, `6h`, `1d`, `1h30m`.
 pub fn parse_duration(typed: &str) -> Result<Duration, String> {
-    let days = typed
-        .trim()
-        .strip_suffix(['d', 'D'])
-        .and_then(|days| days.trim().parse::<i32>().ok())
-        .map(|days| SignedDuration::from_hours(24 * i64::from(days)));
-    let parsed = days
-        .or_else(|| typed.trim().to_lowercase().parse().ok())
+    let span = typed.trim().to_lowercase().parse::<Span>().ok();
+    let parsed = span
+        .and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()).ok())
         .filter(|duration| (1..=366 * 24 * 3600).contains(&duration.as_secs()));
     parsed
         .map(|duration| Duration::from_secs(duration.as_secs().unsigned_abs()))
@@ -54,7 +50,10 @@ impl Schedule {
         let typed = typed.trim();
         let schedule = match kind {
             "at" => {
-                let civil = || zone.to_timestamp(typed.parse().ok()?).ok();
+                let civil = || {
+                    let named = jiff::fmt::temporal::Pieces::parse(typed).ok()?.to_time_zone().ok()?;
+                    named.as_ref().unwrap_or(zone).to_timestamp(typed.parse().ok()?).ok()
+                };
                 let today = || Self::Daily(parse_time(typed).ok()?).next(now, zone);
                 Self::At(
                     typed
@@ -72,7 +71,11 @@ impl Schedule {
             "daily" => Self::Daily(parse_time(typed)?),
             "weekly" => {
                 let (day, time) = typed.split_once([',', '，', ' ']).unwrap_or((typed, ""));
-                let chinese = day.chars().last().and_then(|last| "一二三四五六日".chars().position(|c| c == last));
+                let chinese = day
+                    .chars()
+                    .last()
+                    .and_then(|last| "一二三四五六日天".chars().position(|c| c == last))
+                    .map(|day| day.min(6));
                 let day =
                     DAYS.iter().position(|name| day.len() >= 2 && name.starts_with(&day.to_lowercase())).or(chinese);
                 Self::Weekly(
@@ -150,6 +153,46 @@ impl fmt::Display for Schedule {
                 write!(f, "each {} at {}", DAYS.get(*day as usize).unwrap_or(&"week"), time.strftime("%H:%M"))
             }
             Self::Cron(expression) => write!(f, "cron {expression}"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn berlin() -> (TimeZone, Timestamp) {
+        (TimeZone::get("Europe/Berlin").unwrap(), "2030-01-01T00:00:00Z".parse().unwrap())
+    }
+
+    #[test]
+    fn times_are_read_as_people_type_them() {
+        let (zone, now) = berlin();
+        for (kind, typed, first) in [
+            ("at", "2030-03-01T09:00", "2030-03-01T08:00:00Z"),
+            ("at", "2030-03-01T09:00[Asia/Tokyo]", "2030-03-01T00:00:00Z"),
+            ("weekly", "星期天，9：00", "2030-01-06T08:00:00Z"),
+            ("every", " 1D12h", "2030-01-02T12:00:00Z"),
+        ] {
+            assert_eq!(Schedule::parse(kind, typed, &zone, now).unwrap().next(now, &zone).unwrap().to_string(), first);
+        }
+    }
+
+    #[test]
+    fn whatever_parses_moves_forward_and_its_last_due_times_are_found() {
+        let (zone, now) = berlin();
+        let until = now + SignedDuration::from_hours(3);
+        let samples = ["2030-01-01T02:00[UTC]", "1h30m", "7s", "02:30", "tue,02:30", "*/5 1-3 * * 1-5"];
+        for typed in troupe_mangle::mangled(&samples, 600) {
+            for schedule in
+                ["at", "every", "daily", "weekly", "cron"].map(|kind| Schedule::parse(kind, &typed, &zone, now))
+            {
+                let Ok(schedule) = schedule else { continue };
+                let times = std::iter::successors(schedule.next(now, &zone), |time| schedule.next(*time, &zone));
+                let all: Vec<_> = times.take_while(|time| *time <= until).collect();
+                assert!(all.is_sorted_by(|a, b| a < b) && all.iter().all(|time| *time > now), "{typed:?}");
+                assert_eq!(schedule.due(now, until, &zone, 20), all[all.len().saturating_sub(20)..], "{typed:?}");
+            }
         }
     }
 }

@@ -39,10 +39,6 @@ impl<T> Lane<T> {
     pub fn drop_waiting(&mut self) {
         self.waiting.clear();
     }
-
-    pub fn running(&self) -> usize {
-        self.running
-    }
 }
 
 #[cfg(test)]

@@ -131,6 +131,8 @@ pub struct Image {
 
 impl Image {
     pub const MAX_BYTES: usize = 5_000_000;
+    /// In one request. Providers refuse bodies of about 32 MB, however few tokens they hold.
+    pub const MAX_ENCODED_TOGETHER: usize = 20_000_000;
 
     pub fn data_url(&self) -> String {
         format!("data:{};base64,{}", self.mime, self.base64)
@@ -250,11 +252,13 @@ pub enum Delta<'a> {
 pub struct ModelError {
     pub kind: Fault,
     pub message: String,
+    /// What the provider charged for a reply that was of no use.
+    pub usage: Option<Usage>,
 }
 
 impl ModelError {
     pub fn new(kind: Fault, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into() }
+        Self { kind, message: message.into(), usage: None }
     }
 }
 

@@ -65,6 +65,11 @@ pub trait RunLog: Send + Sync {
     /// Includes all that was queued before the call.
     async fn read(&self, session: &SessionId, from: Seq) -> Result<Vec<Record>, StoreError>;
 
+    /// What had to be mended to open the log.
+    fn mended(&self) -> Option<&str> {
+        None
+    }
+
     /// Lets other processes reach whoever drives the run.
     fn listen(&self, _driver: Arc<dyn Driver>) {}
 

@@ -46,6 +46,11 @@ pub fn tidy(text: &str) -> String {
     without_bom(text).replace("\r\n", "\n")
 }
 
+/// As [`tidy`], for a document that is only read: a lone CR ends a line too.
+pub fn normalised(text: &str) -> String {
+    tidy(text).replace('\r', "\n")
+}
+
 /// Scripts written without spaces between words.
 pub fn is_cjk(c: char) -> bool {
     matches!(c, '\u{3040}'..='\u{30ff}' | '\u{3400}'..='\u{9fff}' | '\u{ac00}'..='\u{d7af}' | '\u{20000}'..='\u{3ffff}')
@@ -70,6 +75,11 @@ pub fn count(n: usize, noun: &str) -> String {
     format!("{n} {noun}{}", if n == 1 { "" } else { "s" })
 }
 
+/// A file's content as it is added to a prompt.
+pub fn attached(name: &str, content: &str) -> String {
+    format!("File {name}:\n````\n{content}\n````")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -82,6 +92,17 @@ mod tests {
             assert!(tail(text, bytes).len() <= bytes && text.ends_with(tail(text, bytes)));
         }
         assert_eq!(one_line(" 修复\n 这个 错误", 5), "修复 这…");
+    }
+
+    #[test]
+    fn any_text_can_be_cut_folded_and_split_into_terms() {
+        for text in troupe_mangle::mangled(&["Fix the 解析器 in İstanbul,\r\n then  test it?"], 2000) {
+            let bytes = text.len() / 2;
+            assert!(text.starts_with(head(&text, bytes)) && text.ends_with(tail(&text, bytes)));
+            assert!(one_line(&text, 9).chars().count() <= 9 && !normalised(&text).contains('\r'));
+            assert!(terms(&text).iter().all(|term| !term.is_empty() && !term.contains(char::is_whitespace)));
+            assert_eq!(crate::suggest::suggest(&text), crate::suggest::suggest(&format!(" {text}\n")), "{text:?}");
+        }
     }
 
     #[test]

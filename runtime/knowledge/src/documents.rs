@@ -68,7 +68,7 @@ pub fn run_extractor_if_asked() {
 
 fn decode(bytes: Vec<u8>) -> Result<String, String> {
     let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
-    text.map(|text| text::tidy(&text))
+    text.map(|text| text::normalised(&text))
         .ok_or_else(|| "it is not UTF-8 text, HTML or PDF; if it is text, save it as UTF-8".into())
 }
 
@@ -84,8 +84,9 @@ fn extract(path: &Path) -> Result<String, String> {
         .spawn()
         .map_err(|error| error.to_string())?;
     let mut said = Vec::new();
-    child.stderr.take().into_iter().for_each(|stream| _ = stream.take(MAX_TEXT_BYTES).read_to_end(&mut said));
+    child.stderr.take().into_iter().for_each(|stream| _ = stream.take(MAX_TEXT_BYTES + 1).read_to_end(&mut said));
     match (child.wait().ok().and_then(|status| status.code()), String::from_utf8_lossy(&said)) {
+        _ if said.len() as u64 > MAX_TEXT_BYTES => Err("its text is over the limit of 20 MB".into()),
         (Some(0), text) if text.trim().is_empty() => Err("it holds no text; a scanned document needs OCR first".into()),
         (Some(0), text) => Ok(text.replace('\0', "")),
         (Some(1), fault) => Err(text::one_line(&fault, 200)),
@@ -148,4 +149,17 @@ pub fn passages(path: &Path, text: &str, embedder: &Embedder) -> Vec<Passage> {
         .map(passage)
         .filter(|passage| !passage.windows.is_empty())
         .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn blocks_are_bounded_and_lose_nothing() {
+        for piece in troupe_mangle::mangled(&["# 标题\n\nSome words.\n", "没有空格的长句子"], 100) {
+            let text = piece.repeat(3 * BLOCK_BYTES / piece.len().max(1));
+            assert!(blocks(&text).all(|block| block.len() <= BLOCK_BYTES) && blocks(&text).collect::<String>() == text);
+        }
+    }
 }

@@ -62,10 +62,15 @@ pub fn classify(status: Option<u16>, wait: Option<Duration>, body: &str) -> Mode
         Some(402) if wait.is_none() => (Fault::Account, "; the account is out of credit"),
         Some(402 | 429) => (Fault::RateLimit { wait }, ""),
         None if has(&["rate_limit", "slow_down"]) => (Fault::RateLimit { wait }, ""),
-        _ if status == Some(413) || has(OVERFLOW) || has(&["max_tokens"]) && has(&["is too large"]) => {
+        _ if status == Some(413) || has(OVERFLOW) => {
             let window =
                 WINDOW_FOLLOWS.iter().filter_map(|words| number_after(&lower, words)).find(|window| *window >= 256);
             (Fault::Overflow { window }, "")
+        }
+        Some(400 | 422)
+            if has(&["max_tokens", "max_completion_tokens"]) && has(&["is too large", "maximum allowed"]) =>
+        {
+            (Fault::Fatal, "; lower `model.max_output_tokens`")
         }
         Some(401) => (Fault::Account, "; check the API key"),
         Some(403) => (Fault::Account, "; check that the API key may use this model"),
@@ -97,6 +102,16 @@ mod tests {
     use super::*;
 
     #[test]
+    fn any_body_gives_a_short_message_on_one_line() {
+        let body = r#"[{"error":{"code":"429","message":"maximum context length is 65,536\n令牌","retryDelay":"7s"}}]"#;
+        for body in troupe_mangle::mangled(&[body], 2000).chain(troupe_mangle::retyped(body)) {
+            for error in [None, Some(400)].map(|status| classify(status, None, &body)) {
+                assert!(error.message.chars().count() < 600 && !error.message.contains('\n'), "{body}");
+            }
+        }
+    }
+
+    #[test]
     fn each_providers_errors_are_sorted() {
         let overflow = |window| Fault::Overflow { window };
         let passing = Fault::Passing { wait: None };
@@ -116,7 +131,8 @@ mod tests {
                 r#"{"error":{"message":"prompt is too long: 210000 tokens > 200000 maximum"}}"#,
                 overflow(Some(200_000)),
             ),
-            (400, r#"{"object":"error","message":"'max_tokens' is too large: 9","code":400}"#, overflow(None)),
+            (400, r#"{"object":"error","message":"'max_tokens' is too large: 9","code":400}"#, Fault::Fatal),
+            (400, "'max_tokens' is too large: 9000. The maximum context length is 8192", overflow(Some(8192))),
             (429, r#"{"error":{"message":"too many tokens; input token count"}}"#, Fault::RateLimit { wait: None }),
             (429, r#"{"error":{"type":"insufficient_quota"}}"#, Fault::Account),
             (

@@ -20,6 +20,7 @@ const SILENCE: Duration = Duration::from_secs(300);
 const PROBE_AFTER: Duration = Duration::from_secs(10);
 const PROBE_PATIENCE: Duration = Duration::from_secs(12);
 const MAX_STREAM_BYTES: usize = 256_000_000;
+const ENDLESS: &str = "the reply's stream is over 256 MB; set `model.max_output_tokens`";
 const KEPT_BYTES: usize = 16_000;
 
 pub struct HttpModel {
@@ -95,14 +96,20 @@ impl HttpModel {
 
     fn transport(&self, error: &reqwest::Error) -> ModelError {
         let (url, cause) = (self.shown_url(), root_cause(error));
-        match error.is_builder() {
-            true => ModelError::new(
+        match () {
+            () if error.is_builder() => ModelError::new(
                 Fault::Fatal,
                 format!("cannot make a request to {url}: {cause}; check the API key for stray characters"),
             ),
-            false => ModelError::new(
+            () if error.is_connect() || error.is_timeout() => ModelError::new(
                 Fault::Unreachable,
                 format!("cannot reach {url}: {cause}; check that the server is running and the URL is right"),
+            ),
+            () => ModelError::new(
+                Fault::Passing { wait: None },
+                format!(
+                    "{url} hung up without a reply: {cause}; check that the server is healthy and the URL is right"
+                ),
             ),
         }
     }
@@ -115,15 +122,13 @@ impl HttpModel {
         let bytes = response.bytes_stream().map_err(std::io::Error::other).and_then(move |bytes| {
             total += bytes.len();
             if let Ok(mut kept) = kept.lock() {
-                let excess = kept.len().saturating_sub(KEPT_BYTES);
-                kept.drain(..excess);
+                // The mark keeps the rest of a line that is cut from passing for the start of one.
+                if let Some(excess) = kept.len().checked_sub(KEPT_BYTES) {
+                    kept.splice(..excess, *b"...");
+                }
                 kept.extend_from_slice(&bytes);
             }
-            std::future::ready(if total > MAX_STREAM_BYTES {
-                Err(std::io::Error::other("it is over 256 MB"))
-            } else {
-                Ok(bytes)
-            })
+            std::future::ready(if total > MAX_STREAM_BYTES { Err(std::io::Error::other(ENDLESS)) } else { Ok(bytes) })
         });
         let mut events = std::pin::pin!(sse_stream::SseByteStream::new(bytes));
         let (mut decoder, mut broke) = (wire::Decoder::new(&request.setup.model, stream), None);
@@ -135,6 +140,9 @@ impl HttpModel {
             };
             match next {
                 Some(Ok(event)) => decoder.feed(event.data.as_deref().unwrap_or_default())?,
+                Some(Err(error)) if root_cause(&error) == ENDLESS => {
+                    return Err(ModelError::new(Fault::Fatal, ENDLESS));
+                }
                 Some(Err(error)) => {
                     broke = Some(root_cause(&error));
                     break;
@@ -171,7 +179,7 @@ impl HttpModel {
                 broke.as_deref().unwrap_or("the stream ended early")
             ))),
             Some(reply) if reply.text.trim().is_empty() && reply.calls.is_empty() && !reply.truncated => {
-                Err(passing("the reply was empty".into()))
+                Err(ModelError { usage: reply.usage, ..passing("the reply was empty".into()) })
             }
             Some(reply) => Ok(reply),
         }

@@ -92,6 +92,20 @@ impl<'a> Gathered<'a> {
 mod tests {
     use super::*;
 
+    fn gathered<'a>(pieces: impl IntoIterator<Item = &'a str>) -> (String, String) {
+        let mut gathered = Gathered::new(&|_| {});
+        pieces.into_iter().for_each(|piece| gathered.text(piece));
+        let Reply { reasoning, text, .. } = gathered.finish();
+        (reasoning, text)
+    }
+
+    #[test]
+    fn any_text_in_pieces_is_read_as_it_would_be_whole() {
+        for (seed, raw) in (0..).zip(troupe_mangle::mangled(&["\n<think>想 a<b</think>\n\n答 <think>"], 2000)) {
+            assert_eq!(gathered(troupe_mangle::pieces(&raw, seed)), gathered([&*raw]), "{raw:?}");
+        }
+    }
+
     #[test]
     fn a_leading_thought_is_split_off_wherever_the_stream_breaks() {
         for (raw, reasoning, text) in

@@ -44,7 +44,8 @@ impl Encoding {
     fn count(&self, text: &str) -> Option<u32> {
         let mut tokens = 0;
         for piece in self.splitter.find_iter(text) {
-            tokens += piece.ok()?.as_str().as_bytes().chunks(PIECE_BYTES).map(|piece| self.merged(piece)).sum::<usize>();
+            tokens +=
+                piece.ok()?.as_str().as_bytes().chunks(PIECE_BYTES).map(|piece| self.merged(piece)).sum::<usize>();
         }
         u32::try_from(tokens).ok()
     }
@@ -85,7 +86,10 @@ mod tests {
     fn the_packed_vocabulary_counts_as_tiktoken_does() {
         let (packed, loaded) = (Tiktoken::default(), tiktoken_rs::o200k_base().unwrap());
         let source = include_str!("http.rs");
-        let words: Vec<_> = source.split(' ').chain("请先 阅读测试， 解析 でした 한국어 🧑‍🚀 naïve It's <|endoftext|> 12345".split(' ')).collect();
+        let words: Vec<_> = source
+            .split(' ')
+            .chain("请先 阅读测试， 解析 でした 한국어 🧑‍🚀 naïve It's <|endoftext|> 12345".split(' '))
+            .collect();
         let mut random = fastrand::Rng::with_seed(2);
         for _ in 0..300 {
             let part = |_| match random.u8(..8) {

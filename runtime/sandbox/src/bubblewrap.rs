@@ -2,12 +2,18 @@
 
 use crate::{Layout, Overlay, Profile};
 use std::{
+    collections::BTreeSet,
     ffi::{OsStr, OsString},
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 /// Where the helper is mounted, since the real program may lie in a folder that is hidden.
-pub const HELPER: &str = "/run/troupe/helper";
+const HELPER: &str = "/run/troupe/helper";
+
+/// What stands in for a hidden file.
+pub const EMPTY: &str = "empty";
+/// The same, but unreadable, so that git cannot commit a hidden file as emptied.
+pub const SEALED: &str = "sealed";
 
 #[derive(Default)]
 struct Arguments(Vec<OsString>);
@@ -42,6 +48,16 @@ pub fn holder(overlay: Option<&Overlay>, program: &Path) -> Vec<OsString> {
     arguments.0
 }
 
+/// The folders that a command could rename to move a hidden path out from under its cover.
+fn folders_above<'a>(
+    hidden: &[&'a PathBuf],
+    writable: impl Iterator<Item = &'a PathBuf> + Clone,
+) -> BTreeSet<&'a Path> {
+    let movable = |folder: &&Path| writable.clone().any(|root| folder.starts_with(root) && folder != root);
+    let inside = hidden.iter().filter(|path| movable(&path.as_path()) && path.exists());
+    inside.flat_map(|path| path.ancestors().skip(1)).filter(movable).collect()
+}
+
 pub fn sandbox(layout: &Layout, profile: &Profile, own_network: bool, program: &Path) -> Vec<OsString> {
     let mut arguments = Arguments::default();
     arguments.flags("--unshare-user --unshare-pid --unshare-ipc --as-pid-1 --cap-drop ALL");
@@ -66,9 +82,17 @@ pub fn sandbox(layout: &Layout, profile: &Profile, own_network: bool, program: &
     for folder in &repository {
         arguments.in_place("--ro-bind", folder);
     }
-    arguments.in_place(if profile.write { "--bind" } else { "--ro-bind" }, &layout.workspace);
-    for folder in layout.extra_writable(profile) {
-        arguments.in_place("--bind", &folder);
+    let extra = layout.extra_writable(profile);
+    let bind_roots = |arguments: &mut Arguments| {
+        arguments.in_place(if profile.write { "--bind" } else { "--ro-bind" }, &layout.workspace);
+        extra.iter().for_each(|folder| _ = arguments.in_place("--bind", folder));
+    };
+    bind_roots(&mut arguments);
+    // A mount point cannot be renamed, even where a later mount covers it and so keeps it on its parent's device.
+    let pinned = folders_above(&within, extra.iter().chain(profile.write.then_some(&layout.workspace)));
+    pinned.iter().for_each(|folder| _ = arguments.in_place("--ro-bind", folder));
+    if !pinned.is_empty() {
+        bind_roots(&mut arguments);
     }
     for path in
         layout.protected(profile).iter().filter_map(|path| path.canonicalize().ok()).filter(|path| !layout.hides(path))
@@ -82,7 +106,10 @@ pub fn sandbox(layout: &Layout, profile: &Profile, own_network: bool, program: &
                 sealed.push(path);
                 arguments.flags("--tmpfs").path(path)
             }
-            Ok(_) => arguments.flags("--ro-bind").path(layout.state.join("empty")).path(path),
+            Ok(_) => arguments
+                .flags("--ro-bind")
+                .path(layout.state.join(if profile.git { SEALED } else { EMPTY }))
+                .path(path),
             Err(_) => continue,
         };
     }

@@ -245,3 +245,30 @@ pub fn replace(
     };
     publish().inspect_err(|_| _ = rustix::fs::unlinkat(folder, &draft, AtFlags::empty()))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::os::unix::fs::symlink;
+
+    #[test]
+    fn a_typed_path_leads_where_the_kernel_would_take_it_and_never_to_what_is_hidden() {
+        let scratch = tempfile::tempdir_in("/var/tmp").unwrap();
+        let root = scratch.path().canonicalize().unwrap();
+        ["work/a/b", "keys/k"].iter().for_each(|folder| fs::create_dir_all(root.join(folder)).unwrap());
+        for (link, target) in [("work/out", "../keys"), ("work/a/up", ".."), ("work/loop", "loop")] {
+            symlink(target, root.join(link)).unwrap();
+        }
+        let layout = Layout { workspace: root.join("work"), hidden: vec![root.join("keys")], ..Layout::default() };
+        let files = Files::new(Arc::new(layout), None, false);
+        for typed in troupe_mangle::mangled(&["a/b/../up/a", "a/up/out/k", "./../keys/k", "loop/a", "a//b/."], 3000) {
+            let (located, real) = (files.locate(&typed, false), root.join("work").join(&typed).canonicalize());
+            match (located.map(|place| place.path), real) {
+                (Ok(path), Ok(real)) => assert!(path == real && !real.starts_with(root.join("keys")), "{typed:?}"),
+                (Ok(path), Err(_)) => assert!(!path.starts_with(root.join("keys")), "{typed:?}"),
+                (Err(_), Ok(real)) => assert!(files.hides(&real), "{typed:?}"),
+                (Err(_), Err(_)) => {}
+            }
+        }
+    }
+}

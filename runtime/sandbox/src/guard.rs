@@ -26,6 +26,14 @@ enum Mark {
 
 type Marks = BTreeMap<PathBuf, Mark>;
 
+pub enum Ended {
+    /// A command or a job. The watch goes on while it or an earlier one has left something running.
+    One {
+        survivors: bool,
+    },
+    All,
+}
+
 pub struct Guard {
     safety: PathBuf,
     displaced: PathBuf,
@@ -36,6 +44,7 @@ pub struct Guard {
     rounds: u32,
     /// The commands and jobs that it is armed for.
     holders: usize,
+    armed: bool,
     /// What to say at the next audit.
     news: Option<String>,
 }
@@ -94,31 +103,42 @@ impl Guard {
             expected: Marks::new(),
             rounds: 0,
             holders: 0,
+            armed: false,
             news: None,
         }
     }
 
-    /// Takes `paths` as they are now for how they must stay. Only what changed since the last time is copied.
-    pub fn arm(&mut self, mut paths: Vec<PathBuf>, existing_too: bool) -> io::Result<()> {
-        self.holders += 1;
-        if self.holders > 1 {
-            return Ok(());
+    /// Watches `paths` for one more command, which must not run if this fails.
+    pub fn arm(&mut self, paths: Vec<PathBuf>, existing_too: bool) -> io::Result<()> {
+        if !self.armed {
+            self.watch(paths, existing_too)?;
         }
+        self.holders += 1;
+        Ok(())
+    }
+
+    /// Takes `paths` as they are now for how they must stay. Only what changed since the last time is copied.
+    fn watch(&mut self, mut paths: Vec<PathBuf>, existing_too: bool) -> io::Result<()> {
         if self.copied.is_empty() && self.safety.exists() {
             self.after_crash(&paths)?;
         }
         paths.retain(|path| existing_too || fs::symlink_metadata(path).is_err());
-        self.expected = marks(&paths);
-        self.watched = paths;
-        for (path, mark) in self.expected.iter().filter(|(_, mark)| **mark != Mark::Folder) {
+        let expected = marks(&paths);
+        for (path, mark) in expected.iter().filter(|(_, mark)| **mark != Mark::Folder) {
             if self.copied.get(path) != Some(mark) {
                 match copy(path, &mirrored(&self.safety, path)) {
                     Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-                    copied => copied?,
+                    copied => copied.map_err(|error| {
+                        io::Error::new(
+                            error.kind(),
+                            format!("cannot keep a safety copy of {}: {error}", path.display()),
+                        )
+                    })?,
                 }
                 self.copied.insert(path.clone(), *mark);
             }
         }
+        (self.watched, self.expected, self.armed) = (paths, expected, true);
         Ok(())
     }
 
@@ -144,26 +164,25 @@ impl Guard {
             .is_some_and(|added| !added.is_empty() && !String::from_utf8_lossy(added).contains(REFLOG_MARK))
     }
 
-    /// Ends the watch for one command, or with `all` for every one.
-    pub fn release(&mut self, all: bool) -> (Option<String>, Option<String>) {
-        let (watched, holders) = (self.watched.clone(), if all { 0 } else { self.holders.saturating_sub(1) });
-        let report = self.restore();
-        self.holders = 0;
-        if holders > 0 {
-            self.arm(watched, true).ok();
+    /// Puts back what has changed. Gives the report of that, and any news.
+    pub fn release(&mut self, ended: Ended) -> (Option<String>, Option<String>) {
+        let (watched, report) = (self.watched.clone(), self.restore());
+        self.holders = if matches!(ended, Ended::All) { 0 } else { self.holders.saturating_sub(1) };
+        self.armed = false;
+        if self.holders > 0 || matches!(ended, Ended::One { survivors: true }) {
+            self.watch(watched, true).ok();
         }
-        self.holders = holders;
         (report, self.news.take())
     }
 
     fn restore(&mut self) -> Option<String> {
         let (watched, mut expected) = (std::mem::take(&mut self.watched), std::mem::take(&mut self.expected));
         let mut now = marks(&watched);
-        for git in
-            watched.iter().filter(|path| path.ends_with(".git") && expected.contains_key(*path)).collect::<Vec<_>>()
-        {
+        for git in watched.iter().filter(|path| path.ends_with(".git")) {
             // A new object harms nothing, and may be the only copy of a commit.
-            now.retain(|path, _| expected.contains_key(path) || !path.starts_with(git.join("objects")));
+            if expected.contains_key(git) {
+                now.retain(|path, _| expected.contains_key(path) || !path.starts_with(git.join("objects")));
+            }
             if self.person_used_git(git) {
                 let guarded = |path: &Path| {
                     !path.starts_with(git) || GIT_CONTROL.iter().any(|name| path.starts_with(git.join(name)))

@@ -12,6 +12,7 @@ compile_error!(
 mod backend;
 mod bubblewrap;
 mod confine;
+mod environment;
 mod files;
 mod guard;
 mod helper;

@@ -28,6 +28,16 @@ pub enum Exit {
     NotStarted(String),
 }
 
+impl std::fmt::Display for Exit {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Code(code) => write!(f, "exit code {code}"),
+            Self::Signal(signal) => write!(f, "ended by signal {signal}"),
+            Self::NotStarted(cause) => write!(f, "could not start: {cause}"),
+        }
+    }
+}
+
 /// A helper. It ends, with all that it started, when this is dropped or troupe dies.
 pub struct Runner {
     control: AsyncFd<OwnedFd>,
@@ -87,6 +97,12 @@ impl Runner {
     pub fn is_alive(&self) -> bool {
         let flags = rustix::net::RecvFlags::PEEK | rustix::net::RecvFlags::DONTWAIT;
         matches!(rustix::net::recv(&self.control, &mut [0; 1], flags), Err(rustix::io::Errno::AGAIN))
+    }
+
+    /// For a helper that shares troupe's process ids.
+    pub fn has_children(&self) -> bool {
+        let threads = std::fs::read_dir(format!("/proc/{}/task", self.pid)).into_iter().flatten().flatten();
+        threads.filter_map(|thread| std::fs::read(thread.path().join("children")).ok()).any(|listed| !listed.is_empty())
     }
 
     pub async fn spawn(

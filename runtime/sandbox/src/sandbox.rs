@@ -5,7 +5,7 @@ use crate::{
     backend::own_program,
     bubblewrap,
     confine::{FileLimits, Limits},
-    guard::Guard,
+    guard::{Ended, Guard},
     helper::Spec,
     private_dir, remove_tree,
     runner::{self, Runner},
@@ -13,7 +13,7 @@ use crate::{
 use std::{
     collections::HashMap,
     ffi::OsString,
-    os::fd::OwnedFd,
+    os::{fd::OwnedFd, unix::fs::OpenOptionsExt},
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -126,8 +126,14 @@ impl Sandbox {
         }
         if !std::mem::replace(&mut helpers.prepared, true) {
             let layout = self.layout.clone();
-            let prepare =
-                move || private_dir(&layout.tmp()).and_then(|()| std::fs::write(layout.state.join("empty"), ""));
+            let stand_in = move |name: &str, mode, state: &Path| {
+                remove_tree(&state.join(name))?;
+                std::fs::File::options().write(true).create_new(true).mode(mode).open(state.join(name)).map(drop)
+            };
+            let prepare = move || {
+                private_dir(&layout.tmp())?;
+                stand_in(bubblewrap::EMPTY, 0o600, &layout.state).and(stand_in(bubblewrap::SEALED, 0, &layout.state))
+            };
             spawn_blocking(prepare).await.map_err(std::io::Error::from)??;
         }
         let (own, mut inside) = (own_program()?, self.overlay(&mut helpers).await?);
@@ -192,7 +198,7 @@ impl Sandbox {
         let mut process = runner
             .spawn(&spec, streams)
             .await
-            .inspect_err(|_| _ = guarded.then(|| self.guard.lock().release(false)))?;
+            .inspect_err(|_| _ = guarded.then(|| self.guard.lock().release(Ended::One { survivors: false })))?;
         (process.owns_runner, process.guarded) = (alone, guarded);
         Ok(process)
     }
@@ -202,12 +208,19 @@ impl Sandbox {
     pub async fn release(&self, process: Process) -> Audit {
         let guarded = process.guarded;
         process.release().await;
-        if guarded { self.audit(false).await } else { Audit::default() }
+        if !guarded {
+            return Audit::default();
+        }
+        // Under Landlock nothing but the guard stands between `.git` and what a command left running.
+        let shared = self.helpers.lock().await.by_profile.get(&None).cloned();
+        let landlock = self.backend().await.is_ok_and(|backend| backend == Backend::Landlock);
+        self.audit(move || Ended::One { survivors: landlock && shared.is_some_and(|helper| helper.has_children()) })
+            .await
     }
 
-    async fn audit(&self, all: bool) -> Audit {
+    async fn audit(&self, ended: impl FnOnce() -> Ended + Send + 'static) -> Audit {
         let guard = self.guard.clone();
-        let (breach, news) = spawn_blocking(move || guard.lock().release(all)).await.unwrap_or_default();
+        let (breach, news) = spawn_blocking(move || guard.lock().release(ended())).await.unwrap_or_default();
         Audit { breach, news }
     }
 
@@ -226,9 +239,11 @@ impl Sandbox {
         if !used {
             return None;
         }
-        let (report, state) = (self.audit(true).await.breach, self.layout.state.clone());
+        let (report, state) = (self.audit(|| Ended::All).await.breach, self.layout.state.clone());
         let tidy = move || {
-            ["tmp", "empty", "safety"].iter().for_each(|name| _ = remove_tree(&state.join(name)));
+            ["tmp", bubblewrap::EMPTY, bubblewrap::SEALED, "safety"]
+                .iter()
+                .for_each(|name| _ = remove_tree(&state.join(name)));
             std::fs::remove_dir(state).ok();
         };
         spawn_blocking(tidy).await.ok();

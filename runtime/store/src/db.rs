@@ -4,10 +4,12 @@ use crate::{FORMAT, Folder, Reading, head, private_dir};
 use fjall::{Database, Keyspace, KeyspaceCreateOptions, PersistMode};
 use rustix::fs::{SeekFrom, seek};
 use std::{
+    cell::Cell,
     collections::HashMap,
     fs::{self, File},
     io::{self, Read, Seek},
-    path::Path,
+    os::unix::fs::FileExt,
+    path::{Path, PathBuf},
     time::Duration,
 };
 use troupe_core::{
@@ -22,6 +24,7 @@ const FORMAT_KEY: &[u8] = b"\0format";
 #[derive(Clone)]
 pub struct Db {
     folder: Folder,
+    path: PathBuf,
     database: Database,
     events: Keyspace,
 }
@@ -45,7 +48,7 @@ impl Db {
         let database =
             Database::builder(path).worker_threads(1).cache_size(1 << 20).manual_journal_persist(true).open()?;
         let options = || KeyspaceCreateOptions::default().max_memtable_size(8 << 20).manual_journal_persist(true);
-        Ok(Self { folder: folder.clone(), events: database.keyspace("events", options)?, database })
+        Ok(Self { folder: folder.clone(), path: path.into(), events: database.keyspace("events", options)?, database })
     }
 
     pub fn stamp(&self) -> fjall::Result<()> {
@@ -151,9 +154,28 @@ pub fn read_copy(folder: &Folder, read: impl Fn(&Db) -> Reading) -> Result<Readi
     result
 }
 
-/// Fails unless the stored run is whole, leaving its files as they are.
-pub fn check(folder: &Folder) -> Result<(), StoreError> {
-    read_copy_in(folder, &folder.scratch, &|_| Reading::default())?.whole().map(drop)
+/// Fails unless the stored run is whole, leaving its files as they are. Says whether its journal ends in part of a record.
+pub fn check(folder: &Folder) -> Result<bool, StoreError> {
+    let torn = Cell::new(false);
+    let compare = |copy: &Db| {
+        torn.set(was_cut(&folder.file("db"), &copy.path).unwrap_or(false));
+        Reading::default()
+    };
+    read_copy_in(folder, &folder.scratch, &compare)?.whole().map(|_| torn.get())
+}
+
+/// Whether opening the copy cut more than unused room from a journal.
+fn was_cut(original: &Path, copy: &Path) -> io::Result<bool> {
+    for entry in fs::read_dir(copy)? {
+        let (entry, mut next) = (entry?, [0]);
+        if entry.path().extension().is_some_and(|extension| extension == "jnl") {
+            File::open(original.join(entry.file_name()))?.read_at(&mut next, entry.metadata()?.len())?;
+        }
+        if next != [0] {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 fn read_copy_in(folder: &Folder, scratch: &Path, read: &impl Fn(&Db) -> Reading) -> Result<Reading, StoreError> {

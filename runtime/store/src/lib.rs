@@ -148,17 +148,17 @@ impl FjallStore {
 
     /// A session's events from `from` on: from the run's driver, or else from a copy, so that nothing is repaired.
     pub async fn read(&self, session: &SessionId, from: Seq) -> Result<Reading, StoreError> {
+        self.follow(session, from, Duration::ZERO).await
+    }
+
+    /// As [`Self::read`], but a driver that has no such events yet waits up to `patience` for some.
+    pub async fn follow(&self, session: &SessionId, from: Seq, patience: Duration) -> Result<Reading, StoreError> {
         let folder = self.folder(&session.run());
-        if let Some(reading) = socket::read(&folder, session, from, Duration::ZERO).await {
+        if let Some(reading) = socket::read(&folder, session, from, patience).await {
             return Ok(reading);
         }
         let session = session.clone();
         blocking(&self.runs, move || db::read_copy(&folder, |db| db.read(&session, from))).await
-    }
-
-    /// New events of a live run, waiting up to `patience` for some. `None` when no driver answers.
-    pub async fn follow(&self, session: &SessionId, from: Seq, patience: Duration) -> Option<Reading> {
-        socket::read(&self.folder(&session.run()), session, from, patience).await
     }
 
     /// The events of every session in a run, a session at a time.

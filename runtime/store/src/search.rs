@@ -136,3 +136,19 @@ impl FjallStore {
         Ok(found)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_word_of_any_text_finds_it_and_a_damaged_index_harms_nothing() {
+        for text in troupe_mangle::mangled(&["为什么 parse(a?)*失败 [x] \\d"], 300).map(|text| text.replace('\n', " "))
+        {
+            let Some(word) = text.split_whitespace().find(|word| word.len() < 200) else { continue };
+            let (mut found, words) = (Vec::new(), [pattern(word).unwrap()]);
+            matches(format!("{}\nrun\t7\t{text}\n", text.replace('\t', " ")).as_bytes(), &words, &mut found);
+            assert!(matches!(&found[..], [Found { seq: 7, snippet, .. }] if snippet.contains(word)), "{text:?}");
+        }
+    }
+}

@@ -36,6 +36,7 @@ struct Job {
 pub struct Writer {
     folder: Folder,
     open: Mutex<Option<Open>>,
+    torn: bool,
 }
 
 struct Open {
@@ -86,7 +87,7 @@ impl Writer {
             return Err(StoreError::NotFound(folder.run.to_string()));
         }
         let head = Head::acquire(&folder)?;
-        db::check(&folder).map_err(|error| match error {
+        let torn = db::check(&folder).map_err(|error| match error {
             StoreError::Read { detail, .. } => folder.write_error(detail),
             other => other,
         })?;
@@ -102,7 +103,7 @@ impl Writer {
                 Meta::of(&records)
             }
         };
-        Self::start(folder, head, db, meta)
+        Ok(Self { torn, ..Self::start(folder, head, db, meta)? })
     }
 
     fn start(folder: Folder, head: Head, db: Db, meta: Meta) -> Result<Self, StoreError> {
@@ -126,7 +127,7 @@ impl Writer {
         let ((jobs, queue), (announce, appended)) = (mpsc::channel(), watch::channel(()));
         let thread = std::thread::Builder::new().name("log".into()).spawn(move || scribe.serve(&queue, &announce));
         let thread = thread.map_err(|error| folder.write_error(error))?;
-        Ok(Self { folder, open: Mutex::new(Some(Open { db, jobs, appended, server: None, thread })) })
+        Ok(Self { folder, open: Mutex::new(Some(Open { db, jobs, appended, server: None, thread })), torn: false })
     }
 
     fn closed(&self) -> StoreError {
@@ -153,6 +154,10 @@ impl RunLog for Writer {
         }
         let session = session.clone();
         blocking(&self.folder.path, move || db.read(&session, from).whole()).await
+    }
+
+    fn mended(&self) -> Option<&str> {
+        self.torn.then_some("The log ended in part of an event, which was cut off. Every whole event is kept.")
     }
 
     fn listen(&self, driver: Arc<dyn Driver>) {

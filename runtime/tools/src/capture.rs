@@ -106,3 +106,21 @@ impl Capture {
         Ok(path)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn output_in_any_pieces_is_masked_and_fits() {
+        let (folder, masker) = (tempfile::tempdir().unwrap(), Masker::default().with([("KEY", "secret-value")]));
+        for (seed, output) in (0..).zip(troupe_mangle::mangled(&["编译 secret-value\r\nok secret-value 完成\n"], 300))
+        {
+            let mut capture = Capture::new(folder.path().into());
+            troupe_mangle::pieces(&output, seed).for_each(|piece| capture.push(piece.as_bytes()));
+            let (text, cut) = capture.finish(&masker, 400);
+            assert!(text.len() <= 400 && !text.contains("secret-value") && !text.contains('\u{fffd}'), "{output:?}");
+            assert!(cut.is_some() || text == masker.mask(&output));
+        }
+    }
+}

@@ -115,7 +115,7 @@ impl Filter for Hook {
             Ok((Exit::Code(BLOCKS), _, reason)) => {
                 return Verdict::Block(format!("Blocked by the hook `{}`: {reason}", self.name));
             }
-            Ok((exit, _, complained)) => format!("{}: {complained}", crate::shell::describe(&exit)),
+            Ok((exit, _, complained)) => format!("{exit}: {complained}"),
             Err(fault) => fault,
         };
         site.host.log(Event::notice(

@@ -36,10 +36,10 @@ pub(crate) fn read_document(path: &Path, files: Option<&Files>, bytes: usize) ->
     };
     let mut content = Vec::new();
     file.take(bytes as u64).read_to_end(&mut content).map_err(|error| format!("{}: {error}", path.display()))?;
-    match str::from_utf8(&content) {
-        Err(error) if error.error_len().is_some() => Err(format!("{} is not UTF-8; save it as UTF-8", path.display())),
-        _ => Ok(text::tidy(&String::from_utf8_lossy(&content))),
+    if content.contains(&0) || str::from_utf8(&content).is_err_and(|error| error.error_len().is_some()) {
+        return Err(format!("{} is not UTF-8; save it as UTF-8", path.display()));
     }
+    Ok(text::normalised(&String::from_utf8_lossy(&content)))
 }
 
 /// The folders from the top of the repository down to the workspace.

@@ -3,6 +3,7 @@
 mod capture;
 mod discovery;
 mod files;
+mod front_matter;
 pub mod hooks;
 pub mod instructions;
 pub mod mcp;

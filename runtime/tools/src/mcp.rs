@@ -137,6 +137,7 @@ impl Server {
                     None,
                 )
             }
+            Transport::Stdio { argv, .. } if argv.is_empty() => return Err("it has no `command` or `url`".into()),
             Transport::Stdio { argv, sandbox } => {
                 let layout = sandbox.layout();
                 let profile =
@@ -155,7 +156,7 @@ impl Server {
                 match ().serve(AsyncRwTransport::new_client(output, input).with_max_line_length(MAX_MESSAGE_BYTES)).await {
                     Ok(service) => (service, Some(process)),
                     Err(error) => {
-                        let exit = timeout(Duration::from_secs(1), process.wait()).await.map_or(error.to_string(), |exit| crate::shell::describe(&exit));
+                        let exit = timeout(Duration::from_secs(1), process.wait()).await.map_or(error.to_string(), |exit| exit.to_string());
                         process.release().await;
                         return Err(format!("{exit} {}", last_words.await.unwrap_or_default()).trim().into());
                     }

@@ -11,7 +11,7 @@ use std::{
 };
 use troupe_core::secrets::{Masker, is_env_file};
 
-const MAX_FILE_BYTES: u64 = 1_000_000;
+const MAX_FILE_BYTES: u64 = 16_000_000;
 const MAX_FOLDERS: usize = 20_000;
 const BULK: &[&str] = &[".git", "node_modules", "target", ".venv", "venv", "__pycache__", ".cache"];
 
@@ -56,7 +56,7 @@ impl Secrets {
             let mut bytes = Vec::new();
             fs::File::open(path).and_then(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut bytes)).ok();
             let mut masker = self.masker.lock();
-            *masker = Arc::new(masker.with_env_file(&String::from_utf8_lossy(&bytes)));
+            *masker = Arc::new(masker.with_env_file(&encoding_rs::UTF_8.decode(&bytes).0));
         }
     }
 

@@ -2,13 +2,14 @@
 
 use crate::{
     DynTool, Site, fail,
+    front_matter::front_matter,
     instructions::{find_named, project_folders, read_document},
     spec,
 };
 use async_trait::async_trait;
 use serde::Deserialize;
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     path::{Component, Path, PathBuf},
     sync::Arc,
 };
@@ -30,31 +31,6 @@ pub struct Skill {
     in_project: bool,
 }
 
-/// The fields between the `---` lines, and what follows. A value may be quoted, or go on in indented lines.
-fn front_matter(document: &str) -> (BTreeMap<String, String>, &str) {
-    let opened = document
-        .trim_start()
-        .strip_prefix("---")
-        .and_then(|rest| rest.split_once('\n'))
-        .filter(|(first, _)| first.trim().is_empty());
-    let Some((head, rest)) = opened.and_then(|(_, rest)| rest.split_once("\n---")) else {
-        return (BTreeMap::new(), document);
-    };
-    let mut fields: Vec<(String, String)> = Vec::new();
-    for line in head.lines() {
-        match (line.split_once([':', '：']).filter(|_| !line.starts_with([' ', '\t', '#'])), fields.last_mut()) {
-            (Some((key, value)), _) => fields.push((
-                key.trim().to_lowercase(),
-                value.trim().trim_start_matches(['>', '|']).trim_start_matches('-').into(),
-            )),
-            (None, Some((_, value))) if !line.starts_with('#') => *value += &format!(" {}", line.trim()),
-            _ => {}
-        }
-    }
-    let unquoted = |(key, value): (String, String)| (key, value.trim().trim_matches(['"', '\'']).to_owned());
-    (fields.into_iter().map(unquoted).collect(), rest.split_once('\n').map_or("", |(_, body)| body))
-}
-
 /// A nearer skill takes the place of one with the same name. It blocks.
 pub fn discover(files: &Files, user_folders: &[PathBuf], warnings: &mut Vec<String>) -> Vec<Skill> {
     let project = project_folders(files)
@@ -62,17 +38,33 @@ pub fn discover(files: &Files, user_folders: &[PathBuf], warnings: &mut Vec<Stri
         .flat_map(|folder| [".agents/skills", ".troupe/skills"].map(|name| (folder.join(name), true)));
     let mut skills = BTreeMap::new();
     for (shelf, in_project) in user_folders.iter().map(|folder| (folder.clone(), false)).chain(project) {
-        for folder in std::fs::read_dir(files.reach(&shelf)).into_iter().flatten().flatten().take(MAX_SKILLS) {
-            let Some(file) = find_named(&folder.path(), "SKILL.md").map(|file| files.named(&file)) else { continue };
+        let listed = std::fs::read_dir(files.reach(&shelf)).into_iter().flatten().flatten();
+        let folders: BTreeSet<PathBuf> = listed.map(|entry| entry.path()).collect();
+        let found = folders.iter().filter_map(|folder| Some((folder, files.named(&find_named(folder, "SKILL.md")?))));
+        for (folder, file) in found.take(MAX_SKILLS + 1) {
             let Ok(document) =
-                read_document(&file, in_project.then_some(files), MAX_BYTES).map_err(|fault| warnings.push(fault))
+                read_document(&file, in_project.then_some(files), 2 * MAX_BYTES).map_err(|fault| warnings.push(fault))
             else {
                 continue;
             };
             let (mut fields, body) = front_matter(&document);
+            if body.trim().len() > MAX_BYTES {
+                warnings.push(format!(
+                    "{} is cut: a skill may be {MAX_BYTES} bytes; move the rest to other files",
+                    file.display()
+                ));
+            }
+            if fields.is_empty() && body.lines().take(5).any(|line| line.trim().to_lowercase().starts_with("name:")) {
+                warnings.push(format!(
+                    "{}: its name is not read; put it at the top, between two lines of ---",
+                    file.display()
+                ));
+            }
             fields.retain(|_, value| !value.is_empty());
             let name = text::one_line(
-                &fields.remove("name").unwrap_or_else(|| folder.file_name().to_string_lossy().into_owned()),
+                &fields
+                    .remove("name")
+                    .unwrap_or_else(|| folder.file_name().unwrap_or_default().to_string_lossy().into_owned()),
                 64,
             );
             let first_line = || {
@@ -84,6 +76,9 @@ pub fn discover(files: &Files, user_folders: &[PathBuf], warnings: &mut Vec<Stri
             let description = text::one_line(fields.get("description").map_or_else(first_line, String::as_str), 300);
             skills.insert(name.to_lowercase(), Skill { name, description, file, in_project });
         }
+    }
+    if skills.len() > MAX_SKILLS {
+        warnings.push(format!("only the first {MAX_SKILLS} skills by name are offered; remove some"));
     }
     skills.into_values().take(MAX_SKILLS).collect()
 }
@@ -158,28 +153,5 @@ impl Tool<Site> for SkillTool {
         let text =
             site.with_files(move |_, files| skill.load(files, file.as_deref().filter(|file| !file.is_empty()))).await?;
         Ok(Output { paged: text.len() <= call.page_bytes, source: Some(Source::Skill), ..text.into() })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn front_matter_is_read_however_it_is_typed() {
-        for document in [
-            "---\nname: 发布\ndescription: Ship it: safely\n---\nBody",
-            "\n--- \nName : \"发布\"\n# a note\ndescription: >-\n  Ship it:\n  safely\n---  \nBody",
-            "---\nname：发布\ndescription: 'Ship it: safely'\nextra:\n  nested: 1\n---\nBody",
-        ] {
-            let (fields, body) = front_matter(document);
-            assert_eq!((&*fields["name"], &*fields["description"], body), ("发布", "Ship it: safely", "Body"));
-        }
-        let pieces = ["---", "\n", ":", " ", "汉", "#", "\"", ">"];
-        for seed in 0..1000 {
-            let mut random = fastrand::Rng::with_seed(seed);
-            let document: String = (0..random.usize(..20)).map(|_| pieces[random.usize(..pieces.len())]).collect();
-            assert!(document.ends_with(front_matter(&document).1));
-        }
     }
 }

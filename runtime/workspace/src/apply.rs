@@ -60,8 +60,8 @@ pub fn has_content(objects: &Objects, changes: &[Change]) -> Result<()> {
     changes.iter().filter_map(|change| change.after).try_for_each(|version| objects.get(version.content).map(drop))
 }
 
-/// Nothing is touched unless all the content is there.
-pub fn apply(root: &Path, objects: &Objects, changes: &[Change]) -> Result<Vec<RelPath>> {
+/// Nothing is touched unless all the content is there. A folder goes with its last file, unless it is `lasting`.
+pub fn apply(root: &Path, objects: &Objects, changes: &[Change], lasting: &[RelPath]) -> Result<Vec<RelPath>> {
     has_content(objects, changes)?;
     let top = OwnedFd::from(File::open(root)?);
     let mut left = Vec::new();
@@ -71,7 +71,7 @@ pub fn apply(root: &Path, objects: &Objects, changes: &[Change]) -> Result<Vec<R
         let content =
             change.after.map(|version| objects.get(version.content).map(|bytes| (version, bytes))).transpose()?;
         let made = match holds(root, &change.path, change.before) {
-            true => write(&top, change.path.as_path(), content),
+            true => write(&top, change.path.as_path(), content, lasting),
             false => Err(io::ErrorKind::AlreadyExists.into()),
         };
         use io::ErrorKind::{AlreadyExists, DirectoryNotEmpty, IsADirectory, NotADirectory};
@@ -108,13 +108,14 @@ fn folder(top: &OwnedFd, path: &Path, make: bool) -> io::Result<OwnedFd> {
     }
 }
 
-fn write(top: &OwnedFd, path: &Path, content: Option<(Version, Vec<u8>)>) -> io::Result<()> {
+fn write(top: &OwnedFd, path: &Path, content: Option<(Version, Vec<u8>)>, lasting: &[RelPath]) -> io::Result<()> {
     let (parent, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
     let inside = folder(top, parent, content.is_some())?;
     let Some((version, bytes)) = content else {
         rustix::fs::unlinkat(&inside, name, AtFlags::empty())?;
         parent
             .ancestors()
+            .take_while(|emptied| !lasting.iter().any(|folder| folder.as_path() == *emptied))
             .take_while(|emptied| rustix::fs::unlinkat(top, *emptied, AtFlags::REMOVEDIR).is_ok())
             .count();
         return Ok(());

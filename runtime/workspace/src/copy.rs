@@ -212,12 +212,17 @@ impl PrivateCopy {
         }
         self.with(move |inner, view| {
             let stale = if tree.is_some() { inner.changes(view)?.0 } else { Vec::new() };
-            apply::apply(view, &inner.workspace.objects, &stale.iter().map(Change::reversed).collect::<Vec<_>>())?;
+            apply::apply(view, &inner.workspace.objects, &stale.iter().map(Change::reversed).collect::<Vec<_>>(), &[])?;
             // A file that the person edited just now still takes the merge here; landing notices the edit.
             let forced = |change: &Change| {
                 Ok(Change { before: inner.version(view, &change.path).ok().flatten(), ..change.clone() })
             };
-            apply::apply(view, &inner.workspace.objects, &pending.iter().map(forced).collect::<Result<Vec<_>>>()?)?;
+            apply::apply(
+                view,
+                &inner.workspace.objects,
+                &pending.iter().map(forced).collect::<Result<Vec<_>>>()?,
+                &[],
+            )?;
             inner.save(Saved { pending: None, ..inner.state() })
         })
         .await

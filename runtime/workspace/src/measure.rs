@@ -1,9 +1,16 @@
 //! Works out what a turn changed, and keeps a person's own edits out of it as far as the log allows.
 
-use crate::{Result, Workspace, scan::stat_below};
-use std::collections::{BTreeSet, HashMap};
+use crate::{
+    Result, Workspace,
+    manifest::Manifest,
+    scan::{Stat, stat_below},
+};
+use std::{
+    collections::{BTreeSet, HashMap, HashSet},
+    time::UNIX_EPOCH,
+};
 use troupe_core::{
-    event::{Changes, Digest, Event, Record, RelPath},
+    event::{Changes, Digest, Event, Record, RelPath, Skipped},
     ids::CallId,
     tool::Access,
 };
@@ -30,6 +37,11 @@ struct Open {
 
 /// File times come from a coarser clock than events do.
 const SLACK_MS: i64 = 30;
+
+/// A file's time, and how far off it may be.
+fn in_milliseconds(seconds: i64, nanoseconds: u32) -> (i64, i64) {
+    (seconds.saturating_mul(1000) + i64::from(nanoseconds / 1_000_000), if nanoseconds == 0 { 2000 } else { SLACK_MS })
+}
 
 impl Footprint {
     pub fn apply(&mut self, record: &Record) {
@@ -73,10 +85,15 @@ impl Footprint {
         !self.anything && self.files.is_empty() && !self.is_writing()
     }
 
+    /// Whether a file's time is surely from before the turn.
+    fn precedes(&self, (seconds, nanoseconds): (i64, u32)) -> bool {
+        let (time, slack) = in_milliseconds(seconds, nanoseconds);
+        time + slack < self.began
+    }
+
     /// A file in a folder that was moved keeps a time from before the turn.
     fn was_at_work(&self, (seconds, nanoseconds): (i64, u32)) -> bool {
-        let time = seconds * 1000 + i64::from(nanoseconds / 1_000_000);
-        let slack = if nanoseconds == 0 { 2000 } else { SLACK_MS };
+        let (time, slack) = in_milliseconds(seconds, nanoseconds);
         time < self.began
             || self.spans.iter().any(|(start, end)| (start - slack..=end.saturating_add(slack)).contains(&time))
     }
@@ -121,11 +138,51 @@ impl Workspace {
                 .iter()
                 .map(|path| RelPath(path.clone().into_bytes()))
                 .filter(|path| before.get(&path.0).is_none());
-            let unseen = written.filter_map(|path| {
-                Some(troupe_core::event::Skipped { reason: before.held(&path)?.reason()?.into(), path })
-            });
+            let unseen =
+                written.filter_map(|path| Some(Skipped { reason: before.held(&path)?.reason()?.into(), path }));
             changes.skipped.extend(unseen);
+            self.spare_only_copies(&mut changes, &before, footprint);
+            changes.folders = self.empty_folders_filled(&changes, &before, footprint);
         }
         changes
+    }
+
+    /// A file that was moved here from a path with no copy looks added, and an undo would delete all there is of it.
+    fn spare_only_copies(&self, changes: &mut Changes, before: &Manifest, footprint: &Footprint) {
+        let restorable: HashSet<Digest> =
+            changes.files.iter().filter_map(|change| Some(change.before?.content)).collect();
+        let uncopied = changes.skipped.iter().filter_map(|skipped| before.get(&skipped.path.0));
+        let uncopied: HashSet<_> = uncopied.map(|entry| (entry.stat.size, entry.stat.modified)).collect();
+        let moved = changes.files.extract_if(.., |change| {
+            let is_new =
+                change.before.is_none() && change.after.is_some_and(|after| !restorable.contains(&after.content));
+            // Moving a folder leaves the times of its files as they were.
+            let is_old =
+                |stat: Stat| footprint.precedes(stat.changed) || uncopied.contains(&(stat.size, stat.modified));
+            is_new && stat_below(&self.root, change.path.as_path()).is_some_and(is_old)
+        });
+        let reason = "moved here from a path of which no copy was kept";
+        changes.skipped.extend(moved.map(|change| Skipped { path: change.path, reason: reason.into() }));
+    }
+
+    /// A snapshot lists only files, so a folder with none is known by its age.
+    fn empty_folders_filled(&self, changes: &Changes, before: &Manifest, footprint: &Footprint) -> Vec<RelPath> {
+        let added = changes.files.iter().filter(|change| change.before.is_none()).map(|change| change.path.as_path());
+        // A folder that was renamed is old too, but then so are its files.
+        let (moved, made): (Vec<_>, Vec<_>) =
+            added.partition(|path| stat_below(&self.root, path).is_some_and(|stat| footprint.precedes(stat.changed)));
+        let [moved, made]: [BTreeSet<RelPath>; 2] = [moved, made].map(|files| {
+            let folders = files.into_iter().flat_map(|path| path.ancestors().skip(1));
+            folders.filter(|folder| !folder.as_os_str().is_empty()).map(RelPath::from).collect()
+        });
+        let is_old = |folder: &RelPath| {
+            let metadata = std::fs::symlink_metadata(self.root.join(folder.as_path())).ok()?;
+            let born = metadata.created().ok()?.duration_since(UNIX_EPOCH).ok()?;
+            Some(footprint.precedes((born.as_secs() as i64, born.subsec_nanos())))
+        };
+        made.difference(&moved)
+            .filter(|folder| before.below(&folder.0).is_empty() && is_old(folder) == Some(true))
+            .cloned()
+            .collect()
     }
 }

@@ -87,7 +87,8 @@ impl Rules {
         let text = text.and_then(|_| fs::read(file).ok())?;
         let mut builder = GitignoreBuilder::new(".");
         // To git a brace is an ordinary character.
-        let lines = troupe_core::text::tidy(&String::from_utf8_lossy(&text)).replace('{', "[{]").replace('}', "[}]");
+        let lines = troupe_core::text::tidy(&String::from_utf8_lossy(&text));
+        let lines = lines.replace("\\{", "{").replace("\\}", "}").replace('{', "[{]").replace('}', "[}]");
         lines.lines().for_each(|line| _ = builder.add_line(None, line));
         Some(Self {
             matcher: builder.build().ok().filter(|matcher| !matcher.is_empty())?,

@@ -22,6 +22,9 @@ use troupe_core::{
     secrets::{Masker, is_env_file},
 };
 
+/// What a Python environment holds at its top.
+const ENVIRONMENT: &str = "pyvenv.cfg bin lib lib64 include share etc man";
+
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
     pub file_bytes: u64,
@@ -51,10 +54,6 @@ impl Workspace {
         let stores = home.join("snapshots");
         let objects = Objects::new(stores.join(format!("{:.24}", Digest::of(root.as_os_str().as_bytes()))));
         Self { root: root.into(), objects, hidden, limits, stores, latest: Mutex::default() }
-    }
-
-    pub fn root(&self) -> &Path {
-        &self.root
     }
 
     /// Lists `reached`, which is the folder `named` or a private copy of it.
@@ -222,8 +221,8 @@ impl Workspace {
     }
 
     /// Makes each change whose file is as it expects. Returns the paths that were not, and so were left.
-    pub fn apply(&self, changes: &[Change]) -> Result<Vec<RelPath>> {
-        apply::apply(&self.root, &self.objects, changes)
+    pub fn apply(&self, changes: &[Change], lasting: &[RelPath]) -> Result<Vec<RelPath>> {
+        apply::apply(&self.root, &self.objects, changes, lasting)
     }
 
     /// Fails if something that `apply` would write is no longer stored.
@@ -259,9 +258,16 @@ fn is_recent(stat: &Stat) -> bool {
 /// Counts Python's bytecode and environments, and any folder that calls itself a cache, as ignored unless git tracks something in it.
 pub(crate) fn drop_caches(found: &mut Vec<Found>, tracked: &[&[u8]]) {
     let folder_of = |path: &[u8]| path[..path.iter().rposition(|byte| *byte == b'/').map_or(0, |n| n + 1)].to_vec();
+    // An environment that was made in a project's own folder must not take the project out of sight.
+    let is_only_environment = |folder: Vec<u8>| {
+        let inside = found[found.partition_point(|found| found.path.0 <= folder)..].iter();
+        let mut names =
+            inside.map_while(|found| found.path.0.strip_prefix(&folder[..])?.split(|byte| *byte == b'/').next());
+        names.all(|name| name.starts_with(b".") || ENVIRONMENT.split(' ').any(|known| known.as_bytes() == name))
+    };
     let marks = |path: &[u8]| {
         path.ends_with(b"/CACHEDIR.TAG")
-            || path.ends_with(b"/pyvenv.cfg")
+            || path.ends_with(b"/pyvenv.cfg") && is_only_environment(folder_of(path))
             || path.ends_with(b".pyc") && folder_of(path).ends_with(b"__pycache__/")
     };
     let mut caches: Vec<Vec<u8>> =

@@ -80,6 +80,7 @@ impl History {
             self.turns.entry(changes.turn).or_insert_with(|| Changes { turn: changes.turn, ..Changes::default() });
         chain(&mut turn.files, &changes.files);
         turn.skipped.extend(changes.skipped.iter().cloned());
+        turn.folders.extend(changes.folders.iter().cloned());
         turn.error = changes.error.clone().or(turn.error.take());
         if !changes.files.is_empty() {
             self.latest_undo = None;

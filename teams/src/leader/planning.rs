@@ -1,6 +1,6 @@
 //! The leader's own turns: writing a plan, having it accepted, and writing the report.
 
-use super::{TeamLeader, letter};
+use super::{TeamLeader, mail::letter};
 use crate::{
     TaskStatus,
     board::cancelled,
@@ -41,7 +41,8 @@ impl TeamLeader {
                 .flat_map(|task| self.board.fallout(&task.spec.id));
             return self.log(stuck.collect(), Durability::Written, ctx);
         }
-        if !self.options.plan_only && !self.options.review_plan {
+        let unreviewed = !std::mem::take(&mut self.plan_was_shown) && self.shared.team.review;
+        if !self.options.plan_only && !self.options.review_plan && !unreviewed {
             return self.log(accepted, Durability::Written, ctx);
         }
         let (stored, ask) = (self.append(notes(Event::TaskWaiting), Durability::Synced), !self.options.plan_only);

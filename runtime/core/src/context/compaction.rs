@@ -4,6 +4,7 @@ use super::{Item, Role, View, estimate};
 use crate::{
     event::{Prune, Summarise},
     ids::Seq,
+    model::Image,
     policy::Policy,
 };
 use std::sync::Arc;
@@ -13,8 +14,6 @@ const KEEP_PERCENT: u32 = 16;
 /// Pruning alone must get this low, or the cache would be missed again a few steps later.
 const PRUNED_ENOUGH_PERCENT: u32 = 50;
 const SUMMARY_TOKENS: u32 = 8192;
-/// Providers refuse bodies of about 32 MB, however few tokens they hold.
-const IMAGE_BYTES: usize = 20_000_000;
 
 const INSTRUCTION: &str = "Summarise the conversation so far for yourself: it will be replaced by your summary. \
 Call no tools. Keep what is needed to go on unprompted: what was asked and its limits, decisions, files read or \
@@ -53,7 +52,7 @@ impl View {
     pub(crate) fn compaction(&self, policy: &Policy, next_seq: Seq, pressure: Pressure) -> Compaction {
         let budget = self.budget(policy.max_context_tokens);
         let tight = self.size() > percent(budget, TRIGGER_PERCENT);
-        let heavy = self.image_bytes() > IMAGE_BYTES;
+        let heavy = self.image_bytes() > Image::MAX_ENCODED_TOGETHER;
         let old_turns = self.start_of_kept_turns(policy.history_turns);
         if !tight && !heavy && !pressure.forced && old_turns.is_none() {
             return Compaction::None;
@@ -88,7 +87,8 @@ impl View {
 
     /// With no summary to be had, the request goes as it is while it fits, and is cut down locally once not.
     fn last_resort(&self, budget: u32, newest: Seq, next_seq: Seq) -> Compaction {
-        let fits = |view: &Self| view.size() <= percent(budget, 95) && view.image_bytes() <= IMAGE_BYTES;
+        let fits =
+            |view: &Self| view.size() <= percent(budget, 95) && view.image_bytes() <= Image::MAX_ENCODED_TOGETHER;
         if fits(self) {
             return Compaction::None;
         }
@@ -161,7 +161,7 @@ impl View {
     }
 
     /// What a summary up to `before` would take away, an earlier summary aside.
-    pub(crate) fn droppable(&self, before: Seq) -> u32 {
+    fn droppable(&self, before: Seq) -> u32 {
         let kept = |item: &Item| self.is_current_prompt(item) || matches!(item.role, Role::Section(_) | Role::Summary);
         self.items.iter().filter(|item| item.seq < before && !kept(item)).map(|item| item.estimate).sum()
     }

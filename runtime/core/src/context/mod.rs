@@ -11,7 +11,7 @@ pub use ledger::{Counter, Draft};
 use crate::{
     event::{PrefixBreak, Prune, RequestMark, Summary},
     ids::Seq,
-    model::{Message, Request, Setup, Source, ToolCall},
+    model::{Message, Reply, Request, Setup, Source, ToolCall, Usage},
     text,
 };
 use std::sync::{Arc, OnceLock};
@@ -66,6 +66,19 @@ impl Item {
     fn is_whole_result(&self) -> bool {
         self.is_result() && !self.pruned && self.role == Role::Plain
     }
+}
+
+fn setup_estimate(setup: &Setup) -> u32 {
+    estimate(&setup.system_text()) + estimate(&ledger::schemas(&setup.tools))
+}
+
+/// For a provider that reports no usage of its own.
+pub fn estimated_usage(request: &Request, reply: &Reply) -> Usage {
+    let input = request.items.iter().map(|item| item.estimate).chain([setup_estimate(&request.setup)]);
+    let calls = reply.calls.iter().flat_map(|call| [&call.name, &call.arguments]);
+    let output = [&reply.text, &reply.reasoning].into_iter().chain(calls).map(|text| estimate(text));
+    Usage { input_tokens: input.map(u64::from).sum(), output_tokens: output.map(u64::from).sum(), ..Usage::default() }
+        .priced(request.setup.model.price)
 }
 
 fn size_of_message(message: &Message, count: impl Fn(&str) -> u32) -> u32 {
@@ -156,7 +169,7 @@ impl View {
                 self.learned_window = None;
             }
         }
-        self.setup_estimate = estimate(&setup.system_text()) + estimate(&ledger::schemas(&setup.tools));
+        self.setup_estimate = setup_estimate(&setup);
     }
 
     /// Some servers cut a long prompt silently and report what is left, so a very low count is not believed.

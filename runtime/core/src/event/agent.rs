@@ -182,6 +182,9 @@ pub struct Retry {
     pub attempt: u32,
     pub wait_ms: u64,
     pub error: String,
+    /// What the failed attempt was charged.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub usage: Option<Usage>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -110,6 +110,18 @@ events! {
 }
 
 impl Event {
+    /// What a provider charged for the request that this event answers.
+    pub fn usage(&self) -> crate::model::Usage {
+        let usage = match self {
+            Self::Assistant(message) => message.usage,
+            Self::Summary(summary) => summary.usage,
+            Self::SummaryFailed(failed) => failed.usage,
+            Self::Retry(retry) => retry.usage,
+            _ => None,
+        };
+        usage.unwrap_or_default()
+    }
+
     pub fn notice(text: impl Into<String>) -> Self {
         Self::Notice(Notice { text: text.into() })
     }

@@ -24,6 +24,20 @@ pub struct TeamStart {
     pub members: BTreeMap<String, Role>,
     /// The leader makes the plan.
     pub planned: bool,
+    /// Each plan waits for a person, also after a `resume`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub review: bool,
+}
+
+impl TeamStart {
+    /// What a task must pass. Its own check takes the place of the team's only if a person wrote it, not the leader.
+    pub fn checks_of(&self, task: &TaskSpec, writes: bool) -> Vec<String> {
+        let shared = self.check.as_ref().filter(|_| writes && (self.planned || task.check.is_none()));
+        let mut checks: Vec<String> =
+            task.check.iter().chain(shared).filter(|check| !check.trim().is_empty()).cloned().collect();
+        checks.dedup();
+        checks
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -32,6 +46,12 @@ pub struct Budget {
     pub tokens: u64,
     pub cost: Option<f64>,
     pub minutes: Option<f64>,
+}
+
+impl Budget {
+    pub fn is_positive(&self) -> bool {
+        [self.cost, self.minutes].into_iter().flatten().all(|limit| limit > 0.0)
+    }
 }
 
 impl Default for Budget {

@@ -186,6 +186,9 @@ pub struct Changes {
     /// Changed too, but with no copy kept.
     #[serde(skip_serializing_if = "is_default")]
     pub skipped: Vec<Skipped>,
+    /// The folders that hold added files and were there before, so that an undo leaves them.
+    #[serde(skip_serializing_if = "is_default")]
+    pub folders: Vec<RelPath>,
     #[serde(skip_serializing_if = "is_default")]
     pub error: Option<String>,
 }

@@ -48,6 +48,8 @@ pub(super) struct Live {
     pub summary_failed_at: Option<u32>,
     pub summaries: u32,
     pub overflows: u32,
+    /// What the provider said at the last of them.
+    pub refusal: Option<String>,
     pub cut_replies: u32,
     objections: u32,
 }
@@ -151,9 +153,6 @@ impl Machine {
             _ => {}
         }
         self.advance();
-        if self.is_idle() && !was_idle {
-            self.step.effects.push(Effect::Idle);
-        }
         std::mem::replace(&mut self.step, empty_step())
     }
 
@@ -437,8 +436,9 @@ impl Machine {
                     continue;
                 }
                 Compaction::Full { size, budget } => {
+                    let said = self.live.refusal.as_ref().map(|said| format!(" ({said})")).unwrap_or_default();
                     let reason = format!(
-                        "the request needs about {size} tokens and the context holds {budget}; shorten the prompt, or \
+                        "the request needs about {size} tokens and the context holds {budget}{said}; shorten the prompt, or \
                          raise `model.context_window` if the model has more room"
                     );
                     return self.end(Outcome::Failed, Some(Limit::Context), reason);
@@ -450,9 +450,10 @@ impl Machine {
                 }
                 Compaction::None => {
                     self.live.summaries = 0;
-                    // Some providers count the output that is asked for against the window.
+                    // Some providers count the output that is asked for against the window, by a count of their own.
                     let cap = view.setup().and_then(|setup| setup.model.max_output_tokens);
-                    let max_output_tokens = cap.map(|cap| cap.min(view.budget(None).saturating_sub(size)).max(1));
+                    let room = view.budget(None).saturating_sub(size);
+                    let max_output_tokens = cap.map(|cap| cap.min(room - (size / 20).min(room / 2)).max(1));
                     let purpose = self.state.purpose.unwrap_or(Purpose::Turn);
                     RequestMark { request, purpose, max_output_tokens, summarise: None }
                 }

@@ -124,7 +124,6 @@ pub enum Effect {
     Ended {
         turn: u32,
     },
-    Idle,
 }
 
 #[derive(Debug)]

@@ -32,13 +32,17 @@ impl Machine {
         if let Some(before) = self.summarising() {
             return self.summarised(before, reply);
         }
-        self.live.overflows = 0;
+        (self.live.overflows, self.live.refusal) = (0, None);
         let Reply { text, reasoning, mut calls, opaque, usage, truncated } = reply;
         let mut message =
             AssistantMessage { text: text.into(), reasoning: reasoning.into(), usage, opaque, ..Default::default() };
         if truncated {
             message.cut = Some(Cut::OutputLimit);
             let mid_answer = calls.is_empty() && !message.text.is_empty();
+            // Providers refuse a history with an empty message.
+            if message.text.is_empty() {
+                message.text = "(cut off)".into();
+            }
             self.log(Event::Assistant(Box::new(message)));
             self.live.cut_replies += 1;
             if mid_answer || self.live.cut_replies >= MAX_CUT_REPLIES {
@@ -182,11 +186,14 @@ impl Machine {
             && self.live.overflows < MAX_OVERFLOWS
         {
             self.live.overflows += 1;
+            self.live.refusal = Some(error.message);
+            let (view, request) = (&self.state.view, self.state.turn.as_ref().and_then(|turn| turn.request.as_ref()));
+            // A server that names its window may have counted the output that was asked for against it.
+            let output = window.and(request).and_then(|(mark, _)| mark.max_output_tokens).unwrap_or(0);
+            let (asked, known) = (view.size().saturating_add(output), view.budget(None));
             // The stated window helps only if our own count shows the request to be near it.
-            let refused = self.state.view.size().min(self.state.view.budget(None)) / 10 * 9;
-            let tokens = window
-                .filter(|window| *window < self.state.view.budget(None) && *window / 10 * 8 < self.state.view.size());
-            return self.log(Event::Window(Window { tokens: tokens.unwrap_or(refused) }));
+            let stated = window.filter(|window| *window < known && *window / 10 * 8 < asked);
+            return self.log(Event::Window(Window { tokens: stated.unwrap_or(asked.min(known) / 10 * 9) }));
         }
         if self.summarising().is_some() {
             return self.summary_failed(error.message, None);

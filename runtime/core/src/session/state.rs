@@ -137,6 +137,7 @@ impl State {
     pub fn apply(&mut self, record: &Record) {
         let seq = record.seq;
         self.next_seq = seq + 1;
+        self.usage += record.event.usage();
         match &record.event {
             Event::SessionStart(start) => self.start = Some((**start).clone()),
             Event::Choices(choices) => self.choices = (**choices).clone(),
@@ -163,15 +164,11 @@ impl State {
             Event::User(message) => self.hear(seq, message),
             Event::Prune(prune) => self.view.prune(prune, seq),
             Event::Summary(summary) => {
-                self.usage += summary.usage.unwrap_or_default();
                 self.view.summarise(summary, seq);
                 self.loops.summarised();
                 self.close_request();
             }
-            Event::SummaryFailed(failed) => {
-                self.usage += failed.usage.unwrap_or_default();
-                self.close_request();
-            }
+            Event::SummaryFailed(_) => self.close_request(),
             Event::Window(window) => {
                 self.view.learn_window(Some(window.tokens));
                 self.close_request();
@@ -244,7 +241,6 @@ impl State {
 
     fn reply(&mut self, seq: Seq, message: &AssistantMessage) {
         if let Some(usage) = message.usage {
-            self.usage += usage;
             self.view.calibrate(usage.input_tokens);
         }
         self.answer = if message.calls == 0 { message.text.clone() } else { Arc::default() };

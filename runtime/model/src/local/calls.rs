@@ -56,3 +56,28 @@ fn call(json: &str) -> ToolCall {
     };
     ToolCall { id: CallId::new(""), name: value["name"].as_str().unwrap_or("unreadable_call").into(), arguments }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_text_in_pieces_is_read_as_it_would_be_whole() {
+        let tools: [ToolSpec; 1] =
+            [serde_json::from_str(r#"{"name":"glob","description":"","parameters":{}}"#).unwrap()];
+        let read = |pieces: &mut dyn Iterator<Item = &str>| {
+            let mut reader = CallReader::new(&tools);
+            let shown: String = pieces.map(|piece| reader.text_of(piece)).collect();
+            let (rest, calls) = reader.finish();
+            (shown + &rest, calls)
+        };
+        let samples = [
+            r#"好<tool_call>{"name":"glob","arguments":{"a":1}}</tool_call>"#,
+            r#" <|python_tag|>{"name":"glob","parameters":{}}"#,
+        ];
+        assert!(samples.iter().all(|sample| read(&mut [*sample].into_iter()).1[0].name == "glob"));
+        for (seed, text) in (0..).zip(troupe_mangle::mangled(&samples, 2000)) {
+            assert_eq!(read(&mut troupe_mangle::pieces(&text, seed)), read(&mut [&*text].into_iter()), "{text:?}");
+        }
+    }
+}

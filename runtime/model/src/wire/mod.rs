@@ -9,7 +9,10 @@ mod responses;
 use crate::think::{Gathered, Stream};
 use serde::Serialize;
 use serde_json::{Map, Value};
-use troupe_core::model::{Api, Message, ModelError, ModelSpec, Opaque, Reply, Request};
+use troupe_core::model::{Api, Fault, Message, ModelError, ModelSpec, Opaque, Reply, Request};
+
+const MAX_REPLY_BYTES: usize = 16_000_000;
+const MAX_CALLS: usize = 1000;
 
 /// The exact body of a request.
 pub fn encode(request: &Request) -> Vec<u8> {
@@ -82,6 +85,18 @@ pub(crate) struct Progress<'a> {
     closed: bool,
 }
 
+/// No model writes this much, but a broken server or a loop can.
+fn within_limits(reply: &Reply) -> Result<(), ModelError> {
+    let bytes =
+        reply.text.len() + reply.reasoning.len() + reply.calls.iter().map(|call| call.arguments.len()).sum::<usize>();
+    if bytes > MAX_REPLY_BYTES || reply.calls.len() > MAX_CALLS {
+        let message =
+            format!("the reply is over the limit of 16 MB or {MAX_CALLS} calls; set `model.max_output_tokens`");
+        return Err(ModelError::new(Fault::Fatal, message));
+    }
+    Ok(())
+}
+
 trait Format: Send {
     fn read(&mut self, event: &Value, progress: &mut Progress<'_>) -> Result<(), ModelError>;
 }
@@ -118,9 +133,10 @@ impl<'a> Decoder<'a> {
                 Ok(())
             }
             data => match serde_json::from_str::<Value>(data) {
-                Ok(event) if event["error"].is_null() && event["object"] != "error" && event["type"] != "error" => {
-                    self.format.read(&event, &mut self.progress)
-                }
+                Ok(event) if event["error"].is_null() && event["object"] != "error" && event["type"] != "error" => self
+                    .format
+                    .read(&event, &mut self.progress)
+                    .and_then(|()| within_limits(&self.progress.gathered.reply)),
                 // An event that cannot be read may have held part of a call.
                 _ => Err(crate::fault::classify(None, None, data)),
             },
@@ -135,5 +151,81 @@ impl<'a> Decoder<'a> {
         reply.opaque = (!opaque.is_null()).then(|| Opaque { model: self.model.label(), data: opaque });
         reply.usage = reply.usage.map(|usage| usage.priced(self.model.price));
         (finished || closed && whole_calls).then_some(reply)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use parking_lot::Mutex;
+    use troupe_core::model::Delta;
+
+    const CHAT: &str = r#"{"choices":[{"delta":{"reasoning_content":"想","reasoning_details":[{"type":"t","index":0,"text":"a"}]}}]}
+{"choices":[{"delta":{"content":"答案"}}]}
+{"choices":[{"delta":{"tool_calls":[{"index":0,"id":"c","function":{"name":"glob","arguments":"{"},"extra_content":{}}]}}]}
+{"choices":[{"delta":{"tool_calls":[{"index":0,"function":{"arguments":"}"}}]},"finish_reason":"stop"}],"usage":{"prompt_tokens":9}}"#;
+    const ANTHROPIC: &str = r#"{"type":"message_start","message":{"usage":{"input_tokens":9,"cache_read_input_tokens":1}}}
+{"type":"content_block_start","index":0,"content_block":{"type":"thinking","thinking":""}}
+{"type":"content_block_delta","index":0,"delta":{"type":"signature_delta","signature":"s"}}
+{"type":"content_block_start","index":1,"content_block":{"type":"text","text":""}}
+{"type":"content_block_delta","index":1,"delta":{"type":"text_delta","text":"答案"}}
+{"type":"content_block_start","index":2,"content_block":{"type":"tool_use","id":"c","name":"glob","input":{}}}
+{"type":"content_block_delta","index":2,"delta":{"type":"input_json_delta","partial_json":"{}"}}
+{"type":"message_delta","delta":{"stop_reason":"tool_use"},"usage":{"output_tokens":2}}
+{"type":"message_stop"}"#;
+    const RESPONSES: &str = r#"{"type":"response.output_text.delta","delta":"答案"}
+{"type":"response.output_item.done","item":{"type":"reasoning","id":"r","encrypted_content":"e"}}
+{"type":"response.output_item.done","item":{"type":"function_call","call_id":"c","name":"glob","arguments":"{}"}}
+{"type":"response.completed","response":{"usage":{"input_tokens":9,"output_tokens":2}}}"#;
+
+    /// The reply, and the text that was streamed. Events that cannot be read are passed over, to reach what follows.
+    fn decoded(api: Api, events: &str) -> (Option<Reply>, String) {
+        let (provider, name, params) = Default::default();
+        let model = ModelSpec {
+            provider,
+            name,
+            api,
+            context_window: 1,
+            max_output_tokens: None,
+            vision: false,
+            params,
+            price: None,
+        };
+        let shown = Mutex::new(String::new());
+        let stream = |delta: Delta<'_>| {
+            if let Delta::Text(text) = delta {
+                shown.lock().push_str(text);
+            }
+        };
+        let mut decoder = Decoder::new(&model, &stream);
+        events.lines().for_each(|event| _ = decoder.feed(event));
+        (decoder.finish(), shown.lock().clone())
+    }
+
+    #[test]
+    fn whatever_a_server_sends_the_reply_is_what_was_streamed() {
+        for (api, events) in [(Api::Chat, CHAT), (Api::Anthropic, ANTHROPIC), (Api::Responses, RESPONSES)] {
+            let reply = decoded(api, events).0.unwrap();
+            assert_eq!((&*reply.text, &*reply.calls[0].name, &*reply.calls[0].arguments), ("答案", "glob", "{}"));
+            for events in troupe_mangle::mangled(&[events], 1500).chain(troupe_mangle::retyped(events)) {
+                let (reply, shown) = decoded(api, &events);
+                assert!(reply.is_none_or(|reply| reply.text == shown), "{events}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_reply_may_reach_its_limits_but_not_pass_them() {
+        let call = troupe_core::model::ToolCall {
+            id: troupe_core::ids::CallId::new("c"),
+            name: "glob".into(),
+            arguments: String::new(),
+        };
+        let reply =
+            |bytes, calls| Reply { text: "x".repeat(bytes), calls: vec![call.clone(); calls], ..Reply::default() };
+        assert!(within_limits(&reply(MAX_REPLY_BYTES, MAX_CALLS)).is_ok());
+        assert!(
+            within_limits(&reply(MAX_REPLY_BYTES + 1, 0)).is_err() && within_limits(&reply(0, MAX_CALLS + 1)).is_err()
+        );
     }
 }

@@ -12,6 +12,8 @@ pub enum Refusal {
     Several(usize),
     /// In another encoding, only ASCII is known to mean the same bytes.
     NotAscii,
+    /// A match may be text in one encoding, and half of a character in another.
+    Unsure,
 }
 
 /// The new content, and how many places were changed. Line endings are compared as LF.
@@ -34,9 +36,10 @@ pub fn replace(file: &[u8], old: &str, new: &str, all: bool) -> Result<(Vec<u8>,
             || old.as_bytes()[0] < 0x40
             || plain[..*at].iter().rev().take_while(|byte| **byte >= 0x80).count() % 2 == 0
     };
-    let places: Vec<usize> = plain.find_iter(&old).filter(whole).collect();
+    let (places, doubtful): (Vec<usize>, Vec<usize>) = plain.find_iter(&old).partition(whole);
     let overlaps = |at: usize| plain[at + 1..].find(&old).is_some_and(|next| next + 1 < old.len());
     match places[..] {
+        _ if !doubtful.is_empty() && (all || places.is_empty()) => return Err(Refusal::Unsure),
         [] => return Err(Refusal::NotFound),
         [only] if !all && overlaps(only) => return Err(Refusal::Several(2)),
         [_, _, ..] if !all => return Err(Refusal::Several(places.len())),
@@ -89,6 +92,7 @@ mod tests {
         assert_eq!(edited(b"a\r\nb", "b", "b\nc").unwrap(), b"a\r\nb\r\nc");
         assert_eq!(edited(b"\x81\x61 a", "a", "b").unwrap(), b"\x81\x61 b");
         assert_eq!(edited(b"\xa9 old", "old", "新"), Err(Refusal::NotAscii));
+        assert_eq!(replace(b"20\xb0C 5 C", "C", "F", true), Err(Refusal::Unsure));
         assert_eq!(edited(b"aaa", "aa", "b"), Err(Refusal::Several(2)));
     }
 

@@ -3,6 +3,7 @@
 use crate::{DynTool, Site, fail, spec};
 use async_trait::async_trait;
 use globset::{GlobBuilder, GlobMatcher};
+use grep_matcher::Matcher;
 use grep_searcher::{BinaryDetection, SearcherBuilder, sinks::Lossy};
 use serde::Deserialize;
 use std::{
@@ -74,6 +75,17 @@ fn walk(files: &Files, start: &Path) -> impl Iterator<Item = PathBuf> + use<> {
         .map(move |entry| outer.named(entry.path()))
 }
 
+/// A long line is shown from a little before its first match.
+fn around_match(line: &str, matcher: &grep_regex::RegexMatcher) -> String {
+    let late = matcher
+        .find(line.as_bytes())
+        .ok()
+        .flatten()
+        .filter(|found| line.len() > LINE_BYTES && found.end() > LINE_BYTES);
+    let start = line.floor_char_boundary(late.map_or(0, |found| found.start().saturating_sub(LINE_BYTES / 4)));
+    format!("{}{}", if start > 0 { "…" } else { "" }, text::cut(&line[start..], LINE_BYTES, "…"))
+}
+
 fn search(greps: bool, call: &Call, site: &Site, files: &Files) -> Result<String, ToolError> {
     let Arguments { pattern, path, include } = call.arguments()?;
     let start = files.locate(path.as_deref().unwrap_or("."), false)?.path;
@@ -83,7 +95,15 @@ fn search(greps: bool, call: &Call, site: &Site, files: &Files) -> Result<String
     let names = if greps { include.as_deref().filter(|include| !include.is_empty()) } else { Some(&*pattern) }
         .map(glob)
         .transpose()?;
-    let matcher = greps.then(|| grep_regex::RegexMatcher::new_line_matcher(&pattern)).transpose()?;
+    let matcher = greps
+        .then(|| {
+            grep_regex::RegexMatcherBuilder::new()
+                .multi_line(true)
+                .crlf(true)
+                .line_terminator(Some(b'\n'))
+                .build(&pattern)
+        })
+        .transpose()?;
     let mut searcher =
         SearcherBuilder::new().binary_detection(BinaryDetection::quit(0)).heap_limit(Some(LONGEST_LINE)).build();
     let (began, mut found) = (Instant::now(), Vec::new());
@@ -112,11 +132,7 @@ fn search(greps: bool, call: &Call, site: &Site, files: &Files) -> Result<String
             if masked == line
                 || grep_searcher::Searcher::new().search_slice(matcher, masked.as_bytes(), note).is_ok() && still
             {
-                found.push(format!(
-                    "{}:{number}:{}",
-                    files.shown(&path),
-                    text::cut(masked.trim_end(), LINE_BYTES, "…")
-                ));
+                found.push(format!("{}:{number}:{}", files.shown(&path), around_match(masked.trim_end(), matcher)));
             }
             Ok(go_on(found.len()))
         };

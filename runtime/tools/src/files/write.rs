@@ -65,7 +65,12 @@ struct Draft {
 
 /// Where the call writes, and whether that takes a person's leave.
 fn target(call: &Call, files: &Files) -> Result<(Place, bool), ToolError> {
-    let place = files.locate(&call.arguments::<Target>()?.path, true)?;
+    let Target { path } = call.arguments()?;
+    if path.ends_with('/') {
+        return fail(format!("{path} names a folder; give a file's path, and its folders are made for it"));
+    }
+    // With no sandbox there is no private /tmp to write in.
+    let place = files.locate(&path, call.policy.sandbox != SandboxLevel::FullAccess)?;
     let beyond = match (call.policy.sandbox, place.standing) {
         (SandboxLevel::FullAccess, _) | (_, Standing::Temporary) => false,
         (_, Standing::Protected) => {
@@ -131,6 +136,9 @@ fn draft(edits: bool, call: &Call, site: &Site, files: &Files, place: &Place) ->
                 edit::Refusal::Several(n) => {
                     format!("`old` occurs {n} times in {shown}; add the lines around it, or set replace_all")
                 }
+                edit::Refusal::Unsure => format!(
+                    "{shown} is not UTF-8, and a match of `old` may be half of a character; begin `old` at a space or a digit"
+                ),
                 edit::Refusal::NotAscii => format!(
                     "{shown} is not UTF-8, so `old` and `new` must be ASCII; convert the file to edit other text"
                 ),
@@ -181,8 +189,11 @@ impl Tool<Site> for Writer {
             if place.standing == Standing::Temporary {
                 troupe_sandbox::private_dir(&site.sandbox.layout().tmp())?;
             }
-            let Draft { old, new, summary } = draft(edits, &call, site, files, &place)?;
+            let Draft { old, new, mut summary } = draft(edits, &call, site, files, &place)?;
             files.write(&place, &new, old.as_ref().map(|(metadata, _)| metadata))?;
+            if old.is_some_and(|(metadata, _)| std::os::unix::fs::MetadataExt::nlink(&metadata) > 1) {
+                summary += " Its other hard links keep the old content.";
+            }
             Ok(Output { seen: Some(site.saw(files.shown(&place.path), fingerprint(&new))), ..summary.into() })
         })
         .await

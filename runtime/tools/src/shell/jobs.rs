@@ -1,6 +1,6 @@
 //! Commands in the background, and the `job` tool. A job ends with its session's process.
 
-use super::{describe, finish_capture, pump};
+use super::command::{finish_capture, pump};
 use crate::{DynTool, Site, capture::Capture, fail, spec};
 use async_trait::async_trait;
 use parking_lot::Mutex;
@@ -29,7 +29,7 @@ struct Job {
 
 impl Job {
     fn status(&self) -> String {
-        self.exit.borrow().as_ref().map_or("running".into(), describe)
+        self.exit.borrow().as_ref().map_or("running".into(), ToString::to_string)
     }
 }
 
@@ -108,6 +108,9 @@ impl Tool<Site> for JobTool {
 
     async fn run(&self, call: &Call, site: &Arc<Site>) -> Result<Output, ToolError> {
         let (Arguments { id, action, wait_s }, jobs) = (call.arguments()?, site.jobs.0.lock().clone());
+        if id.is_none() && action.as_deref() == Some("kill") {
+            return fail("give the `id` of the job to kill");
+        }
         let Some(id) = id.filter(|_| action.as_deref() != Some("list")) else {
             let lines: Vec<String> = (1..)
                 .zip(&jobs)

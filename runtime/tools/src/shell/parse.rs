@@ -40,7 +40,8 @@ fn parse_nested(source: &str, depth: usize) -> Script {
                 let words = children
                     .iter()
                     .filter(|child| child.kind() != "variable_assignment" && !child.kind().ends_with("_redirect"));
-                script.commands.push(words.map(|word| literal(*word, source, 0)).collect());
+                let words = words.copied().chain(words_after_redirects(node));
+                script.commands.push(words.map(|word| literal(word, source, 0)).collect());
             }
             "file_redirect" => script.opaque |= !is_harmless_redirect(&source[node.byte_range()]),
             "variable_assignment"
@@ -65,13 +66,10 @@ fn parse_nested(source: &str, depth: usize) -> Script {
             rest = &rest[1 + rest[1..].iter().take_while(|word| is_option(word)).count()..];
         }
         if rest.first().is_some_and(|word| SHELLS.contains(&program(word))) {
-            let inner = rest[1..]
-                .iter()
-                .flatten()
-                .filter(|word| !word.starts_with('-'))
-                .map(String::as_str)
-                .collect::<Vec<_>>()
-                .join(" ");
+            let inner: Vec<&str> =
+                rest[1..].iter().flatten().map(String::as_str).filter(|word| !word.starts_with('-')).collect();
+            // `eval` joins its words. A shell runs one of them, and the others are options' values or parameters.
+            let inner = inner.join(if program(&rest[0]) == "eval" { " " } else { "\n" });
             script.effective.extend(parse_nested(&inner, depth + 1).effective);
         }
         // What xargs adds is not on the line.
@@ -79,6 +77,24 @@ fn parse_nested(source: &str, depth: usize) -> Script {
         script.effective.push(rest.iter().cloned().chain(added).collect());
     }
     script
+}
+
+/// In `rm 2>/dev/null src`, the grammar takes `src` for a second target of the redirect.
+fn words_after_redirects(command: Node<'_>) -> Vec<Node<'_>> {
+    let enclosing = std::iter::successors(command.parent(), Node::parent);
+    let last_of = |outer: &Node<'_>| outer.end_byte() == command.end_byte() || outer.kind() == "redirected_statement";
+    let Some(statement) =
+        enclosing.take(MAX_NESTING).take_while(last_of).find(|outer| outer.kind() == "redirected_statement")
+    else {
+        return Vec::new();
+    };
+    let redirects: Vec<_> = statement.children_by_field_name("redirect", &mut statement.walk()).collect();
+    redirects
+        .into_iter()
+        .flat_map(|redirect| {
+            redirect.children_by_field_name("destination", &mut redirect.walk()).skip(1).collect::<Vec<_>>()
+        })
+        .collect()
 }
 
 /// A command's name without its folder.

@@ -1,6 +1,6 @@
 //! `web_fetch`: a page as Markdown, in pages.
 
-use super::{address::is_public, body, client, failure};
+use super::{address::is_public, body, client, failure, page};
 use crate::{DynTool, Site, blocking, fail, spec};
 use async_trait::async_trait;
 use parking_lot::Mutex;
@@ -82,17 +82,7 @@ impl Fetch {
             if troupe_workspace::patch::is_binary(&bytes) || kind.contains("pdf") {
                 return fail(format!("{url} is not text ({kind})"));
             }
-            // Many pages name their encoding only in a `<meta>` tag.
-            let declared =
-                format!("{kind} {}", String::from_utf8_lossy(&bytes[..bytes.len().min(1024)]).to_lowercase());
-            let label = declared
-                .split_once("charset=")
-                .and_then(|(_, rest)| rest.trim_start_matches(['"', '\'']).split(['"', '\'', ' ', ';', '>']).next());
-            let encoding = label
-                .and_then(|label| encoding_rs::Encoding::for_label(label.as_bytes()))
-                .unwrap_or(encoding_rs::UTF_8);
-            let content = encoding.decode(&bytes).0.into_owned();
-            let content = if kind.contains("html") { blocking(move || to_markdown(content)).await? } else { content };
+            let content = blocking(move || page::to_text(&kind, &bytes)).await?;
             return Ok(format!(
                 "Source: {url} (HTTP {status})\n\n{content}{}",
                 if whole { "" } else { "\n[Only the first 5 MB were fetched.]" }
@@ -100,35 +90,6 @@ impl Fetch {
         }
         fail(format!("more than {MAX_REDIRECTS} redirects"))
     }
-}
-
-/// The converter recurses, and a page chooses how deep: it gets a stack that holds the most that is let through.
-fn to_markdown(html: String) -> Result<String, ToolError> {
-    const MAX_DEPTH: isize = 2000;
-    // These are often left unclosed, and do not nest then.
-    const FLAT: &str = "br hr img meta link input source col area wbr p li dt dd th td tr option path";
-    let html = html.replace("src=\"data:", "data-src=\"");
-    let step = |tag: &str| match tag.split(|c: char| !c.is_ascii_alphanumeric() && c != '/').next().unwrap_or_default()
-    {
-        name if name.is_empty() || FLAT.split(' ').any(|flat| flat == name.trim_matches('/')) => 0,
-        name if name.starts_with('/') => -1,
-        _ => 1,
-    };
-    let mut depth = 0;
-    if html.split('<').skip(1).any(|tag| {
-        depth = (depth + step(tag)).max(0);
-        depth > MAX_DEPTH
-    }) {
-        return fail(format!("the page nests more than {MAX_DEPTH} elements deep"));
-    }
-    let convert = move || {
-        htmd::HtmlToMarkdown::builder()
-            .skip_tags(vec!["script", "style", "noscript", "svg", "template"])
-            .build()
-            .convert(&html)
-    };
-    let thread = std::thread::Builder::new().stack_size(1 << 30).spawn(convert)?;
-    Ok(thread.join().map_err(|_| ToolError("the page cannot be read as HTML".into()))??)
 }
 
 #[async_trait]

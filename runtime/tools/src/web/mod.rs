@@ -2,6 +2,7 @@
 
 mod address;
 mod fetch;
+mod page;
 mod search;
 
 pub use fetch::fetch_tool;

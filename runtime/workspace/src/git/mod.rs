@@ -52,8 +52,10 @@ impl Repository {
             "index.threads=1",
         ]);
         let config = std::fs::read_to_string(top.join(".git/config")).unwrap_or_default();
-        if let Some(format) =
-            ["sha256", "reftable"].into_iter().find(|format| config.contains(&format!("= {format}\n")))
+        let config = config.to_lowercase();
+        if let Some((_, format)) = [("objectformat", "sha256"), ("refstorage", "reftable")]
+            .into_iter()
+            .find(|(key, format)| config.contains(&format!("{key} = {format}")))
         {
             return Err(failed(format!(
                 "repositories that use {format} cannot be read; snapshots and undo still work"

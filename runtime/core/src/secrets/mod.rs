@@ -1,6 +1,9 @@
 //! Keeps known secrets out of text.
 
+mod assignments;
+
 use aho_corasick::{AhoCorasick, MatchKind};
+use assignments::assignments;
 use std::{borrow::Cow, collections::BTreeMap};
 
 const MASK_OPENING: &str = "[secret:";
@@ -36,7 +39,9 @@ pub struct Masker {
 pub fn is_secret_name(name: &str) -> bool {
     let name = name.to_ascii_uppercase();
     let word = |word: &str| name.split(['_', '-', '.']).any(|part| part == word);
-    ["SECRET", "PASSWORD", "PASSWD", "CREDENTIAL", "APIKEY", "PASSPHRASE"].iter().any(|part| name.contains(part))
+    ["SECRET", "PASSWORD", "PASSWD", "CREDENTIAL", "APIKEY", "PASSPHRASE", "密码", "密钥", "秘钥", "口令", "令牌"]
+        .iter()
+        .any(|part| name.contains(part))
         || ["KEY", "KEYS", "PASS", "PW", "AUTH", "PAT", "DSN", "PIN", "SALT", "COOKIE"].into_iter().any(word)
         || name.ends_with("TOKEN")
         || word("TOKEN")
@@ -74,7 +79,12 @@ impl Masker {
                 && !value.bytes().all(|b| b.is_ascii_digit() && value.len() < SHORTEST)
             {
                 // A key block may be shown a line at a time, and a URL's password apart from its URL.
-                let parts = value.lines().flat_map(|line| line.split("\\n")).map(str::trim).chain(url_password(value));
+                let parts = value
+                    .lines()
+                    .flat_map(|line| line.split("\\n"))
+                    .map(str::trim)
+                    .chain(url_password(value))
+                    .chain(value.strip_suffix([';', ',']));
                 let parts = parts.filter(|part| part.len() >= SHORTEST && !part.starts_with("-----")).chain([value]);
                 masks.extend(parts.map(|part| (part.to_owned(), mask(name))));
             } else if let Some(start) = assignment.strip_suffix(value) {
@@ -172,29 +182,6 @@ fn url_password(value: &str) -> Option<&str> {
     Some(value.split_once("://")?.1.rsplit_once('@')?.0.split_once(':')?.1)
 }
 
-/// Each name, its value as written, and the text from the name to the value's end.
-fn assignments(text: &str) -> Vec<(&str, &str, &str)> {
-    let (mut found, mut rest) = (Vec::new(), text);
-    while !rest.is_empty() {
-        let from = rest.trim_start();
-        let from = from.strip_prefix("export ").unwrap_or(from).trim_start();
-        let line = from.lines().next().unwrap_or_default();
-        rest = &from[line.len()..];
-        let Some((name, after)) = line.split_once('=').filter(|(name, _)| !name.starts_with('#')) else { continue };
-        let start = line.len() - after.trim_start().len();
-        let quoted = after.trim_start().chars().next().filter(|c| ['"', '\'', '`'].contains(c)).and_then(|quote| {
-            let body = &from[start + 1..];
-            let closing = body.match_indices(quote).find(|(at, _)| quote != '"' || !body[..*at].ends_with('\\'))?.0;
-            Some(start + 1..start + 1 + closing)
-        });
-        let bare = || start..start + line[start..].split(" #").next().unwrap_or_default().trim_end().len();
-        let value = quoted.unwrap_or_else(bare);
-        rest = &from[value.end.max(line.len())..];
-        found.push((name.trim(), &from[value.clone()], &from[..value.end]));
-    }
-    found
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -234,12 +221,29 @@ mod tests {
     }
 
     #[test]
-    fn any_text_can_be_read_as_an_env_file() {
-        let pieces = ["A", "=", "\"", "'", "\n", "\r\n", " #", "\\", "汉", "export ", "KEY", "://", "@", ":", " "];
-        for seed in 0..2000 {
-            let mut random = fastrand::Rng::with_seed(seed);
-            let text: String = (0..random.usize(..25)).map(|_| pieces[random.usize(..pieces.len())]).collect();
-            assert_eq!(Masker::default().with_env_file(&text).mask("plain"), "plain");
+    fn a_secret_is_found_however_its_line_is_typed() {
+        for text in [
+            "API_KEY: Hunter2Pass",
+            "API_KEY＝Hunter2Pass",
+            "API_KEY=Hunter2Pass\t# ours",
+            "API_KEY=“Hunter2Pass”",
+            "API_KEY=Hunter2Pass;",
+            "A=1\rAPI_KEY=Hunter2Pass\rB=2",
+            "数据库密码=Hunter2Pass",
+            "NOTE='tis fine\nAPI_KEY=Hunter2Pass\nEND=it's",
+        ] {
+            assert!(
+                Masker::default().with_env_file(text).mask("use Hunter2Pass here").starts_with("use [secret:"),
+                "{text}"
+            );
+        }
+    }
+
+    #[test]
+    fn whatever_precedes_a_secret_it_is_found() {
+        for text in troupe_mangle::mangled(&[ENV], 500) {
+            let masker = Masker::default().with_env_file(&format!("{text}\nLAST_KEY=Zq7Hunter2Pass"));
+            assert!(masker.mask("<Zq7Hunter2Pass>").starts_with("<[secret:"), "{text:?}");
         }
     }
 }
