@@ -114,6 +114,7 @@ impl App {
 
     /// Fails, before anything is stored, unless a session could start with these choices.
     pub fn check(&self, config: &Config, choices: &Choices) -> Result<(), ConfigError> {
+        config.check_hidden()?;
         let preset = config.preset(choices.preset.as_deref().unwrap_or(&config.settings.preset))?;
         let spec = config.model(choices.model.as_deref().or(preset.model.as_deref()))?.spec;
         if [spec.provider.as_str(), spec.api.as_str()]

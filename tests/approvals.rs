@@ -96,3 +96,15 @@ fn a_grandchilds_approval_reaches_the_root_and_ctrl_c_frees_the_wait() {
     assert!(terminal.process.code() == Some(130) && terminal.is_restored() && s.get("ran").is_none());
     assert_eq!(s.troupe(&["export", "last", "--json"]).out.matches("\"outcome\":\"interrupted\"").count(), 3);
 }
+
+#[test]
+fn under_landlock_the_git_grant_holds_while_an_earlier_command_lingers() {
+    let s = Stage::on("landlock");
+    s.commit();
+    let granted = tool("shell", json!({"command": "git branch granted", "escalate": "needed", "needs": "git"}));
+    s.model.script([call([sh(format!("{} >/dev/null 2>&1 &", s.nap)), granted, sh("git branch denied")]), say("done")]);
+    let mut terminal = Terminal::open(&s, &["run", "go"]);
+    terminal.sees("[y] once").types("y");
+    assert_eq!(terminal.process.code(), Some(0));
+    assert_eq!(s.shell("git branch"), "  granted\n* main\n");
+}

@@ -118,8 +118,9 @@ fn undo_keeps_the_only_copy_of_a_moved_file_and_folders_that_were_there() {
     let s = Stage::new();
     s.shell("mkdir -p conf/data uploads/in app; echo 1 >conf/a; echo 2 >conf/data/db; echo 3 >key.db; >app/pyvenv.cfg; echo 4 >app/main.py");
     s.shell("printf '/conf/data\\n/key.db\\n' >.gitignore; sleep 0.1");
-    s.calls([sh("mv conf config; mv key.db moved.db; mkdir uploads/in/new; >uploads/in/new/x; echo 5 >app/main.py")]);
+    s.calls([sh("mv conf config; mv key.db moved.db; echo 3 >moved.db; echo more >>config/a; mkdir uploads/in/new; >uploads/in/new/x; echo 5 >app/main.py")]);
     has(s.troupe(&["undo", "last"]).err, "moved here from a path of which no copy was kept");
+    assert_eq!(s.get("config/a"), None);
     let contents = ["conf/a", "config/data/db", "moved.db", "app/main.py"].map(|name| s.get(name).unwrap());
     assert_eq!(
         (contents.concat().as_str(), s.shell("find uploads").as_str()),

@@ -3,6 +3,15 @@
 use crate::ConfigError;
 use std::path::PathBuf;
 
+/// How people write their home folder.
+const HOME: [&str; 4] = ["~", "～", "$HOME", "${HOME}"];
+
+/// Whether a path from the settings is meant for a shell to work out.
+pub(crate) fn is_pattern(path: &str) -> bool {
+    let first = path.trim().split('/').next().unwrap_or_default();
+    path.contains(['*', '?']) || first.starts_with('$') && !HOME.contains(&first)
+}
+
 #[derive(Clone, Debug)]
 pub struct Dirs {
     pub config: PathBuf,
@@ -52,7 +61,7 @@ impl Dirs {
         let path = path.trim();
         let (first, rest) = path.split_once('/').unwrap_or((path, ""));
         match &self.user {
-            Some(home) if ["~", "～", "$HOME", "${HOME}"].contains(&first) => home.join(rest),
+            Some(home) if HOME.contains(&first) => home.join(rest),
             _ => base.join(path),
         }
     }

@@ -83,7 +83,19 @@ impl Config {
         settings.sandbox.hidden = hidden.flatten().filter_map(|path| Some(path.as_str()?.to_owned())).collect();
         settings.validate().map_err(|(key, fault)| ConfigError(format!("`{key}` {fault}")))?;
         let secret_pairs = choices.settings.iter().filter(|pair| Self::is_secret_pair(pair)).cloned().collect();
-        Ok(Self { settings, dirs: dirs.clone(), project, warnings, layers: stack.layers, secret_pairs })
+        let mut config = Self { settings, dirs: dirs.clone(), project, warnings, layers: stack.layers, secret_pairs };
+        config.warnings.extend(config.check_hidden().err().map(|fault| fault.0));
+        Ok(config)
+    }
+
+    /// A new run is refused for this. A stored one is only warned, since its saved flags cannot be corrected.
+    pub fn check_hidden(&self) -> Result<(), ConfigError> {
+        match self.settings.sandbox.hidden.iter().find(|path| crate::dirs::is_pattern(path)) {
+            Some(pattern) => Err(ConfigError(format!(
+                "`sandbox.hidden` takes paths, so `{pattern}` would hide nothing; name each file or folder"
+            ))),
+            None => Ok(()),
+        }
     }
 
     /// The choices that these settings were loaded with, and that no log may hold.

@@ -39,17 +39,6 @@ pub struct Settings {
 impl Settings {
     /// What the types cannot say. A fault is a key, and what is wrong with it.
     pub(crate) fn validate(&self) -> Result<(), (&'static str, String)> {
-        let is_pattern = |path: &&String| {
-            path.contains(['*', '?'])
-                || path.trim().starts_with('$')
-                    && !["$HOME/", "${HOME}/"].iter().any(|home| path.trim().starts_with(home))
-        };
-        if let Some(pattern) = self.sandbox.hidden.iter().find(is_pattern) {
-            return Err((
-                "sandbox.hidden",
-                format!("takes paths, so `{pattern}` would hide nothing; name each file or folder"),
-            ));
-        }
         if !self.budget.is_positive() {
             return Err(("budget", "takes a `cost` and `minutes` above zero".into()));
         }

@@ -70,7 +70,9 @@ impl Ui {
 
     pub(super) async fn press(&mut self, key: KeyEvent) -> Result<()> {
         match self.doubtful.take() {
-            Some(Doubtful { prompt, decision, .. }) if key.code == KeyCode::Enter => {
+            Some(Doubtful { prompt, decision, letter })
+                if [KeyCode::Enter, KeyCode::Char(letter)].contains(&key.code) =>
+            {
                 self.app.runtime.desk.answer(&prompt, decision.into());
                 return Ok(());
             }

@@ -135,7 +135,7 @@ fn saved(mut choices: Choices, board: &Board) -> Option<Event> {
 pub async fn start(run: &Arc<Run>, file: TeamFile, options: Options) -> Result<Report, RunError> {
     let (TeamFile { mut team, mut tasks }, board, masker) = (file, Board::default(), run.secrets.known());
     let mut commands = team.setup.iter().chain(&team.check).chain(tasks.iter().flat_map(|task| &task.check));
-    if let Some(masked) = commands.find_map(|command| Some(masker.mask(command)).filter(|masked| masked != command)) {
+    if let Some(masked) = commands.find(|command| masker.holds_secret(command)).map(|command| masker.mask(command)) {
         return Err(ConfigError(format!(
             "`{masked}` holds a secret, which the log and the model would see; have the command read it from its file"
         ))

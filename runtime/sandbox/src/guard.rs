@@ -45,6 +45,8 @@ pub struct Guard {
     /// The commands and jobs that it is armed for.
     holders: usize,
     armed: bool,
+    /// What to watch again once the present command has ended.
+    resumed: Option<Vec<PathBuf>>,
     /// What to say at the next audit.
     news: Option<String>,
 }
@@ -104,12 +106,18 @@ impl Guard {
             rounds: 0,
             holders: 0,
             armed: false,
+            resumed: None,
             news: None,
         }
     }
 
     /// Watches `paths` for one more command, which must not run if this fails.
     pub fn arm(&mut self, paths: Vec<PathBuf>, existing_too: bool) -> io::Result<()> {
+        // A command with other rights than those still running, as under the `git` grant, has the watch for its time.
+        if self.armed && existing_too && paths != self.watched {
+            (self.resumed, self.armed) = (Some(self.watched.clone()), false);
+            self.news = self.restore().or(self.news.take());
+        }
         if !self.armed {
             self.watch(paths, existing_too)?;
         }
@@ -166,7 +174,7 @@ impl Guard {
 
     /// Puts back what has changed. Gives the report of that, and any news.
     pub fn release(&mut self, ended: Ended) -> (Option<String>, Option<String>) {
-        let (watched, report) = (self.watched.clone(), self.restore());
+        let (watched, report) = (self.resumed.take().unwrap_or_else(|| self.watched.clone()), self.restore());
         self.holders = if matches!(ended, Ended::All) { 0 } else { self.holders.saturating_sub(1) };
         self.armed = false;
         if self.holders > 0 || matches!(ended, Ended::One { survivors: true }) {

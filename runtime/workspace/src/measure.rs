@@ -147,18 +147,29 @@ impl Workspace {
         changes
     }
 
+    fn birth_of(&self, path: &RelPath) -> Option<(i64, u32)> {
+        let born = std::fs::symlink_metadata(self.root.join(path.as_path())).ok()?.created().ok()?;
+        born.duration_since(UNIX_EPOCH).ok().map(|born| (born.as_secs() as i64, born.subsec_nanos()))
+    }
+
     /// A file that was moved here from a path with no copy looks added, and an undo would delete all there is of it.
     fn spare_only_copies(&self, changes: &mut Changes, before: &Manifest, footprint: &Footprint) {
         let restorable: HashSet<Digest> =
             changes.files.iter().filter_map(|change| Some(change.before?.content)).collect();
         let uncopied = changes.skipped.iter().filter_map(|skipped| before.get(&skipped.path.0));
         let uncopied: HashSet<_> = uncopied.map(|entry| (entry.stat.size, entry.stat.modified)).collect();
+        let copied = changes.files.iter().filter(|change| change.before.is_some());
+        let copied: HashSet<u64> = copied.filter_map(|change| Some(before.get(&change.path.0)?.stat.inode)).collect();
         let moved = changes.files.extract_if(.., |change| {
             let is_new =
                 change.before.is_none() && change.after.is_some_and(|after| !restorable.contains(&after.content));
-            // Moving a folder leaves the times of its files as they were.
-            let is_old =
-                |stat: Stat| footprint.precedes(stat.changed) || uncopied.contains(&(stat.size, stat.modified));
+            // Not every file system tells a file's age. Moving it leaves its size and its time as they were.
+            let is_old = |stat: Stat| {
+                let born = self.birth_of(&change.path).filter(|_| !copied.contains(&stat.inode));
+                born.is_some_and(|born| footprint.precedes(born))
+                    || footprint.precedes(stat.changed)
+                    || uncopied.contains(&(stat.size, stat.modified))
+            };
             is_new && stat_below(&self.root, change.path.as_path()).is_some_and(is_old)
         });
         let reason = "moved here from a path of which no copy was kept";
@@ -175,14 +186,7 @@ impl Workspace {
             let folders = files.into_iter().flat_map(|path| path.ancestors().skip(1));
             folders.filter(|folder| !folder.as_os_str().is_empty()).map(RelPath::from).collect()
         });
-        let is_old = |folder: &RelPath| {
-            let metadata = std::fs::symlink_metadata(self.root.join(folder.as_path())).ok()?;
-            let born = metadata.created().ok()?.duration_since(UNIX_EPOCH).ok()?;
-            Some(footprint.precedes((born.as_secs() as i64, born.subsec_nanos())))
-        };
-        made.difference(&moved)
-            .filter(|folder| before.below(&folder.0).is_empty() && is_old(folder) == Some(true))
-            .cloned()
-            .collect()
+        let is_old = |folder: &RelPath| self.birth_of(folder).is_some_and(|born| footprint.precedes(born));
+        made.difference(&moved).filter(|folder| before.below(&folder.0).is_empty() && is_old(folder)).cloned().collect()
     }
 }

@@ -96,8 +96,8 @@ impl Masker {
     }
 
     fn extended(&self, more: impl IntoIterator<Item = (String, String)>) -> Self {
-        let mut masks: BTreeMap<String, String> = more.into_iter().collect();
-        masks.extend(self.masks.clone());
+        let mut masks = self.masks.clone();
+        more.into_iter().for_each(|(secret, mask)| _ = masks.entry(secret).or_insert(mask));
         let finder = AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(masks.keys()).ok();
         let finder = finder.filter(|_| !masks.is_empty()).map(|finder| (finder, masks.values().cloned().collect()));
         Self { longest: masks.keys().map(String::len).max().unwrap_or(0), masks, finder }
@@ -108,6 +108,11 @@ impl Masker {
             Some((finder, masks)) if finder.is_match(text) => finder.replace_all(text, masks).into(),
             _ => text.into(),
         }
+    }
+
+    /// Whether `text` holds a value that is masked everywhere, and not only beside its name.
+    pub fn holds_secret(&self, text: &str) -> bool {
+        self.masks.iter().any(|(secret, mask)| mask.starts_with(MASK_OPENING) && text.contains(secret))
     }
 
     /// Takes from `pending` and masks all that cannot be the start of a secret; with `last`, everything.
@@ -201,6 +206,9 @@ mod tests {
             "true: in production, MyCoolApp on gpt-4o-mini and postgres listens beside http://localhost:3000/api";
         assert_eq!(masker.mask(prose), prose);
         assert_eq!(masker.mask("login Xy7pQ2mLk9"), "login [secret:DB]");
+        assert!(masker.holds_secret("a8F3kL9pQ2xZ") && !masker.holds_secret("APP=MyCoolApp make"));
+        let block = Masker::default().with_env_file("CFG=\"a\nauth: required\nbob9Xk2Lm=otherpw77\n\"");
+        assert_eq!(block.mask("required bob9Xk2Lm=otherpw77"), "required [secret:CFG]");
         assert_eq!(masker.mask_in("x = [secret:API_KEY]; [secret:NOT_OURS]"), Some("[secret:API_KEY]"));
     }
 
@@ -230,6 +238,7 @@ mod tests {
             "API_KEY=Hunter2Pass;",
             "A=1\rAPI_KEY=Hunter2Pass\rB=2",
             "数据库密码=Hunter2Pass",
+            "Db:Password=Hunter2Pass",
             "NOTE='tis fine\nAPI_KEY=Hunter2Pass\nEND=it's",
         ] {
             assert!(

@@ -255,6 +255,7 @@ mod tests {
             "bash -euo pipefail -c 'rm -rf src' name",
             "rm -rf 2>/dev/null src",
             "rm -rf src/build",
+            "eval rm -rf src",
             "ls | xargs rm -rf",
             "git -C . clean -fdx",
             "git reset --hard",

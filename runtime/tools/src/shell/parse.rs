@@ -66,9 +66,8 @@ fn parse_nested(source: &str, depth: usize) -> Script {
             rest = &rest[1 + rest[1..].iter().take_while(|word| is_option(word)).count()..];
         }
         if rest.first().is_some_and(|word| SHELLS.contains(&program(word))) {
-            let inner: Vec<&str> =
-                rest[1..].iter().flatten().map(String::as_str).filter(|word| !word.starts_with('-')).collect();
-            // `eval` joins its words. A shell runs one of them, and the others are options' values or parameters.
+            // `eval` joins its words. A shell runs one of them, and the others are options or parameters.
+            let inner: Vec<&str> = rest[1..].iter().flatten().map(String::as_str).collect();
             let inner = inner.join(if program(&rest[0]) == "eval" { " " } else { "\n" });
             script.effective.extend(parse_nested(&inner, depth + 1).effective);
         }
