@@ -1,41 +1,41 @@
 //! Gathers what a turn takes from settings, plugins and files, before the state machine starts it.
 
 use crate::{
-    Brief, Meter, Part, RunError,
+    Meter, Part, RunError,
     crew::{Crew, Turn},
     host::{self, SessionHost},
+    opening::{sections, shown_tools},
     retriever::retrieve,
+    rights::policy,
     run::blocking,
     setting::Setting,
 };
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use tokio_util::sync::CancellationToken;
-use troupe_config::{Config, ConfigError, Endpoint};
+use troupe_config::{Config, Endpoint};
 use troupe_core::{
-    event::{Choices, Origin, Preset, SessionStart},
-    model::{ModelSpec, Section, Setup, Source, Usage},
+    event::{Choices, Origin, SessionStart},
+    model::{ModelSpec, Setup, Usage},
     pace::Steady,
-    policy::{Approval, KnowledgeUse, Mode, ModeChoice, Policy, SandboxLevel, StepLimit, common_tools},
+    policy::{KnowledgeUse, Policy},
     ports::Model,
     session::{Envelope, Input, Plan, State},
-    suggest::suggest,
-    tool::ToolSpec,
 };
-use troupe_sandbox::{Files, Sandbox};
+use troupe_sandbox::Sandbox;
 use troupe_tools::{
     Site,
     hooks::{Moment, consult},
-    instructions, passages,
-    skills::{self, Skill},
+    passages,
+    skills::{self},
 };
 
 /// What preparing needs of the session's state.
 pub(crate) struct Known {
     start: Option<SessionStart>,
-    choices: Choices,
+    pub choices: Choices,
     bases: Vec<String>,
-    policy: Option<Arc<Policy>>,
-    setup: Option<Arc<Setup>>,
+    pub policy: Option<Arc<Policy>>,
+    pub setup: Option<Arc<Setup>>,
     seen: BTreeMap<String, String>,
     context: Vec<Arc<str>>,
 }
@@ -52,64 +52,6 @@ impl Known {
             context: state.view.items().iter().map(|item| item.message.text().clone()).collect(),
         }
     }
-}
-
-/// Whether a turn under this policy could change a file, with or without leave.
-pub(crate) fn may_write(policy: &Policy) -> bool {
-    policy.sandbox > SandboxLevel::ReadOnly
-        || policy.approval == Approval::Ask
-            && ["shell", "write_file", "edit_file"].iter().any(|tool| policy.allows(tool))
-}
-
-/// The policy of a session with these choices, when it starts afresh.
-pub fn policy_for(config: &Config, choices: &Choices) -> Result<Policy, ConfigError> {
-    let preset = config.preset(choices.preset.as_deref().unwrap_or(&config.settings.preset))?;
-    let mode = choices.mode.or(preset.mode).unwrap_or(config.settings.mode).fixed().unwrap_or(Mode::Coding);
-    Ok(chosen(config.settings.modes.policy(mode), choices, &preset))
-}
-
-fn chosen(mut policy: Policy, choices: &Choices, preset: &Preset) -> Policy {
-    policy.tools = preset.tools.as_ref().map_or(policy.tools.clone(), |allowed| common_tools(&policy.tools, allowed));
-    // A preset's own list is meant to be seen.
-    policy.visible_tools.extend(
-        preset
-            .tools
-            .iter()
-            .flatten()
-            .filter(|name| !name.ends_with('*') && !policy.visible_tools.contains(name))
-            .cloned()
-            .collect::<Vec<_>>(),
-    );
-    policy.sandbox = choices.sandbox.unwrap_or(policy.sandbox).min(preset.sandbox.unwrap_or(SandboxLevel::FullAccess));
-    policy.approval = choices.approval.unwrap_or(policy.approval);
-    policy.max_steps = choices.max_steps.unwrap_or(policy.max_steps);
-    policy
-}
-
-fn policy(brief: &Brief, known: &Known, config: &Config, preset: &Preset, prompt: Option<&Envelope>) -> Policy {
-    let (last, default) = (known.policy.as_ref().map(|policy| policy.mode), config.settings.mode);
-    let wish = known.choices.mode.or(preset.mode).or((default == ModeChoice::Auto).then_some(default));
-    let suggested = prompt.filter(|_| wish == Some(ModeChoice::Auto)).and_then(|prompt| suggest(&prompt.text));
-    let mode = wish.and_then(ModeChoice::fixed).or(suggested).or(last).or(default.fixed()).unwrap_or(Mode::Coding);
-    // Work that is taken up again goes on under the policy that it began with.
-    let saved = known.policy.as_deref().filter(|saved| prompt.is_none() && saved.mode == mode).cloned();
-    let mut policy = chosen(saved.unwrap_or_else(|| config.settings.modes.policy(mode)), &known.choices, preset);
-    policy.step_limit = match (brief.part, known.choices.max_steps) {
-        (Part::Root, _) => StepLimit::Pause,
-        (_, Some(_)) => StepLimit::Fail,
-        (_, None) => StepLimit::Off,
-    };
-    if brief.part == Part::Scheduled {
-        (policy.sandbox, policy.approval) = (policy.sandbox.min(SandboxLevel::WorkspaceWrite), Approval::Never);
-    }
-    policy = brief.ceiling.iter().fold(policy, |policy, ceiling| policy.within(ceiling));
-    for name in brief.tools.iter().map(|tool| &tool.spec().name) {
-        [&mut policy.tools, &mut policy.visible_tools]
-            .into_iter()
-            .filter(|list| !list.contains(name))
-            .for_each(|list| list.push(name.clone()));
-    }
-    policy
 }
 
 pub(crate) async fn prepare(crew: Arc<Crew>, known: Known, prompt: Option<Envelope>, work: CancellationToken) -> Input {
@@ -274,74 +216,4 @@ fn models(crew: &Crew, config: &Config, name: Option<&str>) -> Result<Vec<Connec
     }
     let fallback = config.settings.model.fallback.as_deref().map(|name| config.other_model(Some(name)));
     [config.model(name)].into_iter().chain(fallback).map(|endpoint| connect(endpoint?)).collect()
-}
-
-/// What is shown stays as it is while the rights do, so that the provider's cache stays valid.
-fn shown_tools(turn: &Turn, known: &Known, has_skills: bool) -> Arc<[ToolSpec]> {
-    let same_rights = known
-        .policy
-        .as_ref()
-        .is_some_and(|last| last.tools == turn.policy.tools && last.visible_tools == turn.policy.visible_tools);
-    if let Some(setup) = known.setup.as_ref().filter(|_| same_rights) {
-        return setup.tools.clone();
-    }
-    let from_server =
-        |spec: &&ToolSpec| turn.setting.plugins.servers.values().any(|(_, server)| server.may_offer(&spec.name));
-    let own = turn.tools.iter().map(|tool| tool.spec()).filter(|spec| has_skills || spec.name != "skill");
-    let frequent: Vec<String> = turn.setting.frequent.iter().map(|spec| spec.name.clone()).collect();
-    let mut shown = turn.policy.show(own.chain(turn.setting.frequent.iter().filter(from_server)), &frequent);
-    shown.dedup_by(|a, b| a.name == b.name);
-    shown.into()
-}
-
-/// What is the same for many sessions comes first, and what changes comes last.
-fn sections(
-    crew: &Crew,
-    turn: &Turn,
-    preset: &Preset,
-    files: &Files,
-    skills: &[Skill],
-    warnings: &mut Vec<String>,
-) -> Vec<Section> {
-    let (policy, config) = (&turn.policy, &turn.setting.config);
-    let plugged = crew.run.runtime.registry.sections.all();
-    let mut sections: Vec<Section> =
-        plugged.into_iter().map(|(name, section)| Section::new(name, section.text(policy, files))).collect();
-    if crew.brief.part == Part::Vision {
-        return sections;
-    }
-    let list = |label: &str, names: Vec<&str>| {
-        if names.is_empty() { String::new() } else { format!("{label}: {}.", names.join(", ")) }
-    };
-    let servers = turn
-        .setting
-        .plugins
-        .servers
-        .keys()
-        .filter(|name| policy.allows(&format!("mcp__{name}__")))
-        .map(String::as_str)
-        .collect();
-    let bases = turn.bases.iter().map(String::as_str).filter(|_| policy.allows("kb_search")).collect();
-    let limits = format!("Mode: {}. Sandbox: {}.", policy.mode, policy.sandbox);
-    // A real copy lies somewhere else for each task, and saying where would cost the prefix that tasks share.
-    let place = if files.workspace() == crew.run.cwd {
-        format!("Working directory: {}", crew.run.cwd.display())
-    } else {
-        String::new()
-    };
-    sections.extend([
-        Section::new("project instructions", instructions::load(files, &config.dirs.config, warnings)),
-        Section::new(
-            "role instructions",
-            [preset.instructions.trim(), crew.brief.instructions.trim()].join("\n").trim(),
-        ),
-        Section { source: Source::Skill, ..Section::new("skills", skills::listing(skills)) },
-        Section::new("MCP servers", list("MCP servers, whose tools tool_search finds", servers)),
-        Section::new("knowledge bases", list("Knowledge bases that the tool kb_search searches", bases)),
-        Section::new("limits", if policy.tools.is_empty() { String::new() } else { limits }),
-        Section::new("working directory", if policy.tools.is_empty() { String::new() } else { place }),
-        Section::new("date", format!("Today is {}.", jiff::ZonedDateTime::now().date())),
-    ]);
-    let masker = crew.run.secrets.known();
-    sections.into_iter().map(|section| Section { text: masker.mask(&section.text).into(), ..section }).collect()
 }

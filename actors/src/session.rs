@@ -261,7 +261,8 @@ impl SessionActor {
             Effect::Began { turn } => {
                 self.turn_span = info_span!(parent: &crew.span, "turn", turn);
                 self.checkpointed = CancellationToken::new();
-                let snapshot = self.machine.state().policy.as_ref().is_some_and(|policy| prepare::may_write(policy));
+                let snapshot =
+                    self.machine.state().policy.as_ref().is_some_and(|policy| crate::rights::may_write(policy));
                 let before = Checkpoint::Before { turn, snapshot, crashed: self.unmeasured.take() };
                 self.checkpoint(before, Some(self.checkpointed.clone()), ctx);
             }

@@ -81,10 +81,7 @@ impl Server {
         let (files, secrets) = (self.app.files(&cwd, &config).await?, troupe_tools::Secrets::new(&cwd));
         secrets.add(&[config.secrets(), config.granted_secrets()].concat());
         tokio::task::spawn_blocking(move || {
-            let (place, top) = (
-                files.locate(&path, false)?,
-                cwd.ancestors().find(|folder| folder.join(".git").exists()).unwrap_or(&cwd),
-            );
+            let (place, top) = (files.locate(&path, false)?, troupe_sandbox::repository_top(&cwd).unwrap_or(&cwd));
             anyhow::ensure!(
                 place.path.starts_with(top) && !place.path.iter().any(|part| part == ".git"),
                 "only the project's own files are shown"

@@ -8,6 +8,7 @@ pub mod event;
 pub mod ids;
 pub mod lane;
 pub mod model;
+mod named;
 pub mod pace;
 pub mod policy;
 pub mod ports;

@@ -80,6 +80,11 @@ pub fn credential_paths(home: &Path) -> Vec<PathBuf> {
         .collect()
 }
 
+/// The nearest folder that has a `.git`, from `folder` upwards.
+pub fn repository_top(folder: &Path) -> Option<&Path> {
+    folder.ancestors().find(|folder| folder.join(".git").exists())
+}
+
 /// Paths are absolute and free of symbolic links.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Layout {
@@ -162,7 +167,7 @@ impl Layout {
 
     /// The folders that git reads for this workspace: the top of the repository, then its git folders.
     pub(crate) fn repository(&self) -> Vec<PathBuf> {
-        let Some(top) = self.workspace.ancestors().find(|folder| folder.join(".git").exists()) else {
+        let Some(top) = repository_top(&self.workspace) else {
             return Vec::new();
         };
         let follow = |file: PathBuf, base: &Path, prefix: &str| {

@@ -23,7 +23,7 @@ mod sandbox;
 pub use backend::{Backend, Backends};
 pub use files::{FileError, Files, Place, Standing, replace};
 pub use helper::run_helper_if_asked;
-pub use layout::{Layout, Overlay, Profile, credential_paths};
+pub use layout::{Layout, Overlay, Profile, credential_paths, repository_top};
 pub use runner::{Exit, Process};
 pub use sandbox::{Audit, Launch, Sandbox};
 

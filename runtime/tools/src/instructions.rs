@@ -44,7 +44,7 @@ pub(crate) fn read_document(path: &Path, files: Option<&Files>, bytes: usize) ->
 
 /// The folders from the top of the repository down to the workspace.
 pub(crate) fn project_folders(files: &Files) -> Vec<&Path> {
-    let top = files.workspace().ancestors().find(|folder| folder.join(".git").exists()).unwrap_or(files.workspace());
+    let top = troupe_sandbox::repository_top(files.workspace()).unwrap_or(files.workspace());
     let mut folders: Vec<&Path> = files.workspace().ancestors().take_while(|folder| folder.starts_with(top)).collect();
     folders.reverse();
     folders

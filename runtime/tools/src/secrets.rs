@@ -62,7 +62,7 @@ impl Secrets {
 
     /// Looks only beside the workspace and above it in its repository, which is quick enough for a prompt.
     pub fn nearby(&self) -> Arc<Masker> {
-        let top = self.root.ancestors().find(|folder| folder.join(".git").exists()).unwrap_or(&self.root);
+        let top = troupe_sandbox::repository_top(&self.root).unwrap_or(&self.root);
         let folders = self.root.ancestors().take_while(|folder| folder.starts_with(top));
         let listed = folders.flat_map(|folder| fs::read_dir(folder).into_iter().flatten().flatten().take(5000));
         let known: Vec<PathBuf> = self.files.lock().keys().cloned().collect();

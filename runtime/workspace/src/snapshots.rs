@@ -201,7 +201,7 @@ impl Workspace {
 
     /// A diff that loses nothing, with paths from the top of the repository, as `git apply` reads them.
     pub fn patch(&self, changes: &[Change]) -> Result<Vec<u8>> {
-        let top = self.root.ancestors().find(|folder| folder.join(".git").exists());
+        let top = troupe_sandbox::repository_top(&self.root);
         let prefix = top.and_then(|top| self.root.strip_prefix(top).ok()).unwrap_or(Path::new(""));
         let moved =
             |change: &Change| Change { path: prefix.join(change.path.as_path()).as_path().into(), ..change.clone() };

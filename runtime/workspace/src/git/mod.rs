@@ -42,7 +42,7 @@ pub(crate) fn failed(error: impl std::fmt::Display) -> WorkspaceError {
 impl Repository {
     /// `None` outside a repository.
     pub fn discover(folder: &Path) -> Option<Result<Self>> {
-        folder.ancestors().find(|folder| folder.join(".git").exists()).map(Self::open)
+        troupe_sandbox::repository_top(folder).map(Self::open)
     }
 
     fn open(top: &Path) -> Result<Self> {
