@@ -54,14 +54,16 @@ pub fn layout_for(config: &Config, cwd: &Path) -> (Layout, Backends) {
         secrets: config.secrets().into_iter().map(|(_, value)| value).collect(),
         ..Layout::default()
     };
-    (
-        layout,
-        Backends {
-            bubblewrap: sandbox.backend != BackendChoice::Landlock,
-            landlock: sandbox.backend != BackendChoice::Bubblewrap,
-            overlays: sandbox.overlays,
-        },
-    )
+    (layout, backends_for(config))
+}
+
+pub(crate) fn backends_for(config: &Config) -> Backends {
+    let sandbox = &config.settings.sandbox;
+    Backends {
+        bubblewrap: sandbox.backend != BackendChoice::Landlock,
+        landlock: sandbox.backend != BackendChoice::Bubblewrap,
+        overlays: sandbox.overlays,
+    }
 }
 
 /// It blocks.

@@ -65,7 +65,7 @@ pub(crate) async fn prepare(crew: Arc<Crew>, known: Known, prompt: Option<Envelo
         Err(error) => return failed(error.to_string(), false),
     };
     *crew.turn.lock() = Some(turn.clone());
-    host::start_early(&turn);
+    host::start_early(&crew, &turn);
     let Some(prompt) = prompt else { return Input::Prepared(Box::new(plan)) };
     if crew.brief.depth == 0 {
         crew.brief.children.lock().clear();

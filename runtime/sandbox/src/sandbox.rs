@@ -18,6 +18,7 @@ use std::{
     sync::Arc,
 };
 use tokio::{net::unix::pipe, sync::Mutex, task::spawn_blocking};
+use troupe_core::policy::SandboxLevel;
 
 pub struct Launch {
     pub argv: Vec<OsString>,
@@ -51,7 +52,7 @@ impl Audit {
 pub struct Sandbox {
     layout: Arc<Layout>,
     backends: Backends,
-    helpers: Mutex<Helpers>,
+    helpers: Arc<Mutex<Helpers>>,
     guard: Arc<parking_lot::Mutex<Guard>>,
 }
 
@@ -76,10 +77,10 @@ fn command(program: &Path, arguments: Vec<OsString>) -> Vec<OsString> {
 }
 
 impl Sandbox {
-    /// Starts nothing, so a session that runs no command pays nothing.
+    /// Starts nothing, so a team's members pay only if they run commands.
     pub fn new(layout: Layout, backends: Backends) -> Self {
         let guard = Arc::new(parking_lot::Mutex::new(Guard::new(&layout.state)));
-        Self { layout: Arc::new(layout), backends, helpers: Mutex::default(), guard }
+        Self { layout: Arc::new(layout), backends, helpers: Arc::default(), guard }
     }
 
     pub fn layout(&self) -> &Arc<Layout> {
@@ -92,8 +93,11 @@ impl Sandbox {
 
     /// The files as this session's commands see them.
     pub async fn files(&self) -> Result<Files, SandboxError> {
-        let mut helpers = self.helpers.lock().await;
-        let root = self.overlay(&mut helpers).await?.map(|holder| format!("/proc/{}/root", holder.pid).into());
+        let holder = match self.layout.overlay {
+            Some(_) => self.overlay(&mut *self.helpers.lock().await).await?,
+            None => None,
+        };
+        let root = holder.map(|holder| format!("/proc/{}/root", holder.pid).into());
         let frozen = self.layout.workspace_holds_secrets()
             && self.backend().await.is_ok_and(|backend| backend == Backend::Landlock);
         Ok(Files::new(self.layout.clone(), root, frozen))
@@ -112,13 +116,24 @@ impl Sandbox {
         Ok(helpers.overlay.clone())
     }
 
+    /// Starts the read-only helper, and all that it shares with the others, in the background.
+    /// A failure is left for the first command to report.
+    pub fn warm(self: &Arc<Self>) {
+        // Taking the lock now makes a later `stop` wait for what this starts.
+        let (Ok(mut helpers), sandbox) = (self.helpers.clone().try_lock_owned(), self.clone()) else { return };
+        tokio::spawn(async move {
+            let (backend, profile) = (sandbox.backend().await?, sandbox.layout.profile(SandboxLevel::ReadOnly, None));
+            sandbox.runner(&mut helpers, Some(&backend), &profile, false).await
+        });
+    }
+
     async fn runner(
         &self,
+        helpers: &mut Helpers,
         backend: Option<&Backend>,
         profile: &Profile,
         alone: bool,
     ) -> Result<Arc<Runner>, SandboxError> {
-        let mut helpers = self.helpers.lock().await;
         let key = matches!(backend, Some(Backend::Bubblewrap { .. }))
             .then(|| (profile.clone(), self.layout.mounted(profile)));
         if let Some(runner) = living(helpers.by_profile.get(&key)).filter(|_| !alone) {
@@ -136,7 +151,7 @@ impl Sandbox {
             };
             spawn_blocking(prepare).await.map_err(std::io::Error::from)??;
         }
-        let (own, mut inside) = (own_program()?, self.overlay(&mut helpers).await?);
+        let (own, mut inside) = (own_program()?, self.overlay(helpers).await?);
         let mut argv = vec![own.as_os_str().to_owned()];
         if let Some(Backend::Bubblewrap { program, nests }) = backend {
             if *nests && !profile.network {
@@ -177,7 +192,7 @@ impl Sandbox {
         let Launch { argv, mut profile, env, alone } = launch;
         let backend = if profile.unconfined { None } else { Some(self.backend().await?) };
         let landlock = backend == Some(Backend::Landlock);
-        let runner = self.runner(backend.as_ref(), &profile, alone).await?;
+        let runner = self.runner(&mut *self.helpers.lock().await, backend.as_ref(), &profile, alone).await?;
         let (layout, guard) = (self.layout.clone(), self.guard.clone());
         let prepare = move || {
             profile.write &= !(landlock && layout.workspace_holds_secrets());
