@@ -59,6 +59,18 @@ fn hooks_add_block_and_cannot_hang_or_loop() {
 }
 
 #[test]
+fn a_long_hook_output_keeps_both_ends_and_no_part_of_a_secret() {
+    let s = Stage::new();
+    s.put(".env", "API_TOKEN=zq9-first-half-second-half\n");
+    let prints = "echo the-start; for n in $(seq 900); do cat .env; done; echo the-verdict";
+    s.configure(&format!("hooks.long = {{ on = 'prompt', command = '{prints}' }}"));
+    s.troupe(&["run", "go"]);
+    let sent = s.model.last().raw;
+    ["the-start", "is left out", "the-verdict"].iter().for_each(|words| has(&sent, words));
+    lacks(sent, "zq9");
+}
+
+#[test]
 fn a_session_keeps_its_preset_while_other_settings_change_between_turns() {
     let s = Stage::new();
     s.configure("[presets.mine]\nextend = 'reviewer'\ninstructions = 'Be terse.'");

@@ -2,7 +2,7 @@
 //!
 //! They act before anything is logged or sent, so a request can still be rebuilt from the log alone.
 
-use crate::Site;
+use crate::{Site, capture::Capture};
 use async_trait::async_trait;
 use serde::Serialize;
 use serde_json::Value;
@@ -14,7 +14,7 @@ use troupe_core::{
 };
 use troupe_sandbox::{Exit, Launch};
 
-const MAX_OUTPUT_BYTES: u64 = 8_000;
+const MAX_OUTPUT_BYTES: usize = 8_000;
 const BLOCKS: i32 = 2;
 
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -66,21 +66,24 @@ pub struct Hook {
     pub timeout: Duration,
 }
 
-async fn start_of(mut stream: impl AsyncRead + Unpin, kept: &mut Vec<u8>) {
-    (&mut stream).take(MAX_OUTPUT_BYTES).read_to_end(kept).await.ok();
-    tokio::io::copy(&mut stream, &mut tokio::io::sink()).await.ok();
+async fn gather(mut stream: impl AsyncRead + Unpin, capture: &mut Capture) {
+    let mut buffer = vec![0; MAX_OUTPUT_BYTES];
+    while let Ok(bytes @ 1..) = stream.read(&mut buffer).await {
+        capture.push(&buffer[..bytes]);
+    }
 }
 
 impl Hook {
-    async fn run(&self, input: Value, policy: &Policy, site: &Site) -> Result<(Exit, String, String), String> {
+    /// How it ended, with its stdout after exit code 0 and its stderr otherwise.
+    async fn run(&self, input: Value, policy: &Policy, site: &Arc<Site>) -> Result<(Exit, String), String> {
         let launch = Launch::shell(&self.command, site.sandbox.layout().profile(policy.sandbox, None));
         let (mut process, mut stdin, stdout, stderr) =
             site.sandbox.spawn_piped(launch).await.map_err(|error| error.to_string())?;
-        let (mut said, mut complained) = (Vec::new(), Vec::new());
+        let (mut said, mut complained) = (Capture::new(site.spill_folder()), Capture::new(site.spill_folder()));
         let exit = {
             let feed = async move { stdin.write_all(format!("{input}\n").as_bytes()).await.ok() };
             let mut streams = std::pin::pin!(async {
-                _ = tokio::join!(feed, start_of(stdout, &mut said), start_of(stderr, &mut complained))
+                _ = tokio::join!(feed, gather(stdout, &mut said), gather(stderr, &mut complained))
             });
             let ended = async {
                 tokio::select! {
@@ -93,8 +96,8 @@ impl Hook {
         };
         site.sandbox.release(process).await.notices().for_each(|notice| site.host.log(notice));
         let exit = exit.map_err(|_| format!("it timed out after {} s", self.timeout.as_secs()))?;
-        let [said, complained] = [said, complained].map(|bytes| String::from_utf8_lossy(&bytes).trim().to_owned());
-        Ok((exit, said, complained))
+        let output = if exit == Exit::Code(0) { said } else { complained };
+        Ok((exit, site.captured(output, MAX_OUTPUT_BYTES).await.map_err(|error| error.0)?.trim().to_owned()))
     }
 }
 
@@ -111,11 +114,11 @@ impl Filter for Hook {
         input["session"] = site.session.as_str().into();
         input["cwd"] = site.sandbox.layout().workspace.to_string_lossy().into();
         let fault = match self.run(input, policy, site).await {
-            Ok((Exit::Code(0), said, _)) => return if said.is_empty() { Verdict::Pass } else { Verdict::Add(said) },
-            Ok((Exit::Code(BLOCKS), _, reason)) => {
+            Ok((Exit::Code(0), said)) => return if said.is_empty() { Verdict::Pass } else { Verdict::Add(said) },
+            Ok((Exit::Code(BLOCKS), reason)) => {
                 return Verdict::Block(format!("Blocked by the hook `{}`: {reason}", self.name));
             }
-            Ok((exit, _, complained)) => format!("{exit}: {complained}"),
+            Ok((exit, complained)) => format!("{exit}: {complained}"),
             Err(fault) => fault,
         };
         site.host.log(Event::notice(

@@ -100,6 +100,12 @@ impl Site {
         self.sandbox.layout().state.join("spill")
     }
 
+    /// At most `bytes` of what was captured, masked.
+    pub(crate) async fn captured(self: &Arc<Self>, capture: Capture, bytes: usize) -> Result<String, ToolError> {
+        let site = self.clone();
+        blocking(move || Ok(capture.finish(&site.secrets.current(), bytes).0)).await
+    }
+
     /// Masks a result and trims it to `bytes`. Every result passes here before it is logged.
     pub async fn fit(self: &Arc<Self>, mut output: Output, bytes: usize) -> Output {
         let site = self.clone();

@@ -1,6 +1,6 @@
 //! Runs one command to its end, and gathers what it prints.
 
-use crate::{Site, blocking, capture::Capture};
+use crate::{Site, capture::Capture};
 use std::{sync::Arc, time::Duration};
 use tokio::{io::AsyncReadExt, net::unix::pipe};
 use tokio_util::sync::CancellationToken;
@@ -97,9 +97,4 @@ pub async fn run_command(
         Ok(Ran { text: text + &notes, succeeded: exit == Exit::Code(0) && !cut_short, cut_short, full_bytes })
     })
     .await
-}
-
-pub(super) async fn finish_capture(site: &Arc<Site>, capture: Capture, bytes: usize) -> Result<String, ToolError> {
-    let site = site.clone();
-    blocking(move || Ok(capture.finish(&site.secrets.current(), bytes).0)).await
 }

@@ -1,6 +1,6 @@
 //! Commands in the background, and the `job` tool. A job ends with its session's process.
 
-use super::command::{finish_capture, pump};
+use super::command::pump;
 use crate::{DynTool, Site, capture::Capture, fail, spec};
 use async_trait::async_trait;
 use parking_lot::Mutex;
@@ -135,8 +135,7 @@ impl Tool<Site> for JobTool {
         let status = job.status();
         let unread = std::mem::replace(&mut *job.unread.lock(), Capture::new(site.spill_folder()));
         let bytes = call.policy.max_tool_result_bytes.saturating_sub(100);
-        let text =
-            if unread.is_empty() { "(no new output)".into() } else { finish_capture(site, unread, bytes).await? };
+        let text = if unread.is_empty() { "(no new output)".into() } else { site.captured(unread, bytes).await? };
         Ok(format!("{}\n[job {id}: {status}]", text.trim_end()).into())
     }
 }
