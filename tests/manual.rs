@@ -5,17 +5,65 @@ use std::{fs, path::Path};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
+fn pages() -> Vec<String> {
+    let files =
+        [Path::new(ROOT).join("docs"), ROOT.into()].into_iter().flat_map(|folder| fs::read_dir(folder).unwrap());
+    let pages =
+        files.flatten().map(|entry| entry.path()).filter(|path| path.extension().is_some_and(|end| end == "md"));
+    pages.map(|path| fs::read_to_string(path).unwrap()).collect()
+}
+
+fn blocks_in(page: &str, language: &str) -> Vec<String> {
+    page.split(&format!("```{language}\n")).skip(1).map(|rest| rest.split("```").next().unwrap().to_owned()).collect()
+}
+
 fn blocks(language: &str) -> Vec<String> {
-    let pages = fs::read_dir(Path::new(ROOT).join("docs"))
-        .unwrap()
-        .chain(fs::read_dir(ROOT).unwrap())
-        .flatten()
-        .map(|entry| entry.path());
-    let text: String = pages
-        .filter(|path| path.extension().is_some_and(|end| end == "md"))
-        .map(|path| fs::read_to_string(path).unwrap())
-        .collect();
-    text.split(&format!("```{language}\n")).skip(1).map(|rest| rest.split("```").next().unwrap().to_owned()).collect()
+    blocks_in(&pages().concat(), language)
+}
+
+/// A project in which two turns have changed files, with what the examples name.
+fn project_for(page: &str) -> Stage {
+    let s = Stage::new();
+    let named = blocks_in(page, "toml")
+        .into_iter()
+        .filter(|block| block.starts_with("[profiles.") || block.starts_with("[presets."));
+    s.configure(&format!("model.vision = true\n{}", named.collect::<String>()));
+    s.put("screenshot.png", b"\x89PNG\r\n\x1a\n");
+    s.put("papers/backups.md", "The backup runs at night.");
+    s.shell("mkdir ~/notes");
+    if !page.contains("troupe init") {
+        s.put("team.toml", "goal = 'Tidy'\n[members.coder]\n");
+    }
+    s.commit();
+    s.model.answer(|request| match request.messages().last().unwrap()["role"] == "tool" {
+        false if request.is_for("plan") => {
+            call([tool("plan", json!({"tasks": [{"id": "a", "member": "coder", "prompt": "Do it", "check": "true"}]}))])
+        }
+        false if request.tools().contains(&"shell") => call([sh("echo connection refused >> notes.txt")]),
+        _ => say("done"),
+    });
+    s.troupe(&["run", "first"]);
+    s.troupe(&["run", "--session", "last", "second"]);
+    s
+}
+
+#[test]
+fn the_commands_of_each_page_run_in_their_order() {
+    // These wait for a person, for a running session or for a download, and have tests of their own.
+    let apart = ["troupe serve", "troupe send", "local:"];
+    let unbuilt = |line: &str| !cfg!(feature = "knowledge") && line.contains("kb ");
+    let mut ran = 0;
+    for page in pages().iter().filter(|page| page.contains("\ntroupe ")) {
+        let s = project_for(page);
+        for line in blocks_in(page, "sh").concat().lines().filter(|line| line.starts_with("troupe ")) {
+            if !apart.iter().any(|words| line.contains(words)) && !unbuilt(line) {
+                let line = line.replace(" ID", " $(troupe fork last)").replace(" --review-plan", "");
+                s.shell(&format!("troupe() {{ '{}' \"$@\"; }}; {line}", env!("CARGO_BIN_EXE_troupe")));
+                ran += 1;
+            }
+        }
+    }
+    assert!(ran > 40, "{ran}");
 }
 
 #[test]
