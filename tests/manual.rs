@@ -39,7 +39,7 @@ fn project_for(page: &str) -> Stage {
         false if request.is_for("plan") => {
             call([tool("plan", json!({"tasks": [{"id": "a", "member": "coder", "prompt": "Do it", "check": "true"}]}))])
         }
-        false if request.tools().contains(&"shell") => call([sh("echo connection refused >> notes.txt")]),
+        false if request.tools().contains(&"shell") => call([sh("echo connection refused > $(mktemp -p .)")]),
         _ => say("done"),
     });
     s.troupe(&["run", "first"]);

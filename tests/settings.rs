@@ -72,4 +72,9 @@ fn init_doctor_and_completions() {
     has(s.troupe(&["init"]).err, "left as it is");
     assert_eq!(s.troupe(&["doctor"]).out.lines().filter(|line| line.starts_with("ok")).count(), 4);
     has(s.troupe(&["completions", "bash"]).out, "--review-plan");
+    let doctor = |name: &str, value: &str| {
+        String::from_utf8(s.command(&["doctor"]).env(name, value).output().unwrap().stdout).unwrap()
+    };
+    has(doctor("PATH", "/nowhere"), "ok     sandbox: Landlock");
+    has(doctor("TROUPE_HOME", "/proc/nowhere"), "cure the store's fault first");
 }

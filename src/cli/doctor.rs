@@ -2,7 +2,7 @@
 
 use super::{Exit, output};
 use crate::{App, app::current_dir};
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use troupe_config::Config;
 use troupe_core::{event::Choices, model::Api, policy::SandboxLevel};
 use troupe_model::HttpModel;
@@ -61,7 +61,10 @@ async fn model(app: &App, config: &Config, choices: &Choices) -> Result<String> 
 async fn sandbox(config: &Config) -> Result<String> {
     let scratch = config.dirs.data.join("scratch").join(format!("doctor-{}", std::process::id()));
     let [workspace, upper, work, state] = ["project", "upper", "work", "state"].map(|name| scratch.join(name));
-    [&workspace, &upper, &work].into_iter().try_for_each(|folder| private_dir(folder))?;
+    [&workspace, &upper, &work]
+        .into_iter()
+        .try_for_each(|folder| private_dir(folder))
+        .with_context(|| format!("it cannot be tried without {}; cure the store's fault first", scratch.display()))?;
     let (layout, backends) = troupe_actors::layout_for(config, &workspace.canonicalize()?);
     let layout = Layout { state, ..layout };
     let overlay = Some(Overlay { lower: layout.workspace.clone(), upper, work });
@@ -69,15 +72,17 @@ async fn sandbox(config: &Config) -> Result<String> {
         (Sandbox::new(layout.clone(), backends), Sandbox::new(Layout { overlay, ..layout.clone() }, backends));
     let tried = async {
         let backend = plain.backend().await?;
-        let (mut process, _output) = plain
-            .spawn(Launch::shell(
-                "touch inside && ! touch /outside",
-                layout.profile(SandboxLevel::WorkspaceWrite, None),
-            ))
-            .await?;
+        let writes =
+            Launch::shell("echo >inside; echo >../outside", layout.profile(SandboxLevel::WorkspaceWrite, None));
+        let (mut process, _output) = plain.spawn(writes).await?;
+        let exit = process.wait().await;
         anyhow::ensure!(
-            process.wait().await == troupe_sandbox::Exit::Code(0),
-            "{backend} did not confine a command as it should; check that bash is installed"
+            workspace.join("inside").exists(),
+            "a command could not write its own folder under {backend} ({exit}); check that bash is installed"
+        );
+        anyhow::ensure!(
+            !scratch.join("outside").exists(),
+            "{backend} let a command write outside its folder; choose the other `sandbox.backend`"
         );
         let copies = if overlaid.files().await.is_ok() {
             "overlays"
