@@ -7,7 +7,10 @@ use std::{
     sync::Arc,
 };
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
-use troupe_actors::{Audience, BUILT_IN, Brief, Part, Provider, Registration, Run, Runtime, SessionHandle, blocking};
+use troupe_actors::{
+    Audience, BUILT_IN, Brief, Part, Provider, Registration, Run, Runtime, SessionHandle, backends_for, blocking,
+    policy_for,
+};
 use troupe_config::{Config, ConfigError, Dirs, Endpoint};
 use troupe_core::{
     event::{Choices, Record},
@@ -17,6 +20,7 @@ use troupe_core::{
     session::{Input, fork},
 };
 use troupe_model::{HttpModel, Tiktoken};
+use troupe_sandbox::EarlyLoopback;
 use troupe_store::FjallStore;
 use troupe_teams::TeamFile;
 
@@ -170,8 +174,13 @@ impl App {
     ) -> Result<SessionHandle> {
         let config = self.config(cwd, &choices).await?;
         self.check(&config, &choices)?;
+        let runs_commands = policy_for(&config, &choices)?.allows("shell");
+        let loopback =
+            if runs_commands { EarlyLoopback::start(backends_for(&config)) } else { EarlyLoopback::default() };
         let run = self.runtime.create_run(cwd, config, audience).await?;
-        Ok(run.session_from(Brief::new(run.id.root(), Part::Root, title, choices), Vec::new()).await?)
+        let mut brief = Brief::new(run.id.root(), Part::Root, title, choices);
+        brief.loopback = loopback;
+        Ok(run.session_from(brief, Vec::new()).await?)
     }
 
     pub async fn open_run(&self, id: &RunId, choices: &Choices, audience: Audience) -> Result<(Arc<Run>, Vec<Record>)> {

@@ -14,7 +14,7 @@ use troupe_core::{
     policy::Policy,
     ports::Model,
 };
-use troupe_sandbox::Sandbox;
+use troupe_sandbox::{EarlyLoopback, Sandbox};
 use troupe_tools::{DynTool, Site, hooks::Filter};
 
 /// A session's part in its run.
@@ -48,6 +48,8 @@ pub struct Brief {
     pub filters: Vec<Arc<dyn Filter>>,
     /// A private copy's or a parent's, in place of one of its own.
     pub sandbox: Option<Arc<Sandbox>>,
+    /// For a root session's own sandbox.
+    pub loopback: EarlyLoopback,
     pub meter: Option<Arc<Meter>>,
     /// What it and its children have used in this process.
     pub tally: Arc<Mutex<Usage>>,
@@ -71,6 +73,7 @@ impl Brief {
             tools: Vec::new(),
             filters: Vec::new(),
             sandbox: None,
+            loopback: EarlyLoopback::default(),
             meter: None,
             tally: Arc::default(),
             seed: Vec::new(),

@@ -126,11 +126,8 @@ fn allowed_servers(turn: &Turn) -> impl Iterator<Item = &Arc<troupe_tools::mcp::
     turn.setting.plugins.servers.values().map(|(_, server)| server).filter(move |_| allowed)
 }
 
-/// Starts the MCP servers, and a root session's sandbox, while the model thinks.
-pub(crate) fn start_early(crew: &Crew, turn: &Turn) {
-    if crew.brief.is_root() && turn.policy.allows("shell") {
-        turn.site.sandbox.warm();
-    }
+/// Starts the MCP servers while the model thinks.
+pub(crate) fn start_early(turn: &Turn) {
     for server in allowed_servers(turn) {
         let server = server.clone();
         tokio::spawn(async move { server.tools().await.is_ok() });

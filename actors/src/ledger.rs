@@ -1,4 +1,4 @@
-//! The thread that counts tokens, so that no request ever waits for the vocabulary.
+//! The thread that counts tokens, so that no request waits for a count.
 
 use std::sync::{Arc, OnceLock, mpsc};
 use tokio::sync::oneshot;
@@ -8,9 +8,11 @@ use troupe_core::{
     ports::Tokenizer,
 };
 
+type Order = (Draft, oneshot::Sender<Ledger>);
+
 pub struct LedgerThread {
     tokenizer: Arc<dyn Tokenizer>,
-    drafts: OnceLock<mpsc::Sender<(Draft, oneshot::Sender<Ledger>)>>,
+    drafts: OnceLock<mpsc::Sender<Order>>,
 }
 
 impl LedgerThread {
@@ -18,16 +20,23 @@ impl LedgerThread {
         Self { tokenizer, drafts: OnceLock::new() }
     }
 
-    pub fn count(&self, draft: Draft) -> oneshot::Receiver<Ledger> {
-        let drafts = self.drafts.get_or_init(|| {
-            let ((drafts, queue), mut counter) =
-                (mpsc::channel::<(Draft, oneshot::Sender<Ledger>)>(), Counter::new(self.tokenizer.clone()));
-            let serve = move || queue.into_iter().for_each(|(draft, done)| _ = done.send(counter.count(draft)));
+    /// Starts the thread if it is not running, and has it get its tokenizer ready.
+    pub fn start(&self) -> &mpsc::Sender<Order> {
+        self.drafts.get_or_init(|| {
+            let ((drafts, queue), tokenizer) = (mpsc::channel::<Order>(), self.tokenizer.clone());
+            let serve = move || {
+                tokenizer.count("ready");
+                let mut counter = Counter::new(tokenizer);
+                queue.into_iter().for_each(|(draft, done)| _ = done.send(counter.count(draft)));
+            };
             std::thread::Builder::new().name("ledger".into()).spawn(serve).ok();
             drafts
-        });
+        })
+    }
+
+    pub fn count(&self, draft: Draft) -> oneshot::Receiver<Ledger> {
         let (done, counted) = oneshot::channel();
-        drafts.send((draft, done)).ok();
+        self.start().send((draft, done)).ok();
         counted
     }
 }

@@ -41,7 +41,7 @@ pub use crew::{Brief, Part};
 pub use desk::Desk;
 pub use handle::SessionHandle;
 pub use meter::Meter;
-pub use plugins::{configured_plugins, layout_for, workspace_for};
+pub use plugins::{backends_for, configured_plugins, layout_for, workspace_for};
 pub use registry::{Loaded, PromptSection, Provider, Registration, Registry, Route, Shelf};
 pub use rights::policy_for;
 pub use run::{Audience, Inbound, Observer, Run, blocking};

@@ -57,7 +57,7 @@ pub fn layout_for(config: &Config, cwd: &Path) -> (Layout, Backends) {
     (layout, backends_for(config))
 }
 
-pub(crate) fn backends_for(config: &Config) -> Backends {
+pub fn backends_for(config: &Config) -> Backends {
     let sandbox = &config.settings.sandbox;
     Backends {
         bubblewrap: sandbox.backend != BackendChoice::Landlock,

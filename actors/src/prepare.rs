@@ -65,7 +65,7 @@ pub(crate) async fn prepare(crew: Arc<Crew>, known: Known, prompt: Option<Envelo
         Err(error) => return failed(error.to_string(), false),
     };
     *crew.turn.lock() = Some(turn.clone());
-    host::start_early(&crew, &turn);
+    host::start_early(&turn);
     let Some(prompt) = prompt else { return Input::Prepared(Box::new(plan)) };
     if crew.brief.depth == 0 {
         crew.brief.children.lock().clear();
@@ -111,6 +111,9 @@ async fn gather(
         let (registry, config, brief) = (&crew.run.runtime.registry, &setting.config, &crew.brief);
         let preset = known.start.as_ref().and_then(|start| start.preset.clone()).unwrap_or_default();
         let policy = Arc::new(policy(brief, &known, config, &preset, prompt.as_ref()));
+        if brief.is_root() && policy.allows("shell") {
+            site.sandbox.warm(brief.loopback.clone());
+        }
         let mut warnings = config.warnings.clone();
         warnings.extend(crew.run.log.mended().map(Into::into));
         let skills = if policy.allows("skill") {

@@ -99,7 +99,8 @@ impl Runtime {
         config: Config,
         audience: Audience,
     ) -> Result<Arc<Run>, RunError> {
-        // The first choice tries bubblewrap out, which can go on while the log is made.
+        // A process pays for these once, and can do so while the log's files are synced.
+        self.ledger.start();
         tokio::spawn(crate::plugins::backends_for(&config).choose());
         let log = self.store()?.create(&id).await?;
         Run::new(self.clone(), id, log, cwd.into(), config, audience).await

@@ -1,11 +1,7 @@
 //! Finds out, once for the process, which kind of sandbox works here.
 
 use crate::{SandboxError, confine};
-use std::{
-    path::PathBuf,
-    process::Stdio,
-    sync::{Arc, OnceLock},
-};
+use std::{path::PathBuf, process::Stdio};
 use tokio::sync::OnceCell;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -81,10 +77,4 @@ async fn try_bubblewrap() -> Result<Backend, String> {
         attempt(false).await.map_err(|fault| format!("bubblewrap fails: {fault}"))?;
     }
     Ok(Backend::Bubblewrap { program, nests })
-}
-
-/// This program, as it was when first asked: a long-running troupe outlives its own upgrade.
-pub(crate) fn own_program() -> Result<Arc<PathBuf>, SandboxError> {
-    static PROGRAM: OnceLock<Result<Arc<PathBuf>, SandboxError>> = OnceLock::new();
-    PROGRAM.get_or_init(|| Ok(Arc::new(std::env::current_exe()?))).clone()
 }

@@ -1,4 +1,4 @@
-//! bubblewrap's arguments, built apart from running them.
+//! bubblewrap's command lines, built apart from running them.
 
 use crate::{Layout, Overlay, Profile};
 use std::{
@@ -15,7 +15,6 @@ pub const EMPTY: &str = "empty";
 /// The same, but unreadable, so that git cannot commit a hidden file as emptied.
 pub const SEALED: &str = "sealed";
 
-#[derive(Default)]
 struct Arguments(Vec<OsString>);
 
 impl Arguments {
@@ -35,8 +34,8 @@ impl Arguments {
 }
 
 /// Runs no commands: it only holds a mount or a network for the sandboxes that are started inside it.
-pub fn holder(overlay: Option<&Overlay>, program: &Path) -> Vec<OsString> {
-    let mut arguments = Arguments::default();
+pub fn holder(bwrap: &Path, overlay: Option<&Overlay>, program: &Path) -> Vec<OsString> {
+    let mut arguments = Arguments(vec![bwrap.into()]);
     arguments.flags("--unshare-user --dev-bind / /");
     match overlay {
         Some(Overlay { lower, upper, work }) => {
@@ -58,8 +57,8 @@ fn folders_above<'a>(
     inside.flat_map(|path| path.ancestors().skip(1)).filter(movable).collect()
 }
 
-pub fn sandbox(layout: &Layout, profile: &Profile, own_network: bool, program: &Path) -> Vec<OsString> {
-    let mut arguments = Arguments::default();
+pub fn sandbox(bwrap: &Path, layout: &Layout, profile: &Profile, own_network: bool, program: &Path) -> Vec<OsString> {
+    let mut arguments = Arguments(vec![bwrap.into()]);
     arguments.flags("--unshare-user --unshare-pid --unshare-ipc --as-pid-1 --cap-drop ALL");
     if own_network {
         arguments.flags("--unshare-net");

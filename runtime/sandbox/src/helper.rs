@@ -4,7 +4,7 @@
 //! and the command's standard streams.
 
 use crate::{
-    Exit,
+    Exit, SandboxError,
     confine::{Confinement, Limits},
 };
 use parking_lot::{Condvar, Mutex};
@@ -22,8 +22,9 @@ use std::{
         fd::OwnedFd,
         unix::{net::UnixStream, process::CommandExt},
     },
+    path::{Path, PathBuf},
     process::Command,
-    sync::Arc,
+    sync::{Arc, OnceLock},
     thread,
     time::{Duration, Instant},
 };
@@ -40,6 +41,18 @@ pub struct Spec {
     pub limits: Option<Limits>,
 }
 
+/// This program, as it was at its start: a long-running troupe outlives its own upgrade.
+static PROGRAM: OnceLock<io::Result<PathBuf>> = OnceLock::new();
+
+/// A program that never looked for the helper's argument would do its usual work again, and start another.
+pub(crate) fn own_program() -> Result<&'static Path, SandboxError> {
+    match PROGRAM.get() {
+        Some(Ok(program)) => Ok(program),
+        Some(Err(error)) => Err(SandboxError::Launch(format!("this program cannot find its own file: {error}"))),
+        None => Err(SandboxError::Launch("this program must call `run_helper_if_asked` first in `main`".into())),
+    }
+}
+
 /// Call this first in `main`. In a helper it never returns.
 pub fn run_helper_if_asked() {
     if std::env::args_os().nth(1).is_some_and(|argument| argument == ARGUMENT) {
@@ -50,6 +63,7 @@ pub fn run_helper_if_asked() {
         }
         std::process::exit(served.is_err().into());
     }
+    PROGRAM.get_or_init(std::env::current_exe);
 }
 
 /// The line to troupe of each command that is running.

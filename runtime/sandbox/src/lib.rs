@@ -17,6 +17,7 @@ mod files;
 mod guard;
 mod helper;
 mod layout;
+mod loopback;
 mod runner;
 mod sandbox;
 
@@ -24,6 +25,7 @@ pub use backend::{Backend, Backends};
 pub use files::{FileError, Files, Place, Standing, replace};
 pub use helper::run_helper_if_asked;
 pub use layout::{Layout, Overlay, Profile, credential_paths, repository_top};
+pub use loopback::EarlyLoopback;
 pub use runner::{Exit, Process};
 pub use sandbox::{Audit, Launch, Sandbox};
 

@@ -1,12 +1,10 @@
 //! One session's sandbox: the helpers behind its profiles, started when first needed.
 
 use crate::{
-    Backend, Backends, Files, Layout, Process, Profile, SandboxError,
-    backend::own_program,
-    bubblewrap,
+    Backend, Backends, EarlyLoopback, Files, Layout, Process, Profile, SandboxError, bubblewrap,
     confine::{FileLimits, Limits},
     guard::{Ended, Guard},
-    helper::Spec,
+    helper::{Spec, own_program},
     private_dir, remove_tree,
     runner::{self, Runner},
 };
@@ -72,10 +70,6 @@ fn living(runner: Option<&Arc<Runner>>) -> Option<Arc<Runner>> {
     runner.filter(|runner| runner.is_alive()).cloned()
 }
 
-fn command(program: &Path, arguments: Vec<OsString>) -> Vec<OsString> {
-    [vec![program.into()], arguments].concat()
-}
-
 impl Sandbox {
     /// Starts nothing, so a team's members pay only if they run commands.
     pub fn new(layout: Layout, backends: Backends) -> Self {
@@ -111,17 +105,21 @@ impl Sandbox {
                 return Err(SandboxError::Launch("an overlay needs a bubblewrap that can be nested".into()));
             };
             helpers.overlay =
-                Some(Runner::start(command(&program, bubblewrap::holder(Some(overlay), &own_program()?)), None).await?);
+                Some(Runner::start(bubblewrap::holder(&program, Some(overlay), own_program()?), None).await?);
         }
         Ok(helpers.overlay.clone())
     }
 
     /// Starts the read-only helper, and all that it shares with the others, in the background.
     /// A failure is left for the first command to report.
-    pub fn warm(self: &Arc<Self>) {
+    pub fn warm(self: &Arc<Self>, early: EarlyLoopback) {
         // Taking the lock now makes a later `stop` wait for what this starts.
         let (Ok(mut helpers), sandbox) = (self.helpers.clone().try_lock_owned(), self.clone()) else { return };
         tokio::spawn(async move {
+            // An overlay is seen only from a loopback that was started inside it.
+            if helpers.loopback.is_none() && sandbox.layout.overlay.is_none() {
+                helpers.loopback = early.take().await;
+            }
             let (backend, profile) = (sandbox.backend().await?, sandbox.layout.profile(SandboxLevel::ReadOnly, None));
             sandbox.runner(&mut helpers, Some(&backend), &profile, false).await
         });
@@ -157,13 +155,14 @@ impl Sandbox {
             if *nests && !profile.network {
                 if living(helpers.loopback.as_ref()).is_none() {
                     helpers.loopback =
-                        Some(Runner::start(command(program, bubblewrap::holder(None, &own)), inside.as_ref()).await?);
+                        Some(Runner::start(bubblewrap::holder(program, None, own), inside.as_ref()).await?);
                 }
                 inside.clone_from(&helpers.loopback);
             }
             let (layout, profile, own_network) = (self.layout.clone(), profile.clone(), !nests && !profile.network);
-            let arguments = spawn_blocking(move || bubblewrap::sandbox(&layout, &profile, own_network, &own));
-            argv = command(program, arguments.await.map_err(std::io::Error::from)?);
+            let program = program.clone();
+            let built = spawn_blocking(move || bubblewrap::sandbox(&program, &layout, &profile, own_network, own));
+            argv = built.await.map_err(std::io::Error::from)?;
         }
         let runner = Runner::start(argv, inside.as_ref()).await?;
         if !alone {
