@@ -48,7 +48,9 @@ fn turn(s: &Stage, panics: u32) -> (Conclusion, usize) {
         "[model]\nbase_url = '{}/v1'\nname = 'scripted'\n[modes.coding]\nextra_tools = ['bomb']",
         s.model.url
     ));
-    s.model.answer(|request| if request.results().is_empty() { call([tool("bomb", json!({}))]) } else { say("done") });
+    s.model.answer(|request| {
+        if request.results().is_empty() { call([tool("bomb", json!({})), sh("true")]) } else { say("done") }
+    });
     let cwd = s.work.clone();
     let run = async move |app: App| {
         let registry = &app.runtime.registry;
@@ -71,6 +73,8 @@ fn a_panicking_tool_is_an_error_result_and_a_panicking_session_is_rebuilt() {
     let (conclusion, restarts) = turn(&s, 2);
     assert_eq!((&*conclusion.answer, restarts), ("done", 2));
     has(&s.model.last().results()[0], "the tool blew up");
+    // This program is no helper, so it is not started as one.
+    has(&s.model.last().results()[1], "must call `run_helper_if_asked`");
     assert_eq!(s.events("agent/request-context").len(), s.model.requests().len());
 }
 

@@ -191,3 +191,16 @@ fn an_env_file_saved_as_utf16_is_masked_and_grep_reads_crlf_and_long_lines() {
     lacks(results.concat(), "9f8e7d");
     has(&results[1], "长needle");
 }
+
+#[test]
+fn the_sandbox_starts_while_the_model_thinks_and_leaves_nothing_if_unused() {
+    let s = Stage::new();
+    let runs = s.home.join("runs");
+    let started = move || {
+        let mut runs = std::fs::read_dir(&runs).into_iter().flatten().flatten();
+        runs.any(|run| run.path().join("sessions").join(run.file_name()).join("tmp").exists())
+    };
+    s.model.script([say("done").when(started.clone())]);
+    s.troupe(&["run", "go"]);
+    assert!(!started());
+}

@@ -1,7 +1,9 @@
 //! Anthropic's Messages.
 
 use super::{Format, Progress, body, count, object, own_opaque, string, visible_images, visible_text};
+use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
+use std::borrow::Cow;
 use troupe_core::{
     context::Item,
     ids::CallId,
@@ -10,35 +12,66 @@ use troupe_core::{
 
 const DEFAULT_MAX_TOKENS: u32 = 8192;
 
-/// Ids from other providers may hold characters that this one refuses.
-fn id(call: &CallId) -> String {
-    call.as_str().replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_")
+#[derive(Serialize)]
+struct Turn<'a> {
+    role: &'a str,
+    content: Vec<Block<'a>>,
 }
 
-fn blocks(item: &Item, request: &Request) -> Vec<Value> {
+#[derive(Serialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+enum Block<'a> {
+    Text {
+        text: Cow<'a, str>,
+    },
+    ToolUse {
+        id: Cow<'a, str>,
+        name: &'a str,
+        #[serde(serialize_with = "parsed")]
+        input: &'a str,
+    },
+    ToolResult {
+        tool_use_id: Cow<'a, str>,
+        content: Vec<Block<'a>>,
+        is_error: bool,
+    },
+    #[serde(untagged)]
+    Other(Cow<'a, Value>),
+}
+
+fn parsed<S: Serializer>(arguments: &str, serializer: S) -> Result<S::Ok, S::Error> {
+    serde_json::from_str::<Value>(arguments).unwrap_or_else(|_| json!({})).serialize(serializer)
+}
+
+/// Ids from other providers may hold characters that this one refuses.
+fn id(call: &CallId) -> Cow<'_, str> {
+    let (id, refused) = (call.as_str(), |c: char| !c.is_ascii_alphanumeric() && !matches!(c, '-' | '_'));
+    if id.contains(refused) { id.replace(refused, "_").into() } else { id.into() }
+}
+
+fn blocks<'a>(item: &'a Item, request: &Request) -> Vec<Block<'a>> {
     let model = &request.setup.model;
     let text = Some(visible_text(&item.message, model)).filter(|text| !text.trim().is_empty());
-    let text = text.map(|text| json!({"type": "text", "text": text}));
-    let images = visible_images(&item.message, model).iter();
-    let images = images.map(
-        |image| json!({"type": "image", "source": {"type": "base64", "media_type": image.mime, "data": image.base64}}),
-    );
+    let text = text.map(|text| Block::Text { text });
+    let images = visible_images(&item.message, model).iter().map(|image| {
+        let source = json!({"type": "base64", "media_type": image.mime, "data": image.base64});
+        Block::Other(Cow::Owned(json!({"type": "image", "source": source})))
+    });
     match &item.message {
         Message::User { .. } => images.chain(text).collect(),
         Message::Tool { call, is_error, .. } => {
-            let content: Vec<Value> = text.into_iter().chain(images).collect();
-            vec![json!({"type": "tool_result", "tool_use_id": id(call), "content": content, "is_error": is_error})]
+            let content = text.into_iter().chain(images).collect();
+            vec![Block::ToolResult { tool_use_id: id(call), content, is_error: *is_error }]
         }
         Message::Assistant { calls, .. } => {
             // A signature is bound to all that came before it, so a rewrite voids the earlier ones.
             let signed = own_opaque(&item.message, model).filter(|_| item.seq > request.rewritten_at);
-            let used = calls.iter().map(|call| {
-                let input: Value = serde_json::from_str(&call.arguments).unwrap_or_else(|_| json!({}));
-                json!({"type": "tool_use", "id": id(&call.id), "name": call.name, "input": input})
-            });
-            let mut blocks: Vec<Value> = text.into_iter().chain(used).collect();
+            let used =
+                calls.iter().map(|call| Block::ToolUse { id: id(&call.id), name: &call.name, input: &call.arguments });
+            let mut blocks: Vec<Block<'_>> = text.into_iter().chain(used).collect();
             for thought in signed.and_then(Value::as_array).into_iter().flatten() {
-                blocks.insert((count(&thought["at"]) as usize).min(blocks.len()), thought["block"].clone());
+                let at = (count(&thought["at"]) as usize).min(blocks.len());
+                blocks.insert(at, Block::Other(Cow::Borrowed(&thought["block"])));
             }
             blocks
         }
@@ -46,23 +79,24 @@ fn blocks(item: &Item, request: &Request) -> Vec<Value> {
 }
 
 pub fn encode(request: &Request) -> Vec<u8> {
-    let mut turns: Vec<(&str, Vec<Value>)> = Vec::new();
+    let mut turns: Vec<Turn<'_>> = Vec::with_capacity(request.items.len());
     for item in &request.items {
         let role = if matches!(item.message, Message::Assistant { .. }) { "assistant" } else { "user" };
         match (blocks(item, request), turns.last_mut()) {
-            (blocks, Some((last, content))) if *last == role => content.extend(blocks),
+            (blocks, Some(last)) if last.role == role => last.content.extend(blocks),
             (blocks, _) if blocks.is_empty() => {}
-            (blocks, _) => turns.push((role, blocks)),
+            (content, _) => turns.push(Turn { role, content }),
         }
     }
     // One mark writes the cache up to here. The one before reads what the last request wrote, however many
     // blocks lie between: a mark looks back only twenty.
     let mark = json!({"type": "ephemeral"});
-    for (_, content) in turns.iter_mut().rev().filter(|(role, _)| *role == "user").take(2) {
-        content.last_mut().into_iter().for_each(|block| block["cache_control"] = mark.clone());
+    let asked = turns.iter_mut().rev().filter(|turn| turn.role == "user");
+    for block in asked.take(2).filter_map(|turn| turn.content.last_mut()) {
+        let mut marked = json!(block);
+        marked["cache_control"] = mark.clone();
+        *block = Block::Other(Cow::Owned(marked));
     }
-    let messages: Vec<Value> =
-        turns.into_iter().map(|(role, content)| json!({"role": role, "content": content})).collect();
     let tool = |tool: &troupe_core::tool::ToolSpec| json!({"name": tool.name, "description": tool.description, "input_schema": tool.parameters});
     let tools: Vec<Value> = request.setup.tools.iter().map(tool).collect();
     let fields = json!({
@@ -72,7 +106,7 @@ pub fn encode(request: &Request) -> Vec<u8> {
         "tools": (!tools.is_empty()).then_some(tools),
         "system": [{"type": "text", "text": request.setup.system_text(), "cache_control": mark}],
     });
-    body(request, object(fields), "messages", &messages)
+    body(request, object(fields), "messages", &turns)
 }
 
 /// The blocks that have started, by the stream's index, and the usage so far.

@@ -1,7 +1,7 @@
 //! Chat Completions, read tolerantly enough for every server that claims to speak it.
 
-use super::{Format, Progress, body, count, object, own_opaque, string, visible_images, visible_text};
-use serde::Serialize;
+use super::{Content, Format, Progress, body, count, object, own_opaque, string, visible_images, visible_text};
+use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 use std::borrow::Cow;
 use troupe_core::{
@@ -19,22 +19,23 @@ struct Wire<'a> {
     reasoning: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     reasoning_details: Option<&'a Value>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    tool_calls: Vec<WireCall<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tool_calls: Option<Calls<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     tool_call_id: Option<&'a CallId>,
 }
 
-#[derive(Serialize)]
-#[serde(untagged)]
-enum Content<'a> {
-    Text(Cow<'a, str>),
-    Parts(Vec<Value>),
-}
+/// A message's calls, and what the server attached to each by its position.
+struct Calls<'a>(&'a [ToolCall], &'a Value);
 
-impl Default for Content<'_> {
-    fn default() -> Self {
-        Self::Text(Cow::default())
+impl Serialize for Calls<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.0.iter().enumerate().map(|(n, call)| WireCall {
+            id: &call.id,
+            r#type: "function",
+            function: Function { name: &call.name, arguments: &call.arguments },
+            extra_content: self.1.as_object().and_then(|extra| extra.get(&n.to_string())),
+        }))
     }
 }
 
@@ -64,8 +65,12 @@ fn user<'a>(text: Cow<'a, str>, images: &[Image]) -> Wire<'a> {
 
 pub fn encode(request: &Request) -> Vec<u8> {
     let model = &request.setup.model;
-    let mut messages =
-        vec![Wire { role: "system", content: Content::Text(request.setup.system_text().into()), ..Wire::default() }];
+    let mut messages = Vec::with_capacity(request.items.len() + 1);
+    messages.push(Wire {
+        role: "system",
+        content: Content::Text(request.setup.system_text().into()),
+        ..Wire::default()
+    });
     // A server that has sent `reasoning_content` may insist on it in every assistant message from then on.
     let mut thinking = model.api == Api::DeepSeek;
     let mut pictures: Vec<Image> = Vec::new();
@@ -82,14 +87,7 @@ pub fn encode(request: &Request) -> Vec<u8> {
                     reasoning_content: thinking.then_some(reasoning),
                     reasoning: (opaque["field"] == "reasoning" && !calls.is_empty()).then_some(reasoning),
                     reasoning_details: opaque.get("details"),
-                    tool_calls: (calls.iter().enumerate())
-                        .map(|(n, call)| WireCall {
-                            id: &call.id,
-                            r#type: "function",
-                            function: Function { name: &call.name, arguments: &call.arguments },
-                            extra_content: opaque["extra"].get(n.to_string()),
-                        })
-                        .collect(),
+                    tool_calls: (!calls.is_empty()).then(|| Calls(calls, &opaque["extra"])),
                     tool_call_id: None,
                 });
             }

@@ -1,6 +1,7 @@
 //! Request bodies and reply streams, in each provider's format.
 //!
 //! `replay` encodes a logged request again, so what an encoder writes for a given [`Api`] must never change.
+//! The whole conversation is encoded at each step, so its messages are borrowed, not copied into JSON values.
 
 mod anthropic;
 mod chat;
@@ -9,10 +10,12 @@ mod responses;
 use crate::think::{Gathered, Stream};
 use serde::Serialize;
 use serde_json::{Map, Value};
+use std::borrow::Cow;
 use troupe_core::model::{Api, Fault, Message, ModelError, ModelSpec, Opaque, Reply, Request};
 
 const MAX_REPLY_BYTES: usize = 16_000_000;
 const MAX_CALLS: usize = 1000;
+const USUAL_WRAPPING_BYTES: usize = 200;
 
 /// The exact body of a request.
 pub fn encode(request: &Request) -> Vec<u8> {
@@ -37,10 +40,24 @@ fn body(request: &Request, mut fields: Map<String, Value>, key: &str, conversati
     fields.retain(|name, value| !value.is_null() && name != key);
     let mut body = Value::Object(fields).to_string().into_bytes();
     body.pop();
+    body.reserve(request.items.iter().map(|item| item.message.text().len() + USUAL_WRAPPING_BYTES).sum());
     body.extend(format!(",\"{key}\":").bytes());
     serde_json::to_writer(&mut body, conversation).ok();
     body.push(b'}');
     body
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Content<'a> {
+    Text(Cow<'a, str>),
+    Parts(Vec<Value>),
+}
+
+impl Default for Content<'_> {
+    fn default() -> Self {
+        Self::Text(Cow::default())
+    }
 }
 
 fn object(value: Value) -> Map<String, Value> {
@@ -56,7 +73,7 @@ fn own_opaque<'a>(message: &'a Message, model: &ModelSpec) -> Option<&'a Value> 
 /// Said in place of the images that a model cannot see.
 const UNSEEN_IMAGE: &str = "\n[An image is attached, which this model cannot see.]";
 
-fn visible_text<'a>(message: &'a Message, model: &ModelSpec) -> std::borrow::Cow<'a, str> {
+fn visible_text<'a>(message: &'a Message, model: &ModelSpec) -> Cow<'a, str> {
     if model.vision || message.images().is_empty() {
         (**message.text()).into()
     } else {

@@ -1,40 +1,67 @@
 //! OpenAI's Responses, with nothing stored at the provider.
 
-use super::{Format, Progress, body, count, object, own_opaque, string, visible_images, visible_text};
+use super::{Content, Format, Progress, body, count, object, own_opaque, string, visible_images, visible_text};
+use serde::Serialize;
 use serde_json::{Value, json};
 use troupe_core::{
     ids::CallId,
     model::{Fault, Message, ModelError, ModelSpec, Request, ToolCall, Usage},
 };
 
-fn parts(message: &Message, model: &ModelSpec) -> Value {
+#[derive(Serialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+enum Input<'a> {
+    FunctionCall {
+        call_id: &'a CallId,
+        name: &'a str,
+        arguments: &'a str,
+    },
+    FunctionCallOutput {
+        call_id: &'a CallId,
+        output: Content<'a>,
+    },
+    #[serde(untagged)]
+    Said {
+        role: &'a str,
+        content: Content<'a>,
+    },
+    #[serde(untagged)]
+    Reasoning(&'a Value),
+}
+
+fn parts(message: &Message, model: &ModelSpec) -> Content<'static> {
     let images = visible_images(message, model)
         .iter()
         .map(|image| json!({"type": "input_image", "image_url": image.data_url()}));
-    [json!({"type": "input_text", "text": visible_text(message, model)})].into_iter().chain(images).collect()
+    let text = json!({"type": "input_text", "text": visible_text(message, model)});
+    Content::Parts([text].into_iter().chain(images).collect())
 }
 
 pub fn encode(request: &Request) -> Vec<u8> {
-    let (model, mut input) = (&request.setup.model, Vec::new());
+    let (model, mut input) = (&request.setup.model, Vec::with_capacity(request.items.len()));
     for message in request.items.iter().map(|item| &item.message) {
         match message {
-            Message::User { .. } => input.push(json!({"role": "user", "content": parts(message, model)})),
+            Message::User { .. } => input.push(Input::Said { role: "user", content: parts(message, model) }),
             Message::Tool { call, .. } => {
                 let output = if visible_images(message, model).is_empty() {
-                    visible_text(message, model).into()
+                    Content::Text(visible_text(message, model))
                 } else {
                     parts(message, model)
                 };
-                input.push(json!({"type": "function_call_output", "call_id": call, "output": output}));
+                input.push(Input::FunctionCallOutput { call_id: call, output });
             }
             // Reasoning with nothing after it is refused.
             Message::Assistant { text, calls, .. } if text.is_empty() && calls.is_empty() => {}
             Message::Assistant { text, calls, .. } => {
-                input.extend(own_opaque(message, model).and_then(Value::as_array).into_iter().flatten().cloned());
-                input.extend((!text.is_empty()).then(|| json!({"role": "assistant", "content": text})));
-                input.extend(calls.iter().map(
-                    |c| json!({"type": "function_call", "call_id": c.id, "name": c.name, "arguments": c.arguments}),
-                ));
+                let reasoning = own_opaque(message, model).and_then(Value::as_array).into_iter().flatten();
+                input.extend(reasoning.map(Input::Reasoning));
+                let content = Content::Text((**text).into());
+                input.extend((!text.is_empty()).then_some(Input::Said { role: "assistant", content }));
+                input.extend(calls.iter().map(|ToolCall { id, name, arguments }| Input::FunctionCall {
+                    call_id: id,
+                    name,
+                    arguments,
+                }));
             }
         }
     }
