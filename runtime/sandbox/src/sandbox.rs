@@ -1,4 +1,4 @@
-//! One session's sandbox: the helpers behind its profiles, started when first needed.
+//! One session's sandbox: the helpers behind its profiles, and the commands that they start.
 
 use crate::{
     Backend, Backends, EarlyLoopback, Files, Layout, Process, Profile, SandboxError, bubblewrap,

@@ -102,6 +102,10 @@ impl Site {
 
     /// At most `bytes` of what was captured, masked.
     pub(crate) async fn captured(self: &Arc<Self>, capture: Capture, bytes: usize) -> Result<String, ToolError> {
+        // Most hooks say nothing, and finding the secrets to mask may search the whole tree.
+        if capture.is_empty() {
+            return Ok(String::new());
+        }
         let site = self.clone();
         blocking(move || Ok(capture.finish(&site.secrets.current(), bytes).0)).await
     }
