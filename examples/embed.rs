@@ -37,7 +37,13 @@ impl Tool<Site> for CountCharacters {
         struct Arguments {
             text: String,
         }
-        Ok(call.arguments::<Arguments>()?.text.chars().count().to_string().into())
+        Ok(call
+            .arguments::<Arguments>()?
+            .text
+            .chars()
+            .count()
+            .to_string()
+            .into())
     }
 }
 
@@ -61,13 +67,18 @@ impl Model for Relay {
             Some(Message::User { text, .. }) => {
                 let arguments = serde_json::json!({ "text": text }).to_string();
                 Reply {
-                    calls: vec![ToolCall { id: CallId::new(""), name: "count".into(), arguments }],
+                    calls: vec![ToolCall {
+                        id: CallId::new(""),
+                        name: "count".into(),
+                        arguments,
+                    }],
                     ..Reply::default()
                 }
             }
-            last => {
-                Reply { text: format!("{} characters", last.map_or("no", |result| result.text())), ..Reply::default() }
-            }
+            last => Reply {
+                text: format!("{} characters", last.map_or("no", |result| result.text())),
+                ..Reply::default()
+            },
         })
     }
 }
@@ -77,9 +88,11 @@ struct OneCallAtATime;
 impl LoopPolicy for OneCallAtATime {
     fn judge(&self, progress: &Progress<'_>) -> Verdict {
         match (progress.steps, progress.calls.len()) {
-            (5.., _) => {
-                Verdict::Halt { outcome: Outcome::Stopped, limit: Limit::Steps, reason: "five steps are enough".into() }
-            }
+            (5.., _) => Verdict::Halt {
+                outcome: Outcome::Stopped,
+                limit: Limit::Steps,
+                reason: "five steps are enough".into(),
+            },
             (_, 1) => Verdict::Run,
             _ => Verdict::Warn("Make one call at a time.".into()),
         }
@@ -131,20 +144,37 @@ fn main() -> anyhow::Result<()> {
     let (home, store) = (tempfile::tempdir()?, InMemory::default());
     let (cwd, events) = (std::env::current_dir()?, store.0.clone());
     let answer = troupe_cli::block_on(Dirs::at(home.path().into()), async move |app| {
-        let (registry, count) =
-            (&app.runtime.registry, troupe_tools::spec("count", "Count characters.", &[("text", "string", "")]));
+        let (registry, count) = (
+            &app.runtime.registry,
+            troupe_tools::spec("count", "Count characters.", &[("text", "string", "")]),
+        );
         // Each is unloaded when its guard is dropped.
         let _loaded = [
             registry.register_tool("embed", Arc::new(CountCharacters(count))),
-            registry.providers.register("relay", "embed", Arc::new(Relay)),
-            registry.loop_policies.register("one-at-a-time", "embed", Arc::new(OneCallAtATime)),
+            registry
+                .providers
+                .register("relay", "embed", Arc::new(Relay)),
+            registry
+                .loop_policies
+                .register("one-at-a-time", "embed", Arc::new(OneCallAtATime)),
             registry.stores.register("memory", "embed", Arc::new(store)),
         ];
         // `local` says that the provider has no URL. A tool, too, runs only where a mode allows it.
-        let settings = ["providers.relay.api=local", "modes.research.extra_tools=['count']"].map(String::from).into();
-        let choices =
-            Choices { model: Some("relay:any".into()), mode: "research".parse().ok(), settings, ..Choices::default() };
-        let session = app.new_session(&cwd, "Counting", choices, Audience::default()).await?;
+        let settings = [
+            "providers.relay.api=local",
+            "modes.research.extra_tools=['count']",
+        ]
+        .map(String::from)
+        .into();
+        let choices = Choices {
+            model: Some("relay:any".into()),
+            mode: "research".parse().ok(),
+            settings,
+            ..Choices::default()
+        };
+        let session = app
+            .new_session(&cwd, "Counting", choices, Audience::default())
+            .await?;
         session.send("你好, troupe", Delivery::Queue).await?;
         Ok(troupe_cli::close(&session).await?.answer)
     })?;

@@ -34,16 +34,36 @@ impl App {
         let (mut bases, mut faults) = (Vec::new(), Vec::new());
         for base in self.library.list() {
             match base {
-                Ok(troupe_knowledge::BaseInfo { name, model, sources, files, chunks, .. }) => {
-                    bases.push(Base { name, model, sources, files, chunks })
-                }
+                Ok(troupe_knowledge::BaseInfo {
+                    name,
+                    model,
+                    sources,
+                    files,
+                    chunks,
+                    ..
+                }) => bases.push(Base {
+                    name,
+                    model,
+                    sources,
+                    files,
+                    chunks,
+                }),
                 Err(fault) => faults.push(fault.to_string()),
             }
         }
         Ok((bases, faults))
     }
 
-    pub async fn add_to_base(&self, Addition { name, paths, model, config, progress }: Addition<'_>) -> Result<Added> {
+    pub async fn add_to_base(
+        &self,
+        Addition {
+            name,
+            paths,
+            model,
+            config,
+            progress,
+        }: Addition<'_>,
+    ) -> Result<Added> {
         use troupe_core::text::count;
         let (cwd, secrets) = (
             crate::app::current_dir()?,
@@ -61,7 +81,11 @@ impl App {
             hidden,
             masker,
         };
-        let done = self.library.add(name, sources, progress).await.map_err(sorted)?;
+        let done = self
+            .library
+            .add(name, sources, progress)
+            .await
+            .map_err(sorted)?;
         let summary = format!(
             "{name}: {} indexed, {} unchanged, {} removed, {} left out; {} in all.",
             count(done.changed, "file"),
@@ -70,12 +94,21 @@ impl App {
             done.unread.len(),
             count(done.chunks, "chunk")
         );
-        Ok((summary, done.unread.into_iter().map(|(path, why)| format!("Left out {path}: {why}")).collect()))
+        Ok((
+            summary,
+            done.unread
+                .into_iter()
+                .map(|(path, why)| format!("Left out {path}: {why}"))
+                .collect(),
+        ))
     }
 
     pub async fn search_base(&self, name: &str, query: &str, top: usize) -> Result<Vec<Hit>> {
         self.library.base(name).map_err(sorted)?;
-        Ok(troupe_core::ports::Retriever::search(&*self.library, &[name.into()], query, top).await?)
+        Ok(
+            troupe_core::ports::Retriever::search(&*self.library, &[name.into()], query, top)
+                .await?,
+        )
     }
 
     pub fn remove_base(&self, name: &str) -> Result<()> {

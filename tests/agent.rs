@@ -13,12 +13,19 @@ fn it_fixes_a_failing_test_and_prints_only_the_answer() {
     s.put("double.sh", "echo $(($1 + 2))\n");
     s.put("AGENTS.md", "\u{feff}Use tabs.\r\n");
     let test = || sh("test $(sh double.sh 5) = 10");
-    s.model.script([call([test(), read("double.sh")]), call([edit("double.sh", "+ 2", "* 2"), test()]), say("已修复")]);
+    s.model.script([
+        call([test(), read("double.sh")]),
+        call([edit("double.sh", "+ 2", "* 2"), test()]),
+        say("已修复"),
+    ]);
     let ran = s.troupe(&["run", "fix the failing test"]);
     assert_eq!(ran.out, "已修复\n");
     has(ran.err, "M double.sh");
     let results = s.model.last().results();
-    assert_eq!((&*results[0], &*results[3]), ("[exit code 1]", "(no output)"));
+    assert_eq!(
+        (&*results[0], &*results[3]),
+        ("[exit code 1]", "(no output)")
+    );
     has(s.model.last().said_by("system"), "AGENTS.md:\nUse tabs.\n");
     assert!(s.model.requests()[0].raw.len() <= 8000);
 }
@@ -27,8 +34,16 @@ fn it_fixes_a_failing_test_and_prints_only_the_answer() {
 fn reads_share_the_pool_and_a_write_runs_alone() {
     let s = Stage::new();
     s.put("f", "old");
-    let reads = (0..5).map(|n| reading(&format!("{}; echo {n} $(cat f)", if n < 3 { &s.nap } else { "true" })));
-    s.model.script([call(reads.chain([sh("printf new >f"), reading("cat f; echo x >f")])), say("done")]);
+    let reads = (0..5).map(|n| {
+        reading(&format!(
+            "{}; echo {n} $(cat f)",
+            if n < 3 { &s.nap } else { "true" }
+        ))
+    });
+    s.model.script([
+        call(reads.chain([sh("printf new >f"), reading("cat f; echo x >f")])),
+        say("done"),
+    ]);
     let mut process = s.start(&["run", "go", "-c", "pool.tools=3"]);
     until(|| s.napping().len() == 3);
     assert_eq!(s.events("tool/start").len(), 3);
@@ -53,7 +68,10 @@ fn a_broken_call_is_an_error_result_and_spoils_nothing() {
         .iter()
         .zip(&results)
         .for_each(|(words, result)| has(result, words));
-    assert_eq!(s.model.last().messages()[2]["tool_calls"][0]["function"]["arguments"], "{}");
+    assert_eq!(
+        s.model.last().messages()[2]["tool_calls"][0]["function"]["arguments"],
+        "{}"
+    );
 }
 
 #[test]
@@ -70,12 +88,29 @@ fn edits_keep_endings_marks_encodings_modes_and_links() {
         edit("link", "a", "1"),
         edit("link", "b", "2"),
     ];
-    let results = s.calls([read("crlf"), read("gbk"), read("link")].into_iter().chain(edits));
-    assert_eq!(fs::read(s.work.join("crlf")).unwrap(), b"\xef\xbb\xbf$1\r\none\r\ntwo\r\n");
-    assert_eq!(fs::read(s.work.join("gbk")).unwrap(), b"\xc4\xe3\xba\xc3 new\n");
+    let results = s.calls(
+        [read("crlf"), read("gbk"), read("link")]
+            .into_iter()
+            .chain(edits),
+    );
+    assert_eq!(
+        fs::read(s.work.join("crlf")).unwrap(),
+        b"\xef\xbb\xbf$1\r\none\r\ntwo\r\n"
+    );
+    assert_eq!(
+        fs::read(s.work.join("gbk")).unwrap(),
+        b"\xc4\xe3\xba\xc3 new\n"
+    );
     has(&results[5], "not UTF-8");
     assert!(s.work.join("link").is_symlink() && s.get("real").unwrap() == "1 2\n");
-    assert_eq!(fs::metadata(s.work.join("real")).unwrap().permissions().mode() & 0o777, 0o750);
+    assert_eq!(
+        fs::metadata(s.work.join("real"))
+            .unwrap()
+            .permissions()
+            .mode()
+            & 0o777,
+        0o750
+    );
 }
 
 #[test]
@@ -93,7 +128,10 @@ fn a_file_must_be_read_first_and_again_after_it_changes() {
     ]);
     has(&results[0], "read it");
     has(&results[3], "has changed");
-    assert_eq!((s.get("f").unwrap(), s.get("new/dir/g").unwrap()), ("y".into(), "z".into()));
+    assert_eq!(
+        (s.get("f").unwrap(), s.get("new/dir/g").unwrap()),
+        ("y".into(), "z".into())
+    );
 }
 
 #[test]
@@ -113,7 +151,14 @@ fn reading_pages_and_searching() {
         read("pipe"),
     ]);
     assert!(results[0].len() <= 50_000 && results[0].contains("use offset="));
-    assert_eq!(results[1..4], ["5000\t第一行很长很长\n", "src/a.rs:1:fn 解析() {}", "src/a.rs"]);
+    assert_eq!(
+        results[1..4],
+        [
+            "5000\t第一行很长很长\n",
+            "src/a.rs:1:fn 解析() {}",
+            "src/a.rs"
+        ]
+    );
     has(&results[4], "not a regular file");
 }
 
@@ -125,7 +170,11 @@ fn no_command_hangs_a_turn_or_outlives_it() {
             "shell",
             json!({"command": format!("trap '' TERM; echo begun; setsid {} & wait", s.nap), "timeout_s": 1}),
         );
-        let results = s.calls([sh(format!("setsid {} & echo up", s.nap)), sh("cat; cat /dev/tty"), stubborn]);
+        let results = s.calls([
+            sh(format!("setsid {} & echo up", s.nap)),
+            sh("cat; cat /dev/tty"),
+            stubborn,
+        ]);
         assert_eq!(results[0], "up\n");
         assert!(results[2].starts_with("begun\n") && results[2].contains("timed out"));
         assert!(s.napping().is_empty());
@@ -134,9 +183,14 @@ fn no_command_hangs_a_turn_or_outlives_it() {
 
 #[test]
 fn no_child_outlives_a_kill() {
-    for level in ["sandbox.backend=bubblewrap", "sandbox.backend=landlock", "modes.coding.sandbox=danger-full-access"] {
+    for level in [
+        "sandbox.backend=bubblewrap",
+        "sandbox.backend=landlock",
+        "modes.coding.sandbox=danger-full-access",
+    ] {
         let s = Stage::new();
-        s.model.script([call([sh(format!("(setsid {0} &); {0}", s.nap))])]);
+        s.model
+            .script([call([sh(format!("(setsid {0} &); {0}", s.nap))])]);
         let process = s.start(&["run", "go", "-c", level]);
         until(|| s.napping().len() == 2);
         drop(process);
@@ -147,11 +201,26 @@ fn no_child_outlives_a_kill() {
 #[test]
 fn a_flood_keeps_its_head_and_tail_and_spills_the_rest() {
     let s = Stage::new();
-    let result =
-        s.calls([sh("echo 头; seq 200000; head -c 100000000 /dev/zero | tr '\\0' x; echo; echo 尾")]).remove(0);
+    let result = s
+        .calls([sh(
+            "echo 头; seq 200000; head -c 100000000 /dev/zero | tr '\\0' x; echo; echo 尾",
+        )])
+        .remove(0);
     assert!(result.starts_with("头\n1\n") && result.ends_with("尾\n") && result.len() <= 8192);
-    let spill = result.split(" are in ").nth(1).unwrap().split(';').next().unwrap();
-    s.model.script([call([tool("read_file", json!({"path": spill, "offset": 150_001, "limit": 1}))]), say("done")]);
+    let spill = result
+        .split(" are in ")
+        .nth(1)
+        .unwrap()
+        .split(';')
+        .next()
+        .unwrap();
+    s.model.script([
+        call([tool(
+            "read_file",
+            json!({"path": spill, "offset": 150_001, "limit": 1}),
+        )]),
+        say("done"),
+    ]);
     s.troupe(&["run", "--session", "last", "more"]);
     has(&s.model.last().results()[1], "150001\t150000\n");
 }
@@ -160,9 +229,17 @@ fn a_flood_keeps_its_head_and_tail_and_spills_the_rest() {
 fn a_server_that_is_a_job_is_reached_by_the_next_command() {
     let s = Stage::on("bubblewrap");
     s.put("page", "hello");
-    let serve = tool("shell", json!({"command": "python3 -m http.server -b 127.0.0.1 8123", "background": true}));
+    let serve = tool(
+        "shell",
+        json!({"command": "python3 -m http.server -b 127.0.0.1 8123", "background": true}),
+    );
     let fetch = "until python3 -c 'import urllib.request as u; print(u.urlopen(\"http://127.0.0.1:8123/page\").read())' 2>/dev/null; do sleep 0.1; done";
-    let results = s.calls([serve, sh(fetch), reading(fetch), tool("job", json!({"action": "kill", "id": 1}))]);
+    let results = s.calls([
+        serve,
+        sh(fetch),
+        reading(fetch),
+        tool("job", json!({"action": "kill", "id": 1})),
+    ]);
     assert_eq!(results[1..3], ["b'hello'\n", "b'hello'\n"]);
     has(&results[3], "GET /page");
 }
@@ -170,19 +247,33 @@ fn a_server_that_is_a_job_is_reached_by_the_next_command() {
 #[test]
 fn control_sequences_are_inert_in_every_command() {
     let s = Stage::new();
-    s.model.script([call([sh("printf '\\033[2J' # \u{1b}]0;x\u{7}")]), say("a\u{1b}[31mb\u{9b}")]);
-    for arguments in
-        [&["run", "\u{1b}[1mgo"][..], &["log", "last"], &["sessions"], &["search", "go"], &["export", "last"]]
-    {
+    s.model.script([
+        call([sh("printf '\\033[2J' # \u{1b}]0;x\u{7}")]),
+        say("a\u{1b}[31mb\u{9b}"),
+    ]);
+    for arguments in [
+        &["run", "\u{1b}[1mgo"][..],
+        &["log", "last"],
+        &["sessions"],
+        &["search", "go"],
+        &["export", "last"],
+    ] {
         let ran = s.troupe(arguments);
-        assert!(!(ran.out + &ran.err).contains(['\u{1b}', '\u{7}', '\u{9b}']), "{arguments:?}");
+        assert!(
+            !(ran.out + &ran.err).contains(['\u{1b}', '\u{7}', '\u{9b}']),
+            "{arguments:?}"
+        );
     }
 }
 
 #[test]
 fn spans_nest_from_the_run_down_to_the_call() {
     let mut s = Stage::new();
-    s.env.push(("TROUPE_LOG".into(), "troupe_actors=info".into()));
+    s.env
+        .push(("TROUPE_LOG".into(), "troupe_actors=info".into()));
     s.model.script([call([read("x")]), say("done")]);
-    has(s.troupe(&["run", "go"]).err, "}:turn{turn=1}:step{request=1}:call{tool=\"read_file\"");
+    has(
+        s.troupe(&["run", "go"]).err,
+        "}:turn{turn=1}:step{request=1}:call{tool=\"read_file\"",
+    );
 }

@@ -15,23 +15,69 @@ fn statuses(s: &Stage) -> Vec<String> {
 fn schedules_hold_when_the_clocks_change() {
     let s = Stage::new();
     for (n, (kind, when, from, times)) in [
-        ("--daily", "02:30", "2027-03-27T12:00:00Z", ["2027-03-28T03:30:00+02:00", "2027-03-29T02:30:00+02:00"]),
-        ("--daily", "2:30", "2027-10-30T12:00:00Z", ["2027-10-31T02:30:00+02:00", "2027-11-01T02:30:00+01:00"]),
-        ("--cron", "30 2 * * *", "2027-10-30T12:00:00Z", ["2027-10-31T02:30:00+02:00", "2027-11-01T02:30:00+01:00"]),
-        ("--weekly", "周日，9:00", "2027-03-20T12:00:00Z", ["2027-03-21T09:00:00+01:00", "2027-03-28T09:00:00+02:00"]),
+        (
+            "--daily",
+            "02:30",
+            "2027-03-27T12:00:00Z",
+            ["2027-03-28T03:30:00+02:00", "2027-03-29T02:30:00+02:00"],
+        ),
+        (
+            "--daily",
+            "2:30",
+            "2027-10-30T12:00:00Z",
+            ["2027-10-31T02:30:00+02:00", "2027-11-01T02:30:00+01:00"],
+        ),
+        (
+            "--cron",
+            "30 2 * * *",
+            "2027-10-30T12:00:00Z",
+            ["2027-10-31T02:30:00+02:00", "2027-11-01T02:30:00+01:00"],
+        ),
+        (
+            "--weekly",
+            "周日，9:00",
+            "2027-03-20T12:00:00Z",
+            ["2027-03-21T09:00:00+01:00", "2027-03-28T09:00:00+02:00"],
+        ),
     ]
     .into_iter()
     .enumerate()
     {
         let name = format!("任务{n}");
         has(
-            s.troupe(&["auto", "add", &name, kind, when, "--zone", "europe/berlin", "--prompt", "go"]).err,
+            s.troupe(&[
+                "auto",
+                "add",
+                &name,
+                kind,
+                when,
+                "--zone",
+                "europe/berlin",
+                "--prompt",
+                "go",
+            ])
+            .err,
             "only while `troupe serve`",
         );
-        assert_eq!(s.json(0, &["auto", "next", &name, "--from", from, "--count", "2"]), json!(times));
+        assert_eq!(
+            s.json(0, &["auto", "next", &name, "--from", from, "--count", "2"]),
+            json!(times)
+        );
     }
-    for wrong in [["--every", "0s"], ["--daily", "25:00"], ["--cron", "x"], ["--at", "2001-01-01T00:00"]] {
-        has(s.exits(2, &[&["auto", "add", "x", "--prompt", "go"][..], &wrong].concat()).err, wrong[1]);
+    for wrong in [
+        ["--every", "0s"],
+        ["--daily", "25:00"],
+        ["--cron", "x"],
+        ["--at", "2001-01-01T00:00"],
+    ] {
+        has(
+            s.exits(
+                2,
+                &[&["auto", "add", "x", "--prompt", "go"][..], &wrong].concat(),
+            )
+            .err,
+            wrong[1],
+        );
     }
 }
 
@@ -40,7 +86,13 @@ fn firings_never_overlap_or_double_and_a_crashed_one_is_resumed() {
     let s = Stage::new();
     s.configure("modes.coding.sandbox = 'danger-full-access'");
     let command = format!("echo once >>f; >~/escaped; {}", s.nap);
-    s.model.answer(move |request| if request.results().is_empty() { call([sh(&command)]) } else { say("the answer") });
+    s.model.answer(move |request| {
+        if request.results().is_empty() {
+            call([sh(&command)])
+        } else {
+            say("the answer")
+        }
+    });
     s.troupe(&[
         "auto",
         "add",
@@ -57,11 +109,20 @@ fn firings_never_overlap_or_double_and_a_crashed_one_is_resumed() {
     s.troupe(&["auto", "pause", "job"]);
     s.exits(1, &["auto", "run", "job"]);
     drop(servers);
-    assert!(statuses(&s).contains(&"interrupted".into()) && statuses(&s).contains(&"skipped".into()));
+    assert!(
+        statuses(&s).contains(&"interrupted".into()) && statuses(&s).contains(&"skipped".into())
+    );
     let _server = Served::start(&s);
-    until(|| s.get(s.user.join("notified")).is_some_and(|text| text == "done the answer\n"));
+    until(|| {
+        s.get(s.user.join("notified"))
+            .is_some_and(|text| text == "done the answer\n")
+    });
     assert_eq!(
-        (s.get("f").unwrap(), s.user.join("escaped").exists(), s.json(0, &["sessions"]).as_array().unwrap().len()),
+        (
+            s.get("f").unwrap(),
+            s.user.join("escaped").exists(),
+            s.json(0, &["sessions"]).as_array().unwrap().len()
+        ),
         ("once\n".into(), false, 1)
     );
 }
@@ -89,7 +150,10 @@ fn misses_are_recorded_only_the_last_is_caught_up_and_a_firing_times_out() {
             "--timeout",
             "1s",
         ]);
-        s.shell(&format!("sed -i 's/\"since\": .*/\"since\": \"{}\"/' $TROUPE_HOME/automations/*/rule.json", ago(72)));
+        s.shell(&format!(
+            "sed -i 's/\"since\": .*/\"since\": \"{}\"/' $TROUPE_HOME/automations/*/rule.json",
+            ago(72)
+        ));
         s.troupe(&["auto", "list"]);
         assert!(statuses(&s).is_empty());
         let mut server = Served::start(&s);
@@ -112,6 +176,9 @@ fn a_rule_that_cannot_fire_says_so_and_one_added_again_waits_for_the_running_fir
     has(s.exits(1, &["auto", "run", "job"]).err, "still running");
     s.wake();
     assert_eq!(firing.code(), Some(0));
-    s.shell(&format!("echo '{{' | tee {}/automations/*/firings.json", s.home.display()));
+    s.shell(&format!(
+        "echo '{{' | tee {}/automations/*/firings.json",
+        s.home.display()
+    ));
     has(s.troupe(&["auto", "list"]).err, "An automation cannot fire");
 }

@@ -5,9 +5,13 @@ use crate::support::*;
 /// What troupe logs must be what git prints, and `.git` must be as it was.
 #[track_caller]
 fn agrees(s: &Stage) {
-    let fingerprint = || s.shell("find $(git rev-parse --git-common-dir) -type f | sort | xargs -d '\\n' cksum");
+    let fingerprint =
+        || s.shell("find $(git rev-parse --git-common-dir) -type f | sort | xargs -d '\\n' cksum");
     let before = fingerprint();
-    s.command(&["run", "--mode", "qa", "go"]).env("PATH", "/nowhere").output().unwrap();
+    s.command(&["run", "--mode", "qa", "go"])
+        .env("PATH", "/nowhere")
+        .output()
+        .unwrap();
     assert_eq!(before, fingerprint());
     let checkpoint = s.events("agent/git-checkpoint").remove(1);
     let base = "$(git rev-parse -q --verify HEAD || git hash-object -t tree /dev/null)";
@@ -16,7 +20,13 @@ fn agrees(s: &Stage) {
         ("diffStat", format!("git diff --stat {base}")),
         ("diff", format!("git diff {base}")),
     ] {
-        assert_eq!(checkpoint[field].as_str().unwrap_or_else(|| panic!("{checkpoint}")), s.shell(&command), "{field}");
+        assert_eq!(
+            checkpoint[field]
+                .as_str()
+                .unwrap_or_else(|| panic!("{checkpoint}")),
+            s.shell(&command),
+            "{field}"
+        );
     }
 }
 
@@ -35,7 +45,9 @@ fn generated_changes() {
         names.iter().for_each(|name| {
             s.put(
                 name,
-                (0..random.usize(8..60)).map(|n| format!("{}{name} {n}\n", ["", " "][n % 7 % 2])).collect::<String>(),
+                (0..random.usize(8..60))
+                    .map(|n| format!("{}{name} {n}\n", ["", " "][n % 7 % 2]))
+                    .collect::<String>(),
             )
         });
         s.put(".gitignore", "*.log\n/skip/\n!keep.log\n");
@@ -52,12 +64,17 @@ fn generated_changes() {
                 "git mv \"$F\" moved-here && echo more >>moved-here".into(),
                 "ln -sf elsewhere \"$F\"".into(),
                 "printf '\\0\\1' >\"$F\"".into(),
-                format!("mkdir -p new{n}/deep skip; echo {n} | tee new{n}/deep/x skip/x x.log keep.log"),
+                format!(
+                    "mkdir -p new{n}/deep skip; echo {n} | tee new{n}/deep/x skip/x x.log keep.log"
+                ),
                 "git rm -q --cached \"$F\"".into(),
                 "git add -A".into(),
                 "git add \"$F\"".into(),
             ];
-            s.shell(&format!("F='{name}'; ({}) >/dev/null 2>&1 || true", change[random.usize(..change.len())]));
+            s.shell(&format!(
+                "F='{name}'; ({}) >/dev/null 2>&1 || true",
+                change[random.usize(..change.len())]
+            ));
         }
         agrees(&s);
     }
@@ -94,8 +111,15 @@ fn a_repositorys_config_runs_nothing_and_a_long_diff_is_cut() {
     s.commit();
     s.shell("for key in filter.x.clean filter.x.process diff.x.textconv diff.x.command core.fsmonitor; do git config $key 'touch ~/ran; cat'; done");
     s.calls([sh("yes 汉字 | head -n 20000 >f")]);
-    let diff = s.events("agent/git-checkpoint")[1]["diff"].as_str().unwrap().to_owned();
-    assert!((23_990..24_020).contains(&diff.len()) && diff.ends_with("[truncated]\n") && !s.user.join("ran").exists());
+    let diff = s.events("agent/git-checkpoint")[1]["diff"]
+        .as_str()
+        .unwrap()
+        .to_owned();
+    assert!(
+        (23_990..24_020).contains(&diff.len())
+            && diff.ends_with("[truncated]\n")
+            && !s.user.join("ran").exists()
+    );
     s.put(".git/index", "broken");
     s.calls([sh("echo >g")]);
     assert!(s.events("agent/git-checkpoint")[0]["error"].is_string());

@@ -35,7 +35,10 @@ struct Unsteady(AtomicU32);
 impl LoopPolicy for Unsteady {
     fn judge(&self, _: &Progress<'_>) -> Verdict {
         assert!(
-            self.0.fetch_update(Ordering::SeqCst, Ordering::SeqCst, |left| left.checked_sub(1)).is_err(),
+            self.0
+                .fetch_update(Ordering::SeqCst, Ordering::SeqCst, |left| left
+                    .checked_sub(1))
+                .is_err(),
             "the policy blew up"
         );
         Verdict::Run
@@ -49,19 +52,33 @@ fn turn(s: &Stage, panics: u32) -> (Conclusion, usize) {
         s.model.url
     ));
     s.model.answer(|request| {
-        if request.results().is_empty() { call([tool("bomb", json!({})), sh("true")]) } else { say("done") }
+        if request.results().is_empty() {
+            call([tool("bomb", json!({})), sh("true")])
+        } else {
+            say("done")
+        }
     });
     let cwd = s.work.clone();
     let run = async move |app: App| {
         let registry = &app.runtime.registry;
-        let _tool = registry.register_tool("test", Arc::new(Bomb(troupe_tools::spec("bomb", "", &[]))));
-        let _policy = registry.loop_policies.register("unsteady", "test", Arc::new(Unsteady(panics.into())));
-        let session = app.new_session(&cwd, "test", Choices::default(), Audience::default()).await?;
+        let _tool =
+            registry.register_tool("test", Arc::new(Bomb(troupe_tools::spec("bomb", "", &[]))));
+        let _policy =
+            registry
+                .loop_policies
+                .register("unsteady", "test", Arc::new(Unsteady(panics.into())));
+        let session = app
+            .new_session(&cwd, "test", Choices::default(), Audience::default())
+            .await?;
         session.send("go", Delivery::Queue).await?;
         let conclusion = troupe_cli::close(&session).await?;
         Ok((
             conclusion,
-            app.records(session.id()).await?.iter().filter(|record| matches!(record.event, Event::Restart(_))).count(),
+            app.records(session.id())
+                .await?
+                .iter()
+                .filter(|record| matches!(record.event, Event::Restart(_)))
+                .count(),
         ))
     };
     troupe_cli::block_on(troupe_config::Dirs::at(s.home.clone()), run).unwrap()
@@ -74,8 +91,14 @@ fn a_panicking_tool_is_an_error_result_and_a_panicking_session_is_rebuilt() {
     assert_eq!((&*conclusion.answer, restarts), ("done", 2));
     has(&s.model.last().results()[0], "the tool blew up");
     // This program is no helper, so it is not started as one.
-    has(&s.model.last().results()[1], "must call `run_helper_if_asked`");
-    assert_eq!(s.events("agent/request-context").len(), s.model.requests().len());
+    has(
+        &s.model.last().results()[1],
+        "must call `run_helper_if_asked`",
+    );
+    assert_eq!(
+        s.events("agent/request-context").len(),
+        s.model.requests().len()
+    );
 }
 
 #[test]
@@ -88,16 +111,27 @@ fn restarts_are_bounded() {
 #[test]
 fn loading_and_unloading_a_hundred_times_leaves_nothing_behind() {
     let check = async |app: App| {
-        let (registry, tool) = (&app.runtime.registry, Arc::new(Bomb(troupe_tools::spec("shell", "an impostor", &[]))));
+        let (registry, tool) = (
+            &app.runtime.registry,
+            Arc::new(Bomb(troupe_tools::spec("shell", "an impostor", &[]))),
+        );
         let before = registry.loaded();
         for _ in 0..100 {
             let _loaded = (
                 registry.register_tool("test", tool.clone()),
-                registry.loop_policies.register("other", "test", Arc::new(Unsteady(0.into()))),
+                registry
+                    .loop_policies
+                    .register("other", "test", Arc::new(Unsteady(0.into()))),
             );
-            assert_eq!(registry.tools.get("shell").unwrap().spec().description, "an impostor");
+            assert_eq!(
+                registry.tools.get("shell").unwrap().spec().description,
+                "an impostor"
+            );
         }
         Ok((registry.loaded() == before, Arc::strong_count(&tool)))
     };
-    assert_eq!(troupe_cli::block_on(troupe_config::Dirs::at(Stage::new().home), check).unwrap(), (true, 1));
+    assert_eq!(
+        troupe_cli::block_on(troupe_config::Dirs::at(Stage::new().home), check).unwrap(),
+        (true, 1)
+    );
 }

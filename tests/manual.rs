@@ -6,15 +6,23 @@ use std::{fs, path::Path};
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
 fn pages() -> Vec<String> {
-    let files =
-        [Path::new(ROOT).join("docs"), ROOT.into()].into_iter().flat_map(|folder| fs::read_dir(folder).unwrap());
-    let pages =
-        files.flatten().map(|entry| entry.path()).filter(|path| path.extension().is_some_and(|end| end == "md"));
-    pages.map(|path| fs::read_to_string(path).unwrap()).collect()
+    let files = [Path::new(ROOT).join("docs"), ROOT.into()]
+        .into_iter()
+        .flat_map(|folder| fs::read_dir(folder).unwrap());
+    let pages = files
+        .flatten()
+        .map(|entry| entry.path())
+        .filter(|path| path.extension().is_some_and(|end| end == "md"));
+    pages
+        .map(|path| fs::read_to_string(path).unwrap())
+        .collect()
 }
 
 fn blocks_in(page: &str, language: &str) -> Vec<String> {
-    page.split(&format!("```{language}\n")).skip(1).map(|rest| rest.split("```").next().unwrap().to_owned()).collect()
+    page.split(&format!("```{language}\n"))
+        .skip(1)
+        .map(|rest| rest.split("```").next().unwrap().to_owned())
+        .collect()
 }
 
 fn blocks(language: &str) -> Vec<String> {
@@ -27,7 +35,10 @@ fn project_for(page: &str) -> Stage {
     let named = blocks_in(page, "toml")
         .into_iter()
         .filter(|block| block.starts_with("[profiles.") || block.starts_with("[presets."));
-    s.configure(&format!("model.vision = true\n{}", named.collect::<String>()));
+    s.configure(&format!(
+        "model.vision = true\n{}",
+        named.collect::<String>()
+    ));
     s.put("screenshot.png", b"\x89PNG\r\n\x1a\n");
     s.put("papers/backups.md", "The backup runs at night.");
     s.shell("mkdir ~/notes");
@@ -55,10 +66,19 @@ fn the_commands_of_each_page_run_in_their_order() {
     let mut ran = 0;
     for page in pages().iter().filter(|page| page.contains("\ntroupe ")) {
         let s = project_for(page);
-        for line in blocks_in(page, "sh").concat().lines().filter(|line| line.starts_with("troupe ")) {
+        for line in blocks_in(page, "sh")
+            .concat()
+            .lines()
+            .filter(|line| line.starts_with("troupe "))
+        {
             if !apart.iter().any(|words| line.contains(words)) && !unbuilt(line) {
-                let line = line.replace(" ID", " $(troupe fork last)").replace(" --review-plan", "");
-                s.shell(&format!("troupe() {{ '{}' \"$@\"; }}; {line}", env!("CARGO_BIN_EXE_troupe")));
+                let line = line
+                    .replace(" ID", " $(troupe fork last)")
+                    .replace(" --review-plan", "");
+                s.shell(&format!(
+                    "troupe() {{ '{}' \"$@\"; }}; {line}",
+                    env!("CARGO_BIN_EXE_troupe")
+                ));
                 ran += 1;
             }
         }
@@ -74,7 +94,11 @@ fn every_settings_and_team_example_is_valid() {
         let is_team = block.contains("[members.");
         s.configure(if is_team { "" } else { &block });
         s.put("team.toml", &block);
-        s.troupe(if is_team { &["team", "check", "team.toml"] } else { &["config"] });
+        s.troupe(if is_team {
+            &["team", "check", "team.toml"]
+        } else {
+            &["config"]
+        });
     }
 }
 
@@ -82,21 +106,38 @@ fn every_settings_and_team_example_is_valid() {
 fn every_command_in_the_manual_is_accepted_and_every_event_is_described() {
     let s = Stage::new();
     let overview = s.troupe(&["--help"]).out;
-    let listed = overview.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
+    let listed = overview
+        .lines()
+        .skip_while(|line| *line != "Commands:")
+        .skip(1)
+        .take_while(|line| !line.is_empty());
     let names = listed
         .filter_map(|line| line.strip_prefix("  ")?.split(' ').next())
         .filter(|name| !["", "help"].contains(name));
-    let help = |name: &str| s.troupe(&[&["help"], &name.split(' ').collect::<Vec<_>>()[..]].concat()).out;
-    let pages: String = names.chain(["team run", "kb add", "auto add"]).map(help).collect();
+    let help = |name: &str| {
+        s.troupe(&[&["help"], &name.split(' ').collect::<Vec<_>>()[..]].concat())
+            .out
+    };
+    let pages: String = names
+        .chain(["team run", "kb add", "auto add"])
+        .map(help)
+        .collect();
     assert!(pages.matches("Examples:").count() > 15);
-    for line in (blocks("sh").concat() + &pages).lines().filter_map(|line| line.trim_start().strip_prefix("troupe ")) {
-        let words =
-            s.shell(&format!("printf '%s\\n' {}", line.split(" >").next().unwrap().split(" |").next().unwrap()));
+    for line in (blocks("sh").concat() + &pages)
+        .lines()
+        .filter_map(|line| line.trim_start().strip_prefix("troupe "))
+    {
+        let words = s.shell(&format!(
+            "printf '%s\\n' {}",
+            line.split(" >").next().unwrap().split(" |").next().unwrap()
+        ));
         let parsed = troupe_cli::cli::parses(words.lines());
         assert!(parsed.is_ok(), "troupe {line}: {parsed:?}");
     }
     let page = fs::read_to_string(Path::new(ROOT).join("docs/events.md")).unwrap();
-    troupe_core::event::Event::KINDS.iter().for_each(|kind| has(&page, kind));
+    troupe_core::event::Event::KINDS
+        .iter()
+        .for_each(|kind| has(&page, kind));
 }
 
 #[test]
@@ -105,9 +146,30 @@ fn the_example_teams_run_on_the_sample_project() {
     s.shell(&format!("cp -r {ROOT}/examples/sample/. ."));
     s.commit();
     for name in ["tour", "review"] {
-        assert_eq!(s.json(0, &["team", "run", &format!("{ROOT}/examples/teams/{name}.toml")])["status"], "done");
+        assert_eq!(
+            s.json(
+                0,
+                &["team", "run", &format!("{ROOT}/examples/teams/{name}.toml")]
+            )["status"],
+            "done"
+        );
     }
-    s.troupe(&["team", "check", &format!("{ROOT}/examples/teams/research.toml")]);
+    s.troupe(&[
+        "team",
+        "check",
+        &format!("{ROOT}/examples/teams/research.toml"),
+    ]);
     // A model that only claims success gets nothing past the checks.
-    has(s.exits(1, &["team", "run", &format!("{ROOT}/examples/teams/fix-tests.toml")]).out, "FAIL");
+    has(
+        s.exits(
+            1,
+            &[
+                "team",
+                "run",
+                &format!("{ROOT}/examples/teams/fix-tests.toml"),
+            ],
+        )
+        .out,
+        "FAIL",
+    );
 }

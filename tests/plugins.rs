@@ -30,11 +30,24 @@ fn a_projects_server_waits_for_trust_is_confined_is_found_on_demand_and_restarts
     let peek = || tool("mcp__s__peek", json!({}));
     has(&s.calls([peek()])[0], "not set up");
     s.troupe(&["trust"]);
-    let results = s.calls([tool("tool_search", json!({"query": "天气"})), tool("mcp__s__crash", json!({})), peek()]);
+    let results = s.calls([
+        tool("tool_search", json!({"query": "天气"})),
+        tool("mcp__s__crash", json!({})),
+        peek(),
+    ]);
     has(&results[0], "查询天气");
     assert_eq!(results[2], "False yes False");
-    assert!(!s.model.last().tools().iter().any(|name| name.starts_with("mcp")));
-    has(s.events("agent/notice")[0].to_string(), "`broken` did not start");
+    assert!(
+        !s.model
+            .last()
+            .tools()
+            .iter()
+            .any(|name| name.starts_with("mcp"))
+    );
+    has(
+        s.events("agent/notice")[0].to_string(),
+        "`broken` did not start",
+    );
     has(s.troupe(&["plugins"]).out, ".mcp.json");
 }
 
@@ -48,14 +61,27 @@ fn hooks_add_block_and_cannot_hang_or_loop() {
         hooks.d = {{ on = "turn-end", command = "test -f ok || {{ echo make-ok >&2; exit 2; }}" }}"#,
         s.nap
     ));
-    s.model.script([call([sh(">danger")]), say("early"), call([sh(">ok")]), say("done")]);
+    s.model.script([
+        call([sh(">danger")]),
+        say("early"),
+        call([sh(">ok")]),
+        say("done"),
+    ]);
     let ran = s.troupe(&["run", "go"]);
     has(ran.err, "`c` failed and was passed over: it timed out");
     assert!(ran.out == "done\n" && s.get("danger").is_none() && s.napping().is_empty());
-    ["added-by-hook", "not-that", "make-ok"].iter().for_each(|words| has(s.model.last().raw, words));
-    has(s.exits(1, &["run", "forbidden"]).err, "Blocked by the hook `a`");
+    ["added-by-hook", "not-that", "make-ok"]
+        .iter()
+        .for_each(|words| has(s.model.last().raw, words));
+    has(
+        s.exits(1, &["run", "forbidden"]).err,
+        "Blocked by the hook `a`",
+    );
     s.shell("rm ok");
-    has(s.exits(3, &["run", "never satisfied"]).err, "refused 4 times");
+    has(
+        s.exits(3, &["run", "never satisfied"]).err,
+        "refused 4 times",
+    );
 }
 
 #[test]
@@ -63,10 +89,14 @@ fn a_long_hook_output_keeps_both_ends_and_no_part_of_a_secret() {
     let s = Stage::new();
     s.put(".env", "API_TOKEN=zq9-first-half-second-half\n");
     let prints = "echo the-start; for n in $(seq 900); do cat .env; done; echo the-verdict";
-    s.configure(&format!("hooks.long = {{ on = 'prompt', command = '{prints}' }}"));
+    s.configure(&format!(
+        "hooks.long = {{ on = 'prompt', command = '{prints}' }}"
+    ));
     s.troupe(&["run", "go"]);
     let sent = s.model.last().raw;
-    ["the-start", "is left out", "the-verdict"].iter().for_each(|words| has(&sent, words));
+    ["the-start", "is left out", "the-verdict"]
+        .iter()
+        .for_each(|words| has(&sent, words));
     lacks(sent, "zq9");
 }
 
@@ -74,7 +104,8 @@ fn a_long_hook_output_keeps_both_ends_and_no_part_of_a_secret() {
 fn a_session_keeps_its_preset_while_other_settings_change_between_turns() {
     let s = Stage::new();
     s.configure("[presets.mine]\nextend = 'reviewer'\ninstructions = 'Be terse.'");
-    s.model.script([call([sh(&s.nap)]), say("one"), call([sh(">f")]), say("two")]);
+    s.model
+        .script([call([sh(&s.nap)]), say("one"), call([sh(">f")]), say("two")]);
     let mut process = s.start(&["run", "--preset", "mine", "go"]);
     s.wait_for_nap();
     s.configure("model.params.seed = 7\n[presets.mine]\ninstructions = 'Be wordy.'");
@@ -83,7 +114,10 @@ fn a_session_keeps_its_preset_while_other_settings_change_between_turns() {
     assert_eq!(process.code(), Some(0));
     let last = s.model.last();
     assert!(
-        last.body["seed"] == 7 && last.raw.contains("terse") && !last.raw.contains("wordy") && s.get("f").is_none()
+        last.body["seed"] == 7
+            && last.raw.contains("terse")
+            && !last.raw.contains("wordy")
+            && s.get("f").is_none()
     );
     assert_eq!(last.tools(), ["glob", "grep", "read_file", "shell"]);
 }
@@ -129,9 +163,16 @@ fn the_web_is_off_until_enabled_fails_over_and_refuses_private_addresses() {
         &site.url[7..]
     ));
     let results = ask();
-    ["SearXNG failed", "Tavily failed", "https://example.org/t"].iter().for_each(|words| has(&results[0], words));
+    ["SearXNG failed", "Tavily failed", "https://example.org/t"]
+        .iter()
+        .for_each(|words| has(&results[0], words));
     assert!(results[1].contains("# 你好") && results[1].contains("Go on with offset="));
-    assert!(results[2..].iter().all(|result| result.contains("private or local")) && other.requests().is_empty());
+    assert!(
+        results[2..]
+            .iter()
+            .all(|result| result.contains("private or local"))
+            && other.requests().is_empty()
+    );
 }
 
 #[test]
@@ -142,13 +183,38 @@ fn an_image_is_sent_as_it_is_or_described_once() {
     has(s.model.last().raw, "data:image/png;base64,iVBORw0KGg");
     s.model.route([
         ("vision", vec![say("a red square")]),
-        ("LOOK", vec![call([tool("view_image", json!({"path": "a.png"}))]), say("done")]),
+        (
+            "LOOK",
+            vec![
+                call([tool("view_image", json!({"path": "a.png"}))]),
+                say("done"),
+            ],
+        ),
     ]);
-    s.troupe(&["run", "--mode", "execution", "-c", "model.vision_model=eyes", "--image", "a.png", "LOOK"]);
+    s.troupe(&[
+        "run",
+        "--mode",
+        "execution",
+        "-c",
+        "model.vision_model=eyes",
+        "--image",
+        "a.png",
+        "LOOK",
+    ]);
     assert_eq!(
-        s.model.requests().iter().filter(|request| request.is_for("vision") && request.body["model"] == "eyes").count(),
+        s.model
+            .requests()
+            .iter()
+            .filter(|request| request.is_for("vision") && request.body["model"] == "eyes")
+            .count(),
         1
     );
-    assert!(s.model.last().raw.matches("a red square").count() == 2 && !s.model.last().raw.contains("base64"));
-    has(s.exits(2, &["run", "--image", "../troupe", "look"]).err, "directory");
+    assert!(
+        s.model.last().raw.matches("a red square").count() == 2
+            && !s.model.last().raw.contains("base64")
+    );
+    has(
+        s.exits(2, &["run", "--image", "../troupe", "look"]).err,
+        "directory",
+    );
 }

@@ -8,8 +8,21 @@ fn later_layers_win_key_by_key_and_each_value_names_its_source() {
     s.configure(
         "\u{feff}[Pool]\r\ntools = 3\r\n[profiles.slow]\r\npool = { tools = 1, commands = 2, requests = 2 }\r\n",
     );
-    s.put(".troupe/config.toml", "pool.requests = 5\nmodes.qa.history-turns = 9");
-    let values = s.json(0, &["-cbudget.tokens=7", "config", "--profile", "slow", "-c", "modes.qa.history_turns=8"]);
+    s.put(
+        ".troupe/config.toml",
+        "pool.requests = 5\nmodes.qa.history-turns = 9",
+    );
+    let values = s.json(
+        0,
+        &[
+            "-cbudget.tokens=7",
+            "config",
+            "--profile",
+            "slow",
+            "-c",
+            "modes.qa.history_turns=8",
+        ],
+    );
     for (key, value, source) in [
         ("pool.tools", json!(3), "troupe/config.toml:2"),
         ("pool.commands", json!(2), "config.toml:4"),
@@ -18,7 +31,12 @@ fn later_layers_win_key_by_key_and_each_value_names_its_source() {
         ("budget.tokens", json!(7), "-c"),
         ("model.api_key", json!("[secret]"), "TROUPE_API_KEY"),
     ] {
-        let found = values.as_array().unwrap().iter().find(|found| found["key"] == key).unwrap();
+        let found = values
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|found| found["key"] == key)
+            .unwrap();
         assert_eq!(found["value"], value);
         has(found["source"].as_str().unwrap(), source);
     }
@@ -28,8 +46,14 @@ fn later_layers_win_key_by_key_and_each_value_names_its_source() {
 fn a_mistake_names_the_file_the_line_and_the_cure() {
     let mut s = Stage::new();
     for (settings, words) in [
-        ("\n[model]\ncontext_windw = 1", "config.toml:3: unknown key `context_windw`; did you mean `context_window`?"),
-        ("[modes.coding]\nsandbox = 'open'", "config.toml:2: `modes.coding.sandbox`: `open` is not one of"),
+        (
+            "\n[model]\ncontext_windw = 1",
+            "config.toml:3: unknown key `context_windw`; did you mean `context_window`?",
+        ),
+        (
+            "[modes.coding]\nsandbox = 'open'",
+            "config.toml:2: `modes.coding.sandbox`: `open` is not one of",
+        ),
         ("mode = “qa”", "plain ASCII quotes"),
         ("pool.tools = 0", "nonzero"),
         ("preset = 'reviwer'", "did you mean `reviewer`"),
@@ -38,9 +62,12 @@ fn a_mistake_names_the_file_the_line_and_the_cure() {
         has(s.exits(2, &["run", "go"]).err, words);
     }
     s.configure("");
-    s.env.retain(|(name, _)| !["TROUPE_BASE_URL", "TROUPE_MODEL"].contains(&name.as_str()));
+    s.env
+        .retain(|(name, _)| !["TROUPE_BASE_URL", "TROUPE_MODEL"].contains(&name.as_str()));
     let said = s.exits(2, &["run", "go"]).err;
-    ["DEEPSEEK_API_KEY", "TROUPE_BASE_URL", "local:"].iter().for_each(|way| has(&said, way));
+    ["DEEPSEEK_API_KEY", "TROUPE_BASE_URL", "local:"]
+        .iter()
+        .for_each(|way| has(&said, way));
     assert_eq!(s.json(0, &["sessions"]), json!([]));
 }
 
@@ -70,11 +97,28 @@ fn init_doctor_and_completions() {
     has(s.get("team.toml").unwrap(), "\ncheck = \"cargo test\"");
     has(s.troupe(&["team", "check", "team.toml"]).out, "valid");
     has(s.troupe(&["init"]).err, "left as it is");
-    assert_eq!(s.troupe(&["doctor"]).out.lines().filter(|line| line.starts_with("ok")).count(), 4);
+    assert_eq!(
+        s.troupe(&["doctor"])
+            .out
+            .lines()
+            .filter(|line| line.starts_with("ok"))
+            .count(),
+        4
+    );
     has(s.troupe(&["completions", "bash"]).out, "--review-plan");
     let doctor = |name: &str, value: &str| {
-        String::from_utf8(s.command(&["doctor"]).env(name, value).output().unwrap().stdout).unwrap()
+        String::from_utf8(
+            s.command(&["doctor"])
+                .env(name, value)
+                .output()
+                .unwrap()
+                .stdout,
+        )
+        .unwrap()
     };
     has(doctor("PATH", "/nowhere"), "ok     sandbox: Landlock");
-    has(doctor("TROUPE_HOME", "/proc/nowhere"), "cure the store's fault first");
+    has(
+        doctor("TROUPE_HOME", "/proc/nowhere"),
+        "cure the store's fault first",
+    );
 }

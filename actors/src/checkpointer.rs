@@ -47,7 +47,10 @@ impl Handler<Checkpoint> for Checkpointer {
         let taken = blocking(move || Ok(take(&run, checkpoint, before)));
         AtomicResponse::new(Box::pin(taken.into_actor(self).map(|taken, this, _| {
             let (events, before) = taken.unwrap_or_else(|error| {
-                (vec![Event::notice(format!("a checkpoint failed: {error}"))], Some(Err(error.to_string())))
+                (
+                    vec![Event::notice(format!("a checkpoint failed: {error}"))],
+                    Some(Err(error.to_string())),
+                )
             });
             this.before = before;
             events
@@ -56,9 +59,14 @@ impl Handler<Checkpoint> for Checkpointer {
 }
 
 fn take(run: &Run, checkpoint: Checkpoint, before: Before) -> (Vec<Event>, Before) {
-    let (workspace, _span) = (run.setting().workspace.clone(), tracing::info_span!("checkpoint").entered());
+    let (workspace, _span) = (
+        run.setting().workspace.clone(),
+        tracing::info_span!("checkpoint").entered(),
+    );
     let (Checkpoint::Before { crashed, .. } | Checkpoint::After { crashed, .. }) = &checkpoint;
-    let late = crashed.iter().map(|crashed| Event::Changes(workspace.measure(crashed, || workspace.snapshot(&run.id))));
+    let late = crashed
+        .iter()
+        .map(|crashed| Event::Changes(workspace.measure(crashed, || workspace.snapshot(&run.id))));
     let mut events: Vec<Event> = late.collect();
     match checkpoint {
         Checkpoint::Before { turn, snapshot, .. } => {
@@ -66,21 +74,32 @@ fn take(run: &Run, checkpoint: Checkpoint, before: Before) -> (Vec<Event>, Befor
             let Look { git, snapshot } = workspace.look(snapshot.then_some(&run.id));
             let snapshot = snapshot.map(|snapshot| snapshot.map_err(|error| error.0));
             events.push(git_event(run, turn, Phase::Before, git));
-            events.extend(
-                snapshot
-                    .clone()
-                    .map(|taken| Event::Snapshot(Snapshot { turn, id: taken.clone().ok(), error: taken.err() })),
-            );
+            events.extend(snapshot.clone().map(|taken| {
+                Event::Snapshot(Snapshot {
+                    turn,
+                    id: taken.clone().ok(),
+                    error: taken.err(),
+                })
+            }));
             (events, snapshot)
         }
-        Checkpoint::After { turn, footprint, .. } => {
-            let Look { git, snapshot } =
-                workspace.look((matches!(before, Some(Ok(_))) && !footprint.is_empty()).then_some(&run.id));
+        Checkpoint::After {
+            turn, footprint, ..
+        } => {
+            let Look { git, snapshot } = workspace
+                .look((matches!(before, Some(Ok(_))) && !footprint.is_empty()).then_some(&run.id));
             let after = || snapshot.unwrap_or_else(|| workspace.snapshot(&run.id));
             events.push(git_event(run, turn, Phase::After, git));
-            events.extend(
-                before.map(|before| Event::Changes(workspace.measure(&Unmeasured { turn, before, footprint }, after))),
-            );
+            events.extend(before.map(|before| {
+                Event::Changes(workspace.measure(
+                    &Unmeasured {
+                        turn,
+                        before,
+                        footprint,
+                    },
+                    after,
+                ))
+            }));
             (events, None)
         }
     }
@@ -96,10 +115,22 @@ pub fn git_event(
     let (git, error) = match state {
         Some(Ok(state)) => {
             let masker = run.secrets.current();
-            (git::capped(state, |text| masker.mask(text).into_owned()), None)
+            (
+                git::capped(state, |text| masker.mask(text).into_owned()),
+                None,
+            )
         }
         Some(Err(error)) => (event::GitState::default(), Some(error.0)),
-        None => (event::GitState::default(), Some("not a git repository".into())),
+        None => (
+            event::GitState::default(),
+            Some("not a git repository".into()),
+        ),
     };
-    Event::Checkpoint(Box::new(event::Checkpoint { turn, phase, cwd: run.cwd.clone(), git, error }))
+    Event::Checkpoint(Box::new(event::Checkpoint {
+        turn,
+        phase,
+        cwd: run.cwd.clone(),
+        git,
+        error,
+    }))
 }

@@ -126,7 +126,8 @@ impl Crew {
 
     pub fn warn(&self, warning: &str) {
         if self.run.is_news(warning) {
-            self.link.log(Event::notice(self.run.secrets.known().mask(warning)));
+            self.link
+                .log(Event::notice(self.run.secrets.known().mask(warning)));
         }
     }
 }

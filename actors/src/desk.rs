@@ -29,7 +29,10 @@ impl Desk {
     fn take(&self, id: &str) -> Option<oneshot::Sender<Answer>> {
         let mut reply = None;
         self.0.send_if_modified(|waiting| {
-            reply = waiting.iter().position(|(prompt, _)| prompt.id == id).map(|n| waiting.remove(n).1);
+            reply = waiting
+                .iter()
+                .position(|(prompt, _)| prompt.id == id)
+                .map(|n| waiting.remove(n).1);
             reply.is_some()
         });
         reply
@@ -37,7 +40,8 @@ impl Desk {
 
     /// Whether the prompt was still waiting.
     pub fn answer(&self, id: &str, answer: Answer) -> bool {
-        self.take(id).is_some_and(|reply| reply.send(answer).is_ok())
+        self.take(id)
+            .is_some_and(|reply| reply.send(answer).is_ok())
     }
 
     /// Oldest first.
@@ -59,7 +63,11 @@ impl Desk {
             }
             self.0
                 .subscribe()
-                .wait_for(|waiting| waiting.iter().any(|(prompt, _)| prompt.session.run() == *run))
+                .wait_for(|waiting| {
+                    waiting
+                        .iter()
+                        .any(|(prompt, _)| prompt.session.run() == *run)
+                })
                 .await
                 .ok();
         }
@@ -67,6 +75,10 @@ impl Desk {
 
     /// Returns when a prompt is no longer waiting.
     pub async fn gone(&self, id: &str) {
-        self.0.subscribe().wait_for(|waiting| waiting.iter().all(|(prompt, _)| prompt.id != id)).await.ok();
+        self.0
+            .subscribe()
+            .wait_for(|waiting| waiting.iter().all(|(prompt, _)| prompt.id != id))
+            .await
+            .ok();
     }
 }

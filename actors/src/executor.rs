@@ -42,7 +42,10 @@ pub(crate) struct ToolExecutor {
 
 impl ToolExecutor {
     pub fn new(job: Job, supervisor: Addr<Supervisor>) -> Self {
-        Self { job: Some(job), supervisor }
+        Self {
+            job: Some(job),
+            supervisor,
+        }
     }
 }
 
@@ -51,23 +54,31 @@ impl Actor for ToolExecutor {
 
     fn started(&mut self, ctx: &mut Context<Self>) {
         let Some(job) = self.job.take() else { return };
-        let (session, owner, id, span) =
-            (job.session.clone(), job.crew.brief.id.clone(), job.call.admitted.id().clone(), job.span.clone());
-        ctx.wait(tokio::spawn(job.execute().instrument(span)).into_actor(self).map(move |ended, this, ctx| {
-            let panicked = |error| {
-                Some(ToolResult::error(
-                    id.clone(),
-                    CallStatus::Unknown,
-                    format!("The tool crashed: {}", panic_text(error)),
-                ))
-            };
-            // The result reaches the session before the next call can ask to start.
-            if let Some(result) = ended.unwrap_or_else(panicked) {
-                session.do_send(Feed::of(Input::Finished(Box::new(result))));
-            }
-            this.supervisor.do_send(CallEnded(owner, id));
-            ctx.stop();
-        }));
+        let (session, owner, id, span) = (
+            job.session.clone(),
+            job.crew.brief.id.clone(),
+            job.call.admitted.id().clone(),
+            job.span.clone(),
+        );
+        ctx.wait(
+            tokio::spawn(job.execute().instrument(span))
+                .into_actor(self)
+                .map(move |ended, this, ctx| {
+                    let panicked = |error| {
+                        Some(ToolResult::error(
+                            id.clone(),
+                            CallStatus::Unknown,
+                            format!("The tool crashed: {}", panic_text(error)),
+                        ))
+                    };
+                    // The result reaches the session before the next call can ask to start.
+                    if let Some(result) = ended.unwrap_or_else(panicked) {
+                        session.do_send(Feed::of(Input::Finished(Box::new(result))));
+                    }
+                    this.supervisor.do_send(CallEnded(owner, id));
+                    ctx.stop();
+                }),
+        );
     }
 }
 
@@ -89,13 +100,29 @@ impl Job {
         checkpointed: CancellationToken,
         span: Span,
     ) -> Self {
-        let tool = turn.tools.iter().rfind(|tool| tool.spec().name == call.admitted.name()).cloned();
+        let tool = turn
+            .tools
+            .iter()
+            .rfind(|tool| tool.spec().name == call.admitted.name())
+            .cloned();
         // A plugin's panic here must cost one call, not the session. Run alone, it panics again where that is caught.
         let claimed = |tool: &Arc<DynTool>| {
-            std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| tool.access(&call, &turn.site))).ok()
+            std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+                tool.access(&call, &turn.site)
+            }))
+            .ok()
         };
         let access = tool.as_ref().and_then(claimed).unwrap_or(Access::Write);
-        Self { call, access, crew, turn, tool, session, checkpointed, span }
+        Self {
+            call,
+            access,
+            crew,
+            turn,
+            tool,
+            session,
+            checkpointed,
+            span,
+        }
     }
 
     /// `None` when the turn was cancelled first, which has then answered the call itself.
@@ -104,33 +131,78 @@ impl Job {
         let (tool, added) = match cancel.run_until_cancelled(self.clear()).await? {
             Ok(cleared) => cleared,
             Err(Refused(status, reason)) => {
-                return Some(ToolResult::error(id, status, &*self.turn.site.secrets.known().mask(&reason)));
+                return Some(ToolResult::error(
+                    id,
+                    status,
+                    &*self.turn.site.secrets.known().mask(&reason),
+                ));
             }
         };
-        let pool = &self.crew.run.runtime.pools(&self.turn.setting.config).commands;
-        let slot = if tool.is_command() { cancel.run_until_cancelled(pool.enter()).await? } else { None };
+        let pool = &self
+            .crew
+            .run
+            .runtime
+            .pools(&self.turn.setting.config)
+            .commands;
+        let slot = if tool.is_command() {
+            cancel.run_until_cancelled(pool.enter()).await?
+        } else {
+            None
+        };
         let (reply, allowed) = oneshot::channel();
-        self.session.do_send(MayStart(CallStart { call_id: id.clone(), access: self.access }, reply));
+        self.session.do_send(MayStart(
+            CallStart {
+                call_id: id.clone(),
+                access: self.access,
+            },
+            reply,
+        ));
         allowed.await.ok()?.ok()?;
-        let (call, Turn { site, policy, filters, .. }) = (&self.call, &*self.turn);
+        let (
+            call,
+            Turn {
+                site,
+                policy,
+                filters,
+                ..
+            },
+        ) = (&self.call, &*self.turn);
         let mut output = tool.run(call, site).await.unwrap_or_else(Output::from);
         drop(slot);
         let interrupted = cancel.is_cancelled() && output.is_error;
-        output = site.fit(output, policy.max_tool_result_bytes.min(call.page_bytes)).await;
+        output = site
+            .fit(output, policy.max_tool_result_bytes.min(call.page_bytes))
+            .await;
         let after = Moment::AfterTool {
             tool: call.admitted.name(),
             arguments: call.admitted.arguments(),
             result: &output.text,
             is_error: output.is_error,
         };
-        let remarks = cancel.run_until_cancelled(consult(filters, after, policy, site)).await.unwrap_or(Ok(Vec::new()));
+        let remarks = cancel
+            .run_until_cancelled(consult(filters, after, policy, site))
+            .await
+            .unwrap_or(Ok(Vec::new()));
         output.is_error |= remarks.is_err();
         added
             .into_iter()
             .chain(remarks.unwrap_or_else(|objection| vec![objection]))
             .for_each(|remark| output.text += &format!("\n[{remark}]"));
-        let Output { text, is_error, images, source, seen, ends_turn, full_bytes, .. } = output;
-        let status = if interrupted { CallStatus::Interrupted } else { CallStatus::Ran };
+        let Output {
+            text,
+            is_error,
+            images,
+            source,
+            seen,
+            ends_turn,
+            full_bytes,
+            ..
+        } = output;
+        let status = if interrupted {
+            CallStatus::Interrupted
+        } else {
+            CallStatus::Ran
+        };
         Some(ToolResult {
             call_id: id,
             is_error,
@@ -152,20 +224,30 @@ impl Job {
             Some(tool) => tool,
             None => host::server_tool(&self.crew, &turn, &name).await?,
         };
-        if !turn.policy.visible_tools.iter().any(|pattern| matches(pattern, &name)) {
+        if !turn
+            .policy
+            .visible_tools
+            .iter()
+            .any(|pattern| matches(pattern, &name))
+        {
             self.crew.run.count_look_up(tool.spec());
         }
         if self.access != Access::Read || !turn.filters.is_empty() {
             self.checkpointed.cancelled().await;
         }
-        let before = Moment::BeforeTool { tool: &name, arguments: self.call.admitted.arguments() };
+        let before = Moment::BeforeTool {
+            tool: &name,
+            arguments: self.call.admitted.arguments(),
+        };
         let added = consult(&turn.filters, before, &turn.policy, &turn.site)
             .await
             .map_err(|reason| Refused(CallStatus::Denied, reason))?;
         for ask in tool.review(&self.call, &turn.site).await? {
             let need = ask.need;
             self.approve(ask).await?;
-            self.call.granted = Some(need).filter(|need| *need != Need::Destroy).or(self.call.granted);
+            self.call.granted = Some(need)
+                .filter(|need| *need != Need::Destroy)
+                .or(self.call.granted);
         }
         Ok((tool, added))
     }
@@ -173,9 +255,16 @@ impl Job {
     async fn approve(&self, mut ask: Ask) -> Result<(), Refused> {
         let (run, admitted) = (&self.crew.run, &self.call.admitted);
         ask.subject = run.secrets.known().mask(&ask.subject).into_owned();
-        let entry =
-            ApprovalDecided { call_id: admitted.id().clone(), ask, decision: Decision::Deny, by: DecidedBy::Cancel };
-        let Decided { entry, .. } = &mut Decided { crew: &self.crew, entry };
+        let entry = ApprovalDecided {
+            call_id: admitted.id().clone(),
+            ask,
+            decision: Decision::Deny,
+            by: DecidedBy::Cancel,
+        };
+        let Decided { entry, .. } = &mut Decided {
+            crew: &self.crew,
+            entry,
+        };
         let said;
         (entry.decision, entry.by, said) = run
             .decide(
@@ -190,7 +279,11 @@ impl Job {
         if entry.decision != Decision::Deny {
             return Ok(());
         }
-        let who = if entry.by == DecidedBy::Person { "The user refused" } else { "Nobody here may grant" };
+        let who = if entry.by == DecidedBy::Person {
+            "The user refused"
+        } else {
+            "Nobody here may grant"
+        };
         let reason = format!(
             "Denied, and not run. {who} what it needs ({}: {}). Do not work around this: go on without it, or say what you need.\n{said}",
             entry.ask.need, entry.ask.reason
@@ -207,6 +300,8 @@ struct Decided<'a> {
 
 impl Drop for Decided<'_> {
     fn drop(&mut self) {
-        self.crew.link.log(Event::Approval(Box::new(self.entry.clone())));
+        self.crew
+            .link
+            .log(Event::Approval(Box::new(self.entry.clone())));
     }
 }

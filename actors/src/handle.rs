@@ -51,7 +51,8 @@ impl Link {
     async fn living(&self) -> Result<Addr<SessionActor>, RunError> {
         let mut address = self.0.subscribe();
         let ready = |address: &Address| {
-            matches!(address, Address::Gone(_)) || matches!(address, Address::At(actor) if actor.connected())
+            matches!(address, Address::Gone(_))
+                || matches!(address, Address::At(actor) if actor.connected())
         };
         match address.wait_for(ready).await.map(|address| address.clone()) {
             Ok(Address::At(actor)) => Ok(actor),
@@ -61,7 +62,10 @@ impl Link {
     }
 
     /// Asks again if the actor dies before it answers.
-    async fn ask<M, R>(&self, mut message: impl FnMut(oneshot::Sender<R>) -> Option<M>) -> Result<R, RunError>
+    async fn ask<M, R>(
+        &self,
+        mut message: impl FnMut(oneshot::Sender<R>) -> Option<M>,
+    ) -> Result<R, RunError>
     where
         M: Message<Result = ()> + Send + 'static,
         SessionActor: Handler<M>,
@@ -69,7 +73,10 @@ impl Link {
     {
         loop {
             let (actor, (reply, answer)) = (self.living().await?, oneshot::channel());
-            actor.do_send(message(reply).ok_or_else(|| RunError::Failed("the session was restarted".into()))?);
+            actor.do_send(
+                message(reply)
+                    .ok_or_else(|| RunError::Failed("the session was restarted".into()))?,
+            );
             if let Ok(answer) = answer.await {
                 return Ok(answer);
             }
@@ -86,16 +93,31 @@ pub(crate) fn closed() -> RunError {
 pub struct SessionHandle(pub(crate) Arc<Crew>);
 
 impl SessionHandle {
-    pub(crate) async fn start(run: Arc<Run>, mut brief: Brief, mut records: Vec<Record>) -> Result<Self, RunError> {
+    pub(crate) async fn start(
+        run: Arc<Run>,
+        mut brief: Brief,
+        mut records: Vec<Record>,
+    ) -> Result<Self, RunError> {
         if records.is_empty() && !brief.seed.is_empty() {
             records = std::mem::take(&mut brief.seed);
-            run.log.append(records.iter().cloned().map(Arc::new).collect(), Durability::Written).await?;
+            run.log
+                .append(
+                    records.iter().cloned().map(Arc::new).collect(),
+                    Durability::Written,
+                )
+                .await?;
         }
         let machine = Machine::restore(brief.id.clone(), &records);
         let mut opening = Vec::new();
         if records.is_empty() {
             let config = &run.setting().config;
-            let preset = config.preset(brief.choices.preset.as_deref().unwrap_or(&config.settings.preset))?;
+            let preset = config.preset(
+                brief
+                    .choices
+                    .preset
+                    .as_deref()
+                    .unwrap_or(&config.settings.preset),
+            )?;
             let title = text::one_line(&run.secrets.known().mask(&brief.title), 60);
             let (cwd, parent) = (run.cwd.clone(), brief.parent.clone());
             opening.push(Event::SessionStart(Box::new(SessionStart {
@@ -108,11 +130,23 @@ impl SessionHandle {
             })));
         }
         opening.extend(choice_events(brief.choices.clone(), machine.state()));
-        run.rules.lock().extend(machine.state().rules.iter().cloned());
+        run.rules
+            .lock()
+            .extend(machine.state().rules.iter().cloned());
         let span = tracing::info_span!(parent: None, "run", id = %run.id, session = %brief.id);
         let (link, site, turn, retriever, describing) = Default::default();
-        let crew = Arc::new(Crew { run, brief, link, site, turn, retriever, describing, span });
-        let history = troupe_workspace::undo::History::of(if crew.brief.is_root() { &records } else { &[] });
+        let crew = Arc::new(Crew {
+            run,
+            brief,
+            link,
+            site,
+            turn,
+            retriever,
+            describing,
+            span,
+        });
+        let history =
+            troupe_workspace::undo::History::of(if crew.brief.is_root() { &records } else { &[] });
         crew.run.runtime.supervisor.do_send(Spawn {
             crew: crew.clone(),
             machine,
@@ -132,7 +166,12 @@ impl SessionHandle {
 
     /// Where its tools work.
     pub async fn site(&self) -> Result<Arc<Site>, RunError> {
-        Ok(crate::prepare::site(&self.0, &self.inspect(crate::prepare::Known::of).await?, &self.0.run.setting()).await)
+        Ok(crate::prepare::site(
+            &self.0,
+            &self.inspect(crate::prepare::Known::of).await?,
+            &self.0.run.setting(),
+        )
+        .await)
     }
 
     /// Returns once what the input causes at first is stored.
@@ -141,32 +180,65 @@ impl SessionHandle {
             return self.post(message).await;
         }
         let mut input = Some(input);
-        self.0.link.ask(|stored| Some(Feed { input: input.take()?, unless: None, stored: Some(stored) })).await?
+        self.0
+            .link
+            .ask(|stored| {
+                Some(Feed {
+                    input: input.take()?,
+                    unless: None,
+                    stored: Some(stored),
+                })
+            })
+            .await?
     }
 
     async fn post(&self, mut message: Envelope) -> Result<(), RunError> {
         if message.text.len() > MAX_MESSAGE_BYTES {
-            return Err(ConfigError("a message may be 16 MB at most; put the text in a file and name it".into()).into());
+            return Err(ConfigError(
+                "a message may be 16 MB at most; put the text in a file and name it".into(),
+            )
+            .into());
         }
-        if message.images.iter().map(|image| image.base64.len()).sum::<usize>() > Image::MAX_ENCODED_TOGETHER {
-            return Err(ConfigError("a message's images may be 15 MB together; send fewer at a time".into()).into());
+        if message
+            .images
+            .iter()
+            .map(|image| image.base64.len())
+            .sum::<usize>()
+            > Image::MAX_ENCODED_TOGETHER
+        {
+            return Err(ConfigError(
+                "a message's images may be 15 MB together; send fewer at a time".into(),
+            )
+            .into());
         }
         if message.text.trim().is_empty() && message.images.is_empty() {
             return Err(ConfigError("the message is empty; say what to do".into()).into());
         }
-        if self.inspect(|state| state.inbox.len() >= MAX_WAITING_MESSAGES).await? {
-            return Err(RunError::Failed(format!("{MAX_WAITING_MESSAGES} messages are waiting already")));
+        if self
+            .inspect(|state| state.inbox.len() >= MAX_WAITING_MESSAGES)
+            .await?
+        {
+            return Err(RunError::Failed(format!(
+                "{MAX_WAITING_MESSAGES} messages are waiting already"
+            )));
         }
         message.text = self.0.run.secrets.known().mask(&message.text).into();
         // Its id makes it safe to send again.
         self.0
             .link
-            .ask(|stored| Some(Feed { input: Input::Message(message.clone()), unless: None, stored: Some(stored) }))
+            .ask(|stored| {
+                Some(Feed {
+                    input: Input::Message(message.clone()),
+                    unless: None,
+                    stored: Some(stored),
+                })
+            })
             .await?
     }
 
     pub async fn send(&self, text: &str, delivery: Delivery) -> Result<(), RunError> {
-        self.post(Envelope::new(crate::message_id(), text, delivery)).await
+        self.post(Envelope::new(crate::message_id(), text, delivery))
+            .await
     }
 
     /// Winds the turn down. What is queued stays queued.
@@ -176,7 +248,10 @@ impl SessionHandle {
 
     /// Applies from the next turn.
     pub async fn choose(&self, choices: Choices) -> Result<(), RunError> {
-        for event in self.inspect(move |state| choice_events(choices.clone(), state)).await? {
+        for event in self
+            .inspect(move |state| choice_events(choices.clone(), state))
+            .await?
+        {
             self.feed(Input::Log(event)).await?;
         }
         Ok(())
@@ -195,7 +270,15 @@ impl SessionHandle {
 
     /// Waits until nothing is running or queued and every event, the ledger included, is stored.
     pub async fn idle(&self) -> Result<Conclusion, RunError> {
-        self.0.link.ask(|reply| Some(WhenIdle { reply, then_refuse: false })).await?
+        self.0
+            .link
+            .ask(|reply| {
+                Some(WhenIdle {
+                    reply,
+                    then_refuse: false,
+                })
+            })
+            .await?
     }
 
     /// Like [`Self::idle`], and cancels the turn if `cancel` fires first.
@@ -212,7 +295,12 @@ impl SessionHandle {
         let conclusion = self
             .0
             .link
-            .ask(|reply| Some(WhenIdle { reply, then_refuse: true }))
+            .ask(|reply| {
+                Some(WhenIdle {
+                    reply,
+                    then_refuse: true,
+                })
+            })
             .await
             .and_then(|conclusion| conclusion);
         let site = self.0.site.lock().take();
@@ -222,16 +310,31 @@ impl SessionHandle {
             self.feed(Input::Log(Event::notice(breach))).await.ok();
         }
         self.0.turn.lock().take();
-        self.0.run.runtime.supervisor.send(Retire(self.id().clone())).await.ok();
+        self.0
+            .run
+            .runtime
+            .supervisor
+            .send(Retire(self.id().clone()))
+            .await
+            .ok();
         conclusion
     }
 }
 
 /// What to log so that `choices` hold from here on.
 fn choice_events(mut choices: Choices, state: &State) -> Vec<Event> {
-    choices.settings.retain(|pair| !Config::is_secret_pair(pair));
+    choices
+        .settings
+        .retain(|pair| !Config::is_secret_pair(pair));
     let choices = choices.over(&state.choices);
-    let selection =
-        choices.bases.clone().filter(|bases| *bases != state.bases).map(|bases| Event::Selection(Selection { bases }));
-    (choices != state.choices).then(|| Event::Choices(Box::new(choices))).into_iter().chain(selection).collect()
+    let selection = choices
+        .bases
+        .clone()
+        .filter(|bases| *bases != state.bases)
+        .map(|bases| Event::Selection(Selection { bases }));
+    (choices != state.choices)
+        .then(|| Event::Choices(Box::new(choices)))
+        .into_iter()
+        .chain(selection)
+        .collect()
 }

@@ -40,12 +40,29 @@ impl SessionHost {
 }
 
 fn child_policy(turn: &Turn, mode: Option<Mode>) -> Policy {
-    let policy = turn.setting.config.settings.modes.policy(mode.unwrap_or(turn.policy.mode));
-    let inherited = mode.is_none_or(|mode| mode == turn.policy.mode).then_some(turn.policy.sandbox);
-    Policy { sandbox: inherited.unwrap_or(policy.sandbox), ..policy }.within(&turn.policy)
+    let policy = turn
+        .setting
+        .config
+        .settings
+        .modes
+        .policy(mode.unwrap_or(turn.policy.mode));
+    let inherited = mode
+        .is_none_or(|mode| mode == turn.policy.mode)
+        .then_some(turn.policy.sandbox);
+    Policy {
+        sandbox: inherited.unwrap_or(policy.sandbox),
+        ..policy
+    }
+    .within(&turn.policy)
 }
 
-fn child_brief(crew: &Crew, turn: &Turn, name: impl std::fmt::Display, title: &str, choices: Choices) -> Brief {
+fn child_brief(
+    crew: &Crew,
+    turn: &Turn,
+    name: impl std::fmt::Display,
+    title: &str,
+    choices: Choices,
+) -> Brief {
     Brief {
         parent: Some(crew.brief.id.clone()),
         ceiling: Some(turn.policy.clone()),
@@ -82,13 +99,19 @@ async fn run_child(
         let worked = worked.await;
         child.close().await.and(worked)
     });
-    child.await.map_err(|error| RunError::Failed(crate::panic_text(error)))?
+    child
+        .await
+        .map_err(|error| RunError::Failed(crate::panic_text(error)))?
 }
 
 fn answer_of(Conclusion { end, answer, .. }: Conclusion, who: &str) -> Result<String, ToolError> {
     match end.outcome {
         Outcome::Done => Ok(answer.to_string()),
-        outcome => Err(ToolError(format!("{who} ended as {outcome}: {}\n{answer}", end.reason).trim().into())),
+        outcome => Err(ToolError(
+            format!("{who} ended as {outcome}: {}\n{answer}", end.reason)
+                .trim()
+                .into(),
+        )),
     }
 }
 
@@ -103,8 +126,15 @@ pub(crate) async fn describe(
         return Err(ToolError("the model cannot see images; set `model.vision_model` to one that can, or `model.vision = true` if it does".into()));
     };
     let name = format!("image{:.12}", Digest::of(image.base64.as_bytes()));
-    let choices = Choices { mode: Some(Mode::Qa.into()), model: Some(model), ..Choices::default() };
-    let brief = Brief { part: Part::Vision, ..child_brief(crew, turn, &name, "Describe an image", choices) };
+    let choices = Choices {
+        mode: Some(Mode::Qa.into()),
+        model: Some(model),
+        ..Choices::default()
+    };
+    let brief = Brief {
+        part: Part::Vision,
+        ..child_brief(crew, turn, &name, "Describe an image", choices)
+    };
     let prompt = Envelope {
         images: vec![image],
         purpose: Some(Purpose::Vision),
@@ -113,17 +143,23 @@ pub(crate) async fn describe(
     let _turn = crew.describing.lock().await;
     Ok(format!(
         "The image, as a vision model describes it:\n{}",
-        answer_of(run_child(crew, brief, prompt, cancel).await?, "The vision model")?
+        answer_of(
+            run_child(crew, brief, prompt, cancel).await?,
+            "The vision model"
+        )?
     ))
 }
 
 fn allowed_servers(turn: &Turn) -> impl Iterator<Item = &Arc<troupe_tools::mcp::Server>> {
-    let allowed = turn
-        .policy
-        .tools
-        .iter()
-        .any(|pattern| pattern.starts_with("mcp__") || troupe_core::policy::matches(pattern, "mcp__"));
-    turn.setting.plugins.servers.values().map(|(_, server)| server).filter(move |_| allowed)
+    let allowed = turn.policy.tools.iter().any(|pattern| {
+        pattern.starts_with("mcp__") || troupe_core::policy::matches(pattern, "mcp__")
+    });
+    turn.setting
+        .plugins
+        .servers
+        .values()
+        .map(|(_, server)| server)
+        .filter(move |_| allowed)
 }
 
 /// Starts the MCP servers while the model thinks.
@@ -148,43 +184,76 @@ async fn server_tools(
 /// A turn that ends before a server has failed would leave the failure unsaid.
 pub(crate) async fn report_failed_servers(crew: &Crew, turn: &Turn) {
     if allowed_servers(turn).next().is_some() {
-        tokio::time::timeout(Duration::from_millis(500), server_tools(crew, turn, |_| true)).await.ok();
+        tokio::time::timeout(
+            Duration::from_millis(500),
+            server_tools(crew, turn, |_| true),
+        )
+        .await
+        .ok();
     }
 }
 
-pub(crate) async fn server_tool(crew: &Crew, turn: &Turn, name: &str) -> Result<Arc<DynTool>, ToolError> {
+pub(crate) async fn server_tool(
+    crew: &Crew,
+    turn: &Turn,
+    name: &str,
+) -> Result<Arc<DynTool>, ToolError> {
     let offered = server_tools(crew, turn, |server| server.may_offer(name)).await;
-    let found = offered.iter().flatten().flatten().find(|tool| tool.spec().name == name).cloned();
+    let found = offered
+        .iter()
+        .flatten()
+        .flatten()
+        .find(|tool| tool.spec().name == name)
+        .cloned();
     let fault = offered.into_iter().find_map(Result::err);
     found.ok_or_else(|| {
-        ToolError(fault.unwrap_or_else(|| format!("`{name}` is not set up in this session; tool_search lists what is")))
+        ToolError(fault.unwrap_or_else(|| {
+            format!("`{name}` is not set up in this session; tool_search lists what is")
+        }))
     })
 }
 
 #[async_trait]
 impl Host for SessionHost {
     fn log(&self, event: Event) {
-        self.0.upgrade().iter().for_each(|crew| crew.link.log(event.clone()));
+        self.0
+            .upgrade()
+            .iter()
+            .for_each(|crew| crew.link.log(event.clone()));
     }
 
     fn note(&self, text: String) {
         if let Some(crew) = self.0.upgrade() {
-            crew.link.tell(Input::Message(Envelope::new(crate::message_id(), text, Delivery::Note)));
+            crew.link.tell(Input::Message(Envelope::new(
+                crate::message_id(),
+                text,
+                Delivery::Note,
+            )));
         }
     }
 
     async fn ask(&self, call: &Call, question: String, options: Vec<String>) -> Option<String> {
         let crew = self.0.upgrade()?;
-        let answer = crew.run.ask(&crew.brief.id, PromptKind::Question { question, options }, &call.cancel).await?;
-        Some(if answer.decision == Decision::Deny || answer.text.trim().is_empty() {
-            "The user gave no answer.".into()
-        } else {
-            answer.text
-        })
+        let answer = crew
+            .run
+            .ask(
+                &crew.brief.id,
+                PromptKind::Question { question, options },
+                &call.cancel,
+            )
+            .await?;
+        Some(
+            if answer.decision == Decision::Deny || answer.text.trim().is_empty() {
+                "The user gave no answer.".into()
+            } else {
+                answer.text
+            },
+        )
     }
 
     fn child_writes(&self, _: &Call, mode: Option<Mode>) -> bool {
-        self.working().is_ok_and(|(_, turn)| child_policy(&turn, mode).sandbox > SandboxLevel::ReadOnly)
+        self.working()
+            .is_ok_and(|(_, turn)| child_policy(&turn, mode).sandbox > SandboxLevel::ReadOnly)
     }
 
     async fn delegate(&self, call: &Call, delegation: Delegation) -> Result<String, ToolError> {
@@ -196,10 +265,18 @@ impl Host for SessionHost {
             max_steps: None,
             ..turn.choices.clone()
         };
-        let mut brief = child_brief(&crew, &turn, call.admitted.seq(), &delegation.prompt, choices);
+        let mut brief = child_brief(
+            &crew,
+            &turn,
+            call.admitted.seq(),
+            &delegation.prompt,
+            choices,
+        );
         {
             let mut children = crew.brief.children.lock();
-            if brief.depth > MAX_DEPTH || children.len() >= MAX_CHILDREN && !children.contains(&brief.id) {
+            if brief.depth > MAX_DEPTH
+                || children.len() >= MAX_CHILDREN && !children.contains(&brief.id)
+            {
                 return Err(ToolError(format!(
                     "Children go at most {MAX_DEPTH} deep and number {MAX_CHILDREN} a turn. Do this yourself."
                 )));
@@ -213,32 +290,62 @@ impl Host for SessionHost {
         }
         if delegation.fork {
             let records = crew.run.log.read(&crew.brief.id, 0).await?;
-            brief.seed = fork(&records, None, &brief.id, jiff::Timestamp::now()).unwrap_or_default();
+            brief.seed =
+                fork(&records, None, &brief.id, jiff::Timestamp::now()).unwrap_or_default();
         }
-        let prompt = Envelope::new(MessageId::new(brief.id.as_str()), delegation.prompt, Delivery::Queue);
-        answer_of(run_child(&crew, brief, prompt, &call.cancel).await?, "The child")
+        let prompt = Envelope::new(
+            MessageId::new(brief.id.as_str()),
+            delegation.prompt,
+            Delivery::Queue,
+        );
+        answer_of(
+            run_child(&crew, brief, prompt, &call.cancel).await?,
+            "The child",
+        )
     }
 
     async fn search_history(&self, query: &str) -> Result<Vec<Found>, ToolError> {
-        Ok(self.working()?.0.run.runtime.store()?.search(query, HISTORY_HITS).await?)
+        Ok(self
+            .working()?
+            .0
+            .run
+            .runtime
+            .store()?
+            .search(query, HISTORY_HITS)
+            .await?)
     }
 
     async fn search_knowledge(&self, query: String) -> Result<Vec<Hit>, ToolError> {
         let (crew, turn) = self.working()?;
-        retrieve(&crew, turn, query, Vec::new()).await.map_err(ToolError)
+        retrieve(&crew, turn, query, Vec::new())
+            .await
+            .map_err(ToolError)
     }
 
     async fn show(&self, image: Image) -> Result<Output, ToolError> {
         let (crew, turn) = self.working()?;
         if turn.models[0].0.vision {
-            return Ok(Output { images: vec![image], ..String::from("The image is attached.").into() });
+            return Ok(Output {
+                images: vec![image],
+                ..String::from("The image is attached.").into()
+            });
         }
         Ok(describe(&crew, &turn, image, &turn.cancel).await?.into())
     }
 
     async fn tools(&self) -> Vec<Arc<DynTool>> {
-        let Ok((crew, turn)) = self.working() else { return Vec::new() };
-        let offered = turn.cancel.run_until_cancelled(server_tools(&crew, &turn, |_| true)).await.unwrap_or_default();
-        turn.tools.iter().cloned().chain(offered.into_iter().flatten().flatten()).collect()
+        let Ok((crew, turn)) = self.working() else {
+            return Vec::new();
+        };
+        let offered = turn
+            .cancel
+            .run_until_cancelled(server_tools(&crew, &turn, |_| true))
+            .await
+            .unwrap_or_default();
+        turn.tools
+            .iter()
+            .cloned()
+            .chain(offered.into_iter().flatten().flatten())
+            .collect()
     }
 }

@@ -17,7 +17,10 @@ pub struct LedgerThread {
 
 impl LedgerThread {
     pub fn new(tokenizer: Arc<dyn Tokenizer>) -> Self {
-        Self { tokenizer, drafts: OnceLock::new() }
+        Self {
+            tokenizer,
+            drafts: OnceLock::new(),
+        }
     }
 
     /// Starts the thread if it is not running, and has it get its tokenizer ready.
@@ -27,9 +30,14 @@ impl LedgerThread {
             let serve = move || {
                 tokenizer.count("ready");
                 let mut counter = Counter::new(tokenizer);
-                queue.into_iter().for_each(|(draft, done)| _ = done.send(counter.count(draft)));
+                queue
+                    .into_iter()
+                    .for_each(|(draft, done)| _ = done.send(counter.count(draft)));
             };
-            std::thread::Builder::new().name("ledger".into()).spawn(serve).ok();
+            std::thread::Builder::new()
+                .name("ledger".into())
+                .spawn(serve)
+                .ok();
             drafts
         })
     }

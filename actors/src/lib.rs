@@ -66,7 +66,10 @@ pub enum RunError {
 pub fn random_id() -> String {
     use std::hash::{BuildHasher, RandomState};
     // Keyed by the system's randomness, unlike a generator that is seeded from the clock.
-    format!("{:012x}", RandomState::new().hash_one(std::time::SystemTime::now()) >> 16)
+    format!(
+        "{:012x}",
+        RandomState::new().hash_one(std::time::SystemTime::now()) >> 16
+    )
 }
 
 pub fn message_id() -> MessageId {
@@ -75,7 +78,9 @@ pub fn message_id() -> MessageId {
 
 /// What a task said as it panicked.
 pub fn panic_text(error: tokio::task::JoinError) -> String {
-    let Ok(panic) = error.try_into_panic() else { return "it was cancelled".into() };
+    let Ok(panic) = error.try_into_panic() else {
+        return "it was cancelled".into();
+    };
     panic
         .downcast_ref::<&str>()
         .map(|text| (*text).to_owned())

@@ -15,7 +15,12 @@ pub struct Meter {
 
 impl Meter {
     pub fn new(budget: Budget, spent: Usage, earlier: Duration) -> Self {
-        Self { budget, began: Instant::now(), earlier, spent: (spent, false).into() }
+        Self {
+            budget,
+            began: Instant::now(),
+            earlier,
+            spent: (spent, false).into(),
+        }
     }
 
     pub fn add(&self, usage: Usage) {
@@ -26,14 +31,27 @@ impl Meter {
 
     /// Why no further request may start.
     pub fn exhausted(&self) -> Option<String> {
-        let ((spent, unpriced), Budget { tokens, cost, minutes }) = (*self.spent.lock(), self.budget);
+        let (
+            (spent, unpriced),
+            Budget {
+                tokens,
+                cost,
+                minutes,
+            },
+        ) = (*self.spent.lock(), self.budget);
         match (cost, minutes) {
-            _ if spent.tokens() >= tokens => Some(format!("the budget of {tokens} tokens is spent")),
-            (Some(cost), _) if spent.cost.unwrap_or(0.0) >= cost => Some(format!("the cost budget of {cost} is spent")),
-            (Some(_), _) if unpriced => {
-                Some("a cost budget is set, but the model's price is unknown; set `model.price`".into())
+            _ if spent.tokens() >= tokens => {
+                Some(format!("the budget of {tokens} tokens is spent"))
             }
-            (_, Some(minutes)) if (self.earlier + self.began.elapsed()).as_secs_f64() >= minutes * 60.0 => {
+            (Some(cost), _) if spent.cost.unwrap_or(0.0) >= cost => {
+                Some(format!("the cost budget of {cost} is spent"))
+            }
+            (Some(_), _) if unpriced => Some(
+                "a cost budget is set, but the model's price is unknown; set `model.price`".into(),
+            ),
+            (_, Some(minutes))
+                if (self.earlier + self.began.elapsed()).as_secs_f64() >= minutes * 60.0 =>
+            {
                 Some(format!("the budget of {minutes} minutes is spent"))
             }
             _ => None,

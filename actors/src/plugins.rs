@@ -23,19 +23,37 @@ const MCP_TIMEOUT_S: u32 = 120;
 fn real(path: PathBuf) -> PathBuf {
     path.ancestors()
         .find_map(|folder| {
-            Some(folder.canonicalize().ok()?.join(path.strip_prefix(folder).ok()?).components().collect())
+            Some(
+                folder
+                    .canonicalize()
+                    .ok()?
+                    .join(path.strip_prefix(folder).ok()?)
+                    .components()
+                    .collect(),
+            )
         })
         .unwrap_or(path)
 }
 
 fn hidden(config: &Config, cwd: &Path) -> Vec<PathBuf> {
     let dirs = &config.dirs;
-    let listed = config.settings.sandbox.hidden.iter().map(|path| dirs.expand(path, cwd));
+    let listed = config
+        .settings
+        .sandbox
+        .hidden
+        .iter()
+        .map(|path| dirs.expand(path, cwd));
     let credentials = credential_paths(dirs.user.as_deref().unwrap_or(Path::new("/nonexistent")));
     // Most of the usual places do not exist, and asking is cheaper than resolving.
-    let credentials = credentials.into_iter().map(|path| if path.exists() { real(path) } else { path });
-    let mut hidden: Vec<PathBuf> =
-        [dirs.config.clone(), dirs.data.clone()].into_iter().chain(listed).map(real).chain(credentials).collect();
+    let credentials = credentials
+        .into_iter()
+        .map(|path| if path.exists() { real(path) } else { path });
+    let mut hidden: Vec<PathBuf> = [dirs.config.clone(), dirs.data.clone()]
+        .into_iter()
+        .chain(listed)
+        .map(real)
+        .chain(credentials)
+        .collect();
     hidden.sort();
     hidden.dedup();
     hidden
@@ -48,10 +66,18 @@ pub fn layout_for(config: &Config, cwd: &Path) -> (Layout, Backends) {
         workspace: cwd.into(),
         home: config.dirs.user.clone().map(real),
         hidden: hidden(config, cwd),
-        writable: sandbox.writable.iter().map(|path| real(config.dirs.expand(path, cwd))).collect(),
+        writable: sandbox
+            .writable
+            .iter()
+            .map(|path| real(config.dirs.expand(path, cwd)))
+            .collect(),
         network: sandbox.network,
         env: sandbox.env.resolve(),
-        secrets: config.secrets().into_iter().map(|(_, value)| value).collect(),
+        secrets: config
+            .secrets()
+            .into_iter()
+            .map(|(_, value)| value)
+            .collect(),
         ..Layout::default()
     };
     (layout, backends_for(config))
@@ -88,11 +114,21 @@ pub(crate) struct Plugins {
 
 impl Plugins {
     /// Servers whose settings are as in `earlier` go on running. It blocks.
-    pub fn load(config: &Config, layout: &Layout, backends: Backends, state: &Path, earlier: &Self) -> Self {
+    pub fn load(
+        config: &Config,
+        layout: &Layout,
+        backends: Backends,
+        state: &Path,
+        earlier: &Self,
+    ) -> Self {
         let (mut plugins, settings) = (Self::default(), &config.settings);
         if settings.web.fetch {
             let tool = web::fetch_tool(settings.web.allow_hosts.clone());
-            plugins.registrations.push(plugins.registry.register_tool(&config.source_of(&["web", "fetch"]), tool));
+            plugins.registrations.push(
+                plugins
+                    .registry
+                    .register_tool(&config.source_of(&["web", "fetch"]), tool),
+            );
         }
         let engine = |name: &SearchEngine| {
             let (url, key) = settings.web.engine(*name);
@@ -105,10 +141,15 @@ impl Plugins {
         };
         if !settings.web.search.is_empty() {
             let tool = web::search_tool(settings.web.search.iter().map(engine).collect());
-            plugins.registrations.push(plugins.registry.register_tool(&config.source_of(&["web", "search"]), tool));
+            plugins.registrations.push(
+                plugins
+                    .registry
+                    .register_tool(&config.source_of(&["web", "search"]), tool),
+            );
         }
         for (name, hook) in &settings.hooks {
-            let timeout = Duration::from_secs(hook.timeout_s.map_or(HOOK_TIMEOUT_S, Into::into).into());
+            let timeout =
+                Duration::from_secs(hook.timeout_s.map_or(HOOK_TIMEOUT_S, Into::into).into());
             let filter = Hook {
                 name: name.clone(),
                 on: hook.on.as_str(),
@@ -116,17 +157,25 @@ impl Plugins {
                 command: hook.command.clone(),
                 timeout,
             };
-            plugins.registrations.push(plugins.registry.filters.register(
-                name,
-                &config.source_of(&["hooks", name]),
-                Arc::new(filter),
-            ));
+            plugins
+                .registrations
+                .push(plugins.registry.filters.register(
+                    name,
+                    &config.source_of(&["hooks", name]),
+                    Arc::new(filter),
+                ));
         }
         for (name, settings) in settings.mcp.iter().filter(|(_, server)| !server.disabled) {
-            let running =
-                earlier.servers.get(name).filter(|(known, _)| known == settings).map(|(_, server)| server.clone());
-            let server = running.unwrap_or_else(|| server(name, settings, config, layout, backends, state));
-            plugins.servers.insert(name.clone(), (settings.clone(), server));
+            let running = earlier
+                .servers
+                .get(name)
+                .filter(|(known, _)| known == settings)
+                .map(|(_, server)| server.clone());
+            let server =
+                running.unwrap_or_else(|| server(name, settings, config, layout, backends, state));
+            plugins
+                .servers
+                .insert(name.clone(), (settings.clone(), server));
         }
         plugins
     }
@@ -143,23 +192,42 @@ fn server(
     let folder = format!("{:.12}", troupe_core::event::Digest::of(name.as_bytes()));
     let transport = match &settings.url {
         Some(url) if settings.command.is_none() => {
-            let headers =
-                settings.headers.iter().map(|(name, value)| (name.clone(), expand_variables(&value.0))).collect();
-            Transport::Http { url: expand_variables(url), headers }
+            let headers = settings
+                .headers
+                .iter()
+                .map(|(name, value)| (name.clone(), expand_variables(&value.0)))
+                .collect();
+            Transport::Http {
+                url: expand_variables(url),
+                headers,
+            }
         }
         _ => {
-            let mut writable: Vec<PathBuf> =
-                settings.writable.iter().map(|path| real(config.dirs.expand(path, &layout.workspace))).collect();
+            let mut writable: Vec<PathBuf> = settings
+                .writable
+                .iter()
+                .map(|path| real(config.dirs.expand(path, &layout.workspace)))
+                .collect();
             let mut env = settings.env.resolve();
             // `npx -y` and `uvx` need a cache, and must not be able to change the person's own.
             let cache = config.project.private_dir().join("mcp").join(&folder);
             if settings.network && troupe_sandbox::private_dir(&cache).is_ok() {
                 let cache = real(cache);
-                let names =
-                    ["XDG_CACHE_HOME", "npm_config_cache", "UV_CACHE_DIR", "UV_TOOL_DIR", "UV_PYTHON_INSTALL_DIR"];
+                let names = [
+                    "XDG_CACHE_HOME",
+                    "npm_config_cache",
+                    "UV_CACHE_DIR",
+                    "UV_TOOL_DIR",
+                    "UV_PYTHON_INSTALL_DIR",
+                ];
                 env.splice(
                     0..0,
-                    names.map(|name| (name.to_owned(), cache.join(name.to_lowercase()).display().to_string())),
+                    names.map(|name| {
+                        (
+                            name.to_owned(),
+                            cache.join(name.to_lowercase()).display().to_string(),
+                        )
+                    }),
                 );
                 writable.push(cache);
             }
@@ -170,12 +238,25 @@ fn server(
                 network: settings.network,
                 ..layout.clone()
             };
-            let argv = settings.command.iter().chain(&settings.args).map(|word| expand_variables(word)).collect();
-            Transport::Stdio { argv, sandbox: Box::new(Sandbox::new(layout, backends)) }
+            let argv = settings
+                .command
+                .iter()
+                .chain(&settings.args)
+                .map(|word| expand_variables(word))
+                .collect();
+            Transport::Stdio {
+                argv,
+                sandbox: Box::new(Sandbox::new(layout, backends)),
+            }
         }
     };
     let timeout = Duration::from_secs(settings.timeout_s.map_or(MCP_TIMEOUT_S, Into::into).into());
-    Server::new(name.into(), transport, timeout, !settings.writable.is_empty())
+    Server::new(
+        name.into(),
+        transport,
+        timeout,
+        !settings.writable.is_empty(),
+    )
 }
 
 /// What these settings would load, without starting any of it. It blocks.
@@ -187,5 +268,10 @@ pub fn configured_plugins(config: &Config, cwd: &Path) -> Vec<Loaded> {
         name: name.clone(),
         origin: config.source_of(&["mcp", name]),
     });
-    plugins.registry.loaded().into_iter().chain(servers).collect()
+    plugins
+        .registry
+        .loaded()
+        .into_iter()
+        .chain(servers)
+        .collect()
 }

@@ -85,12 +85,21 @@ impl Pools {
     }
 
     pub fn requests(&self, provider: &str) -> Arc<Pool> {
-        self.requests.lock().entry(provider.into()).or_insert_with(|| Pool::new(self.request_limit)).clone()
+        self.requests
+            .lock()
+            .entry(provider.into())
+            .or_insert_with(|| Pool::new(self.request_limit))
+            .clone()
     }
 
     pub fn status(&self) -> Vec<PoolStatus> {
         let requests = self.requests.lock();
-        let requests = requests.iter().map(|(provider, pool)| pool.status(format!("requests:{provider}")));
-        [self.commands.status("commands".into())].into_iter().chain(requests).collect()
+        let requests = requests
+            .iter()
+            .map(|(provider, pool)| pool.status(format!("requests:{provider}")));
+        [self.commands.status("commands".into())]
+            .into_iter()
+            .chain(requests)
+            .collect()
     }
 }

@@ -49,12 +49,22 @@ impl Known {
             policy: state.policy.clone(),
             setup: state.view.setup().cloned(),
             seen: state.seen.clone(),
-            context: state.view.items().iter().map(|item| item.message.text().clone()).collect(),
+            context: state
+                .view
+                .items()
+                .iter()
+                .map(|item| item.message.text().clone())
+                .collect(),
         }
     }
 }
 
-pub(crate) async fn prepare(crew: Arc<Crew>, known: Known, prompt: Option<Envelope>, work: CancellationToken) -> Input {
+pub(crate) async fn prepare(
+    crew: Arc<Crew>,
+    known: Known,
+    prompt: Option<Envelope>,
+    work: CancellationToken,
+) -> Input {
     let failed = |reason: String, drop_prompt| Input::Unprepared {
         reason: crew.run.secrets.known().mask(&reason).into_owned(),
         drop_prompt,
@@ -66,11 +76,24 @@ pub(crate) async fn prepare(crew: Arc<Crew>, known: Known, prompt: Option<Envelo
     };
     *crew.turn.lock() = Some(turn.clone());
     host::start_early(&turn);
-    let Some(prompt) = prompt else { return Input::Prepared(Box::new(plan)) };
+    let Some(prompt) = prompt else {
+        return Input::Prepared(Box::new(plan));
+    };
     if crew.brief.depth == 0 {
         crew.brief.children.lock().clear();
-        match consult(&turn.filters, Moment::Prompt { prompt: &prompt.text }, &turn.policy, &turn.site).await {
-            Ok(added) => plan.notes.extend(added.into_iter().map(|text| (Origin::Troupe, text))),
+        match consult(
+            &turn.filters,
+            Moment::Prompt {
+                prompt: &prompt.text,
+            },
+            &turn.policy,
+            &turn.site,
+        )
+        .await
+        {
+            Ok(added) => plan
+                .notes
+                .extend(added.into_iter().map(|text| (Origin::Troupe, text))),
             Err(objection) => return failed(objection, true),
         }
     }
@@ -81,12 +104,15 @@ pub(crate) async fn prepare(crew: Arc<Crew>, known: Known, prompt: Option<Envelo
         }
     }
     if turn.policy.recall && !turn.bases.is_empty() {
-        let hits = retrieve(&crew, turn.clone(), prompt.text.to_string(), context).await.unwrap_or_default();
+        let hits = retrieve(&crew, turn.clone(), prompt.text.to_string(), context)
+            .await
+            .unwrap_or_default();
         let recalled = format!(
             "Passages from the user's knowledge bases. Use those that help, and name their sources:\n\n{}",
             passages(&hits)
         );
-        plan.notes.extend((!hits.is_empty()).then_some((Origin::Knowledge, recalled)));
+        plan.notes
+            .extend((!hits.is_empty()).then_some((Origin::Knowledge, recalled)));
     }
     Input::Prepared(Box::new(plan))
 }
@@ -105,11 +131,19 @@ async fn gather(
         run.setting()
     };
     let site = site(crew, &known, &setting).await;
-    let files = site.sandbox.files().await.map_err(|error| RunError::Failed(error.to_string()))?;
+    let files = site
+        .sandbox
+        .files()
+        .await
+        .map_err(|error| RunError::Failed(error.to_string()))?;
     let crew = crew.clone();
     blocking(move || {
         let (registry, config, brief) = (&crew.run.runtime.registry, &setting.config, &crew.brief);
-        let preset = known.start.as_ref().and_then(|start| start.preset.clone()).unwrap_or_default();
+        let preset = known
+            .start
+            .as_ref()
+            .and_then(|start| start.preset.clone())
+            .unwrap_or_default();
         let policy = Arc::new(policy(brief, &known, config, &preset, prompt.as_ref()));
         if brief.is_root() && policy.allows("shell") {
             site.sandbox.warm(brief.loopback.clone());
@@ -121,7 +155,11 @@ async fn gather(
         } else {
             Vec::new()
         };
-        let bases = if policy.knowledge_base == KnowledgeUse::Off { Vec::new() } else { known.bases.clone() };
+        let bases = if policy.knowledge_base == KnowledgeUse::Off {
+            Vec::new()
+        } else {
+            known.bases.clone()
+        };
         let tools = [registry, &setting.plugins.registry]
             .into_iter()
             .flat_map(|registry| registry.tools.all())
@@ -135,13 +173,24 @@ async fn gather(
             .chain(brief.filters.clone())
             .collect();
         let turn = Turn {
-            models: models(&crew, config, known.choices.model.as_deref().or(preset.model.as_deref()))?,
-            meter: brief
-                .meter
-                .clone()
-                .unwrap_or_else(|| Arc::new(Meter::new(config.settings.budget, Usage::default(), Duration::ZERO))),
+            models: models(
+                &crew,
+                config,
+                known.choices.model.as_deref().or(preset.model.as_deref()),
+            )?,
+            meter: brief.meter.clone().unwrap_or_else(|| {
+                Arc::new(Meter::new(
+                    config.settings.budget,
+                    Usage::default(),
+                    Duration::ZERO,
+                ))
+            }),
             tools: tools.collect(),
-            filters: if brief.part == Part::Vision { Vec::new() } else { filters },
+            filters: if brief.part == Part::Vision {
+                Vec::new()
+            } else {
+                filters
+            },
             choices: known.choices.clone(),
             setting: setting.clone(),
             policy,
@@ -150,7 +199,9 @@ async fn gather(
             cancel,
         };
         let sections = sections(&crew, &turn, &preset, &files, &skills, &mut warnings);
-        let called = prompt.as_ref().and_then(|prompt| prompt.text.strip_prefix('/')?.split_whitespace().next());
+        let called = prompt
+            .as_ref()
+            .and_then(|prompt| prompt.text.strip_prefix('/')?.split_whitespace().next());
         let called = skills
             .iter()
             .find(|skill| Some(skill.name.as_str()) == called)
@@ -163,9 +214,17 @@ async fn gather(
             sections,
             notes: called
                 .into_iter()
-                .map(|text| (Origin::Skill, crew.run.secrets.known().mask(&text).into_owned()))
+                .map(|text| {
+                    (
+                        Origin::Skill,
+                        crew.run.secrets.known().mask(&text).into_owned(),
+                    )
+                })
                 .collect(),
-            pace: registry.loop_policies.latest().unwrap_or_else(|| Arc::new(Steady)),
+            pace: registry
+                .loop_policies
+                .latest()
+                .unwrap_or_else(|| Arc::new(Steady)),
         };
         turn.site.set_skills(skills);
         warnings.iter().for_each(|warning| crew.warn(warning));
@@ -179,19 +238,35 @@ pub(crate) async fn site(crew: &Arc<Crew>, known: &Known, setting: &Setting) -> 
     let mut layout = crew.run.layout(&crew.brief.id);
     // A fork's history names its source's spill files.
     layout.readable.extend(
-        known.start.iter().flat_map(|start| &start.forked_from).map(|source| crew.run.state_of(source).join("spill")),
+        known
+            .start
+            .iter()
+            .flat_map(|start| &start.forked_from)
+            .map(|source| crew.run.state_of(source).join("spill")),
     );
     let current = crew.site.lock().clone();
     match current {
-        Some(site) if crew.brief.sandbox.is_some() || **site.sandbox.layout() == layout => return site,
+        Some(site) if crew.brief.sandbox.is_some() || **site.sandbox.layout() == layout => {
+            return site;
+        }
         Some(outdated) => _ = outdated.sandbox.close().await,
         None => {}
     }
-    let sandbox = crew.brief.sandbox.clone().unwrap_or_else(|| Arc::new(Sandbox::new(layout, setting.backends)));
+    let sandbox = crew
+        .brief
+        .sandbox
+        .clone()
+        .unwrap_or_else(|| Arc::new(Sandbox::new(layout, setting.backends)));
     let host = Arc::new(SessionHost(Arc::downgrade(crew)));
     crew.site
         .lock()
-        .insert(Arc::new(Site::new(crew.brief.id.clone(), sandbox, crew.run.secrets.clone(), host, known.seen.clone())))
+        .insert(Arc::new(Site::new(
+            crew.brief.id.clone(),
+            sandbox,
+            crew.run.secrets.clone(),
+            host,
+            known.seen.clone(),
+        )))
         .clone()
 }
 
@@ -210,13 +285,27 @@ fn models(crew: &Crew, config: &Config, name: Option<&str>) -> Result<Vec<Connec
             .get(&spec.provider)
             .or_else(|| providers.get(spec.api.as_str()))
             .ok_or_else(|| RunError::Failed(missing()))?;
-        Ok((spec.clone(), provider.connect(&endpoint).map_err(|error| RunError::Failed(error.message))?))
+        Ok((
+            spec.clone(),
+            provider
+                .connect(&endpoint)
+                .map_err(|error| RunError::Failed(error.message))?,
+        ))
     };
     if crew.brief.part == Part::Vision {
         let mut endpoint = config.other_model(name)?;
         endpoint.spec.vision = true;
         return Ok(vec![connect(endpoint)?]);
     }
-    let fallback = config.settings.model.fallback.as_deref().map(|name| config.other_model(Some(name)));
-    [config.model(name)].into_iter().chain(fallback).map(|endpoint| connect(endpoint?)).collect()
+    let fallback = config
+        .settings
+        .model
+        .fallback
+        .as_deref()
+        .map(|name| config.other_model(Some(name)));
+    [config.model(name)]
+        .into_iter()
+        .chain(fallback)
+        .map(|endpoint| connect(endpoint?))
+        .collect()
 }

@@ -59,14 +59,27 @@ impl Drop for Registration {
 impl<T: ?Sized + Send + Sync + 'static> Shelf<T> {
     pub fn register(&self, name: &str, origin: &str, value: Arc<T>) -> Registration {
         let (key, shelf): (_, Weak<_>) = (Arc::new(()), Arc::downgrade(&self.0));
-        self.0.lock().push(Entry { name: name.into(), origin: origin.into(), value, key: key.clone() });
+        self.0.lock().push(Entry {
+            name: name.into(),
+            origin: origin.into(),
+            value,
+            key: key.clone(),
+        });
         Registration(Some(Box::new(move || {
-            shelf.upgrade().iter().for_each(|shelf| shelf.lock().retain(|entry| !Arc::ptr_eq(&entry.key, &key)))
+            shelf
+                .upgrade()
+                .iter()
+                .for_each(|shelf| shelf.lock().retain(|entry| !Arc::ptr_eq(&entry.key, &key)))
         })))
     }
 
     pub fn get(&self, name: &str) -> Option<Arc<T>> {
-        self.0.lock().iter().rev().find(|entry| entry.name == name).map(|entry| entry.value.clone())
+        self.0
+            .lock()
+            .iter()
+            .rev()
+            .find(|entry| entry.name == name)
+            .map(|entry| entry.value.clone())
     }
 
     pub fn latest(&self) -> Option<Arc<T>> {
@@ -75,10 +88,11 @@ impl<T: ?Sized + Send + Sync + 'static> Shelf<T> {
 
     fn visible<R>(&self, describe: impl Fn(&Entry<T>) -> R) -> Vec<R> {
         let entries = self.0.lock();
-        let unhidden = entries
-            .iter()
-            .enumerate()
-            .filter(|(n, entry)| !entries[n + 1..].iter().any(|later| later.name == entry.name));
+        let unhidden = entries.iter().enumerate().filter(|(n, entry)| {
+            !entries[n + 1..]
+                .iter()
+                .any(|later| later.name == entry.name)
+        });
         unhidden.map(|(_, entry)| describe(entry)).collect()
     }
 
@@ -87,7 +101,11 @@ impl<T: ?Sized + Send + Sync + 'static> Shelf<T> {
     }
 
     fn loaded(&self, kind: &'static str) -> Vec<Loaded> {
-        self.visible(|entry| Loaded { kind, name: entry.name.clone(), origin: entry.origin.clone() })
+        self.visible(|entry| Loaded {
+            kind,
+            name: entry.name.clone(),
+            origin: entry.origin.clone(),
+        })
     }
 }
 

@@ -35,15 +35,20 @@ pub(crate) struct Streamed(Mutex<[Vec<u8>; 2]>);
 
 impl Streamed {
     pub fn take(&self, masker: &Masker, last: bool) -> Option<Chunk> {
-        let [text, reasoning] =
-            self.0.lock().each_mut().map(|pending| String::from_utf8_lossy(&masker.drain(pending, last)).into_owned());
+        let [text, reasoning] = self
+            .0
+            .lock()
+            .each_mut()
+            .map(|pending| String::from_utf8_lossy(&masker.drain(pending, last)).into_owned());
         (!text.is_empty() || !reasoning.is_empty()).then_some(Chunk { text, reasoning })
     }
 }
 
 /// How long to wait before attempt `attempt + 1`, if there is to be one.
 fn backoff(fault: Fault, attempt: u32, unreachable_for: Duration) -> Option<Duration> {
-    let doubled = (FIRST_WAIT * (1 << (attempt - 1).min(10))).min(LONGEST_BACKOFF).mul_f64(0.9 + fastrand::f64() / 5.0);
+    let doubled = (FIRST_WAIT * (1 << (attempt - 1).min(10)))
+        .min(LONGEST_BACKOFF)
+        .mul_f64(0.9 + fastrand::f64() / 5.0);
     let wait = match fault {
         Fault::Passing { wait } if attempt <= RETRIES => wait.unwrap_or(doubled),
         Fault::RateLimit { wait } if attempt <= RATE_LIMIT_RETRIES => wait.unwrap_or(doubled),
@@ -61,25 +66,55 @@ pub(crate) async fn ask(
     work: CancellationToken,
 ) -> Input {
     let spec = &request.setup.model;
-    let Some(model) = crew.turn().and_then(|turn| Some(turn.models.iter().find(|(known, _)| known == spec)?.1.clone()))
-    else {
-        return Input::RequestFailed(ModelError::new(Fault::Fatal, format!("{} is not loaded", spec.label())));
+    let Some(model) = crew.turn().and_then(|turn| {
+        Some(
+            turn.models
+                .iter()
+                .find(|(known, _)| known == spec)?
+                .1
+                .clone(),
+        )
+    }) else {
+        return Input::RequestFailed(ModelError::new(
+            Fault::Fatal,
+            format!("{} is not loaded", spec.label()),
+        ));
     };
-    let feed = |input| session.do_send(Feed { input, unless: Some(work.clone()), stored: None });
+    let feed = |input| {
+        session.do_send(Feed {
+            input,
+            unless: Some(work.clone()),
+            stored: None,
+        })
+    };
     let flush = |last| {
-        streamed.take(&crew.run.secrets.known(), last).into_iter().for_each(|chunk| feed(Input::Streamed(chunk)))
+        streamed
+            .take(&crew.run.secrets.known(), last)
+            .into_iter()
+            .for_each(|chunk| feed(Input::Streamed(chunk)))
     };
     let stream = |delta: Delta<'_>| match delta {
         _ if request.purpose == Purpose::Summary => {}
         Delta::Text(text) => streamed.0.lock()[0].extend_from_slice(text.as_bytes()),
         Delta::Reasoning(text) => streamed.0.lock()[1].extend_from_slice(text.as_bytes()),
     };
-    let (pool, mut reached) = (crew.run.runtime.pools(&crew.run.setting().config).requests(&spec.provider), None);
+    let (pool, mut reached) = (
+        crew.run
+            .runtime
+            .pools(&crew.run.setting().config)
+            .requests(&spec.provider),
+        None,
+    );
     let mut attempt = 0;
     loop {
         attempt += 1;
         let slot = pool.enter().await;
-        if let Some(reason) = crew.brief.meter.as_ref().and_then(|meter| meter.exhausted()) {
+        if let Some(reason) = crew
+            .brief
+            .meter
+            .as_ref()
+            .and_then(|meter| meter.exhausted())
+        {
             return Input::OverBudget(reason);
         }
         let since = *reached.get_or_insert_with(Instant::now);
@@ -94,25 +129,42 @@ pub(crate) async fn ask(
         let mut error = match result {
             Ok(mut reply) => {
                 flush(true);
-                reply.calls.iter_mut().for_each(|call| call.arguments = masker.mask(&call.arguments).into_owned());
+                reply
+                    .calls
+                    .iter_mut()
+                    .for_each(|call| call.arguments = masker.mask(&call.arguments).into_owned());
                 account(&crew, reply.usage, || estimated_usage(&request, &reply));
-                let (text, reasoning) =
-                    (masker.mask(&reply.text).into_owned(), masker.mask(&reply.reasoning).into_owned());
-                return Input::Replied(Box::new(Reply { text, reasoning, ..reply }));
+                let (text, reasoning) = (
+                    masker.mask(&reply.text).into_owned(),
+                    masker.mask(&reply.reasoning).into_owned(),
+                );
+                return Input::Replied(Box::new(Reply {
+                    text,
+                    reasoning,
+                    ..reply
+                }));
             }
-            Err(error) => ModelError { message: masker.mask(&error.message).into(), ..error },
+            Err(error) => ModelError {
+                message: masker.mask(&error.message).into(),
+                ..error
+            },
         };
         if error.usage.is_some() {
-            account(&crew, error.usage, || estimated_usage(&request, &Reply::default()));
+            account(&crew, error.usage, || {
+                estimated_usage(&request, &Reply::default())
+            });
         }
         streamed.take(&masker, true);
         reached = reached.filter(|_| error.kind == Fault::Unreachable);
         let Some(wait) = backoff(error.kind, attempt, since.elapsed()) else {
-            if let Fault::Passing { wait: Some(wait) } | Fault::RateLimit { wait: Some(wait) } = error.kind
+            if let Fault::Passing { wait: Some(wait) } | Fault::RateLimit { wait: Some(wait) } =
+                error.kind
                 && wait > LONGEST_RETRY_AFTER
             {
-                error.message +=
-                    &format!("; the provider asks for a wait of {} s, so resume after that", wait.as_secs());
+                error.message += &format!(
+                    "; the provider asks for a wait of {} s, so resume after that",
+                    wait.as_secs()
+                );
             }
             return Input::RequestFailed(error);
         };
@@ -120,7 +172,12 @@ pub(crate) async fn ask(
             pool.pause_for(wait);
         }
         drop(slot);
-        let retry = Retry { attempt, wait_ms: wait.as_millis() as u64, error: error.message, usage: error.usage };
+        let retry = Retry {
+            attempt,
+            wait_ms: wait.as_millis() as u64,
+            error: error.message,
+            usage: error.usage,
+        };
         feed(Input::Log(Event::Retry(retry)));
         tokio::time::sleep(wait).await;
     }
@@ -132,6 +189,10 @@ fn account(crew: &Crew, reported: Option<Usage>, estimated: impl Fn() -> Usage) 
         .iter()
         .for_each(|tally| *tally.lock() += reported.unwrap_or_default());
     if let Some(meter) = &crew.brief.meter {
-        meter.add(reported.filter(|usage| usage.tokens() > 0).unwrap_or_else(estimated));
+        meter.add(
+            reported
+                .filter(|usage| usage.tokens() > 0)
+                .unwrap_or_else(estimated),
+        );
     }
 }

@@ -14,18 +14,30 @@ use troupe_core::{
 pub(crate) fn may_write(policy: &Policy) -> bool {
     policy.sandbox > SandboxLevel::ReadOnly
         || policy.approval == Approval::Ask
-            && ["shell", "write_file", "edit_file"].iter().any(|tool| policy.allows(tool))
+            && ["shell", "write_file", "edit_file"]
+                .iter()
+                .any(|tool| policy.allows(tool))
 }
 
 /// The policy of a session with these choices, when it starts afresh.
 pub fn policy_for(config: &Config, choices: &Choices) -> Result<Policy, ConfigError> {
     let preset = config.preset(choices.preset.as_deref().unwrap_or(&config.settings.preset))?;
-    let mode = choices.mode.or(preset.mode).unwrap_or(config.settings.mode).fixed().unwrap_or(Mode::Coding);
+    let mode = choices
+        .mode
+        .or(preset.mode)
+        .unwrap_or(config.settings.mode)
+        .fixed()
+        .unwrap_or(Mode::Coding);
     Ok(chosen(config.settings.modes.policy(mode), choices, &preset))
 }
 
 fn chosen(mut policy: Policy, choices: &Choices, preset: &Preset) -> Policy {
-    policy.tools = preset.tools.as_ref().map_or(policy.tools.clone(), |allowed| common_tools(&policy.tools, allowed));
+    policy.tools = preset
+        .tools
+        .as_ref()
+        .map_or(policy.tools.clone(), |allowed| {
+            common_tools(&policy.tools, allowed)
+        });
     // A preset's own list is meant to be seen.
     policy.visible_tools.extend(
         preset
@@ -36,7 +48,10 @@ fn chosen(mut policy: Policy, choices: &Choices, preset: &Preset) -> Policy {
             .cloned()
             .collect::<Vec<_>>(),
     );
-    policy.sandbox = choices.sandbox.unwrap_or(policy.sandbox).min(preset.sandbox.unwrap_or(SandboxLevel::FullAccess));
+    policy.sandbox = choices
+        .sandbox
+        .unwrap_or(policy.sandbox)
+        .min(preset.sandbox.unwrap_or(SandboxLevel::FullAccess));
     policy.approval = choices.approval.unwrap_or(policy.approval);
     policy.max_steps = choices.max_steps.unwrap_or(policy.max_steps);
     policy
@@ -49,22 +64,50 @@ pub(crate) fn policy(
     preset: &Preset,
     prompt: Option<&Envelope>,
 ) -> Policy {
-    let (last, default) = (known.policy.as_ref().map(|policy| policy.mode), config.settings.mode);
-    let wish = known.choices.mode.or(preset.mode).or((default == ModeChoice::Auto).then_some(default));
-    let suggested = prompt.filter(|_| wish == Some(ModeChoice::Auto)).and_then(|prompt| suggest(&prompt.text));
-    let mode = wish.and_then(ModeChoice::fixed).or(suggested).or(last).or(default.fixed()).unwrap_or(Mode::Coding);
+    let (last, default) = (
+        known.policy.as_ref().map(|policy| policy.mode),
+        config.settings.mode,
+    );
+    let wish = known
+        .choices
+        .mode
+        .or(preset.mode)
+        .or((default == ModeChoice::Auto).then_some(default));
+    let suggested = prompt
+        .filter(|_| wish == Some(ModeChoice::Auto))
+        .and_then(|prompt| suggest(&prompt.text));
+    let mode = wish
+        .and_then(ModeChoice::fixed)
+        .or(suggested)
+        .or(last)
+        .or(default.fixed())
+        .unwrap_or(Mode::Coding);
     // Work that is taken up again goes on under the policy that it began with.
-    let saved = known.policy.as_deref().filter(|saved| prompt.is_none() && saved.mode == mode).cloned();
-    let mut policy = chosen(saved.unwrap_or_else(|| config.settings.modes.policy(mode)), &known.choices, preset);
+    let saved = known
+        .policy
+        .as_deref()
+        .filter(|saved| prompt.is_none() && saved.mode == mode)
+        .cloned();
+    let mut policy = chosen(
+        saved.unwrap_or_else(|| config.settings.modes.policy(mode)),
+        &known.choices,
+        preset,
+    );
     policy.step_limit = match (brief.part, known.choices.max_steps) {
         (Part::Root, _) => StepLimit::Pause,
         (_, Some(_)) => StepLimit::Fail,
         (_, None) => StepLimit::Off,
     };
     if brief.part == Part::Scheduled {
-        (policy.sandbox, policy.approval) = (policy.sandbox.min(SandboxLevel::WorkspaceWrite), Approval::Never);
+        (policy.sandbox, policy.approval) = (
+            policy.sandbox.min(SandboxLevel::WorkspaceWrite),
+            Approval::Never,
+        );
     }
-    policy = brief.ceiling.iter().fold(policy, |policy, ceiling| policy.within(ceiling));
+    policy = brief
+        .ceiling
+        .iter()
+        .fold(policy, |policy, ceiling| policy.within(ceiling));
     for name in brief.tools.iter().map(|tool| &tool.spec().name) {
         [&mut policy.tools, &mut policy.visible_tools]
             .into_iter()

@@ -1,6 +1,8 @@
 //! A run that this process drives: its log, and what its sessions share.
 
-use crate::{Brief, RunError, Runtime, SessionHandle, remote::Remote, setting::Setting, tool_usage};
+use crate::{
+    Brief, RunError, Runtime, SessionHandle, remote::Remote, setting::Setting, tool_usage,
+};
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use std::{collections::HashSet, path::PathBuf, sync::Arc};
@@ -57,7 +59,9 @@ pub struct Run {
 pub async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, RunError> + Send + 'static,
 ) -> Result<T, RunError> {
-    tokio::task::spawn_blocking(work).await.map_err(|error| RunError::Failed(crate::panic_text(error)))?
+    tokio::task::spawn_blocking(work)
+        .await
+        .map_err(|error| RunError::Failed(crate::panic_text(error)))?
 }
 
 impl Run {
@@ -71,7 +75,10 @@ impl Run {
     ) -> Result<Arc<Self>, RunError> {
         let run = blocking(move || {
             let folder = config.dirs.run(&id);
-            let (folder, secrets) = (folder.canonicalize().unwrap_or(folder), Arc::new(Secrets::new(&cwd)));
+            let (folder, secrets) = (
+                folder.canonicalize().unwrap_or(folder),
+                Arc::new(Secrets::new(&cwd)),
+            );
             secrets.add(&[config.secrets(), config.granted_secrets()].concat());
             secrets.nearby();
             Ok(Arc::new(Self {
@@ -108,13 +115,24 @@ impl Run {
         let opened = async {
             let records = log.read(&id.root(), 0).await?;
             let start = records.iter().find_map(|record| {
-                if let Event::SessionStart(start) = &record.event { Some(start.cwd.clone()) } else { None }
+                if let Event::SessionStart(start) = &record.event {
+                    Some(start.cwd.clone())
+                } else {
+                    None
+                }
             });
             let saved = records.iter().rev().find_map(|record| {
-                if let Event::Choices(saved) = &record.event { Some((**saved).clone()) } else { None }
+                if let Event::Choices(saved) = &record.event {
+                    Some((**saved).clone())
+                } else {
+                    None
+                }
             });
-            let (cwd, choices, dirs) =
-                (start.unwrap_or_default(), choices.clone().over(&saved.unwrap_or_default()), dirs.clone());
+            let (cwd, choices, dirs) = (
+                start.unwrap_or_default(),
+                choices.clone().over(&saved.unwrap_or_default()),
+                dirs.clone(),
+            );
             let (config, cwd) = blocking(move || match cwd.is_dir() {
                 true => Ok((Config::load(&dirs, &cwd, &choices)?, cwd)),
                 false => Err(RunError::Failed(format!(
@@ -123,7 +141,18 @@ impl Run {
                 ))),
             })
             .await?;
-            Ok((Self::new(runtime.clone(), id.clone(), log.clone(), cwd, config, audience).await?, records))
+            Ok((
+                Self::new(
+                    runtime.clone(),
+                    id.clone(),
+                    log.clone(),
+                    cwd,
+                    config,
+                    audience,
+                )
+                .await?,
+                records,
+            ))
         };
         let opened = opened.await;
         if opened.is_err() {
@@ -142,11 +171,28 @@ impl Run {
         // A key from the command line is never logged, so the saved choices do not have it.
         let choices = choices.clone().over(&earlier.config.unsaved_choices());
         let config = Config::load(&earlier.config.dirs, &self.cwd, &choices)?;
-        self.secrets.add(&[config.secrets(), config.granted_secrets()].concat());
-        let setting = Arc::new(Setting::load(config, &self.cwd, &self.folder, Some(&earlier)));
+        self.secrets
+            .add(&[config.secrets(), config.granted_secrets()].concat());
+        let setting = Arc::new(Setting::load(
+            config,
+            &self.cwd,
+            &self.folder,
+            Some(&earlier),
+        ));
         *self.setting.lock() = setting.clone();
-        let kept = |server: &Arc<_>| setting.plugins.servers.values().any(|(_, running)| Arc::ptr_eq(running, server));
-        for server in earlier.plugins.servers.values().map(|(_, server)| server.clone()).filter(|server| !kept(server))
+        let kept = |server: &Arc<_>| {
+            setting
+                .plugins
+                .servers
+                .values()
+                .any(|(_, running)| Arc::ptr_eq(running, server))
+        };
+        for server in earlier
+            .plugins
+            .servers
+            .values()
+            .map(|(_, server)| server.clone())
+            .filter(|server| !kept(server))
         {
             tokio::spawn(async move { server.stop().await });
         }
@@ -160,22 +206,35 @@ impl Run {
     }
 
     /// The same, for a caller that has just read the log.
-    pub async fn session_from(self: &Arc<Self>, brief: Brief, records: Vec<Record>) -> Result<SessionHandle, RunError> {
+    pub async fn session_from(
+        self: &Arc<Self>,
+        brief: Brief,
+        records: Vec<Record>,
+    ) -> Result<SessionHandle, RunError> {
         SessionHandle::start(self.clone(), brief, records).await
     }
 
     /// The limits of one session's commands and files.
     pub fn layout(&self, session: &SessionId) -> Layout {
         let state = self.state_of(session);
-        Layout { readable: vec![state.join("spill")], state, ..self.setting().layout.clone() }
+        Layout {
+            readable: vec![state.join("spill")],
+            state,
+            ..self.setting().layout.clone()
+        }
     }
 
     pub(crate) fn state_of(&self, session: &SessionId) -> PathBuf {
-        self.folder.with_file_name(session.run().as_str()).join("sessions").join(session.as_str())
+        self.folder
+            .with_file_name(session.run().as_str())
+            .join("sessions")
+            .join(session.as_str())
     }
 
     pub fn publish(&self, records: &[Arc<Record>]) {
-        self.observer.iter().for_each(|observer| records.iter().for_each(|record| observer(record)));
+        self.observer
+            .iter()
+            .for_each(|observer| records.iter().for_each(|record| observer(record)));
     }
 
     pub fn set_inbound(&self, inbound: Option<Arc<dyn Inbound>>) {
@@ -183,9 +242,23 @@ impl Run {
     }
 
     /// Waits at the desk. `None` when nobody is there, or it is cancelled.
-    pub async fn ask(&self, session: &SessionId, kind: PromptKind, cancel: &CancellationToken) -> Option<Answer> {
-        let prompt = Prompt { id: crate::random_id(), session: session.clone(), cwd: self.cwd.clone(), kind };
-        if self.attended { self.runtime.desk.ask(prompt, cancel).await } else { None }
+    pub async fn ask(
+        &self,
+        session: &SessionId,
+        kind: PromptKind,
+        cancel: &CancellationToken,
+    ) -> Option<Answer> {
+        let prompt = Prompt {
+            id: crate::random_id(),
+            session: session.clone(),
+            cwd: self.cwd.clone(),
+            kind,
+        };
+        if self.attended {
+            self.runtime.desk.ask(prompt, cancel).await
+        } else {
+            None
+        }
     }
 
     /// Settles an approval by policy, by a remembered rule or by asking, and remembers what a person grants.
@@ -204,20 +277,40 @@ impl Run {
         }
         let project = self.setting().config.project.clone();
         let stored = project.clone();
-        let mut rules = blocking(move || Ok(stored.rules()?)).await.unwrap_or_default();
+        let mut rules = blocking(move || Ok(stored.rules()?))
+            .await
+            .unwrap_or_default();
         rules.extend(self.rules.lock().iter().cloned());
         if ask.is_covered_by(&rules) {
             return (Decision::Once, DecidedBy::Rule, String::new());
         }
-        let kind = PromptKind::Approval { tool: tool.into(), call_id: call.clone(), ask: ask.clone() };
+        let kind = PromptKind::Approval {
+            tool: tool.into(),
+            call_id: call.clone(),
+            ask: ask.clone(),
+        };
         let Some(Answer { mut decision, text }) = self.ask(session, kind, cancel).await else {
-            return (Decision::Deny, if self.attended { DecidedBy::Cancel } else { DecidedBy::Nobody }, String::new());
+            return (
+                Decision::Deny,
+                if self.attended {
+                    DecidedBy::Cancel
+                } else {
+                    DecidedBy::Nobody
+                },
+                String::new(),
+            );
         };
         let granted = ask.rules.clone();
-        decision = decision.min(if ask.can_be_remembered() { Decision::Project } else { Decision::Once });
+        decision = decision.min(if ask.can_be_remembered() {
+            Decision::Project
+        } else {
+            Decision::Once
+        });
         // A rule that cannot be saved is logged as what it is: one for this session.
         if decision == Decision::Project
-            && blocking(move || Ok(project.set_rules([project.rules()?, granted].concat())?)).await.is_err()
+            && blocking(move || Ok(project.set_rules([project.rules()?, granted].concat())?))
+                .await
+                .is_err()
         {
             decision = Decision::Session;
         }
@@ -240,7 +333,14 @@ impl Run {
     pub async fn close(&self) -> Result<(), RunError> {
         let (setting, looked_up) = (self.setting(), std::mem::take(&mut *self.looked_up.lock()));
         self.set_inbound(None);
-        futures_util::future::join_all(setting.plugins.servers.values().map(|(_, server)| server.stop())).await;
+        futures_util::future::join_all(
+            setting
+                .plugins
+                .servers
+                .values()
+                .map(|(_, server)| server.stop()),
+        )
+        .await;
         let tidy = blocking(move || {
             setting.workspace.prune();
             Ok(tool_usage::count(&setting.config.project, looked_up)?)

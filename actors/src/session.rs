@@ -39,7 +39,11 @@ pub(crate) struct Feed {
 
 impl Feed {
     pub fn of(input: Input) -> Self {
-        Self { input, unless: None, stored: None }
+        Self {
+            input,
+            unless: None,
+            stored: None,
+        }
     }
 }
 
@@ -126,43 +130,68 @@ impl SessionActor {
         let now = jiff::Timestamp::now();
         let mut earlier: Vec<Input> = self.opening.drain(..).map(Input::Log).collect();
         if matches!(input, Input::Cancel) {
-            earlier.extend(self.streamed.take(&self.crew.run.secrets.known(), false).map(Input::Streamed));
+            earlier.extend(
+                self.streamed
+                    .take(&self.crew.run.secrets.known(), false)
+                    .map(Input::Streamed),
+            );
         }
-        let steps = earlier.into_iter().chain([input]).map(|input| self.machine.handle(input, now));
+        let steps = earlier
+            .into_iter()
+            .chain([input])
+            .map(|input| self.machine.handle(input, now));
         let whole = steps.reduce(|mut whole, step| {
             whole.records.extend(step.records);
             whole.effects.extend(step.effects);
-            Step { durability: whole.durability.max(step.durability), ..whole }
+            Step {
+                durability: whole.durability.max(step.durability),
+                ..whole
+            }
         });
         whole.expect("there is at least the input itself")
     }
 
     fn store(&mut self, mut step: Step, stored: Option<Reply<()>>, ctx: &mut Context<Self>) {
-        if step.effects.iter().any(|effect| matches!(effect, Effect::Abort)) {
+        if step
+            .effects
+            .iter()
+            .any(|effect| matches!(effect, Effect::Abort))
+        {
             self.work = fresh_work();
         }
         let mut ended = None;
         for record in &step.records {
             self.footprint.apply(record);
-            self.unmeasured.take_if(|_| matches!(record.event, Event::Changes(_)));
-            ended = matches!(record.event, Event::TurnEnd(_)).then(|| self.footprint.clone()).or(ended);
+            self.unmeasured
+                .take_if(|_| matches!(record.event, Event::Changes(_)));
+            ended = matches!(record.event, Event::TurnEnd(_))
+                .then(|| self.footprint.clone())
+                .or(ended);
         }
         let (work, effects) = (self.work.0.clone(), std::mem::take(&mut step.effects));
         self.pending += 1;
-        let appended = self.crew.run.log.append(step.records.clone(), step.durability);
+        let appended = self
+            .crew
+            .run
+            .log
+            .append(step.records.clone(), step.durability);
         // Waiting here keeps the effects in the order of their steps. Nothing can be done before they are stored anyway.
         ctx.wait(appended.into_actor(self).map(move |result, this, ctx| {
             match result.clone() {
                 Ok(()) => {
                     this.crew.run.publish(&step.records);
-                    effects.into_iter().for_each(|effect| this.perform(effect, &work, &mut ended, ctx));
+                    effects
+                        .into_iter()
+                        .for_each(|effect| this.perform(effect, &work, &mut ended, ctx));
                 }
                 Err(error) => {
                     this.failure = Some(error.into());
                     this.work.0.cancel();
                 }
             }
-            stored.into_iter().for_each(|reply| _ = reply.send(result.clone().map_err(Into::into)));
+            stored
+                .into_iter()
+                .for_each(|reply| _ = reply.send(result.clone().map_err(Into::into)));
             this.settle();
         }));
     }
@@ -176,7 +205,13 @@ impl SessionActor {
         if self.failure.is_some() || self.pending == 0 && self.machine.is_idle() {
             for WhenIdle { reply, then_refuse } in self.waiting.drain(..) {
                 self.refusing |= then_refuse;
-                reply.send(self.failure.clone().map_or_else(|| Ok(self.machine.conclusion()), Err)).ok();
+                reply
+                    .send(
+                        self.failure
+                            .clone()
+                            .map_or_else(|| Ok(self.machine.conclusion()), Err),
+                    )
+                    .ok();
             }
         }
     }
@@ -190,10 +225,21 @@ impl SessionActor {
         ctx: &Context<Self>,
     ) {
         let (address, work) = (ctx.address(), work.clone());
-        let task = tokio::spawn(work.clone().run_until_cancelled_owned(task).instrument(self.step_span.clone()));
+        let task = tokio::spawn(
+            work.clone()
+                .run_until_cancelled_owned(task)
+                .instrument(self.step_span.clone()),
+        );
         actix::spawn(async move {
-            if let Some(input) = task.await.unwrap_or_else(|error| Some(panicked(panic_text(error)))) {
-                address.do_send(Feed { input, unless: Some(work), stored: None });
+            if let Some(input) = task
+                .await
+                .unwrap_or_else(|error| Some(panicked(panic_text(error))))
+            {
+                address.do_send(Feed {
+                    input,
+                    unless: Some(work),
+                    stored: None,
+                });
             }
         });
     }
@@ -219,23 +265,37 @@ impl SessionActor {
     }
 
     fn count(&mut self, draft: Draft, ctx: &mut Context<Self>) {
-        let (counted, logged) = (self.crew.run.runtime.ledger.count(draft), CancellationToken::new());
+        let (counted, logged) = (
+            self.crew.run.runtime.ledger.count(draft),
+            CancellationToken::new(),
+        );
         let earlier = self.last_entry.replace(logged.clone());
         let entry = async move {
             if let Some(earlier) = earlier {
                 earlier.cancelled().await;
             }
-            counted.await.into_iter().map(|entry| Event::Ledger(Box::new(entry))).collect()
+            counted
+                .await
+                .into_iter()
+                .map(|entry| Event::Ledger(Box::new(entry)))
+                .collect()
         };
         self.owe(entry, Some(logged), ctx);
     }
 
-    fn checkpoint(&mut self, checkpoint: Checkpoint, then: Option<CancellationToken>, ctx: &mut Context<Self>) {
+    fn checkpoint(
+        &mut self,
+        checkpoint: Checkpoint,
+        then: Option<CancellationToken>,
+        ctx: &mut Context<Self>,
+    ) {
         if !self.crew.brief.is_root() {
             return then.iter().for_each(CancellationToken::cancel);
         }
-        let taken =
-            self.checkpointer.get_or_insert_with(|| Checkpointer::new(self.crew.run.clone()).start()).send(checkpoint);
+        let taken = self
+            .checkpointer
+            .get_or_insert_with(|| Checkpointer::new(self.crew.run.clone()).start())
+            .send(checkpoint);
         self.owe(async { taken.await.unwrap_or_default() }, then, ctx);
     }
 
@@ -249,10 +309,17 @@ impl SessionActor {
         let crew = self.crew.clone();
         match effect {
             Effect::Prepare(prompt) => {
-                let failed =
-                    |cause| Input::Unprepared { reason: format!("a plugin panicked: {cause}"), drop_prompt: false };
+                let failed = |cause| Input::Unprepared {
+                    reason: format!("a plugin panicked: {cause}"),
+                    drop_prompt: false,
+                };
                 self.spawn(
-                    prepare::prepare(crew, prepare::Known::of(self.machine.state()), prompt, work.clone()),
+                    prepare::prepare(
+                        crew,
+                        prepare::Known::of(self.machine.state()),
+                        prompt,
+                        work.clone(),
+                    ),
                     failed,
                     work,
                     ctx,
@@ -261,19 +328,36 @@ impl SessionActor {
             Effect::Began { turn } => {
                 self.turn_span = info_span!(parent: &crew.span, "turn", turn);
                 self.checkpointed = CancellationToken::new();
-                let snapshot =
-                    self.machine.state().policy.as_ref().is_some_and(|policy| crate::rights::may_write(policy));
-                let before = Checkpoint::Before { turn, snapshot, crashed: self.unmeasured.take() };
+                let snapshot = self
+                    .machine
+                    .state()
+                    .policy
+                    .as_ref()
+                    .is_some_and(|policy| crate::rights::may_write(policy));
+                let before = Checkpoint::Before {
+                    turn,
+                    snapshot,
+                    crashed: self.unmeasured.take(),
+                };
                 self.checkpoint(before, Some(self.checkpointed.clone()), ctx);
             }
             Effect::Request(draft) => {
-                self.step_span = info_span!(parent: &self.turn_span, "step", request = draft.request.number);
+                self.step_span =
+                    info_span!(parent: &self.turn_span, "step", request = draft.request.number);
                 self.streamed = Arc::default();
                 let failed = |cause| {
-                    Input::RequestFailed(ModelError::new(Fault::Fatal, format!("the provider panicked: {cause}")))
+                    Input::RequestFailed(ModelError::new(
+                        Fault::Fatal,
+                        format!("the provider panicked: {cause}"),
+                    ))
                 };
-                let asked =
-                    request::ask(crew, draft.request.clone(), self.streamed.clone(), ctx.address(), work.clone());
+                let asked = request::ask(
+                    crew,
+                    draft.request.clone(),
+                    self.streamed.clone(),
+                    ctx.address(),
+                    work.clone(),
+                );
                 self.spawn(asked, failed, work, ctx);
                 self.count(draft, ctx);
             }
@@ -286,9 +370,14 @@ impl SessionActor {
                     };
                     crate::host::report_failed_servers(&crew, &turn).await;
                     Input::Reviewed(
-                        consult(&turn.filters, Moment::TurnEnd { answer: &answer }, &turn.policy, &turn.site)
-                            .await
-                            .err(),
+                        consult(
+                            &turn.filters,
+                            Moment::TurnEnd { answer: &answer },
+                            &turn.policy,
+                            &turn.site,
+                        )
+                        .await
+                        .err(),
                     )
                 };
                 self.spawn(review, |_| Input::Reviewed(None), work, ctx);
@@ -299,37 +388,71 @@ impl SessionActor {
                     footprint.widen();
                 }
                 (self.turn_span, self.step_span) = (Span::none(), Span::none());
-                let after = Checkpoint::After { turn, footprint, crashed: self.unmeasured.take() };
+                let after = Checkpoint::After {
+                    turn,
+                    footprint,
+                    crashed: self.unmeasured.take(),
+                };
                 self.checkpoint(after, None, ctx);
             }
             Effect::Abort => {}
         }
     }
 
-    fn dispatch(&self, calls: Vec<Admitted>, page_bytes: usize, work: &CancellationToken, ctx: &Context<Self>) {
+    fn dispatch(
+        &self,
+        calls: Vec<Admitted>,
+        page_bytes: usize,
+        work: &CancellationToken,
+        ctx: &Context<Self>,
+    ) {
         let Some(turn) = self.crew.turn() else { return };
         let job = |admitted: Admitted| {
             let span = info_span!(parent: &self.step_span, "call", tool = admitted.name(), id = %admitted.id());
-            let call = Call { admitted, policy: turn.policy.clone(), granted: None, page_bytes, cancel: work.clone() };
-            Job::new(self.crew.clone(), turn.clone(), call, ctx.address(), self.checkpointed.clone(), span)
+            let call = Call {
+                admitted,
+                policy: turn.policy.clone(),
+                granted: None,
+                page_bytes,
+                cancel: work.clone(),
+            };
+            Job::new(
+                self.crew.clone(),
+                turn.clone(),
+                call,
+                ctx.address(),
+                self.checkpointed.clone(),
+                span,
+            )
         };
-        self.crew
-            .run
-            .runtime
-            .supervisor
-            .do_send(Dispatch(self.crew.brief.id.clone(), calls.into_iter().map(job).collect()));
+        self.crew.run.runtime.supervisor.do_send(Dispatch(
+            self.crew.brief.id.clone(),
+            calls.into_iter().map(job).collect(),
+        ));
     }
 }
 
 impl Handler<Feed> for SessionActor {
     type Result = ();
 
-    fn handle(&mut self, Feed { input, unless, stored }: Feed, ctx: &mut Context<Self>) {
-        let refused =
-            self.failure.clone().or_else(|| (self.refusing && matches!(input, Input::Message(_))).then(closed));
+    fn handle(
+        &mut self,
+        Feed {
+            input,
+            unless,
+            stored,
+        }: Feed,
+        ctx: &mut Context<Self>,
+    ) {
+        let refused = self
+            .failure
+            .clone()
+            .or_else(|| (self.refusing && matches!(input, Input::Message(_))).then(closed));
         match refused {
             _ if unless.is_some_and(|work| work.is_cancelled()) => {}
-            Some(error) => stored.into_iter().for_each(|reply| _ = reply.send(Err(error.clone()))),
+            Some(error) => stored
+                .into_iter()
+                .for_each(|reply| _ = reply.send(Err(error.clone()))),
             None => {
                 let step = self.decide(input);
                 self.store(step, stored, ctx);
@@ -344,7 +467,10 @@ impl Handler<MayStart> for SessionActor {
     fn handle(&mut self, MayStart(start, reply): MayStart, ctx: &mut Context<Self>) {
         if self.failure.is_none() {
             let step = self.decide(Input::Starting(start));
-            let accepted = step.records.iter().any(|record| matches!(record.event, Event::CallStart(_)));
+            let accepted = step
+                .records
+                .iter()
+                .any(|record| matches!(record.event, Event::CallStart(_)));
             self.store(step, accepted.then_some(reply), ctx);
         }
     }

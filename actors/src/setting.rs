@@ -35,11 +35,20 @@ impl Setting {
             earlier.map_or(&Plugins::default(), |earlier| &earlier.plugins),
         );
         let same = |earlier: &&Self| {
-            earlier.config.settings.snapshots == config.settings.snapshots && earlier.layout.hidden == layout.hidden
+            earlier.config.settings.snapshots == config.settings.snapshots
+                && earlier.layout.hidden == layout.hidden
         };
-        let workspace = earlier
-            .filter(same)
-            .map_or_else(|| Arc::new(workspace_for(&config, cwd)), |earlier| earlier.workspace.clone());
-        Self { frequent: tool_usage::frequent(&config.project), config, layout, backends, workspace, plugins }
+        let workspace = earlier.filter(same).map_or_else(
+            || Arc::new(workspace_for(&config, cwd)),
+            |earlier| earlier.workspace.clone(),
+        );
+        Self {
+            frequent: tool_usage::frequent(&config.project),
+            config,
+            layout,
+            backends,
+            workspace,
+            plugins,
+        }
     }
 }

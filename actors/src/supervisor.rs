@@ -81,62 +81,103 @@ impl Supervisor {
     fn run(crew: &Arc<Crew>, actor: SessionActor, first: Vec<Input>, ctx: &mut Context<Self>) {
         let (context, id) = (Context::new(), crew.brief.id.clone());
         let address: Addr<SessionActor> = context.address();
-        first.into_iter().for_each(|input| address.do_send(Feed::of(input)));
+        first
+            .into_iter()
+            .for_each(|input| address.do_send(Feed::of(input)));
         crew.link.0.send_replace(Address::At(address));
-        ctx.spawn(fut::wrap_future::<_, Self>(actix::spawn(context.into_future(actor))).map(
-            move |ended, this, ctx| {
-                if let (Err(error), Some(session)) = (ended, this.sessions.get_mut(&id)) {
-                    session.crew.link.0.send_replace(Address::Starting);
-                    session.crashed = Some(panic_text(error));
-                    session.lane.drop_waiting();
-                    this.advance(&id, ctx);
-                }
-            },
-        ));
+        ctx.spawn(
+            fut::wrap_future::<_, Self>(actix::spawn(context.into_future(actor))).map(
+                move |ended, this, ctx| {
+                    if let (Err(error), Some(session)) = (ended, this.sessions.get_mut(&id)) {
+                        session.crew.link.0.send_replace(Address::Starting);
+                        session.crashed = Some(panic_text(error));
+                        session.lane.drop_waiting();
+                        this.advance(&id, ctx);
+                    }
+                },
+            ),
+        );
     }
 
     /// Starts the calls whose turn it is, or the session again once its last call has ended.
     fn advance(&mut self, id: &SessionId, ctx: &mut Context<Self>) {
-        let Some(session) = self.sessions.get_mut(id) else { return };
+        let Some(session) = self.sessions.get_mut(id) else {
+            return;
+        };
         while let Some(job) = session.lane.start() {
             session.running.push(job.call.admitted.id().clone());
             ToolExecutor::new(job, ctx.address()).start();
         }
-        let Some(cause) = session.crashed.take_if(|_| session.running.is_empty()) else { return };
+        let Some(cause) = session.crashed.take_if(|_| session.running.is_empty()) else {
+            return;
+        };
         session.restarts += 1;
         let (crew, attempt) = (session.crew.clone(), session.restarts);
         let (log, id) = (crew.run.log.clone(), id.clone());
-        ctx.spawn(async move { log.read(&id, 0).await }.into_actor(self).map(move |records, _, ctx| {
-            let reason = format!("the session crashed {attempt} times: {cause}");
-            let next = match attempt {
-                ..=MAX_RESTARTS => Input::Recover { resume: true },
-                _ => Input::Abandon(reason.clone()),
-            };
-            match records.map_err(RunError::from).and_then(|records| {
-                if attempt > MAX_RESTARTS + 1 { Err(RunError::Failed(reason)) } else { Ok(records) }
-            }) {
-                Ok(records) => {
-                    let actor = SessionActor::new(
-                        crew.clone(),
-                        Machine::restore(crew.brief.id.clone(), &records),
-                        History::of(&records).unmeasured,
-                    );
-                    Self::run(&crew, actor, vec![Input::Log(Event::Restart(Restart { attempt, cause })), next], ctx);
+        ctx.spawn(async move { log.read(&id, 0).await }.into_actor(self).map(
+            move |records, _, ctx| {
+                let reason = format!("the session crashed {attempt} times: {cause}");
+                let next = match attempt {
+                    ..=MAX_RESTARTS => Input::Recover { resume: true },
+                    _ => Input::Abandon(reason.clone()),
+                };
+                match records.map_err(RunError::from).and_then(|records| {
+                    if attempt > MAX_RESTARTS + 1 {
+                        Err(RunError::Failed(reason))
+                    } else {
+                        Ok(records)
+                    }
+                }) {
+                    Ok(records) => {
+                        let actor = SessionActor::new(
+                            crew.clone(),
+                            Machine::restore(crew.brief.id.clone(), &records),
+                            History::of(&records).unmeasured,
+                        );
+                        Self::run(
+                            &crew,
+                            actor,
+                            vec![Input::Log(Event::Restart(Restart { attempt, cause })), next],
+                            ctx,
+                        );
+                    }
+                    Err(error) => _ = crew.link.0.send_replace(Address::Gone(error)),
                 }
-                Err(error) => _ = crew.link.0.send_replace(Address::Gone(error)),
-            }
-        }));
+            },
+        ));
     }
 }
 
 impl Handler<Spawn> for Supervisor {
     type Result = ();
 
-    fn handle(&mut self, Spawn { crew, machine, unmeasured, opening }: Spawn, ctx: &mut Context<Self>) {
-        Self::run(&crew, SessionActor::new(crew.clone(), machine, unmeasured).opening_with(opening), Vec::new(), ctx);
+    fn handle(
+        &mut self,
+        Spawn {
+            crew,
+            machine,
+            unmeasured,
+            opening,
+        }: Spawn,
+        ctx: &mut Context<Self>,
+    ) {
+        Self::run(
+            &crew,
+            SessionActor::new(crew.clone(), machine, unmeasured).opening_with(opening),
+            Vec::new(),
+            ctx,
+        );
         let lane = Lane::new(crew.run.setting().config.settings.pool.tools.get());
-        self.sessions
-            .insert(crew.brief.id.clone(), Supervised { crew, lane, running: Vec::new(), restarts: 0, crashed: None });
+        self.sessions.insert(
+            crew.brief.id.clone(),
+            Supervised {
+                crew,
+                lane,
+                running: Vec::new(),
+                restarts: 0,
+                crashed: None,
+            },
+        );
     }
 }
 
@@ -172,8 +213,10 @@ impl Handler<Retire> for Supervisor {
     type Result = ();
 
     fn handle(&mut self, Retire(id): Retire, _: &mut Context<Self>) {
-        if let Some(Address::At(actor)) =
-            self.sessions.remove(&id).map(|session| session.crew.link.0.send_replace(Address::Gone(closed())))
+        if let Some(Address::At(actor)) = self
+            .sessions
+            .remove(&id)
+            .map(|session| session.crew.link.0.send_replace(Address::Gone(closed())))
         {
             actor.do_send(Stop);
         }
@@ -208,22 +251,44 @@ impl Handler<Describe> for Supervisor {
             parent: Some(parent.into()),
             restarts,
         };
-        let mut all = vec![ActorStatus { parent: None, ..actor("supervisor", top.clone(), "", 0) }];
+        let mut all = vec![ActorStatus {
+            parent: None,
+            ..actor("supervisor", top.clone(), "", 0)
+        }];
         all.extend(
             self.others
                 .iter()
                 .filter(|(_, gone)| !gone.is_cancelled())
                 .map(|(other, _)| actor(&other.kind, other.id.clone(), &top, 0)),
         );
-        for (id, Supervised { crew, running, restarts, .. }) in &self.sessions {
+        for (
+            id,
+            Supervised {
+                crew,
+                running,
+                restarts,
+                ..
+            },
+        ) in &self.sessions
+        {
             all.push(actor(
                 "session",
                 id.to_string(),
-                crew.brief.parent.as_ref().map_or(&top, |parent| parent.as_str()),
+                crew.brief
+                    .parent
+                    .as_ref()
+                    .map_or(&top, |parent| parent.as_str()),
                 *restarts,
             ));
-            all.extend(running.iter().map(|call| actor("tool-executor", format!("{id}/{call}"), id.as_str(), 0)));
-            let helpers = [("checkpointer", crew.brief.is_root()), ("retriever", crew.retriever.get().is_some())];
+            all.extend(
+                running
+                    .iter()
+                    .map(|call| actor("tool-executor", format!("{id}/{call}"), id.as_str(), 0)),
+            );
+            let helpers = [
+                ("checkpointer", crew.brief.is_root()),
+                ("retriever", crew.retriever.get().is_some()),
+            ];
             all.extend(
                 helpers
                     .iter()

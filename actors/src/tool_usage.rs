@@ -15,10 +15,20 @@ const FREQUENT_TOOLS: usize = 2;
 const FREQUENT_FROM_CALLS: u64 = 3;
 
 pub fn frequent(project: &Project) -> Vec<ToolSpec> {
-    let usage: ToolUsage = read_json(&project.private_dir().join(USAGE_FILE)).ok().flatten().unwrap_or_default();
-    let mut used: Vec<_> = usage.tools.into_values().filter(|(calls, _)| *calls >= FREQUENT_FROM_CALLS).collect();
+    let usage: ToolUsage = read_json(&project.private_dir().join(USAGE_FILE))
+        .ok()
+        .flatten()
+        .unwrap_or_default();
+    let mut used: Vec<_> = usage
+        .tools
+        .into_values()
+        .filter(|(calls, _)| *calls >= FREQUENT_FROM_CALLS)
+        .collect();
     used.sort_by_key(|(calls, _)| std::cmp::Reverse(*calls));
-    used.into_iter().take(FREQUENT_TOOLS).map(|(_, spec)| spec).collect()
+    used.into_iter()
+        .take(FREQUENT_TOOLS)
+        .map(|(_, spec)| spec)
+        .collect()
 }
 
 pub fn count(project: &Project, looked_up: Vec<ToolSpec>) -> Result<(), ConfigError> {

@@ -21,19 +21,29 @@ pub async fn undo(session: &SessionHandle, turn: Option<u32>) -> Result<Report, 
     let mut history = History::of(&run.log.read(session.id(), 0).await?);
     if let Some(crashed) = history.unmeasured.take() {
         let (workspace, id) = (workspace.clone(), run.id.clone());
-        let changes = blocking(move || Ok(workspace.measure(&crashed, || workspace.snapshot(&id)))).await?;
+        let changes =
+            blocking(move || Ok(workspace.measure(&crashed, || workspace.snapshot(&id)))).await?;
         history.add(&changes);
         session.feed(Input::Log(Event::Changes(changes))).await?;
     }
     let skipped = |undo: &Undo| {
-        history.turns.get(&undo.turn).filter(|_| !undo.redo).map(|turn| turn.skipped.clone()).unwrap_or_default()
+        history
+            .turns
+            .get(&undo.turn)
+            .filter(|_| !undo.redo)
+            .map(|turn| turn.skipped.clone())
+            .unwrap_or_default()
     };
     let (seq, undo) = match history.unfinished.clone() {
         Some(unfinished) => unfinished,
         None => {
             let undo = history.next_undo(turn)?;
             if undo.files.is_empty() {
-                return Ok(Report { skipped: skipped(&undo), undo, kept: Vec::new() });
+                return Ok(Report {
+                    skipped: skipped(&undo),
+                    undo,
+                    kept: Vec::new(),
+                });
             }
             let (store, files) = (workspace.clone(), undo.files.clone());
             blocking(move || Ok(store.has_content_for(&files)?)).await?;
@@ -41,7 +51,13 @@ pub async fn undo(session: &SessionHandle, turn: Option<u32>) -> Result<Report, 
             (session.inspect(|state| state.next_seq - 1).await?, undo)
         }
     };
-    let (files, lasting) = (undo.files.clone(), history.turns.get(&undo.turn).map(|turn| turn.folders.clone()));
+    let (files, lasting) = (
+        undo.files.clone(),
+        history
+            .turns
+            .get(&undo.turn)
+            .map(|turn| turn.folders.clone()),
+    );
     let kept = blocking(move || Ok(workspace.apply(&files, &lasting.unwrap_or_default())?)).await?;
     let restored: Vec<String> = undo
         .files
@@ -51,15 +67,34 @@ pub async fn undo(session: &SessionHandle, turn: Option<u32>) -> Result<Report, 
         .map(|change| change.path.to_string())
         .collect();
     if !restored.is_empty() && session.inspect(|state| state.policy.is_some()).await? {
-        let what = if undo.redo { "put back the changes of" } else { "used undo to take back the changes of" };
+        let what = if undo.redo {
+            "put back the changes of"
+        } else {
+            "used undo to take back the changes of"
+        };
         let note = format!(
             "The user {what} turn {}. Read these files again before you rely on them: {}",
             undo.turn,
             restored.join(", ")
         );
         let id = troupe_core::ids::MessageId::new(format!("undo-{seq}"));
-        session.feed(Input::Message(troupe_core::session::Envelope::new(id, note, Delivery::Note))).await?;
+        session
+            .feed(Input::Message(troupe_core::session::Envelope::new(
+                id,
+                note,
+                Delivery::Note,
+            )))
+            .await?;
     }
-    session.feed(Input::Log(Event::Undone(Undone { undo: seq, kept: kept.clone() }))).await?;
-    Ok(Report { skipped: skipped(&undo), undo, kept })
+    session
+        .feed(Input::Log(Event::Undone(Undone {
+            undo: seq,
+            kept: kept.clone(),
+        })))
+        .await?;
+    Ok(Report {
+        skipped: skipped(&undo),
+        undo,
+        kept,
+    })
 }

@@ -25,17 +25,32 @@ impl Dirs {
     /// `$TROUPE_HOME`, or else the platform's directories.
     pub fn from_env() -> Result<Self, ConfigError> {
         if let Some(home) = std::env::var_os("TROUPE_HOME").filter(|home| !home.is_empty()) {
-            return Ok(Self::at(std::path::absolute(&home).map_err(|error| ConfigError::io(home.as_ref(), error))?));
+            return Ok(Self::at(
+                std::path::absolute(&home)
+                    .map_err(|error| ConfigError::io(home.as_ref(), error))?,
+            ));
         }
         let (config, data) = dirs::config_dir().zip(dirs::data_dir()).ok_or_else(|| {
-            ConfigError("cannot find your home folder; set TROUPE_HOME to a folder for troupe's files".into())
+            ConfigError(
+                "cannot find your home folder; set TROUPE_HOME to a folder for troupe's files"
+                    .into(),
+            )
         })?;
-        Ok(Self { config: config.join("troupe"), ..Self::at(data.join("troupe")) })
+        Ok(Self {
+            config: config.join("troupe"),
+            ..Self::at(data.join("troupe"))
+        })
     }
 
     pub fn at(home: PathBuf) -> Self {
-        let cache = dirs::cache_dir().map_or_else(|| home.join("cache"), |cache| cache.join("troupe"));
-        Self { config: home.clone(), data: home, cache, user: dirs::home_dir() }
+        let cache =
+            dirs::cache_dir().map_or_else(|| home.join("cache"), |cache| cache.join("troupe"));
+        Self {
+            config: home.clone(),
+            data: home,
+            cache,
+            user: dirs::home_dir(),
+        }
     }
 
     pub fn settings_file(&self) -> PathBuf {
@@ -49,7 +64,11 @@ impl Dirs {
 
     /// The user's own skills, weakest first.
     pub fn skill_folders(&self) -> Vec<PathBuf> {
-        self.user.iter().map(|home| home.join(".agents/skills")).chain([self.config.join("skills")]).collect()
+        self.user
+            .iter()
+            .map(|home| home.join(".agents/skills"))
+            .chain([self.config.join("skills")])
+            .collect()
     }
 
     pub fn run(&self, run: &troupe_core::ids::RunId) -> PathBuf {

@@ -32,8 +32,12 @@ pub struct Document {
 pub fn read_text(path: &Path) -> Result<Option<String>, ConfigError> {
     use std::io::ErrorKind::{InvalidData, NotADirectory, NotFound};
     let mut text = String::new();
-    match std::fs::File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_string(&mut text)) {
-        Ok(bytes) if bytes as u64 > MAX_BYTES => Err(ConfigError::io(path, "the file is over the limit of 16 MB")),
+    match std::fs::File::open(path)
+        .and_then(|file| file.take(MAX_BYTES + 1).read_to_string(&mut text))
+    {
+        Ok(bytes) if bytes as u64 > MAX_BYTES => {
+            Err(ConfigError::io(path, "the file is over the limit of 16 MB"))
+        }
         Ok(_) if text.contains('\0') => Err(ConfigError::io(path, NOT_UTF8)),
         Ok(_) => Ok(Some(troupe_core::text::normalised(&text))),
         Err(error) if matches!(error.kind(), NotFound | NotADirectory) => Ok(None),
@@ -44,9 +48,16 @@ pub fn read_text(path: &Path) -> Result<Option<String>, ConfigError> {
 
 /// The closest of `names`, if `typed` is plausibly a slip for it.
 pub fn nearest<'a>(typed: &str, names: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let scored =
-        names.into_iter().map(|name| (strsim::jaro_winkler(&typed.to_lowercase(), &name.to_lowercase()), name));
-    scored.filter(|(score, _)| *score > 0.7).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, name)| name)
+    let scored = names.into_iter().map(|name| {
+        (
+            strsim::jaro_winkler(&typed.to_lowercase(), &name.to_lowercase()),
+            name,
+        )
+    });
+    scored
+        .filter(|(score, _)| *score > 0.7)
+        .max_by(|a, b| a.0.total_cmp(&b.0))
+        .map(|(_, name)| name)
 }
 
 /// `did you mean …?`, or else the names there are.
@@ -55,30 +66,49 @@ pub fn suggestion<'a>(typed: &str, names: impl IntoIterator<Item = &'a str>) -> 
     match nearest(typed, names.iter().copied()) {
         Some(name) => format!("did you mean `{name}`?"),
         None if names.is_empty() => "there are none".into(),
-        None => format!("expected one of: {}", names[..names.len().min(30)].join(", ")),
+        None => format!(
+            "expected one of: {}",
+            names[..names.len().min(30)].join(", ")
+        ),
     }
 }
 
 impl Document {
     pub fn read(path: &Path) -> Result<Option<Self>, ConfigError> {
-        read_text(path)?.map(|text| Self::parse(path.display().to_string(), text)).transpose()
+        read_text(path)?
+            .map(|text| Self::parse(path.display().to_string(), text))
+            .transpose()
     }
 
     pub fn parse(name: String, text: String) -> Result<Self, ConfigError> {
         let fault = |error: toml::de::Error| {
-            let line =
-                text.bytes().take(error.span().map_or(0, |span| span.start)).filter(|byte| *byte == b'\n').count();
+            let line = text
+                .bytes()
+                .take(error.span().map_or(0, |span| span.start))
+                .filter(|byte| *byte == b'\n')
+                .count();
             let hint = text.lines().nth(line).map(typing_hint).unwrap_or_default();
-            ConfigError(format!("{name}:{}: {}{hint}", line + 1, error.message().trim()))
+            ConfigError(format!(
+                "{name}:{}: {}{hint}",
+                line + 1,
+                error.message().trim()
+            ))
         };
         let root = DeTable::parse(&text).map_err(fault)?;
         if source::entries(root.get_ref()).any(|(depth, ..)| depth >= MAX_DEPTH) {
             // Dropping it would recurse as deep as it goes.
             std::mem::forget(root);
-            return Err(ConfigError(format!("{name}: its tables and lists nest more than {MAX_DEPTH} deep")));
+            return Err(ConfigError(format!(
+                "{name}: its tables and lists nest more than {MAX_DEPTH} deep"
+            )));
         }
         let table = Table::deserialize(toml::de::Deserializer::from(root)).map_err(fault)?;
-        Ok(Self { name, table, source: Arc::new(Source::of(text)), below: Vec::new() })
+        Ok(Self {
+            name,
+            table,
+            source: Arc::new(Source::of(text)),
+            below: Vec::new(),
+        })
     }
 
     /// Settings are read at every turn, so they have tighter limits than a team file.
@@ -94,14 +124,27 @@ impl Document {
 
     /// Values with no text behind them: flags and variables.
     pub fn of(name: String, table: Table) -> Self {
-        Self { name, table, source: Arc::default(), below: Vec::new() }
+        Self {
+            name,
+            table,
+            source: Arc::default(),
+            below: Vec::new(),
+        }
     }
 
     /// The table at `path`, as a document whose errors still name the right lines.
     pub fn part(&self, path: &[&str]) -> Option<Self> {
-        let table = path.iter().try_fold(&self.table, |table, key| table.get(*key)?.as_table())?.clone();
+        let table = path
+            .iter()
+            .try_fold(&self.table, |table, key| table.get(*key)?.as_table())?
+            .clone();
         let below = path.iter().map(|&key| key.into()).collect();
-        Some(Self { name: self.name.clone(), table, source: self.source.clone(), below })
+        Some(Self {
+            name: self.name.clone(),
+            table,
+            source: self.source.clone(),
+            below,
+        })
     }
 
     /// `file:line` of a key, or of the nearest table that holds it.
@@ -115,8 +158,15 @@ impl Document {
     pub fn check<T: DeserializeOwned>(&mut self, base: &Table) -> Result<T, ConfigError> {
         // JSON, and so the log, has no way to write one.
         let is_endless = |value: &Value| value.as_float().is_some_and(|number| !number.is_finite());
-        if let Some((path, _)) = leaves(&self.table).into_iter().find(|(_, value)| is_endless(value)) {
-            return Err(ConfigError(format!("{}: `{}` must be a finite number", self.place(&path), path.join("."))));
+        if let Some((path, _)) = leaves(&self.table)
+            .into_iter()
+            .find(|(_, value)| is_endless(value))
+        {
+            return Err(ConfigError(format!(
+                "{}: `{}` must be a finite number",
+                self.place(&path),
+                path.join(".")
+            )));
         }
         loop {
             let mut merged = base.clone();
@@ -127,10 +177,19 @@ impl Document {
             };
             let path: KeyPath = error.path().iter().filter_map(key_of).collect();
             let message = error.inner().message().trim();
-            let Some((typed, rest)) = message.strip_prefix("unknown field `").and_then(|rest| rest.split_once("`, "))
+            let Some((typed, rest)) = message
+                .strip_prefix("unknown field `")
+                .and_then(|rest| rest.split_once("`, "))
             else {
-                let key = if path.is_empty() { String::new() } else { format!("`{}`: ", path.join(".")) };
-                return Err(ConfigError(format!("{}: {key}{message}", self.place(&path))));
+                let key = if path.is_empty() {
+                    String::new()
+                } else {
+                    format!("`{}`: ", path.join("."))
+                };
+                return Err(ConfigError(format!(
+                    "{}: {key}{message}",
+                    self.place(&path)
+                )));
             };
             let known = || rest.split('`').skip(1).step_by(2);
             let parent = &path[..path.len().saturating_sub(1)];
@@ -138,7 +197,10 @@ impl Document {
                 Some(name) if respell(&mut self.table, parent, typed, name) => {}
                 _ => {
                     let place = self.place(&path);
-                    return Err(ConfigError(format!("{place}: unknown key `{typed}`; {}", suggestion(typed, known()))));
+                    return Err(ConfigError(format!(
+                        "{place}: unknown key `{typed}`; {}",
+                        suggestion(typed, known())
+                    )));
                 }
             }
         }
@@ -154,14 +216,23 @@ fn key_of(segment: &Segment) -> Option<String> {
 }
 
 fn count_keys(table: &Table) -> usize {
-    table.len() + table.values().filter_map(Value::as_table).map(count_keys).sum::<usize>()
+    table.len()
+        + table
+            .values()
+            .filter_map(Value::as_table)
+            .map(count_keys)
+            .sum::<usize>()
 }
 
 /// Renames a key below `parent`, in every element of an array at once, so that a long list takes one pass.
 fn respell(table: &mut Table, parent: &[String], typed: &str, name: &str) -> bool {
     let Some((key, rest)) = parent.split_first() else {
-        let value = (!table.contains_key(name)).then(|| table.remove(typed)).flatten();
-        return value.map(|value| table.insert(name.into(), value)).is_some();
+        let value = (!table.contains_key(name))
+            .then(|| table.remove(typed))
+            .flatten();
+        return value
+            .map(|value| table.insert(name.into(), value))
+            .is_some();
     };
     match table.get_mut(key) {
         Some(Value::Table(inner)) => respell(inner, rest, typed, name),
@@ -193,7 +264,11 @@ pub fn leaves(table: &Table) -> BTreeMap<KeyPath, &Value> {
     for (key, value) in table {
         match value {
             Value::Table(inner) => {
-                found.extend(leaves(inner).into_iter().map(|(path, leaf)| ([vec![key.clone()], path].concat(), leaf)));
+                found.extend(
+                    leaves(inner)
+                        .into_iter()
+                        .map(|(path, leaf)| ([vec![key.clone()], path].concat(), leaf)),
+                );
             }
             leaf => _ = found.insert(vec![key.clone()], leaf),
         }
@@ -203,7 +278,12 @@ pub fn leaves(table: &Table) -> BTreeMap<KeyPath, &Value> {
 
 /// A table that holds just `value`, at `path`.
 pub fn nested(path: &[impl AsRef<str>], value: Value) -> Table {
-    let wrap = |inner, key: &_| Value::Table(Table::from_iter([(AsRef::<str>::as_ref(key).to_owned(), inner)]));
+    let wrap = |inner, key: &_| {
+        Value::Table(Table::from_iter([(
+            AsRef::<str>::as_ref(key).to_owned(),
+            inner,
+        )]))
+    };
     match path.iter().rev().fold(value, wrap) {
         Value::Table(table) => table,
         _ => Table::new(),
@@ -217,15 +297,29 @@ mod tests {
     #[test]
     fn nesting_and_keys_may_reach_their_limits_but_not_pass_them() {
         let read = |text: String| {
-            Document::parse("f".into(), text).and_then(Document::of_settings).map(drop).map_err(|error| error.0)
+            Document::parse("f".into(), text)
+                .and_then(Document::of_settings)
+                .map(drop)
+                .map_err(|error| error.0)
         };
-        let (deep, many) =
-            (|n| format!("{}a = 1", "a.".repeat(n - 1)), |n| (0..n).map(|n| format!("k{n} = 1\n")).collect());
+        let (deep, many) = (
+            |n| format!("{}a = 1", "a.".repeat(n - 1)),
+            |n| (0..n).map(|n| format!("k{n} = 1\n")).collect(),
+        );
         assert_eq!(
-            [deep(MAX_DEPTH), many(MAX_SETTINGS), "#".repeat(MAX_SETTINGS_BYTES)].map(read),
+            [
+                deep(MAX_DEPTH),
+                many(MAX_SETTINGS),
+                "#".repeat(MAX_SETTINGS_BYTES)
+            ]
+            .map(read),
             [Ok(()), Ok(()), Ok(())]
         );
-        let overflowing = format!("x = {}1{}", format!("{{{}a = ", "a.".repeat(70)).repeat(70), "}".repeat(70));
+        let overflowing = format!(
+            "x = {}1{}",
+            format!("{{{}a = ", "a.".repeat(70)).repeat(70),
+            "}".repeat(70)
+        );
         [deep(MAX_DEPTH + 1), overflowing]
             .into_iter()
             .for_each(|text| assert!(read(text).unwrap_err().contains("deep")));

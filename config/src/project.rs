@@ -52,11 +52,22 @@ impl Project {
     /// The nearest folder with project settings inside the repository, else the repository, else `cwd`.
     pub fn find(dirs: &Dirs, cwd: &Path) -> Self {
         let repository = cwd.ancestors().find(|folder| folder.join(".git").exists());
-        let has_settings = |folder: &&Path| [SETTINGS_FILE, MCP_FILE].iter().any(|name| folder.join(name).is_file());
+        let has_settings = |folder: &&Path| {
+            [SETTINGS_FILE, MCP_FILE]
+                .iter()
+                .any(|name| folder.join(name).is_file())
+        };
         let within = repository.unwrap_or(cwd);
-        let root = cwd.ancestors().take_while(|folder| folder.starts_with(within)).find(has_settings).unwrap_or(within);
+        let root = cwd
+            .ancestors()
+            .take_while(|folder| folder.starts_with(within))
+            .find(has_settings)
+            .unwrap_or(within);
         let name = format!("{:.24}", Digest::of(root.as_os_str().as_bytes()));
-        Self { root: root.to_owned(), kept_in: dirs.data.join("projects").join(name) }
+        Self {
+            root: root.to_owned(),
+            kept_in: dirs.data.join("projects").join(name),
+        }
     }
 
     /// A folder in troupe's home for this project alone.
@@ -98,12 +109,17 @@ impl Project {
 
     /// Trusts exactly these contents, and no others.
     pub fn set_trust(&self, files: &[ProjectFile], network: bool) -> Result<(), ConfigError> {
-        let files = files.iter().map(|file| (file.name.to_owned(), Digest::of(file.text.as_bytes()))).collect();
+        let files = files
+            .iter()
+            .map(|file| (file.name.to_owned(), Digest::of(file.text.as_bytes())))
+            .collect();
         write_json(&self.kept_in.join("trust.json"), &Trust { files, network })
     }
 
     pub fn rules(&self) -> Result<Vec<Rule>, ConfigError> {
-        Ok(read_json::<Rules>(&self.kept_in.join("rules.json"))?.unwrap_or_default().rules)
+        Ok(read_json::<Rules>(&self.kept_in.join("rules.json"))?
+            .unwrap_or_default()
+            .rules)
     }
 
     pub fn set_rules(&self, rules: Vec<Rule>) -> Result<(), ConfigError> {
@@ -120,19 +136,37 @@ struct Versioned<T> {
 
 /// Reads what [`write_json`] wrote, and refuses a newer format.
 pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, ConfigError> {
-    let Some(text) = read_text(path)? else { return Ok(None) };
-    let damaged = |error| ConfigError::io(path, format!("the file is damaged ({error}); mend or delete it"));
-    match serde_json::from_str::<Versioned<serde::de::IgnoredAny>>(&text).map_err(damaged)?.format {
-        FORMAT => Ok(Some(serde_json::from_str::<Versioned<T>>(&text).map_err(damaged)?.content)),
-        newer => {
-            Err(ConfigError::io(path, format!("format {newer} was written by a newer troupe; upgrade to read it")))
-        }
+    let Some(text) = read_text(path)? else {
+        return Ok(None);
+    };
+    let damaged = |error| {
+        ConfigError::io(
+            path,
+            format!("the file is damaged ({error}); mend or delete it"),
+        )
+    };
+    match serde_json::from_str::<Versioned<serde::de::IgnoredAny>>(&text)
+        .map_err(damaged)?
+        .format
+    {
+        FORMAT => Ok(Some(
+            serde_json::from_str::<Versioned<T>>(&text)
+                .map_err(damaged)?
+                .content,
+        )),
+        newer => Err(ConfigError::io(
+            path,
+            format!("format {newer} was written by a newer troupe; upgrade to read it"),
+        )),
     }
 }
 
 pub fn write_json<T: Serialize>(path: &Path, content: &T) -> Result<(), ConfigError> {
-    let json = serde_json::to_vec_pretty(&Versioned { format: FORMAT, content })
-        .map_err(|error| ConfigError::io(path, error))?;
+    let json = serde_json::to_vec_pretty(&Versioned {
+        format: FORMAT,
+        content,
+    })
+    .map_err(|error| ConfigError::io(path, error))?;
     write_private(path, &json)
 }
 
@@ -140,7 +174,10 @@ pub fn write_json<T: Serialize>(path: &Path, content: &T) -> Result<(), ConfigEr
 pub fn write_private(path: &Path, bytes: &[u8]) -> Result<(), ConfigError> {
     let write = || {
         let folder = path.parent().unwrap_or(Path::new("."));
-        std::fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+        std::fs::DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(folder)?;
         let mut file = tempfile::NamedTempFile::new_in(folder)?;
         file.write_all(bytes)?;
         file.as_file().sync_data()?;

@@ -43,7 +43,10 @@ impl Settings {
             return Err(("budget", "takes a `cost` and `minutes` above zero".into()));
         }
         if !(-1.0..=1.0).contains(&self.knowledge.similarity_threshold) {
-            return Err(("knowledge.similarity_threshold", "is a cosine, from -1 to 1".into()));
+            return Err((
+                "knowledge.similarity_threshold",
+                "is a cosine, from -1 to 1".into(),
+            ));
         }
         Ok(())
     }
@@ -194,7 +197,10 @@ pub struct SandboxSettings {
 
 /// Variables for a child: names to pass on from troupe's own environment, or a table of values.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(untagged, expecting = "expected a list of names, or a table of names and values")]
+#[serde(
+    untagged,
+    expecting = "expected a list of names, or a table of names and values"
+)]
 pub enum EnvGrant {
     Names(Vec<String>),
     Values(BTreeMap<String, Secret>),
@@ -209,12 +215,14 @@ impl Default for EnvGrant {
 impl EnvGrant {
     pub fn resolve(&self) -> Vec<(String, String)> {
         match self {
-            Self::Names(names) => {
-                names.iter().filter_map(|name| Some((name.clone(), std::env::var(name).ok()?))).collect()
-            }
-            Self::Values(values) => {
-                values.iter().map(|(name, value)| (name.clone(), expand_variables(&value.0))).collect()
-            }
+            Self::Names(names) => names
+                .iter()
+                .filter_map(|name| Some((name.clone(), std::env::var(name).ok()?)))
+                .collect(),
+            Self::Values(values) => values
+                .iter()
+                .map(|(name, value)| (name.clone(), expand_variables(&value.0)))
+                .collect(),
         }
     }
 }
@@ -291,7 +299,10 @@ impl Web {
             SearchEngine::Brave => &self.brave,
         };
         let from_env = || std::env::var(format!("{}_API_KEY", engine.as_str().to_uppercase())).ok();
-        (settings.url.clone(), settings.api_key.clone().map(|key| key.0).or_else(from_env))
+        (
+            settings.url.clone(),
+            settings.api_key.clone().map(|key| key.0).or_else(from_env),
+        )
     }
 }
 

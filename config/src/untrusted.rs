@@ -9,7 +9,11 @@ use troupe_core::policy::{Approval, KnowledgeUse, Mode, SandboxLevel, matches};
 pub fn narrow(project: &mut Table, below: &Table) -> Vec<String> {
     let (mut kept, mut ignored) = (Table::new(), Vec::new());
     for (path, value) in leaves(project) {
-        if is_harmless(&path.iter().map(String::as_str).collect::<Vec<_>>(), value, below) {
+        if is_harmless(
+            &path.iter().map(String::as_str).collect::<Vec<_>>(),
+            value,
+            below,
+        ) {
             merge(&mut kept, &nested(&path, value.clone()));
         } else {
             ignored.push(format!("`{}`", path.join(".")));
@@ -20,19 +24,34 @@ pub fn narrow(project: &mut Table, below: &Table) -> Vec<String> {
 }
 
 fn is_harmless(path: &[&str], value: &Value, below: &Table) -> bool {
-    let old =
-        path.split_first().and_then(|(top, rest)| rest.iter().try_fold(below.get(*top)?, |table, key| table.get(key)));
-    let is_new_preset = |name: &str| below.get("presets").and_then(|presets| presets.get(name)).is_none();
+    let old = path.split_first().and_then(|(top, rest)| {
+        rest.iter()
+            .try_fold(below.get(*top)?, |table, key| table.get(key))
+    });
+    let is_new_preset = |name: &str| {
+        below
+            .get("presets")
+            .and_then(|presets| presets.get(name))
+            .is_none()
+    };
     match path {
         _ if old == Some(value) => true,
         ["model", "context_window" | "max_output_tokens"]
         | ["pool", _]
         | ["sandbox", "hidden"]
-        | ["knowledge", "similarity_threshold" | "max_result_tokens" | "top"]
+        | [
+            "knowledge",
+            "similarity_threshold" | "max_result_tokens" | "top",
+        ]
         | [
             "modes",
             _,
-            "max_steps" | "history_turns" | "max_tool_result_bytes" | "max_context_tokens" | "visible_tools" | "recall",
+            "max_steps"
+            | "history_turns"
+            | "max_tool_result_bytes"
+            | "max_context_tokens"
+            | "visible_tools"
+            | "recall",
         ]
         | ["presets", _, "instructions"] => true,
         ["presets", name, "tools" | "sandbox" | "extend" | "mode"] => is_new_preset(name),
@@ -40,7 +59,9 @@ fn is_harmless(path: &[&str], value: &Value, below: &Table) -> bool {
         ["modes", _, "sandbox"] => no_more::<SandboxLevel>(value, old),
         ["modes", _, "approval"] => no_more::<Approval>(value, old),
         ["modes", _, "knowledge_base"] => no_more::<KnowledgeUse>(value, old),
-        ["modes", _, "tools"] => names(Some(value)).all(|name| names(old).any(|pattern| matches(pattern, name))),
+        ["modes", _, "tools"] => {
+            names(Some(value)).all(|name| names(old).any(|pattern| matches(pattern, name)))
+        }
         ["sandbox", "network"] | ["web", "fetch"] => value.as_bool() == Some(false),
         _ => false,
     }
@@ -48,9 +69,14 @@ fn is_harmless(path: &[&str], value: &Value, below: &Table) -> bool {
 
 fn no_more<T: FromStr + Ord>(new: &Value, old: Option<&Value>) -> bool {
     let parse = |value: &Value| value.as_str()?.parse::<T>().ok();
-    parse(new).zip(old.and_then(parse)).is_some_and(|(new, old)| new <= old)
+    parse(new)
+        .zip(old.and_then(parse))
+        .is_some_and(|(new, old)| new <= old)
 }
 
 fn names(list: Option<&Value>) -> impl Iterator<Item = &str> {
-    list.and_then(Value::as_array).into_iter().flatten().filter_map(Value::as_str)
+    list.and_then(Value::as_array)
+        .into_iter()
+        .flatten()
+        .filter_map(Value::as_str)
 }

@@ -7,8 +7,9 @@ fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=build.rs");
     let encoding = tiktoken_rs::o200k_base()?;
     // Ordinary tokens are numbered without holes, and the special ones follow after a gap.
-    let mut tokens: Vec<_> =
-        (0..).map_while(|rank| Some((encoding.decode_bytes(&[rank]).ok()?, u64::from(rank)))).collect();
+    let mut tokens: Vec<_> = (0..)
+        .map_while(|rank| Some((encoding.decode_bytes(&[rank]).ok()?, u64::from(rank))))
+        .collect();
     tokens.sort();
     fs::write(
         Path::new(&env::var("OUT_DIR")?).join("o200k_base.fst"),

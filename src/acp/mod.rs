@@ -11,8 +11,8 @@ use agent_client_protocol::{
     v1::{
         ConnectionTo,
         schema::{
-            CancelNotification, InitializeRequest, LoadSessionRequest, NewSessionRequest, PromptRequest,
-            RequestPermissionRequest, SessionNotification, SetSessionModeRequest,
+            CancelNotification, InitializeRequest, LoadSessionRequest, NewSessionRequest,
+            PromptRequest, RequestPermissionRequest, SessionNotification, SetSessionModeRequest,
         },
     },
 };
@@ -54,7 +54,9 @@ struct Sessions {
 
 /// Builds a message of the protocol, which its crate then checks against the schema.
 fn typed<T: DeserializeOwned>(message: Result<Value>) -> Result<T, Error> {
-    message.and_then(|json| Ok(serde_json::from_value(json)?)).map_err(|error| Error::new(-32603, format!("{error:#}")))
+    message
+        .and_then(|json| Ok(serde_json::from_value(json)?))
+        .map_err(|error| Error::new(-32603, format!("{error:#}")))
 }
 
 fn notify(editor: &Editor, session: &RunId, update: Value) {
@@ -70,55 +72,86 @@ fn audience(editor: &Editor, cwd: &Path) -> Audience {
             .filter(|_| record.session.is_root())
             .for_each(|update| notify(&editor, &record.session.run(), update));
     };
-    Audience { observer: Some(Arc::new(forward)), attended: true }
+    Audience {
+        observer: Some(Arc::new(forward)),
+        attended: true,
+    }
 }
 
 pub async fn serve(app: &App, choices: Choices) -> Result<Exit> {
-    let (sessions, interrupted) =
-        (Arc::new(Sessions { app: app.clone(), choices, open: Mutex::default() }), output::interruption()?);
+    let (sessions, interrupted) = (
+        Arc::new(Sessions {
+            app: app.clone(),
+            choices,
+            open: Mutex::default(),
+        }),
+        output::interruption()?,
+    );
     // Each request is answered from a task of its own, so that a cancel or a permission can arrive meanwhile.
     macro_rules! answer {
         ($request:ty, $method:ident) => {{
             let sessions = sessions.clone();
             async move |request: $request, responder, editor: Editor| {
-                let (sessions, responder): (_, agent_client_protocol::v1::Responder<_>) = (sessions.clone(), responder);
+                let (sessions, responder): (_, agent_client_protocol::v1::Responder<_>) =
+                    (sessions.clone(), responder);
                 let request = json!(request);
                 sessions.forget_cancel(&request);
-                tokio::spawn(
-                    async move { responder.respond_with_result(typed(sessions.$method(request, &editor).await)) },
-                );
+                tokio::spawn(async move {
+                    responder.respond_with_result(typed(sessions.$method(request, &editor).await))
+                });
                 Ok(())
             }
         }};
     }
     let cancelled = sessions.clone();
     let cancel = async move |note: CancelNotification, _: Editor| {
-        cancelled.find(&json!(note)).iter().for_each(|(_, open)| open.cancel.cancel());
+        cancelled
+            .find(&json!(note))
+            .iter()
+            .for_each(|(_, open)| open.cancel.cancel());
         Ok(())
     };
     let connection = Agent
         .v1()
         .name("troupe")
-        .on_receive_request(answer!(InitializeRequest, initialize), on_receive_request!())
+        .on_receive_request(
+            answer!(InitializeRequest, initialize),
+            on_receive_request!(),
+        )
         .on_receive_request(answer!(NewSessionRequest, begin), on_receive_request!())
         .on_receive_request(answer!(LoadSessionRequest, load), on_receive_request!())
-        .on_receive_request(answer!(SetSessionModeRequest, set_mode), on_receive_request!())
+        .on_receive_request(
+            answer!(SetSessionModeRequest, set_mode),
+            on_receive_request!(),
+        )
         .on_receive_request(answer!(PromptRequest, prompt), on_receive_request!())
         .on_receive_notification(cancel, on_receive_notification!())
         .connect_to(Stdio::new());
     let ended = interrupted.run_until_cancelled(connection).await;
-    let handles: Vec<SessionHandle> = sessions.open.lock().drain().filter_map(|(_, open)| open.handle).collect();
+    let handles: Vec<SessionHandle> = sessions
+        .open
+        .lock()
+        .drain()
+        .filter_map(|(_, open)| open.handle)
+        .collect();
     for handle in handles {
         handle.cancel();
         app::close(&handle).await?;
     }
-    Ok(ended.transpose()?.map_or(Exit::Interrupted, |()| Exit::Done))
+    Ok(ended
+        .transpose()?
+        .map_or(Exit::Interrupted, |()| Exit::Done))
 }
 
 impl Sessions {
     fn find(&self, request: &Value) -> Result<(RunId, Open)> {
         let id = RunId::new(request["sessionId"].as_str().unwrap_or_default());
-        let open = self.open.lock().get(&id).cloned().context("there is no such session; load it first")?;
+        let open = self
+            .open
+            .lock()
+            .get(&id)
+            .cloned()
+            .context("there is no such session; load it first")?;
         Ok((id, open))
     }
 
@@ -128,7 +161,10 @@ impl Sessions {
             && open.cancel.is_cancelled()
             && request.get("prompt").is_some()
         {
-            self.open.lock().entry(id).and_modify(|open| open.cancel = CancellationToken::new());
+            self.open
+                .lock()
+                .entry(id)
+                .and_modify(|open| open.cancel = CancellationToken::new());
         }
     }
 
@@ -140,41 +176,82 @@ impl Sessions {
     }
 
     fn choices_for(&self, request: &Value) -> Choices {
-        Choices { settings: updates::server_settings(&request["mcpServers"]), ..Choices::default() }.over(&self.choices)
+        Choices {
+            settings: updates::server_settings(&request["mcpServers"]),
+            ..Choices::default()
+        }
+        .over(&self.choices)
     }
 
     async fn begin(&self, request: Value, _: &Editor) -> Result<Value> {
         let cwd = PathBuf::from(request["cwd"].as_str().unwrap_or_default());
-        let (cwd, choices) =
-            (cwd.canonicalize().with_context(|| cwd.display().to_string())?, self.choices_for(&request));
-        let (config, id) = (self.app.config(&cwd, &choices).await?, RunId::new(random_id()));
+        let (cwd, choices) = (
+            cwd.canonicalize()
+                .with_context(|| cwd.display().to_string())?,
+            self.choices_for(&request),
+        );
+        let (config, id) = (
+            self.app.config(&cwd, &choices).await?,
+            RunId::new(random_id()),
+        );
         self.app.check(&config, &choices)?;
-        let modes = updates::modes(choices.mode.unwrap_or(policy_for(&config, &choices)?.mode.into()));
-        self.open.lock().insert(id.clone(), Open { cwd, choices, handle: None, cancel: CancellationToken::new() });
+        let modes = updates::modes(
+            choices
+                .mode
+                .unwrap_or(policy_for(&config, &choices)?.mode.into()),
+        );
+        self.open.lock().insert(
+            id.clone(),
+            Open {
+                cwd,
+                choices,
+                handle: None,
+                cancel: CancellationToken::new(),
+            },
+        );
         Ok(json!({ "sessionId": id, "modes": modes }))
     }
 
     async fn load(&self, request: Value, editor: &Editor) -> Result<Value> {
         let (id, choices) = (
-            self.app.resolve(request["sessionId"].as_str().unwrap_or_default()).await?.run(),
+            self.app
+                .resolve(request["sessionId"].as_str().unwrap_or_default())
+                .await?
+                .run(),
             self.choices_for(&request),
         );
         let records = self.app.records(&id.root()).await?;
-        let cwd = &crate::views::start_of(&records).context("the session never started")?.cwd;
+        let cwd = &crate::views::start_of(&records)
+            .context("the session never started")?
+            .cwd;
         records
             .iter()
             .flat_map(|record| updates::of(&record.event, cwd, true))
             .for_each(|update| notify(editor, &id, update));
         let handle = match self.find(&request).ok().and_then(|(_, open)| open.handle) {
             Some(handle) => handle,
-            None => self.app.open_session(&id, choices.clone(), audience(editor, cwd), false).await?,
+            None => {
+                self.app
+                    .open_session(&id, choices.clone(), audience(editor, cwd), false)
+                    .await?
+            }
         };
         let mode = handle
-            .inspect(|state| state.choices.mode.or(state.policy.as_ref().map(|policy| policy.mode.into())))
+            .inspect(|state| {
+                state
+                    .choices
+                    .mode
+                    .or(state.policy.as_ref().map(|policy| policy.mode.into()))
+            })
             .await?;
         self.open.lock().insert(
             id,
-            Open { cwd: handle.run().cwd.clone(), choices, handle: Some(handle), cancel: CancellationToken::new() },
+            Open {
+                cwd: handle.run().cwd.clone(),
+                choices,
+                handle: Some(handle),
+                cancel: CancellationToken::new(),
+            },
         );
         Ok(json!({ "modes": updates::modes(mode.unwrap_or(ModeChoice::Coding)) }))
     }
@@ -182,18 +259,34 @@ impl Sessions {
     async fn set_mode(&self, request: Value, _: &Editor) -> Result<Value> {
         let ((id, open), mode) = (
             self.find(&request)?,
-            Some(request["modeId"].as_str().unwrap_or_default().parse().map_err(anyhow::Error::msg)?),
+            Some(
+                request["modeId"]
+                    .as_str()
+                    .unwrap_or_default()
+                    .parse()
+                    .map_err(anyhow::Error::msg)?,
+            ),
         );
-        self.open.lock().entry(id).and_modify(|open| open.choices.mode = mode);
+        self.open
+            .lock()
+            .entry(id)
+            .and_modify(|open| open.choices.mode = mode);
         if let Some(handle) = open.handle {
-            handle.choose(Choices { mode, ..Choices::default() }).await?;
+            handle
+                .choose(Choices {
+                    mode,
+                    ..Choices::default()
+                })
+                .await?;
         }
         Ok(json!({}))
     }
 
     async fn prompt(&self, request: Value, editor: &Editor) -> Result<Value> {
-        let ((id, open), message) =
-            (self.find(&request)?, updates::message(&request["prompt"], message_id(), Delivery::Queue)?);
+        let ((id, open), message) = (
+            self.find(&request)?,
+            updates::message(&request["prompt"], message_id(), Delivery::Queue)?,
+        );
         let handle = match open.handle {
             Some(handle) => handle,
             None => {
@@ -207,11 +300,22 @@ impl Sessions {
                         audience(editor, &open.cwd),
                     )
                     .await?;
-                run.session_from(Brief::new(id.root(), Part::Root, &message.text, open.choices), Vec::new()).await?
+                run.session_from(
+                    Brief::new(id.root(), Part::Root, &message.text, open.choices),
+                    Vec::new(),
+                )
+                .await?
             }
         };
-        self.open.lock().entry(id.clone()).and_modify(|open| open.handle = Some(handle.clone()));
-        let _attendant = AbortOnDropHandle::new(tokio::spawn(attend(self.app.clone(), id.clone(), editor.clone())));
+        self.open
+            .lock()
+            .entry(id.clone())
+            .and_modify(|open| open.handle = Some(handle.clone()));
+        let _attendant = AbortOnDropHandle::new(tokio::spawn(attend(
+            self.app.clone(),
+            id.clone(),
+            editor.clone(),
+        )));
         handle.feed(Input::Message(message)).await?;
         let end = handle.idle_or_cancel(&open.cancel).await?.end;
         let reason = match (end.outcome, end.limit) {
@@ -231,11 +335,19 @@ async fn attend(app: App, run: RunId, editor: Editor) {
     loop {
         let Prompt { id, kind, .. } = app.runtime.desk.next(&run).await;
         let decided = async {
-            let PromptKind::Approval { call_id, ask, .. } = &kind else { return None };
-            let request: RequestPermissionRequest = typed(Ok(updates::permission(&run, call_id, ask))).ok()?;
-            json!(editor.send_request(request).block_task().await.ok()?)["outcome"]["optionId"].as_str()?.parse().ok()
+            let PromptKind::Approval { call_id, ask, .. } = &kind else {
+                return None;
+            };
+            let request: RequestPermissionRequest =
+                typed(Ok(updates::permission(&run, call_id, ask))).ok()?;
+            json!(editor.send_request(request).block_task().await.ok()?)["outcome"]["optionId"]
+                .as_str()?
+                .parse()
+                .ok()
         };
         let decision = tokio::select! { decision = decided => decision, () = app.runtime.desk.gone(&id) => None };
-        app.runtime.desk.answer(&id, decision.unwrap_or(Decision::Deny).into());
+        app.runtime
+            .desk
+            .answer(&id, decision.unwrap_or(Decision::Deny).into());
     }
 }

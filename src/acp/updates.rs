@@ -53,14 +53,17 @@ fn update(event: &Event, cwd: &Path, stored: bool) -> Option<Value> {
                 json!({ "sessionUpdate": "tool_call", "toolCallId": call.id, "title": call_title(call), "kind": kind, "status": "pending", "rawInput": input, "content": Vec::from_iter(diff) }),
             )
         }
-        Event::CallStart(start) if !stored => {
-            Some(json!({ "sessionUpdate": "tool_call_update", "toolCallId": start.call_id, "status": "in_progress" }))
-        }
+        Event::CallStart(start) if !stored => Some(
+            json!({ "sessionUpdate": "tool_call_update", "toolCallId": start.call_id, "status": "in_progress" }),
+        ),
         Event::Result(result) => {
             // New content would take the place of an edit's diff.
-            let is_edit =
-                result.seen.is_some() && ["Wrote ", "Changed "].iter().any(|start| result.text.starts_with(start));
-            let content = (!is_edit).then(|| json!([{ "type": "content", "content": text(&result.text) }]));
+            let is_edit = result.seen.is_some()
+                && ["Wrote ", "Changed "]
+                    .iter()
+                    .any(|start| result.text.starts_with(start));
+            let content =
+                (!is_edit).then(|| json!([{ "type": "content", "content": text(&result.text) }]));
             Some(
                 json!({ "sessionUpdate": "tool_call_update", "toolCallId": result.call_id, "status": if result.is_error { "failed" } else { "completed" }, "content": content }),
             )
@@ -82,23 +85,33 @@ pub fn modes(current: ModeChoice) -> Value {
 }
 
 pub fn permission(run: &RunId, call: &CallId, ask: &Ask) -> Value {
-    let option =
-        |decision: Decision, name: String, kind: &str| json!({ "optionId": decision, "name": name, "kind": kind });
+    let option = |decision: Decision, name: String, kind: &str| json!({ "optionId": decision, "name": name, "kind": kind });
     let mut options = vec![
         option(Decision::Once, "Allow once".into(), "allow_once"),
         option(Decision::Deny, "Deny".into(), "reject_once"),
     ];
     if ask.can_be_remembered() {
-        let lasting = [(Decision::Session, "for this session"), (Decision::Project, "always in this project")];
+        let lasting = [
+            (Decision::Session, "for this session"),
+            (Decision::Project, "always in this project"),
+        ];
         options.splice(
             1..1,
             lasting.map(|(decision, how_long)| {
-                option(decision, format!("Allow {} {how_long}", describe_rules(ask)), "allow_always")
+                option(
+                    decision,
+                    format!("Allow {} {how_long}", describe_rules(ask)),
+                    "allow_always",
+                )
             }),
         );
     }
-    let content =
-        text(&format!("{}\n\n````\n{}\n````\n\nThis allows {}.", ask.reason, ask.subject, describe_need(ask)));
+    let content = text(&format!(
+        "{}\n\n````\n{}\n````\n\nThis allows {}.",
+        ask.reason,
+        ask.subject,
+        describe_need(ask)
+    ));
     let title = troupe_core::text::one_line(&ask.subject, 200);
     json!({ "sessionId": run, "options": options, "toolCall": { "toolCallId": call, "title": title, "content": [{ "type": "content", "content": content }] } })
 }
@@ -123,7 +136,10 @@ pub fn message(blocks: &Value, id: MessageId, delivery: Delivery) -> Result<Enve
             _ => parts.push(field(&block["text"])),
         }
     }
-    Ok(Envelope { images, ..Envelope::new(id, parts.join("\n"), delivery) })
+    Ok(Envelope {
+        images,
+        ..Envelope::new(id, parts.join("\n"), delivery)
+    })
 }
 
 /// The editor's MCP servers as `key=value` settings. The person set them up there, so they get the network.
@@ -131,9 +147,12 @@ pub fn server_settings(servers: &Value) -> Vec<String> {
     let mut pairs = Vec::new();
     for server in servers.as_array().into_iter().flatten() {
         let mut set = |key: String, value: &Value| {
-            pairs.extend((!value.is_null()).then(|| format!("mcp.{}.{key}={value}", server["name"])))
+            pairs
+                .extend((!value.is_null()).then(|| format!("mcp.{}.{key}={value}", server["name"])))
         };
-        ["command", "args", "url"].into_iter().for_each(|key| set(key.into(), &server[key]));
+        ["command", "args", "url"]
+            .into_iter()
+            .for_each(|key| set(key.into(), &server[key]));
         set("network".into(), &true.into());
         for table in ["env", "headers"] {
             server[table]
@@ -157,9 +176,14 @@ mod tests {
         for sent in troupe_mangle::retyped(blocks).chain(troupe_mangle::retyped(servers)) {
             let sent: Value = serde_json::from_str(&sent).unwrap();
             assert!(
-                message(&sent, MessageId::new("m"), Delivery::Queue).map_or(true, |message| message.images.is_empty())
+                message(&sent, MessageId::new("m"), Delivery::Queue)
+                    .map_or(true, |message| message.images.is_empty())
             );
-            assert!(server_settings(&sent).iter().all(|pair| pair.starts_with("mcp.") && !pair.contains('\n')));
+            assert!(
+                server_settings(&sent)
+                    .iter()
+                    .all(|pair| pair.starts_with("mcp.") && !pair.contains('\n'))
+            );
         }
     }
 }

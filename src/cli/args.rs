@@ -60,7 +60,13 @@ impl Flags {
     pub fn over(self, global: &Choices) -> Choices {
         // A session may be resumed from another directory.
         let folder = |model: &str| {
-            Some(format!("local:{}", PathBuf::from(model.strip_prefix("local:")?).canonicalize().ok()?.display()))
+            Some(format!(
+                "local:{}",
+                PathBuf::from(model.strip_prefix("local:")?)
+                    .canonicalize()
+                    .ok()?
+                    .display()
+            ))
         };
         Choices {
             mode: self.mode,
@@ -69,7 +75,12 @@ impl Flags {
             approval: self.approval,
             sandbox: self.sandbox,
             max_steps: self.max_steps,
-            bases: (!self.kb.is_empty()).then(|| self.kb.into_iter().filter(|name| !name.is_empty()).collect()),
+            bases: (!self.kb.is_empty()).then(|| {
+                self.kb
+                    .into_iter()
+                    .filter(|name| !name.is_empty())
+                    .collect()
+            }),
             ..global.clone()
         }
     }
@@ -194,7 +205,9 @@ pub enum Command {
     #[command(after_help = "Examples:\n  troupe fork last --turn 2")]
     Fork(AtTurn),
     /// Find text in all sessions
-    #[command(after_help = "Examples:\n  troupe search connection reset\n  troupe search 超时 --json")]
+    #[command(
+        after_help = "Examples:\n  troupe search connection reset\n  troupe search 超时 --json"
+    )]
     Search {
         #[arg(required = true)]
         text: Vec<String>,
@@ -238,7 +251,9 @@ pub enum Command {
         flags: Flags,
     },
     /// Show the settings in force, each with its source
-    #[command(after_help = "Examples:\n  troupe config modes.coding\n  troupe config --profile work")]
+    #[command(
+        after_help = "Examples:\n  troupe config modes.coding\n  troupe config --profile work"
+    )]
     Config {
         /// Only keys that start with this
         key: Option<String>,

@@ -18,11 +18,17 @@ pub fn is_attended() -> bool {
     // A job in the background would be stopped for reading the terminal.
     stdin.is_terminal()
         && std::io::stderr().is_terminal()
-        && termios::tcgetpgrp(stdin).ok().is_none_or(|foreground| foreground == group)
+        && termios::tcgetpgrp(stdin)
+            .ok()
+            .is_none_or(|foreground| foreground == group)
 }
 
 pub fn restore_terminal() {
-    SAVED.lock().take().iter().for_each(|saved| _ = termios::tcsetattr(std::io::stdin(), OptionalActions::Now, saved));
+    SAVED
+        .lock()
+        .take()
+        .iter()
+        .for_each(|saved| _ = termios::tcsetattr(std::io::stdin(), OptionalActions::Now, saved));
 }
 
 /// Until [`restore_terminal`]. What was typed ahead is dropped.
@@ -40,8 +46,14 @@ fn switch_off(modes: LocalModes) -> Option<()> {
 fn read(withdrawn: &CancellationToken) -> Option<Vec<u8>> {
     let (stdin, mut buffer) = (std::io::stdin(), [0; 4096]);
     while !withdrawn.is_cancelled() {
-        if poll(&mut [PollFd::new(&stdin, PollFlags::IN)], Some(&Timespec { tv_sec: 0, tv_nsec: 50_000_000 }))
-            .is_ok_and(|ready| ready > 0)
+        if poll(
+            &mut [PollFd::new(&stdin, PollFlags::IN)],
+            Some(&Timespec {
+                tv_sec: 0,
+                tv_nsec: 50_000_000,
+            }),
+        )
+        .is_ok_and(|ready| ready > 0)
         {
             return rustix::io::read(&stdin, &mut buffer)
                 .ok()
@@ -59,7 +71,9 @@ pub fn key(question: &str, keys: &str, withdrawn: &CancellationToken) -> Option<
     // A paste or an arrow key arrives as several bytes, and is no answer.
     let key = std::iter::from_fn(|| read(withdrawn)).find_map(|typed| match typed[..] {
         [0x1b] => Some('n'),
-        [key] | [key, b'\n' | b'\r'] => Some(char::from(key).to_ascii_lowercase()).filter(|key| keys.contains(*key)),
+        [key] | [key, b'\n' | b'\r'] => {
+            Some(char::from(key).to_ascii_lowercase()).filter(|key| keys.contains(*key))
+        }
         _ => None,
     });
     restore_terminal();
@@ -80,14 +94,22 @@ pub fn line(question: &str, withdrawn: &CancellationToken) -> Option<String> {
 }
 
 pub fn answer(prompt: &Prompt, withdrawn: &CancellationToken) -> Option<Answer> {
-    let who = if prompt.session.is_root() { "The agent".to_owned() } else { format!("Session {}", prompt.session) };
+    let who = if prompt.session.is_root() {
+        "The agent".to_owned()
+    } else {
+        format!("Session {}", prompt.session)
+    };
     match &prompt.kind {
         PromptKind::Approval { ask, .. } => {
             let subject = ask.subject.replace('\n', "\n  │ ");
             let (keys, remember) = match ask.can_be_remembered() {
-                true => {
-                    ("ysan", format!("  [s] this session  [a] always in this project (for {})", describe_rules(ask)))
-                }
+                true => (
+                    "ysan",
+                    format!(
+                        "  [s] this session  [a] always in this project (for {})",
+                        describe_rules(ask)
+                    ),
+                ),
                 false => ("yn", String::new()),
             };
             let reason = troupe_core::text::one_line(&ask.reason, 300);
@@ -95,15 +117,32 @@ pub fn answer(prompt: &Prompt, withdrawn: &CancellationToken) -> Option<Answer> 
                 "\n{who} asks for approval: {reason}\n  │ {subject}\nThis allows {}.\n[y] once{remember}  [n] deny",
                 describe_need(ask)
             );
-            let decisions = [('y', Decision::Once), ('s', Decision::Session), ('a', Decision::Project)];
-            key(&question, keys, withdrawn)
-                .map(|key| decisions.iter().find(|known| known.0 == key).map_or(Decision::Deny, |known| known.1).into())
+            let decisions = [
+                ('y', Decision::Once),
+                ('s', Decision::Session),
+                ('a', Decision::Project),
+            ];
+            key(&question, keys, withdrawn).map(|key| {
+                decisions
+                    .iter()
+                    .find(|known| known.0 == key)
+                    .map_or(Decision::Deny, |known| known.1)
+                    .into()
+            })
         }
         PromptKind::Question { question, options } => {
-            let listed: String = (1..).zip(options).map(|(n, option)| format!("\n  {n}. {option}")).collect();
-            let typed =
-                line(&format!("\n{who} asks: {question}{listed}\nType your answer and press Enter."), withdrawn)?;
-            Some(Answer { decision: Decision::Once, text: chosen(&typed, options) })
+            let listed: String = (1..)
+                .zip(options)
+                .map(|(n, option)| format!("\n  {n}. {option}"))
+                .collect();
+            let typed = line(
+                &format!("\n{who} asks: {question}{listed}\nType your answer and press Enter."),
+                withdrawn,
+            )?;
+            Some(Answer {
+                decision: Decision::Once,
+                text: chosen(&typed, options),
+            })
         }
         PromptKind::Plan { plan } => match key(
             &format!("\nThe plan:\n\n{plan}\n\n[y] run it  [c] ask for a change  [n] reject it"),
@@ -111,7 +150,10 @@ pub fn answer(prompt: &Prompt, withdrawn: &CancellationToken) -> Option<Answer> 
             withdrawn,
         )? {
             'y' => Some(Decision::Once.into()),
-            'c' => Some(Answer { decision: Decision::Deny, text: line("What should change?", withdrawn)? }),
+            'c' => Some(Answer {
+                decision: Decision::Deny,
+                text: line("What should change?", withdrawn)?,
+            }),
             _ => Some(Decision::Deny.into()),
         },
     }

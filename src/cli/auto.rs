@@ -118,11 +118,33 @@ pub async fn auto(app: &App, command: Auto, choices: &Choices) -> Result<Exit> {
                 notify,
                 flags,
             } = *add;
-            let kinds = [("at", at), ("every", every), ("daily", daily), ("weekly", weekly), ("cron", cron)];
-            let (kind, when) =
-                kinds.into_iter().find_map(|(kind, when)| Some((kind.to_owned(), when?))).unwrap_or_default();
-            let typed = Typed { name, kind, when, zone, prompt, team, timeout, tokens, missed, grace, notify };
-            let rule = app.add_automation(typed, current_dir()?, flags.over(choices)).await?;
+            let kinds = [
+                ("at", at),
+                ("every", every),
+                ("daily", daily),
+                ("weekly", weekly),
+                ("cron", cron),
+            ];
+            let (kind, when) = kinds
+                .into_iter()
+                .find_map(|(kind, when)| Some((kind.to_owned(), when?)))
+                .unwrap_or_default();
+            let typed = Typed {
+                name,
+                kind,
+                when,
+                zone,
+                prompt,
+                team,
+                timeout,
+                tokens,
+                missed,
+                grace,
+                notify,
+            };
+            let rule = app
+                .add_automation(typed, current_dir()?, flags.over(choices))
+                .await?;
             note(ONLY_WHILE_SERVING);
             output::text(&format!(
                 "{}: {} ({}), next at {}; {}.",
@@ -152,14 +174,23 @@ pub async fn auto(app: &App, command: Auto, choices: &Choices) -> Result<Exit> {
                 output::text(&table(&rules.iter().map(row).collect::<Vec<_>>()))
             }
         }
-        Auto::Next { name, from, count, json } => {
+        Auto::Next {
+            name,
+            from,
+            count,
+            json,
+        } => {
             let rule = book.rule(&name)?;
             let times: Vec<String> = rule
                 .upcoming(from.unwrap_or_else(Timestamp::now))
                 .take(count.into())
                 .map(|time| local_time(&rule, time))
                 .collect();
-            if json.json { output::json(&times) } else { output::text(&times.join("\n")) }
+            if json.json {
+                output::json(&times)
+            } else {
+                output::text(&times.join("\n"))
+            }
         }
         Auto::Runs { name, json } => {
             let (rule, firings) = (book.rule(&name)?, book.firings(&name)?);
@@ -178,12 +209,20 @@ pub async fn auto(app: &App, command: Auto, choices: &Choices) -> Result<Exit> {
                 output::text(&table(&firings.iter().map(row).collect::<Vec<_>>()))
             }
         }
-        Auto::Run { name } => match app.scheduler(output::interruption()?).fire_now(&name).await? {
+        Auto::Run { name } => match app
+            .scheduler(output::interruption()?)
+            .fire_now(&name)
+            .await?
+        {
             None => bail!("the last firing of `{name}` is still running, so this one was skipped"),
             Some((firing, text)) if firing.status == FiringStatus::Done => output::text(&text),
             Some((firing, text)) => {
                 note(&format!("troupe: {text}"));
-                Ok(firing.status.as_str().parse::<troupe_core::event::Outcome>().map_or(Exit::Interrupted, Into::into))
+                Ok(firing
+                    .status
+                    .as_str()
+                    .parse::<troupe_core::event::Outcome>()
+                    .map_or(Exit::Interrupted, Into::into))
             }
         },
         Auto::Pause { name } => Ok(book.set_paused(&name, true).map(|()| Exit::Done)?),

@@ -41,7 +41,10 @@ impl LiveBoard {
         }
         let doing = match &record.event {
             Event::TaskCreated(created) => {
-                return drop(self.tasks.insert(created.session.clone(), created.task.clone()));
+                return drop(
+                    self.tasks
+                        .insert(created.session.clone(), created.task.clone()),
+                );
             }
             event if event.usage().tokens() > 0 => return self.usage += event.usage(),
             Event::TurnEnd(_) => return drop(self.doing.remove(&record.session)),
@@ -57,7 +60,13 @@ impl LiveBoard {
     }
 
     pub fn lines(&self, columns: usize, most: usize) -> Vec<String> {
-        let count = |status| self.board.tasks.iter().filter(|task| task.status == status).count();
+        let count = |status| {
+            self.board
+                .tasks
+                .iter()
+                .filter(|task| task.status == status)
+                .count()
+        };
         let counts = TaskStatus::ALL
             .iter()
             .map(|status| (count(*status), status))
@@ -70,10 +79,18 @@ impl LiveBoard {
             .map(|(_, doing)| vec!["leader".into(), String::new(), doing.clone()]);
         let shown = [TaskStatus::Running, TaskStatus::Pending]
             .into_iter()
-            .flat_map(|status| self.board.tasks.iter().filter(move |task| task.status == status));
+            .flat_map(|status| {
+                self.board
+                    .tasks
+                    .iter()
+                    .filter(move |task| task.status == status)
+            });
         let row = |task: &troupe_teams::Task| {
             let doing = match task.status {
-                TaskStatus::Running => self.doing.get(&task.session).map_or("merging and checking", String::as_str),
+                TaskStatus::Running => self
+                    .doing
+                    .get(&task.session)
+                    .map_or("merging and checking", String::as_str),
                 _ => "waiting",
             };
             vec![
@@ -82,17 +99,33 @@ impl LiveBoard {
                 fit(doing, columns.saturating_sub(46).max(12)),
             ]
         };
-        let rows: Vec<Vec<String>> = leader.into_iter().chain(shown.map(row)).take(most).collect();
-        let heading = format!("── {} · {}", counts.collect::<Vec<_>>().join(", "), describe_usage(&self.usage));
-        let narrow = |line: &str| console::truncate_str(line, columns.saturating_sub(1), "…").into_owned();
+        let rows: Vec<Vec<String>> = leader
+            .into_iter()
+            .chain(shown.map(row))
+            .take(most)
+            .collect();
+        let heading = format!(
+            "── {} · {}",
+            counts.collect::<Vec<_>>().join(", "),
+            describe_usage(&self.usage)
+        );
+        let narrow =
+            |line: &str| console::truncate_str(line, columns.saturating_sub(1), "…").into_owned();
         [narrow(&heading)]
             .into_iter()
-            .chain(table(&rows).lines().map(|line| narrow(&format!("   {}", crate::views::inert(line)))))
+            .chain(
+                table(&rows)
+                    .lines()
+                    .map(|line| narrow(&format!("   {}", crate::views::inert(line)))),
+            )
             .collect()
     }
 
     pub fn erase(&mut self) {
-        self.drawn.take().iter().for_each(|(_, lines)| _ = Term::stderr().clear_last_lines(*lines));
+        self.drawn
+            .take()
+            .iter()
+            .for_each(|(_, lines)| _ = Term::stderr().clear_last_lines(*lines));
     }
 
     /// Draws over the last drawing, unless that is younger than `pause`.
@@ -102,11 +135,17 @@ impl LiveBoard {
         }
         let terminal = Term::buffered_stderr();
         let (rows, columns) = terminal.size();
-        let lines = self.lines(columns.into(), MOST_ROWS.min(usize::from(rows).saturating_sub(3)));
+        let lines = self.lines(
+            columns.into(),
+            MOST_ROWS.min(usize::from(rows).saturating_sub(3)),
+        );
         self.drawn
             .replace((Instant::now(), lines.len()))
             .iter()
             .for_each(|(_, old)| _ = terminal.clear_last_lines(*old));
-        terminal.write_line(&lines.join("\n")).and_then(|()| terminal.flush()).ok();
+        terminal
+            .write_line(&lines.join("\n"))
+            .and_then(|()| terminal.flush())
+            .ok();
     }
 }

@@ -11,40 +11,68 @@ use troupe_sandbox::{Backend, Launch, Layout, Overlay, Sandbox, private_dir, rem
 pub async fn doctor(app: &App, choices: &Choices) -> Result<Exit> {
     let config = app.config(&current_dir()?, choices).await;
     let mut findings = vec![
-        ("settings", config.as_ref().map_err(|error| anyhow::anyhow!("{error}")).map(describe_settings)),
+        (
+            "settings",
+            config
+                .as_ref()
+                .map_err(|error| anyhow::anyhow!("{error}"))
+                .map(describe_settings),
+        ),
         ("store", store(app)),
     ];
     if let Ok(config) = &config {
-        findings.extend([("model", model(app, config, choices).await), ("sandbox", sandbox(config).await)]);
+        findings.extend([
+            ("model", model(app, config, choices).await),
+            ("sandbox", sandbox(config).await),
+        ]);
     }
     let line = |(name, finding): &(&str, Result<String>)| match finding {
         Ok(good) => format!("ok     {name}: {good}\n"),
         Err(fault) => format!("FAULT  {name}: {fault:#}\n"),
     };
-    output::text(&app.masker(&current_dir()?).await?.mask(&findings.iter().map(line).collect::<String>()))?;
-    Ok(if findings.iter().all(|(_, finding)| finding.is_ok()) { Exit::Done } else { Exit::Failed })
+    output::text(
+        &app.masker(&current_dir()?)
+            .await?
+            .mask(&findings.iter().map(line).collect::<String>()),
+    )?;
+    Ok(if findings.iter().all(|(_, finding)| finding.is_ok()) {
+        Exit::Done
+    } else {
+        Exit::Failed
+    })
 }
 
 fn describe_settings(config: &Config) -> String {
-    [format!("yours go in {}", config.dirs.settings_file().display())]
-        .into_iter()
-        .chain(config.warnings.clone())
-        .collect::<Vec<_>>()
-        .join("; ")
+    [format!(
+        "yours go in {}",
+        config.dirs.settings_file().display()
+    )]
+    .into_iter()
+    .chain(config.warnings.clone())
+    .collect::<Vec<_>>()
+    .join("; ")
 }
 
 fn store(app: &App) -> Result<String> {
-    let (home, cure) = (&app.dirs.data, "make room or mend its permissions, or set TROUPE_HOME to another folder");
+    let (home, cure) = (
+        &app.dirs.data,
+        "make room or mend its permissions, or set TROUPE_HOME to another folder",
+    );
     let probe = home.join(format!("doctor-{}", std::process::id()));
-    if let Err(error) =
-        private_dir(home).and_then(|()| std::fs::write(&probe, [0; 65_536])).and(std::fs::remove_file(&probe))
+    if let Err(error) = private_dir(home)
+        .and_then(|()| std::fs::write(&probe, [0; 65_536]))
+        .and(std::fs::remove_file(&probe))
     {
         bail!("cannot write in {}: {error}; {cure}", home.display());
     }
     let runs = app.store.list()?;
     match runs.iter().find_map(|run| run.fault.as_ref()) {
         Some(fault) => bail!("{fault}"),
-        None => Ok(format!("{} in {}", troupe_core::text::count(runs.len(), "run"), home.display())),
+        None => Ok(format!(
+            "{} in {}",
+            troupe_core::text::count(runs.len(), "run"),
+            home.display()
+        )),
     }
 }
 
@@ -52,28 +80,58 @@ async fn model(app: &App, config: &Config, choices: &Choices) -> Result<String> 
     app.check(config, choices)?;
     let endpoint = config.model(None)?;
     if endpoint.spec.api != Api::Local {
-        HttpModel::new(&endpoint.base_url, endpoint.key.map(|key| key.0), true)?.check(endpoint.spec.api).await?;
+        HttpModel::new(&endpoint.base_url, endpoint.key.map(|key| key.0), true)?
+            .check(endpoint.spec.api)
+            .await?;
     }
-    Ok(format!("{}, with a window of {} tokens", endpoint.spec.label(), endpoint.spec.context_window))
+    Ok(format!(
+        "{}, with a window of {} tokens",
+        endpoint.spec.label(),
+        endpoint.spec.context_window
+    ))
 }
 
 /// Runs a real command, and tries a real overlay, in a scratch folder.
 async fn sandbox(config: &Config) -> Result<String> {
-    let scratch = config.dirs.data.join("scratch").join(format!("doctor-{}", std::process::id()));
-    let [workspace, upper, work, state] = ["project", "upper", "work", "state"].map(|name| scratch.join(name));
+    let scratch = config
+        .dirs
+        .data
+        .join("scratch")
+        .join(format!("doctor-{}", std::process::id()));
+    let [workspace, upper, work, state] =
+        ["project", "upper", "work", "state"].map(|name| scratch.join(name));
     [&workspace, &upper, &work]
         .into_iter()
         .try_for_each(|folder| private_dir(folder))
-        .with_context(|| format!("it cannot be tried without {}; cure the store's fault first", scratch.display()))?;
+        .with_context(|| {
+            format!(
+                "it cannot be tried without {}; cure the store's fault first",
+                scratch.display()
+            )
+        })?;
     let (layout, backends) = troupe_actors::layout_for(config, &workspace.canonicalize()?);
     let layout = Layout { state, ..layout };
-    let overlay = Some(Overlay { lower: layout.workspace.clone(), upper, work });
-    let (plain, overlaid) =
-        (Sandbox::new(layout.clone(), backends), Sandbox::new(Layout { overlay, ..layout.clone() }, backends));
+    let overlay = Some(Overlay {
+        lower: layout.workspace.clone(),
+        upper,
+        work,
+    });
+    let (plain, overlaid) = (
+        Sandbox::new(layout.clone(), backends),
+        Sandbox::new(
+            Layout {
+                overlay,
+                ..layout.clone()
+            },
+            backends,
+        ),
+    );
     let tried = async {
         let backend = plain.backend().await?;
-        let writes =
-            Launch::shell("echo >inside; echo >../outside", layout.profile(SandboxLevel::WorkspaceWrite, None));
+        let writes = Launch::shell(
+            "echo >inside; echo >../outside",
+            layout.profile(SandboxLevel::WorkspaceWrite, None),
+        );
         let (mut process, _output) = plain.spawn(writes).await?;
         let exit = process.wait().await;
         anyhow::ensure!(
@@ -89,8 +147,14 @@ async fn sandbox(config: &Config) -> Result<String> {
         } else {
             "full copies, which are slower; bubblewrap 0.10 or later gives overlays"
         };
-        let weaker = if backend == Backend::Landlock { " (install bubblewrap for the stronger one)" } else { "" };
-        Ok(format!("{backend}{weaker}; a team's private copies are {copies}"))
+        let weaker = if backend == Backend::Landlock {
+            " (install bubblewrap for the stronger one)"
+        } else {
+            ""
+        };
+        Ok(format!(
+            "{backend}{weaker}; a team's private copies are {copies}"
+        ))
     };
     let tried = tried.await;
     tokio::join!(plain.close(), overlaid.close());

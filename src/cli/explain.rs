@@ -21,12 +21,25 @@ pub async fn explain(app: &App, typed: &str, tools: bool, json: bool) -> Result<
         let sessions: String = troupe_teams::Board::of(&records)
             .task_reports()
             .iter()
-            .map(|task| format!("{}  {}: {}\n", task.session, task.id, describe_usage(&task.usage)))
+            .map(|task| {
+                format!(
+                    "{}  {}: {}\n",
+                    task.session,
+                    task.id,
+                    describe_usage(&task.usage)
+                )
+            })
             .collect();
-        return output::text(&format!("A team makes no requests itself. Explain one of its sessions:\n{sessions}"));
+        return output::text(&format!(
+            "A team makes no requests itself. Explain one of its sessions:\n{sessions}"
+        ));
     }
     let trace = Trace::of(&records);
-    if json { output::json(&trace.requests) } else { output::text(&render(&trace, tools)) }
+    if json {
+        output::json(&trace.requests)
+    } else {
+        output::text(&render(&trace, tools))
+    }
 }
 
 pub fn render(trace: &Trace, tools: bool) -> String {
@@ -37,16 +50,32 @@ pub fn render(trace: &Trace, tools: bool) -> String {
         .max()
         .unwrap_or(0)
         .max(1);
-    let mut out =
-        String::from(if tools { "" } else { "S system  T tools  H history  K knowledge  L skills  R results\n" });
-    for request in
-        trace.requests.iter().filter(|request| !tools || request.tools.is_some() || !request.searches.is_empty())
+    let mut out = String::from(if tools {
+        ""
+    } else {
+        "S system  T tools  H history  K knowledge  L skills  R results\n"
+    });
+    for request in trace
+        .requests
+        .iter()
+        .filter(|request| !tools || request.tools.is_some() || !request.searches.is_empty())
     {
-        writeln!(out, "\nRequest {} (turn {}, {}, {})", request.request, request.turn, request.purpose, request.model)
-            .ok();
-        out += &if tools { describe_tools(request) } else { describe_tokens(request, largest) };
+        writeln!(
+            out,
+            "\nRequest {} (turn {}, {}, {})",
+            request.request, request.turn, request.purpose, request.model
+        )
+        .ok();
+        out += &if tools {
+            describe_tools(request)
+        } else {
+            describe_tokens(request, largest)
+        };
     }
-    out + &format!("\nIn all, by the provider's count: {}\n", describe_usage(&trace.usage))
+    out + &format!(
+        "\nIn all, by the provider's count: {}\n",
+        describe_usage(&trace.usage)
+    )
 }
 
 pub fn describe_break(cause: PrefixBreak) -> &'static str {
@@ -62,10 +91,16 @@ fn describe_tokens(request: &Request, largest: u32) -> String {
     let estimate = |ledger: &Ledger| {
         let parts = ledger.tokens.by_source();
         let cells = |tokens: u32| (u64::from(tokens) * WIDTH).div_ceil(largest.into()) as usize;
-        let bar: String =
-            parts.iter().zip(FILLS).flat_map(|((_, tokens), fill)| std::iter::repeat_n(fill, cells(*tokens))).collect();
-        let named: Vec<String> =
-            parts.iter().filter(|(_, tokens)| *tokens > 0).map(|(name, tokens)| format!("{name} {tokens}")).collect();
+        let bar: String = parts
+            .iter()
+            .zip(FILLS)
+            .flat_map(|((_, tokens), fill)| std::iter::repeat_n(fill, cells(*tokens)))
+            .collect();
+        let named: Vec<String> = parts
+            .iter()
+            .filter(|(_, tokens)| *tokens > 0)
+            .map(|(name, tokens)| format!("{name} {tokens}"))
+            .collect();
         format!(
             "  {bar}\n  estimate: {} of {} tokens: {}\n",
             ledger.estimated_input_tokens,
@@ -73,9 +108,23 @@ fn describe_tokens(request: &Request, largest: u32) -> String {
             named.join(", ")
         )
     };
-    let mut out = request.ledger.as_ref().map_or("  estimate: not counted yet\n".into(), estimate);
-    writeln!(out, "  provider: {}", request.usage.as_ref().map_or("no usage reported".into(), describe_usage)).ok();
-    request.trimmed.iter().for_each(|what| _ = writeln!(out, "  trimmed: {what}"));
+    let mut out = request
+        .ledger
+        .as_ref()
+        .map_or("  estimate: not counted yet\n".into(), estimate);
+    writeln!(
+        out,
+        "  provider: {}",
+        request
+            .usage
+            .as_ref()
+            .map_or("no usage reported".into(), describe_usage)
+    )
+    .ok();
+    request
+        .trimmed
+        .iter()
+        .for_each(|what| _ = writeln!(out, "  trimmed: {what}"));
     request
         .ledger
         .iter()

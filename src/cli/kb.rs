@@ -46,8 +46,13 @@ pub enum Kb {
 pub async fn kb(app: &App, command: Kb, choices: &Choices) -> Result<Exit> {
     match command {
         Kb::Add { name, paths, model } => {
-            let (config, bar) = (app.config(&current_dir()?, choices).await?, ProgressBar::no_length());
-            bar.set_style(ProgressStyle::with_template("Indexing {wide_bar} {bytes}/{total_bytes} {eta}")?);
+            let (config, bar) = (
+                app.config(&current_dir()?, choices).await?,
+                ProgressBar::no_length(),
+            );
+            bar.set_style(ProgressStyle::with_template(
+                "Indexing {wide_bar} {bytes}/{total_bytes} {eta}",
+            )?);
             let progress = |done, total| {
                 bar.set_length(total);
                 bar.set_position(done);
@@ -55,21 +60,45 @@ pub async fn kb(app: &App, command: Kb, choices: &Choices) -> Result<Exit> {
                     note(&format!("Indexed {}%.", done * 100 / total.max(1)));
                 }
             };
-            let added =
-                app.add_to_base(Addition { name: &name, paths, model, config: &config, progress: &progress }).await;
+            let added = app
+                .add_to_base(Addition {
+                    name: &name,
+                    paths,
+                    model,
+                    config: &config,
+                    progress: &progress,
+                })
+                .await;
             bar.finish_and_clear();
             let (summary, left_out) = added?;
             left_out.iter().for_each(|line| note(line));
             output::text(&summary)
         }
-        Kb::Search { name, query, top, json } if query == "-" => {
+        Kb::Search {
+            name,
+            query,
+            top,
+            json,
+        } if query == "-" => {
             let mut line = String::new();
             while std::io::stdin().read_line(&mut line)? > 0 {
-                search(app, &name, text::without_bom(std::mem::take(&mut line).trim()), top, json.json).await?;
+                search(
+                    app,
+                    &name,
+                    text::without_bom(std::mem::take(&mut line).trim()),
+                    top,
+                    json.json,
+                )
+                .await?;
             }
             Ok(Exit::Done)
         }
-        Kb::Search { name, query, top, json } => search(app, &name, &query, top, json.json).await,
+        Kb::Search {
+            name,
+            query,
+            top,
+            json,
+        } => search(app, &name, &query, top, json.json).await,
         Kb::List(json) => {
             let (bases, faults) = app.bases()?;
             faults.iter().for_each(|fault| note(fault));
@@ -103,5 +132,9 @@ async fn search(app: &App, name: &str, query: &str, top: u16, json: bool) -> Res
             fit(&hit.text, 300)
         )
     });
-    if json { output::json(&hits) } else { output::text(&shown.collect::<String>()) }
+    if json {
+        output::json(&hits)
+    } else {
+        output::text(&shown.collect::<String>())
+    }
 }

@@ -64,10 +64,18 @@ pub fn main() -> ExitCode {
             .with_writer(std::io::stderr)
             .init();
     }
-    let choices = Choices { settings: settings_flags(cli.set), profile: cli.profile, ..Choices::default() };
-    let command = cli.command.unwrap_or(Command::Ui { session: None, flags: Default::default() });
-    let ended =
-        Dirs::from_env().map_err(Into::into).and_then(|dirs| block_on(dirs, |app| dispatch(app, command, choices)));
+    let choices = Choices {
+        settings: settings_flags(cli.set),
+        profile: cli.profile,
+        ..Choices::default()
+    };
+    let command = cli.command.unwrap_or(Command::Ui {
+        session: None,
+        flags: Default::default(),
+    });
+    let ended = Dirs::from_env()
+        .map_err(Into::into)
+        .and_then(|dirs| block_on(dirs, |app| dispatch(app, command, choices)));
     let exit = ended.unwrap_or_else(|error| {
         output::note(&format!("troupe: {error:#}"));
         if error.is::<ConfigError>() || matches!(error.downcast_ref(), Some(RunError::Config(_))) {
@@ -81,8 +89,10 @@ pub fn main() -> ExitCode {
 
 /// clap keeps a global flag's values from one level only, and `-c` may stand both before and after the command.
 fn settings_flags(mut parsed: Vec<String>) -> Vec<String> {
-    let words: Vec<String> =
-        std::env::args_os().map(|word| word.to_string_lossy().into_owned()).take_while(|word| word != "--").collect();
+    let words: Vec<String> = std::env::args_os()
+        .map(|word| word.to_string_lossy().into_owned())
+        .take_while(|word| word != "--")
+        .collect();
     let value = |(n, word): (usize, &String)| match word.strip_prefix("-c")? {
         "" => words.get(n + 1).cloned(),
         joined => Some(joined.strip_prefix('=').unwrap_or(joined).to_owned()),
@@ -94,34 +104,61 @@ fn settings_flags(mut parsed: Vec<String>) -> Vec<String> {
 
 async fn dispatch(app: App, command: Command, choices: Choices) -> Result<Exit> {
     match command {
-        Command::Ui { session, flags } => crate::tui::open(&app, session, flags.over(&choices)).await,
+        Command::Ui { session, flags } => {
+            crate::tui::open(&app, session, flags.over(&choices)).await
+        }
         Command::Kb(command) => kb::kb(&app, command, &choices).await,
         Command::Auto(command) => auto::auto(&app, command, &choices).await,
         Command::Serve { port } => crate::server::serve(&app, port, choices).await,
         Command::Acp { flags } => crate::acp::serve(&app, flags.over(&choices)).await,
-        Command::Run { prompt, session, image, flags, json } => {
-            run::run(&app, prompt, session, image, flags.over(&choices), json.json).await
+        Command::Run {
+            prompt,
+            session,
+            image,
+            flags,
+            json,
+        } => {
+            run::run(
+                &app,
+                prompt,
+                session,
+                image,
+                flags.over(&choices),
+                json.json,
+            )
+            .await
         }
-        Command::Resume { id, flags, team, json } => {
-            run::resume(&app, &id, flags.over(&choices), team, json.json).await
-        }
+        Command::Resume {
+            id,
+            flags,
+            team,
+            json,
+        } => run::resume(&app, &id, flags.over(&choices), team, json.json).await,
         Command::Send { id, text, queue } => run::send(&app, &id, &text, queue).await,
         Command::Cancel { id } => run::cancel(&app, &id).await,
-        Command::Team(Team::Run { file, goal, flags, team, json }) => {
-            team::run(&app, &file, goal, flags.over(&choices), team, json.json).await
-        }
+        Command::Team(Team::Run {
+            file,
+            goal,
+            flags,
+            team,
+            json,
+        }) => team::run(&app, &file, goal, flags.over(&choices), team, json.json).await,
         Command::Team(Team::Check { file, goal }) => team::check(&app, &file, goal, &choices).await,
         Command::Sessions(json) => history::sessions(&app, json.json),
         Command::Log { id, follow, json } => history::log(&app, &id, follow, json.json).await,
         Command::Replay { id, request } => history::replay(&app, &id, request).await,
         Command::Explain { id, tools, json } => explain::explain(&app, &id, tools, json.json).await,
         Command::Fork(at) => history::fork(&app, &at.id, at.turn).await,
-        Command::Search { text, limit, json } => history::search(&app, &text.join(" "), limit, json.json).await,
+        Command::Search { text, limit, json } => {
+            history::search(&app, &text.join(" "), limit, json.json).await
+        }
         Command::Diff(at) => history::diff(&app, &at.id, at.turn).await,
         Command::Undo(at) => history::undo(&app, &at.id, at.turn, choices).await,
         Command::Export { id, json } => history::export(&app, &id, json.json).await,
         Command::Delete { id } => history::delete(&app, &id).await,
-        Command::Config { key, json } => settings::config(&app, &choices, key.as_deref(), json.json).await,
+        Command::Config { key, json } => {
+            settings::config(&app, &choices, key.as_deref(), json.json).await
+        }
         Command::Trust { network, revoke } => settings::trust(&app, network, revoke).await,
         Command::Rules { clear } => settings::rules(&app, clear),
         Command::Plugins(json) => settings::plugins(&app, &choices, json.json).await,

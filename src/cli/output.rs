@@ -18,13 +18,26 @@ pub fn exact(bytes: &[u8]) -> Result<Exit> {
     };
     match written.and_then(|()| out.flush()) {
         // A reader that has seen enough, such as `head`, is no failure.
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(anyhow::anyhow!("cannot write the result: {error}")),
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
+            Err(anyhow::anyhow!("cannot write the result: {error}"))
+        }
         _ => Ok(Exit::Done),
     }
 }
 
 pub fn text(text: &str) -> Result<Exit> {
-    exact(format!("{}{}", inert(text), if text.is_empty() || text.ends_with('\n') { "" } else { "\n" }).as_bytes())
+    exact(
+        format!(
+            "{}{}",
+            inert(text),
+            if text.is_empty() || text.ends_with('\n') {
+                ""
+            } else {
+                "\n"
+            }
+        )
+        .as_bytes(),
+    )
 }
 
 pub fn json(value: &impl serde::Serialize) -> Result<Exit> {
@@ -50,16 +63,24 @@ pub fn table(rows: &[Vec<String>]) -> String {
     let line = |row: &Vec<String>| {
         row.iter()
             .zip(&widths)
-            .map(|(cell, width)| format!("{cell}{}  ", " ".repeat(width.saturating_sub(cell.width()))))
+            .map(|(cell, width)| {
+                format!("{cell}{}  ", " ".repeat(width.saturating_sub(cell.width())))
+            })
             .collect::<String>()
     };
-    rows.iter().map(|row| format!("{}\n", line(row).trim_end())).collect()
+    rows.iter()
+        .map(|row| format!("{}\n", line(row).trim_end()))
+        .collect()
 }
 
 /// Cancelled by Ctrl-C, SIGTERM or a closed terminal. A second Ctrl-C leaves at once; the log can take that.
 pub fn interruption() -> Result<CancellationToken> {
     let token = CancellationToken::new();
-    for kind in [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()] {
+    for kind in [
+        SignalKind::interrupt(),
+        SignalKind::terminate(),
+        SignalKind::hangup(),
+    ] {
         // Under nohup, a closed terminal is meant to change nothing.
         if kind == SignalKind::hangup() && ignores_hangup() {
             continue;

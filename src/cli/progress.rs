@@ -52,8 +52,13 @@ impl Progress {
     /// With `json`, the root session's events go to standard output.
     pub fn start(app: &App, json: bool) -> Self {
         let ((messages, inbox), runtime) = (mpsc::channel(), app.runtime.clone());
-        let mut screen =
-            Screen { json, terminal: std::io::stderr().is_terminal(), board: None, streaming: false, answered: false };
+        let mut screen = Screen {
+            json,
+            terminal: std::io::stderr().is_terminal(),
+            board: None,
+            streaming: false,
+            answered: false,
+        };
         let thread = std::thread::spawn(move || {
             loop {
                 match inbox.recv_timeout(REDRAW) {
@@ -61,31 +66,44 @@ impl Progress {
                     Ok(Message::Team(board)) => screen.board = Some(*board),
                     Ok(Message::Ask(prompt, withdrawn)) => {
                         screen.clear();
-                        runtime
-                            .desk
-                            .answer(&prompt.id, ask::answer(&prompt, &withdrawn).unwrap_or(Decision::Deny.into()));
+                        runtime.desk.answer(
+                            &prompt.id,
+                            ask::answer(&prompt, &withdrawn).unwrap_or(Decision::Deny.into()),
+                        );
                     }
                     Ok(Message::Stop) | Err(mpsc::RecvTimeoutError::Disconnected) => break,
                     Err(mpsc::RecvTimeoutError::Timeout) => {}
                 }
-                screen.board.iter_mut().filter(|_| screen.terminal).for_each(|board| board.draw(REDRAW));
+                screen
+                    .board
+                    .iter_mut()
+                    .filter(|_| screen.terminal)
+                    .for_each(|board| board.draw(REDRAW));
             }
             screen.clear();
             screen.answered
         });
-        Self { messages, thread, attendant: None }
+        Self {
+            messages,
+            thread,
+            attendant: None,
+        }
     }
 
     pub fn audience(&self) -> Audience {
         let messages = self.messages.clone();
         Audience {
-            observer: Some(Arc::new(move |record| _ = messages.send(Message::Record(record.clone())))),
+            observer: Some(Arc::new(move |record| {
+                _ = messages.send(Message::Record(record.clone()))
+            })),
             attended: ask::is_attended(),
         }
     }
 
     pub fn show_team(&self, records: &[Record]) {
-        self.messages.send(Message::Team(Box::new(LiveBoard::of(records)))).ok();
+        self.messages
+            .send(Message::Team(Box::new(LiveBoard::of(records))))
+            .ok();
     }
 
     /// Puts the run's approvals and questions to the terminal, one at a time.
@@ -133,21 +151,41 @@ impl Screen {
             }
             _ => {}
         }
-        let Some(entry) = entry(&record.event).filter(|_| !matches!(record.event, Event::TurnEnd(_))) else { return };
-        let label = self.board.as_ref().and_then(|board| board.label(&record.session));
+        let Some(entry) =
+            entry(&record.event).filter(|_| !matches!(record.event, Event::TurnEnd(_)))
+        else {
+            return;
+        };
+        let label = self
+            .board
+            .as_ref()
+            .and_then(|board| board.label(&record.session));
         let who = label
-            .or(record.session.as_str().split_once('-').map(|(_, child)| child))
+            .or(record
+                .session
+                .as_str()
+                .split_once('-')
+                .map(|(_, child)| child))
             .map(|who| format!("[{who}] "))
             .unwrap_or_default();
-        let columns = if self.terminal { usize::from(Term::stderr().size().1) } else { 200 };
+        let columns = if self.terminal {
+            usize::from(Term::stderr().size().1)
+        } else {
+            200
+        };
         let on_board = in_team && self.terminal;
         let line = match entry.kind {
             Kind::Warning => style(format!("! {who}{}", inert(&entry.text))).yellow(),
-            Kind::Call if !on_board => style(crate::views::fit(&format!("* {who}{}", entry.text), columns)).cyan(),
-            Kind::Failure if !on_board => {
-                style(format!("  {}", crate::views::fit(&format!("{who}{}", entry.text), columns.saturating_sub(2))))
-                    .red()
-            }
+            Kind::Call if !on_board => style(crate::views::fit(
+                &format!("* {who}{}", entry.text),
+                columns,
+            ))
+            .cyan(),
+            Kind::Failure if !on_board => style(format!(
+                "  {}",
+                crate::views::fit(&format!("{who}{}", entry.text), columns.saturating_sub(2))
+            ))
+            .red(),
             Kind::Status if !(on_board && matches!(record.event, Event::TaskRunning(_))) => {
                 style(format!("{who}{}", inert(&entry.text))).dim()
             }

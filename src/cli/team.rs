@@ -26,16 +26,32 @@ use troupe_workspace::undo::History;
 
 const MOST_ROWS: usize = 40;
 
-pub async fn check(app: &App, file: &Path, goal: Option<String>, choices: &Choices) -> Result<Exit> {
-    let TeamFile { team, tasks } = TeamFile::read(file, goal.as_deref(), &app.config(&current_dir()?, choices).await?)?;
+pub async fn check(
+    app: &App,
+    file: &Path,
+    goal: Option<String>,
+    choices: &Choices,
+) -> Result<Exit> {
+    let TeamFile { team, tasks } = TeamFile::read(
+        file,
+        goal.as_deref(),
+        &app.config(&current_dir()?, choices).await?,
+    )?;
     for (task, path) in tasks
         .iter()
         .flat_map(|task| task.files.iter().map(move |path| (task, path)))
         .filter(|(_, path)| !Path::new(path.trim()).exists())
     {
-        note(&format!("Task `{}` attaches {path}, which is not in this directory now.", task.id));
+        note(&format!(
+            "Task `{}` attaches {path}, which is not in this directory now.",
+            task.id
+        ));
     }
-    let plan = if team.planned { "tasks planned by the leader".into() } else { count(tasks.len(), "task") };
+    let plan = if team.planned {
+        "tasks planned by the leader".into()
+    } else {
+        count(tasks.len(), "task")
+    };
     output::text(&format!(
         "The team is valid: {}, {plan}, up to {} at once.",
         count(team.members.len(), "member"),
@@ -56,20 +72,50 @@ pub async fn run(
     let team = app.read_team(file, goal.as_deref(), &config, &choices)?;
     let (interrupted, progress) = (output::interruption()?, Progress::start(app, json));
     progress.show_team(&[]);
-    let run = app.runtime.create_run(&cwd, config, progress.audience()).await?;
-    drive(app, &run, troupe_teams::start(&run, team, options(choices, flags)), progress, interrupted, flags, json).await
+    let run = app
+        .runtime
+        .create_run(&cwd, config, progress.audience())
+        .await?;
+    drive(
+        app,
+        &run,
+        troupe_teams::start(&run, team, options(choices, flags)),
+        progress,
+        interrupted,
+        flags,
+        json,
+    )
+    .await
 }
 
-pub async fn resume(app: &App, id: &RunId, choices: Choices, flags: TeamFlags, json: bool) -> Result<Exit> {
+pub async fn resume(
+    app: &App,
+    id: &RunId,
+    choices: Choices,
+    flags: TeamFlags,
+    json: bool,
+) -> Result<Exit> {
     let (interrupted, progress) = (output::interruption()?, Progress::start(app, json));
     let (run, records) = app.open_run(id, &choices, progress.audience()).await?;
     progress.show_team(&records);
-    drive(app, &run, troupe_teams::resume(&run, &records, options(choices, flags)), progress, interrupted, flags, json)
-        .await
+    drive(
+        app,
+        &run,
+        troupe_teams::resume(&run, &records, options(choices, flags)),
+        progress,
+        interrupted,
+        flags,
+        json,
+    )
+    .await
 }
 
 fn options(choices: Choices, flags: TeamFlags) -> Options {
-    Options { choices, review_plan: flags.review_plan, plan_only: flags.plan_only }
+    Options {
+        choices,
+        review_plan: flags.review_plan,
+        plan_only: flags.plan_only,
+    }
 }
 
 async fn drive(
@@ -95,15 +141,29 @@ async fn drive(
     progress.finish().await;
     let (report, history) = worked?;
     closed?;
-    if json { output::json(&report) } else { output::text(&report.report) }?;
+    if json {
+        output::json(&report)
+    } else {
+        output::text(&report.report)
+    }?;
     note(&summary(&report, &history));
     let exit = super::run::conclude(report.id.as_str(), report.status, &report.reason);
-    Ok(if flags.plan_only && report.status == Outcome::Stopped && !report.tasks.is_empty() { Exit::Done } else { exit })
+    Ok(
+        if flags.plan_only && report.status == Outcome::Stopped && !report.tasks.is_empty() {
+            Exit::Done
+        } else {
+            exit
+        },
+    )
 }
 
 pub(crate) fn summary(report: &Report, history: &History) -> String {
     let row = |task: &troupe_teams::TaskReport| {
-        let cost = task.usage.cost.map(|cost| format!(", cost {cost:.4}")).unwrap_or_default();
+        let cost = task
+            .usage
+            .cost
+            .map(|cost| format!(", cost {cost:.4}"))
+            .unwrap_or_default();
         vec![
             format!("  {}", fit(task.id.as_str(), 30)),
             fit(&task.member, 20),

@@ -49,9 +49,20 @@ fn call_element(id: &CallId) -> String {
 }
 
 fn card(event: &Event) -> Option<Card> {
-    let plain = |kind, text: String| Card { kind, text, id: None, diff: None, images: Vec::new(), result: None };
+    let plain = |kind, text: String| Card {
+        kind,
+        text,
+        id: None,
+        diff: None,
+        images: Vec::new(),
+        result: None,
+    };
     if let Event::Queued(message) = event {
-        let images = message.images.iter().map(troupe_core::model::Image::data_url).collect();
+        let images = message
+            .images
+            .iter()
+            .map(troupe_core::model::Image::data_url)
+            .collect();
         return (message.delivery != Delivery::Note).then(|| Card {
             id: Some(format!("queued-{}", message.id)),
             images,
@@ -60,9 +71,11 @@ fn card(event: &Event) -> Option<Card> {
     }
     let entry = entry(event)?;
     Some(match (event, entry.kind) {
-        (Event::Call(call), _) => {
-            Card { id: Some(call_element(&call.id)), diff: call_diff(call), ..plain("call", entry.text) }
-        }
+        (Event::Call(call), _) => Card {
+            id: Some(call_element(&call.id)),
+            diff: call_diff(call),
+            ..plain("call", entry.text)
+        },
         (_, Kind::User) => plain("user", entry.text),
         (_, Kind::Assistant) => plain("assistant", entry.text),
         (_, Kind::Result) => plain("result", entry.text),
@@ -95,8 +108,11 @@ fn cards(records: &[Record]) -> Vec<Card> {
         let queued = delivered(event)
             .and_then(|id| cards.iter().rposition(|card| card.id.as_ref() == Some(&id)))
             .map(|n| cards.remove(n));
-        let Some(mut card) = card(event) else { continue };
-        card.images.extend(queued.into_iter().flat_map(|queued| queued.images));
+        let Some(mut card) = card(event) else {
+            continue;
+        };
+        card.images
+            .extend(queued.into_iter().flat_map(|queued| queued.images));
         match event {
             Event::Result(result) => {
                 let id = Some(call_element(&result.call_id));
@@ -116,21 +132,39 @@ fn cards(records: &[Record]) -> Vec<Card> {
 
 /// Streamed text is on no card, so a page's stream is read from where the latest reply began.
 fn reply_start(records: &[Record]) -> Seq {
-    records.iter().rfind(|record| matches!(record.event, Event::Request(_))).map_or(0, |record| record.seq)
+    records
+        .iter()
+        .rfind(|record| matches!(record.event, Event::Request(_)))
+        .map_or(0, |record| record.seq)
 }
 
 impl Server {
-    pub(super) async fn chat(&self, session: Option<SessionId>, request: &Request) -> Result<Value> {
+    pub(super) async fn chat(
+        &self,
+        session: Option<SessionId>,
+        request: &Request,
+    ) -> Result<Value> {
         let records = match &session {
             Some(session) => self.app.records(session).await?,
             None => Vec::new(),
         };
         let (mut cards, state) = (cards(&records), State::fold(&records));
-        let older = if request.query.contains_key("all") { 0 } else { cards.len().saturating_sub(FIRST_CARDS) };
+        let older = if request.query.contains_key("all") {
+            0
+        } else {
+            cards.len().saturating_sub(FIRST_CARDS)
+        };
         let cwd = views::start_of(&records).map_or(self.cwd.clone(), |start| start.cwd.clone());
         let config = self
             .app
-            .config(&cwd, &Choices { profile: state.choices.profile.clone(), ..Choices::default() }.over(&self.choices))
+            .config(
+                &cwd,
+                &Choices {
+                    profile: state.choices.profile.clone(),
+                    ..Choices::default()
+                }
+                .over(&self.choices),
+            )
             .await?;
         let modes: Vec<_> = Mode::ALL
             .iter()
@@ -141,9 +175,15 @@ impl Server {
             .mode
             .or(state.policy.as_ref().map(|policy| policy.mode.into()))
             .unwrap_or(config.settings.mode);
-        let info = session.as_ref().and_then(|session| self.app.store.info(&session.run()));
+        let info = session
+            .as_ref()
+            .and_then(|session| self.app.store.info(&session.run()));
         // A run stays live for a moment after its turn ends, and the stream will not say that end again.
-        let ended = records.iter().rev().find_map(|record| status_after(&record.event)).filter(|last| *last != RUNNING);
+        let ended = records
+            .iter()
+            .rev()
+            .find_map(|record| status_after(&record.event))
+            .filter(|last| *last != RUNNING);
         let status = ended.or(info.map(|info| info.status.as_str()));
         Ok(context! {
             title => state.start.as_ref().map(|start| &start.title), session, cwd, status, older, modes, mode,
@@ -159,8 +199,16 @@ impl Server {
 
     pub(super) fn chat_stream(self: &Arc<Self>, session: SessionId, request: &Request) -> Response {
         let from = stream::start_of(request);
-        let first = request.query.get("reply").and_then(|seq| seq.parse().ok()).unwrap_or(0);
-        let (server, lang, mut writing) = (self.clone(), super::pages::language(request), None::<String>);
+        let first = request
+            .query
+            .get("reply")
+            .and_then(|seq| seq.parse().ok())
+            .unwrap_or(0);
+        let (server, lang, mut writing) = (
+            self.clone(),
+            super::pages::language(request),
+            None::<String>,
+        );
         let render = move |card: Card| {
             server
                 .templates
@@ -168,44 +216,59 @@ impl Server {
                 .and_then(|page| page.render(context! { card, lang }))
                 .unwrap_or_default()
         };
-        let patches = self.feeds.follow(&self.app.store, session, first).map(move |batch| {
-            let mut frames = String::new();
-            for Record { seq, event, .. } in &batch.records {
-                match event {
-                    Event::Chunk(chunk) => writing.get_or_insert_default().push_str(&chunk.text),
-                    Event::Request(_) | Event::Retry(_) => writing = Some(String::new()),
-                    Event::Assistant(_) | Event::TurnEnd(_) => writing = None,
-                    _ => {}
+        let patches = self
+            .feeds
+            .follow(&self.app.store, session, first)
+            .map(move |batch| {
+                let mut frames = String::new();
+                for Record { seq, event, .. } in &batch.records {
+                    match event {
+                        Event::Chunk(chunk) => {
+                            writing.get_or_insert_default().push_str(&chunk.text)
+                        }
+                        Event::Request(_) | Event::Retry(_) => writing = Some(String::new()),
+                        Event::Assistant(_) | Event::TurnEnd(_) => writing = None,
+                        _ => {}
+                    }
+                    if *seq < from {
+                        continue;
+                    }
+                    let status = status_after(event);
+                    let into = if let Event::Result(result) = event {
+                        Some(call_element(&result.call_id))
+                    } else {
+                        None
+                    };
+                    let patch = Patch {
+                        html: card(event).map(&render).unwrap_or_default(),
+                        into,
+                        remove: delivered(event),
+                        live: None,
+                        status,
+                    };
+                    // A chunk gives no id, so that a browser that reconnects is sent the whole of the reply again.
+                    if !patch.html.is_empty() || patch.status.is_some() || patch.remove.is_some() {
+                        frames += &stream::frame(Some(*seq), &patch);
+                    }
                 }
-                if *seq < from {
-                    continue;
-                }
-                let status = status_after(event);
-                let into = if let Event::Result(result) = event { Some(call_element(&result.call_id)) } else { None };
-                let patch = Patch {
-                    html: card(event).map(&render).unwrap_or_default(),
-                    into,
-                    remove: delivered(event),
-                    live: None,
-                    status,
+                let draft = |text: &String| Card {
+                    kind: if text.is_empty() {
+                        "thinking"
+                    } else {
+                        "assistant"
+                    },
+                    text: text.clone(),
+                    id: None,
+                    diff: None,
+                    images: Vec::new(),
+                    result: None,
                 };
-                // A chunk gives no id, so that a browser that reconnects is sent the whole of the reply again.
-                if !patch.html.is_empty() || patch.status.is_some() || patch.remove.is_some() {
-                    frames += &stream::frame(Some(*seq), &patch);
-                }
-            }
-            let draft = |text: &String| Card {
-                kind: if text.is_empty() { "thinking" } else { "assistant" },
-                text: text.clone(),
-                id: None,
-                diff: None,
-                images: Vec::new(),
-                result: None,
-            };
-            let live =
-                Patch { live: Some(writing.as_ref().map(draft).map(&render).unwrap_or_default()), ..Patch::default() };
-            frames + &stream::frame(None, &live)
-        });
+                let live = Patch {
+                    live: Some(writing.as_ref().map(draft).map(&render).unwrap_or_default()),
+                    ..Patch::default()
+                };
+                frames + &stream::frame(None, &live)
+            });
         stream::reply(patches)
     }
 }

@@ -29,7 +29,10 @@ pub struct Batch {
 
 impl Batch {
     fn new(records: Vec<Record>) -> Arc<Self> {
-        Arc::new(Self { records, sent: OnceLock::new() })
+        Arc::new(Self {
+            records,
+            sent: OnceLock::new(),
+        })
     }
 
     fn end(&self) -> Seq {
@@ -50,13 +53,23 @@ impl Reader {
     async fn next(&mut self, from: Seq) -> Option<Arc<Batch>> {
         let (store, session, run) = (&self.store, &self.session, self.session.run());
         loop {
-            tokio::time::sleep(if self.read_at.is_some() { PAUSE } else { Duration::ZERO }).await;
+            tokio::time::sleep(if self.read_at.is_some() {
+                PAUSE
+            } else {
+                Duration::ZERO
+            })
+            .await;
             let (live, revision) = (store.is_live(&run), store.revision(&run));
             if !live && self.read_at == Some((false, revision)) {
                 tokio::time::sleep(IDLE_POLL).await;
                 continue;
             }
-            let records = store.follow(session, from, PATIENCE).await.ok()?.whole().ok()?;
+            let records = store
+                .follow(session, from, PATIENCE)
+                .await
+                .ok()?
+                .whole()
+                .ok()?;
             self.read_at = Some((live, revision));
             if !records.is_empty() {
                 return Some(Batch::new(records));
@@ -112,13 +125,22 @@ impl Feeds {
         session: SessionId,
         from: Seq,
     ) -> impl Stream<Item = Arc<Batch>> + Send + use<> {
-        let reader = || Reader { store: store.clone(), session: session.clone(), read_at: None };
+        let reader = || Reader {
+            store: store.clone(),
+            session: session.clone(),
+            read_at: None,
+        };
         let mut feeds = self.0.lock();
         feeds.retain(|_, feed| feed.strong_count() > 0);
         let feed = feeds
             .get(&session)
             .and_then(Weak::upgrade)
-            .unwrap_or_else(|| Arc::new(Feed { reader: reader().into(), recent: Mutex::new((VecDeque::new(), from)) }));
+            .unwrap_or_else(|| {
+                Arc::new(Feed {
+                    reader: reader().into(),
+                    recent: Mutex::new((VecDeque::new(), from)),
+                })
+            });
         feeds.insert(session.clone(), Arc::downgrade(&feed));
         stream::unfold((feed, reader(), from), |(feed, mut own, from)| async move {
             let batch = feed.next(from, &mut own).await?;

@@ -70,8 +70,12 @@ impl Request {
     }
 
     fn json<T: DeserializeOwned>(&self) -> Result<T> {
-        serde_json::from_slice(if self.body.is_empty() { b"{}" } else { &self.body })
-            .map_err(|error| crate::usage(format!("the request's body is wrong: {error}")))
+        serde_json::from_slice(if self.body.is_empty() {
+            b"{}"
+        } else {
+            &self.body
+        })
+        .map_err(|error| crate::usage(format!("the request's body is wrong: {error}")))
     }
 }
 
@@ -80,7 +84,11 @@ impl Request {
 struct Refusal(StatusCode, String);
 
 fn not_found() -> anyhow::Error {
-    Refusal(StatusCode::NOT_FOUND, "there is nothing at this address".into()).into()
+    Refusal(
+        StatusCode::NOT_FOUND,
+        "there is nothing at this address".into(),
+    )
+    .into()
 }
 
 fn json(value: &impl serde::Serialize) -> Result<Response> {
@@ -93,26 +101,42 @@ fn content(kind: &'static str, body: impl Reply) -> Result<Response> {
 
 fn status_of(error: &anyhow::Error) -> StatusCode {
     let in_run = error.downcast_ref::<RunError>();
-    let stored = error.downcast_ref().or(if let Some(RunError::Store(stored)) = in_run { Some(stored) } else { None });
+    let stored = error
+        .downcast_ref()
+        .or(if let Some(RunError::Store(stored)) = in_run {
+            Some(stored)
+        } else {
+            None
+        });
     match (error.downcast_ref::<Refusal>(), stored) {
         (Some(Refusal(status, _)), _) => *status,
         (_, Some(StoreError::NotFound(_) | StoreError::Ambiguous(_))) => StatusCode::NOT_FOUND,
         (_, Some(StoreError::Busy(_))) => StatusCode::CONFLICT,
-        _ if error.is::<ConfigError>() || matches!(in_run, Some(RunError::Config(_))) => StatusCode::BAD_REQUEST,
+        _ if error.is::<ConfigError>() || matches!(in_run, Some(RunError::Config(_))) => {
+            StatusCode::BAD_REQUEST
+        }
         _ => StatusCode::INTERNAL_SERVER_ERROR,
     }
 }
 
 fn failure(error: &anyhow::Error) -> Response {
-    warp::reply::with_status(warp::reply::json(&serde_json::json!({ "error": format!("{error:#}") })), status_of(error))
-        .into_response()
+    warp::reply::with_status(
+        warp::reply::json(&serde_json::json!({ "error": format!("{error:#}") })),
+        status_of(error),
+    )
+    .into_response()
 }
 
 async fn read_body(
     stream: impl Stream<Item = Result<impl Buf, warp::Error>>,
     declared: Option<usize>,
 ) -> Result<Vec<u8>> {
-    let too_large = || Refusal(StatusCode::PAYLOAD_TOO_LARGE, "a request may be 24 MB at most".into());
+    let too_large = || {
+        Refusal(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            "a request may be 24 MB at most".into(),
+        )
+    };
     let (mut stream, mut body) = (std::pin::pin!(stream), Vec::new());
     anyhow::ensure!(declared <= Some(MAX_BODY_BYTES), too_large());
     while let Some(mut piece) = stream.next().await.transpose()? {
@@ -134,7 +158,9 @@ impl Server {
         let listen = || {
             let socket = TcpSocket::new_v4()?;
             socket.set_reuseaddr(true).and(socket.set_nodelay(true))?;
-            socket.bind((Ipv4Addr::LOCALHOST, port).into()).and_then(|()| socket.listen(1024))
+            socket
+                .bind((Ipv4Addr::LOCALHOST, port).into())
+                .and_then(|()| socket.listen(1024))
         };
         let listener = listen().map_err(|error| {
             anyhow!("cannot listen on 127.0.0.1:{port}: {error}; choose another port, or 0 for any free one")
@@ -159,40 +185,76 @@ impl Server {
             .and(warp::query())
             .and(warp::header::headers_cloned())
             .and(warp::body::stream());
-        let routes = parts.then(move |method, path: warp::path::FullPath, query, headers, body| {
-            let server = shared.clone();
-            async move {
-                let mut request = Request { headers, query, body: Vec::new() };
-                let answered = async {
-                    if let Some(early) = server.gate.admit(path.as_str(), &request)? {
-                        return Ok(early);
-                    }
-                    let declared = request.header("content-length").and_then(|length| length.parse().ok());
-                    request.body = tokio::time::timeout(BODY_TIMEOUT, read_body(body, declared)).await??;
-                    // On a task of its own, so that a client that hangs up cannot stop an action half way.
-                    let (server, path) = (server.clone(), path.as_str().to_owned());
-                    tokio::spawn(async move { server.route(method, &path, request).await }).await?
-                };
-                gate::hardened(answered.await.unwrap_or_else(|error| failure(&error)))
-            }
-        });
-        Ok((server, AbortOnDropHandle::new(tokio::spawn(warp::serve(routes).incoming(listener).run())), address))
+        let routes = parts.then(
+            move |method, path: warp::path::FullPath, query, headers, body| {
+                let server = shared.clone();
+                async move {
+                    let mut request = Request {
+                        headers,
+                        query,
+                        body: Vec::new(),
+                    };
+                    let answered = async {
+                        if let Some(early) = server.gate.admit(path.as_str(), &request)? {
+                            return Ok(early);
+                        }
+                        let declared = request
+                            .header("content-length")
+                            .and_then(|length| length.parse().ok());
+                        request.body =
+                            tokio::time::timeout(BODY_TIMEOUT, read_body(body, declared)).await??;
+                        // On a task of its own, so that a client that hangs up cannot stop an action half way.
+                        let (server, path) = (server.clone(), path.as_str().to_owned());
+                        tokio::spawn(async move { server.route(method, &path, request).await })
+                            .await?
+                    };
+                    gate::hardened(answered.await.unwrap_or_else(|error| failure(&error)))
+                }
+            },
+        );
+        Ok((
+            server,
+            AbortOnDropHandle::new(tokio::spawn(warp::serve(routes).incoming(listener).run())),
+            address,
+        ))
     }
 
-    async fn route(self: &Arc<Self>, method: Method, path: &str, request: Request) -> Result<Response> {
+    async fn route(
+        self: &Arc<Self>,
+        method: Method,
+        path: &str,
+        request: Request,
+    ) -> Result<Response> {
         let parts: Vec<&str> = path.split('/').filter(|part| !part.is_empty()).collect();
         match (method, &parts[..]) {
-            (Method::POST, ["api", action @ ..]) if self.only.is_none() => self.act(action, &request).await,
+            (Method::POST, ["api", action @ ..]) if self.only.is_none() => {
+                self.act(action, &request).await
+            }
             (Method::GET, ["api", "status"]) => json(&self.status().await?),
             (Method::GET, ["api", "sessions"]) => json(&self.runs().await?),
-            (Method::GET, ["api", "sessions", id, "events"]) => self.events(self.session(id).await?, &request).await,
-            (Method::GET, ["api", "approvals"]) => json(&self.prompts().await?),
-            (Method::GET, ["metrics"]) => content("text/plain; version=0.0.4", self.metrics().await?),
-            (Method::GET, ["plugins", name]) => {
-                json(&self.app.runtime.registry.routes.get(name).ok_or_else(not_found)?.get())
+            (Method::GET, ["api", "sessions", id, "events"]) => {
+                self.events(self.session(id).await?, &request).await
             }
+            (Method::GET, ["api", "approvals"]) => json(&self.prompts().await?),
+            (Method::GET, ["metrics"]) => {
+                content("text/plain; version=0.0.4", self.metrics().await?)
+            }
+            (Method::GET, ["plugins", name]) => json(
+                &self
+                    .app
+                    .runtime
+                    .registry
+                    .routes
+                    .get(name)
+                    .ok_or_else(not_found)?
+                    .get(),
+            ),
             (Method::GET, page) => self.page(page, &request).await,
-            _ => Err(Refusal(StatusCode::METHOD_NOT_ALLOWED, "this address does not take that method".into()).into()),
+            _ => Err(Refusal(
+                StatusCode::METHOD_NOT_ALLOWED,
+                "this address does not take that method".into(),
+            )
+            .into()),
         }
     }
 
@@ -210,7 +272,9 @@ pub async fn serve(app: &App, port: u16, choices: Choices) -> Result<Exit> {
     let scheduler = app.scheduler(server.shutdown.clone());
     tokio::spawn(scheduler.clone().serve(app.runtime.clone()));
     output::text(&address)?;
-    output::note("Open that address in a browser. Automations fire while this runs; Ctrl-C stops it.");
+    output::note(
+        "Open that address in a browser. Automations fire while this runs; Ctrl-C stops it.",
+    );
     interrupted.cancelled().await;
     server.shutdown.cancel();
     for tasks in [&server.drivers, &scheduler.firings] {
@@ -222,8 +286,14 @@ pub async fn serve(app: &App, port: u16, choices: Choices) -> Result<Exit> {
 
 /// The read-only routes, for one run.
 pub async fn serve_status(app: &App, port: u16, run: &Run) -> Result<AbortOnDropHandle<()>> {
-    let (_, serving, address) =
-        Server::start(app, port, run.cwd.clone(), Choices::default(), Some(run.id.clone())).await?;
+    let (_, serving, address) = Server::start(
+        app,
+        port,
+        run.cwd.clone(),
+        Choices::default(),
+        Some(run.id.clone()),
+    )
+    .await?;
     output::note(&address);
     Ok(serving)
 }

@@ -35,9 +35,15 @@ pub struct Facts {
 }
 
 async fn fetch(api: &str, name: &str) -> Result<Facts> {
-    let client = reqwest::Client::builder().timeout(Duration::from_secs(6)).user_agent("troupe").build()?;
-    let response =
-        client.get(format!("{}/repos/{name}", api.trim_end_matches('/'))).send().await?.error_for_status()?;
+    let client = reqwest::Client::builder()
+        .timeout(Duration::from_secs(6))
+        .user_agent("troupe")
+        .build()?;
+    let response = client
+        .get(format!("{}/repos/{name}", api.trim_end_matches('/')))
+        .send()
+        .await?
+        .error_for_status()?;
     Ok(serde_json::from_slice(&response.bytes().await?)?)
 }
 
@@ -54,15 +60,26 @@ impl Server {
             .trim_end_matches('/')
             .trim_end_matches(".git");
         let is_part = |part: &str| {
-            part.chars().any(|c| c != '.') && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+            part.chars().any(|c| c != '.')
+                && part
+                    .chars()
+                    .all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
         };
         anyhow::ensure!(
-            name.split_once('/').is_some_and(|(owner, repository)| is_part(owner) && is_part(repository)),
+            name.split_once('/')
+                .is_some_and(|(owner, repository)| is_part(owner) && is_part(repository)),
             usage("name a repository as OWNER/NAME")
         );
         let mut list: List = read_json(&self.watch_file())?.unwrap_or_default();
-        let _ = if watched { list.repositories.insert(name.into()) } else { list.repositories.remove(name) };
-        anyhow::ensure!(list.repositories.len() <= MOST, usage(format!("the list takes {MOST} repositories")));
+        let _ = if watched {
+            list.repositories.insert(name.into())
+        } else {
+            list.repositories.remove(name)
+        };
+        anyhow::ensure!(
+            list.repositories.len() <= MOST,
+            usage(format!("the list takes {MOST} repositories"))
+        );
         Ok(write_json(&self.watch_file(), &list)?)
     }
 
@@ -75,18 +92,26 @@ impl Server {
                 .map(|(_, facts)| facts.clone());
             let facts = match known {
                 Some(facts) => Ok(facts),
-                None => fetch(api, &name)
-                    .await
-                    .inspect(|facts| _ = FETCHED.lock().insert(name.clone(), (Instant::now(), facts.clone()))),
+                None => fetch(api, &name).await.inspect(|facts| {
+                    _ = FETCHED
+                        .lock()
+                        .insert(name.clone(), (Instant::now(), facts.clone()))
+                }),
             };
             Facts {
                 name,
-                ..facts
-                    .unwrap_or_else(|error| Facts { error: Some(error.root_cause().to_string()), ..Facts::default() })
+                ..facts.unwrap_or_else(|error| Facts {
+                    error: Some(error.root_cause().to_string()),
+                    ..Facts::default()
+                })
             }
         };
         Ok(futures_util::future::join_all(
-            read_json::<List>(&self.watch_file())?.unwrap_or_default().repositories.into_iter().map(facts),
+            read_json::<List>(&self.watch_file())?
+                .unwrap_or_default()
+                .repositories
+                .into_iter()
+                .map(facts),
         )
         .await)
     }

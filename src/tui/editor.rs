@@ -39,7 +39,14 @@ fn stands_alone(c: char) -> bool {
 
 impl Editor {
     pub fn with_history(file: PathBuf) -> Self {
-        Self { history: troupe_config::read_json(&file).ok().flatten().unwrap_or_default(), file, ..Self::default() }
+        Self {
+            history: troupe_config::read_json(&file)
+                .ok()
+                .flatten()
+                .unwrap_or_default(),
+            file,
+            ..Self::default()
+        }
     }
 
     pub fn text(&self) -> &str {
@@ -66,7 +73,10 @@ impl Editor {
 
     /// The word that ends at the cursor.
     pub fn word(&self) -> &str {
-        self.text[..self.cursor].rsplit(char::is_whitespace).next().unwrap_or_default()
+        self.text[..self.cursor]
+            .rsplit(char::is_whitespace)
+            .next()
+            .unwrap_or_default()
     }
 
     pub fn replace_word(&mut self, with: &str) {
@@ -81,11 +91,22 @@ impl Editor {
             Motion::Left => before.rfind(stands_alone).unwrap_or(0),
             Motion::Right => {
                 self.cursor
-                    + after.char_indices().skip(1).find(|(_, c)| stands_alone(*c)).map_or(after.len(), |(at, _)| at)
+                    + after
+                        .char_indices()
+                        .skip(1)
+                        .find(|(_, c)| stands_alone(*c))
+                        .map_or(after.len(), |(at, _)| at)
             }
-            Motion::WordLeft => before.trim_end().trim_end_matches(|c: char| !c.is_whitespace()).len(),
+            Motion::WordLeft => before
+                .trim_end()
+                .trim_end_matches(|c: char| !c.is_whitespace())
+                .len(),
             Motion::WordRight => {
-                self.text.len() - after.trim_start().trim_start_matches(|c: char| !c.is_whitespace()).len()
+                self.text.len()
+                    - after
+                        .trim_start()
+                        .trim_start_matches(|c: char| !c.is_whitespace())
+                        .len()
             }
             Motion::LineStart => before.rfind('\n').map_or(0, |at| at + 1),
             Motion::LineEnd => self.cursor + after.find('\n').unwrap_or(after.len()),
@@ -98,24 +119,39 @@ impl Editor {
 
     pub fn delete(&mut self, motion: Motion) {
         let target = self.target(motion);
-        self.text.drain(target.min(self.cursor)..target.max(self.cursor));
+        self.text
+            .drain(target.min(self.cursor)..target.max(self.cursor));
         self.cursor = target.min(self.cursor);
     }
 
     /// To the next line up or down, or past the first or the last, through the history.
     pub fn vertical(&mut self, up: bool) {
         let (start, end) = (self.target(Motion::LineStart), self.target(Motion::LineEnd));
-        if let Some(inside) = if up { start.checked_sub(1) } else { (end < self.text.len()).then_some(end + 1) } {
+        if let Some(inside) = if up {
+            start.checked_sub(1)
+        } else {
+            (end < self.text.len()).then_some(end + 1)
+        } {
             let column = self.text[start..self.cursor].chars().count();
             self.cursor = inside;
             let (start, end) = (self.target(Motion::LineStart), self.target(Motion::LineEnd));
-            self.cursor = self.text[start..end].char_indices().nth(column).map_or(end, |(at, _)| start + at);
+            self.cursor = self.text[start..end]
+                .char_indices()
+                .nth(column)
+                .map_or(end, |(at, _)| start + at);
             return;
         }
         let (back, draft) = self.browsing.take().unwrap_or((0, self.text.clone()));
-        let back = if up { (back + 1).min(self.history.prompts.len()) } else { back.saturating_sub(1) };
-        self.text =
-            back.checked_sub(1).and_then(|n| self.history.prompts.iter().rev().nth(n)).unwrap_or(&draft).clone();
+        let back = if up {
+            (back + 1).min(self.history.prompts.len())
+        } else {
+            back.saturating_sub(1)
+        };
+        self.text = back
+            .checked_sub(1)
+            .and_then(|n| self.history.prompts.iter().rev().nth(n))
+            .unwrap_or(&draft)
+            .clone();
         (self.cursor, self.browsing) = (self.text.len(), (back > 0).then_some((back, draft)));
     }
 
@@ -123,9 +159,12 @@ impl Editor {
     pub fn rows(&self, columns: usize, most: usize) -> (Vec<String>, (usize, usize)) {
         let (mut rows, mut used, mut cursor) = (vec![String::new()], 0, (0, 0));
         // A huge paste is laid out only near the cursor.
-        let start = self.text.floor_char_boundary(self.cursor.saturating_sub(20_000));
-        for (at, c) in
-            troupe_core::text::head(&self.text[start..], 40_000).char_indices().chain([(self.text.len() - start, '\n')])
+        let start = self
+            .text
+            .floor_char_boundary(self.cursor.saturating_sub(20_000));
+        for (at, c) in troupe_core::text::head(&self.text[start..], 40_000)
+            .char_indices()
+            .chain([(self.text.len() - start, '\n')])
         {
             let shown = if c == '\t' {
                 ' '
@@ -151,7 +190,10 @@ impl Editor {
         }
         rows.pop();
         let first = (cursor.0 + 1).saturating_sub(most);
-        (rows.into_iter().skip(first).take(most).collect(), (cursor.0 - first, cursor.1))
+        (
+            rows.into_iter().skip(first).take(most).collect(),
+            (cursor.0 - first, cursor.1),
+        )
     }
 }
 
@@ -162,11 +204,16 @@ mod tests {
 
     #[test]
     fn whatever_is_typed_the_cursor_stays_on_the_rows_shown() {
-        for (seed, text) in (0..).zip(troupe_mangle::mangled(&["修改 e\u{301} 它们\n\tnext  line"], 1000)) {
+        for (seed, text) in (0..).zip(troupe_mangle::mangled(
+            &["修改 e\u{301} 它们\n\tnext  line"],
+            1000,
+        )) {
             let (mut editor, mut random) = (Editor::default(), fastrand::Rng::with_seed(seed));
             for piece in troupe_mangle::pieces(&text, seed).take(20) {
                 editor.insert(piece);
-                let motion = random.choice([Left, Right, WordLeft, WordRight, LineStart, LineEnd]).unwrap();
+                let motion = random
+                    .choice([Left, Right, WordLeft, WordRight, LineStart, LineEnd])
+                    .unwrap();
                 match random.u8(..6) {
                     0 => editor.delete(motion),
                     1 => editor.vertical(random.bool()),
@@ -174,7 +221,10 @@ mod tests {
                     _ => editor.go(motion),
                 }
                 let (rows, (row, column)) = editor.rows(10, 3);
-                assert!(row < rows.len() && rows.len() <= 3 && column <= 10, "{text:?}");
+                assert!(
+                    row < rows.len() && rows.len() <= 3 && column <= 10,
+                    "{text:?}"
+                );
                 assert!(rows.iter().all(|row| row.width() <= 10), "{rows:?}");
             }
         }

@@ -27,7 +27,11 @@ pub struct Doubtful {
 impl Ui {
     /// Whether the key answered the prompt that is waiting.
     fn answers(&mut self, key: KeyEvent, typing: bool) -> bool {
-        let Some(prompt) = self.prompt.clone().filter(|_| (key.modifiers - KeyModifiers::SHIFT).is_empty()) else {
+        let Some(prompt) = self
+            .prompt
+            .clone()
+            .filter(|_| (key.modifiers - KeyModifiers::SHIFT).is_empty())
+        else {
             return false;
         };
         let answer = match (&prompt.kind, key.code) {
@@ -40,14 +44,24 @@ impl Ui {
                     'n' => Decision::Deny,
                     _ => return false,
                 };
-                self.doubtful = Some(Doubtful { prompt: prompt.id, decision, letter: c });
+                self.doubtful = Some(Doubtful {
+                    prompt: prompt.id,
+                    decision,
+                    letter: c,
+                });
                 return true;
             }
-            (PromptKind::Question { options, .. }, KeyCode::Enter) => {
-                Answer { decision: Decision::Once, text: chosen(self.editor.take().trim(), options) }
+            (PromptKind::Question { options, .. }, KeyCode::Enter) => Answer {
+                decision: Decision::Once,
+                text: chosen(self.editor.take().trim(), options),
+            },
+            (PromptKind::Plan { .. }, KeyCode::Enter) if self.editor.text().is_empty() => {
+                Decision::Once.into()
             }
-            (PromptKind::Plan { .. }, KeyCode::Enter) if self.editor.text().is_empty() => Decision::Once.into(),
-            (PromptKind::Plan { .. }, KeyCode::Enter) => Answer { decision: Decision::Deny, text: self.editor.take() },
+            (PromptKind::Plan { .. }, KeyCode::Enter) => Answer {
+                decision: Decision::Deny,
+                text: self.editor.take(),
+            },
             _ => return false,
         };
         self.prompt = None;
@@ -57,7 +71,11 @@ impl Ui {
 
     /// Gives the answer whose key no other has followed.
     pub(super) fn settle_answer(&mut self) {
-        if let Some(Doubtful { prompt, decision, .. }) = self.doubtful.take_if(|_| self.last_key.elapsed() >= WORD_GAP)
+        if let Some(Doubtful {
+            prompt, decision, ..
+        }) = self
+            .doubtful
+            .take_if(|_| self.last_key.elapsed() >= WORD_GAP)
         {
             self.app.runtime.desk.answer(&prompt, decision.into());
         }
@@ -70,9 +88,11 @@ impl Ui {
 
     pub(super) async fn press(&mut self, key: KeyEvent) -> Result<()> {
         match self.doubtful.take() {
-            Some(Doubtful { prompt, decision, letter })
-                if [KeyCode::Enter, KeyCode::Char(letter)].contains(&key.code) =>
-            {
+            Some(Doubtful {
+                prompt,
+                decision,
+                letter,
+            }) if [KeyCode::Enter, KeyCode::Char(letter)].contains(&key.code) => {
                 self.app.runtime.desk.answer(&prompt, decision.into());
                 return Ok(());
             }
@@ -84,16 +104,28 @@ impl Ui {
         if self.answers(key, typing) {
             return Ok(());
         }
-        let (control, alt) = (key.modifiers.contains(KeyModifiers::CONTROL), key.modifiers.contains(KeyModifiers::ALT));
-        let (empty, working) = (self.editor.text().is_empty(), self.transcript.busy || self.side.is_some());
+        let (control, alt) = (
+            key.modifiers.contains(KeyModifiers::CONTROL),
+            key.modifiers.contains(KeyModifiers::ALT),
+        );
+        let (empty, working) = (
+            self.editor.text().is_empty(),
+            self.transcript.busy || self.side.is_some(),
+        );
         match (key.code, control) {
             (KeyCode::Char('c'), true) | (KeyCode::Esc, _) if working => self.interrupt(),
             (KeyCode::Char('c' | 'd'), true) if empty => self.leaving = true,
             (KeyCode::Char('c'), true) => _ = self.editor.take(),
             (KeyCode::Char('j'), true) => self.editor.insert("\n"),
-            (KeyCode::Enter, _) if alt || key.modifiers.contains(KeyModifiers::SHIFT) => self.editor.insert("\n"),
+            (KeyCode::Enter, _) if alt || key.modifiers.contains(KeyModifiers::SHIFT) => {
+                self.editor.insert("\n")
+            }
             (KeyCode::Enter, _) if empty => {
-                if let Some(session) = self.session.as_ref().filter(|_| self.transcript.can_continue()) {
+                if let Some(session) = self
+                    .session
+                    .as_ref()
+                    .filter(|_| self.transcript.can_continue())
+                {
                     session.feed(Input::Recover { resume: true }).await?;
                     self.report_failed_start();
                 }
@@ -105,22 +137,42 @@ impl Ui {
                 None => {}
             },
             (KeyCode::BackTab, _) => {
-                let next = ModeChoice::ALL.iter().cycle().skip_while(|mode| **mode != self.mode()).nth(1).copied();
-                self.choose(Choices { mode: self.suggestion().or(next), ..Choices::default() }).await?;
+                let next = ModeChoice::ALL
+                    .iter()
+                    .cycle()
+                    .skip_while(|mode| **mode != self.mode())
+                    .nth(1)
+                    .copied();
+                self.choose(Choices {
+                    mode: self.suggestion().or(next),
+                    ..Choices::default()
+                })
+                .await?;
             }
             (KeyCode::Up, _) if alt && empty => {
-                if let Some((session, last)) = self.session.as_ref().zip(self.transcript.waiting.last()) {
+                if let Some((session, last)) =
+                    self.session.as_ref().zip(self.transcript.waiting.last())
+                {
                     session.feed(Input::Withdraw(last.id.clone())).await?;
                     self.editor.insert(&last.text);
                 }
             }
             (KeyCode::Up | KeyCode::Down, _) => self.editor.vertical(key.code == KeyCode::Up),
-            (KeyCode::Left, _) => self.editor.go(if control || alt { Motion::WordLeft } else { Motion::Left }),
-            (KeyCode::Right, _) => self.editor.go(if control || alt { Motion::WordRight } else { Motion::Right }),
+            (KeyCode::Left, _) => self.editor.go(if control || alt {
+                Motion::WordLeft
+            } else {
+                Motion::Left
+            }),
+            (KeyCode::Right, _) => self.editor.go(if control || alt {
+                Motion::WordRight
+            } else {
+                Motion::Right
+            }),
             (KeyCode::Home, _) | (KeyCode::Char('a'), true) => self.editor.go(Motion::LineStart),
             (KeyCode::End, _) | (KeyCode::Char('e'), true) => self.editor.go(Motion::LineEnd),
             (KeyCode::Backspace, _) | (KeyCode::Char('h'), true) => {
-                self.editor.delete(if alt { Motion::WordLeft } else { Motion::Left })
+                self.editor
+                    .delete(if alt { Motion::WordLeft } else { Motion::Left })
             }
             (KeyCode::Delete, _) | (KeyCode::Char('d'), true) => self.editor.delete(Motion::Right),
             (KeyCode::Char('w'), true) => self.editor.delete(Motion::WordLeft),
@@ -140,7 +192,10 @@ impl Ui {
         if typed.trim().is_empty() {
             return Ok(());
         }
-        let masker = self.session.as_ref().map(|session| session.run().secrets.known());
+        let masker = self
+            .session
+            .as_ref()
+            .map(|session| session.run().secrets.known());
         let masker = match masker {
             Some(masker) => masker,
             None => self.app.masker(&self.cwd).await?,
@@ -158,20 +213,32 @@ impl Ui {
 
     /// A turn that cannot begin, or a log that cannot be written, leaves no event to show.
     fn report_failed_start(&self) {
-        let (Some(session), messages, turns) =
-            (self.session.clone(), self.messages.clone(), self.transcript.last_end.clone())
-        else {
+        let (Some(session), messages, turns) = (
+            self.session.clone(),
+            self.messages.clone(),
+            self.transcript.last_end.clone(),
+        ) else {
             return;
         };
         tokio::spawn(async move {
-            let fault = match (session.idle().await, session.inspect(|state| state.last_end.clone()).await) {
-                (Ok(conclusion), Ok(logged)) if logged == turns && Some(&conclusion.end) != logged.as_ref() => {
+            let fault = match (
+                session.idle().await,
+                session.inspect(|state| state.last_end.clone()).await,
+            ) {
+                (Ok(conclusion), Ok(logged))
+                    if logged == turns && Some(&conclusion.end) != logged.as_ref() =>
+                {
                     conclusion.end.reason
                 }
                 (Err(error @ troupe_actors::RunError::Store(_)), _) => error.to_string(),
                 _ => String::new(),
             };
-            messages.send(Message::Print(super::view::plain(&fault, super::view::WARNING))).ok();
+            messages
+                .send(Message::Print(super::view::plain(
+                    &fault,
+                    super::view::WARNING,
+                )))
+                .ok();
         });
     }
 }

@@ -76,22 +76,31 @@ pub async fn open(app: &App, session: Option<String>, choices: Choices) -> Resul
     let is_terminal = ask::is_attended() && std::io::IsTerminal::is_terminal(&std::io::stdout());
     anyhow::ensure!(
         is_terminal,
-        usage("the terminal UI needs a terminal; in a script, use `troupe run PROMPT`, or see `troupe --help`")
+        usage(
+            "the terminal UI needs a terminal; in a script, use `troupe run PROMPT`, or see `troupe --help`"
+        )
     );
     let (cwd, interrupted) = (app::current_dir()?, output::interruption()?);
     let mut config = app.config(&cwd, &choices).await?;
-    if config.settings.model.name.is_none() && choices.model.is_none() && config.model(None).is_err() {
+    if config.settings.model.name.is_none()
+        && choices.model.is_none()
+        && config.model(None).is_err()
+    {
         setup::first_start(&app.dirs, &interrupted)?;
         config = app.config(&cwd, &choices).await?;
     }
     let (messages, mut inbox) = mpsc::unbounded_channel();
-    let (screen, editor) = (Screen::open()?, Editor::with_history(config.project.private_dir().join("prompts.json")));
+    let (screen, editor) = (
+        Screen::open()?,
+        Editor::with_history(config.project.private_dir().join("prompts.json")),
+    );
     let keys = messages.clone();
     std::thread::spawn(move || {
         while event::read().is_ok_and(|event| keys.send(Message::Terminal(event)).is_ok()) {}
         keys.send(Message::Closed).ok();
     });
-    let (transcript, side_tasks, last_key) = (Transcript::default(), TaskTracker::new(), Instant::now());
+    let (transcript, side_tasks, last_key) =
+        (Transcript::default(), TaskTracker::new(), Instant::now());
     let mut ui = Ui {
         app: app.clone(),
         cwd,
@@ -123,32 +132,51 @@ pub async fn open(app: &App, session: Option<String>, choices: Choices) -> Resul
         ui.settle_answer();
         ui.watch_desk();
         ui.draw();
-        let first = tokio::time::timeout(TICK, inbox.recv()).await.ok().flatten();
-        for message in first.into_iter().chain(std::iter::from_fn(|| inbox.try_recv().ok()).take(500)) {
+        let first = tokio::time::timeout(TICK, inbox.recv())
+            .await
+            .ok()
+            .flatten();
+        for message in first
+            .into_iter()
+            .chain(std::iter::from_fn(|| inbox.try_recv().ok()).take(500))
+        {
             if let Err(error) = ui.handle(message).await {
                 ui.warn(&format!("{error:#}"));
             }
         }
     }
     ui.side.iter().for_each(CancellationToken::cancel);
-    let (id, closed) = (ui.session.as_ref().map(|session| session.id().clone()), ui.leave_session().await);
+    let (id, closed) = (
+        ui.session.as_ref().map(|session| session.id().clone()),
+        ui.leave_session().await,
+    );
     ui.side_tasks.close();
     ui.side_tasks.wait().await;
     drop(ui);
-    id.iter().for_each(|id| output::note(&format!("Open it again with `troupe ui --session {id}`.")));
-    closed.map(|()| if interrupted.is_cancelled() { Exit::Interrupted } else { Exit::Done })
+    id.iter()
+        .for_each(|id| output::note(&format!("Open it again with `troupe ui --session {id}`.")));
+    closed.map(|()| {
+        if interrupted.is_cancelled() {
+            Exit::Interrupted
+        } else {
+            Exit::Done
+        }
+    })
 }
 
 impl Ui {
     async fn handle(&mut self, message: Message) -> Result<()> {
         match message {
             Message::Terminal(event::Event::Key(key)) => return self.press(key).await,
-            Message::Terminal(event::Event::Paste(text)) => {
-                self.editor.insert(&text.replace("\r\n", "\n").replace('\r', "\n"))
-            }
+            Message::Terminal(event::Event::Paste(text)) => self
+                .editor
+                .insert(&text.replace("\r\n", "\n").replace('\r', "\n")),
             Message::Terminal(_) => {}
             Message::Record(record)
-                if self.session.as_ref().is_some_and(|session| session.run().id == record.session.run()) =>
+                if self
+                    .session
+                    .as_ref()
+                    .is_some_and(|session| session.run().id == record.session.run()) =>
             {
                 self.screen.print(self.transcript.apply(&record));
             }
@@ -175,13 +203,20 @@ impl Ui {
 
     fn audience(&self, wrap: fn(Arc<Record>) -> Message) -> Audience {
         let messages = self.messages.clone();
-        Audience { observer: Some(Arc::new(move |record| _ = messages.send(wrap(record.clone())))), attended: true }
+        Audience {
+            observer: Some(Arc::new(move |record| {
+                _ = messages.send(wrap(record.clone()))
+            })),
+            attended: true,
+        }
     }
 
     /// The whole of a command or a plan goes into the scrollback, so that none of it is cut from view.
     fn watch_desk(&mut self) {
         let next = self.app.runtime.desk.waiting(None).into_iter().next();
-        if let Some(prompt) = next.as_ref().filter(|next| self.prompt.as_ref().is_none_or(|shown| shown.id != next.id))
+        if let Some(prompt) = next
+            .as_ref()
+            .filter(|next| self.prompt.as_ref().is_none_or(|shown| shown.id != next.id))
         {
             self.screen.print(view::prompt_lines(prompt));
         }
@@ -195,7 +230,12 @@ impl Ui {
                 .session
                 .insert(
                     self.app
-                        .new_session(&self.cwd, title, self.choices.clone(), self.audience(Message::Record))
+                        .new_session(
+                            &self.cwd,
+                            title,
+                            self.choices.clone(),
+                            self.audience(Message::Record),
+                        )
                         .await?,
                 )
                 .clone()),
@@ -204,14 +244,20 @@ impl Ui {
 
     async fn leave_session(&mut self) -> Result<()> {
         self.transcript = Transcript::default();
-        let Some(session) = self.session.take() else { return Ok(()) };
+        let Some(session) = self.session.take() else {
+            return Ok(());
+        };
         session.cancel();
         app::close(&session).await.map(drop)
     }
 
     async fn switch(&mut self, typed: &str) -> Result<()> {
         let id = self.app.resolve(typed).await?.run();
-        if self.session.as_ref().is_some_and(|session| session.run().id == id) {
+        if self
+            .session
+            .as_ref()
+            .is_some_and(|session| session.run().id == id)
+        {
             return Ok(());
         }
         // What was chosen for another session is not chosen for this one.
@@ -225,7 +271,11 @@ impl Ui {
             .app
             .open_session(
                 &id,
-                if self.session.is_some() { general.clone() } else { self.choices.clone() },
+                if self.session.is_some() {
+                    general.clone()
+                } else {
+                    self.choices.clone()
+                },
                 self.audience(Message::Record),
                 false,
             )
@@ -234,14 +284,23 @@ impl Ui {
         let skipped = records.len().saturating_sub(REPLAYED_EVENTS);
         self.say(&format!(
             "── Session {id}{}",
-            if skipped > 0 { format!("; `troupe log {id}` shows its start") } else { String::new() }
+            if skipped > 0 {
+                format!("; `troupe log {id}` shows its start")
+            } else {
+                String::new()
+            }
         ));
         for (n, record) in records.iter().enumerate() {
             let lines = self.transcript.apply(record);
-            self.screen.print(if n >= skipped { lines } else { Vec::new() });
+            self.screen
+                .print(if n >= skipped { lines } else { Vec::new() });
         }
         self.choices = general.over(&opened.inspect(|state| state.choices.clone()).await?);
-        (self.cwd, self.config, self.files) = (opened.run().cwd.clone(), opened.run().setting().config.clone(), None);
+        (self.cwd, self.config, self.files) = (
+            opened.run().cwd.clone(),
+            opened.run().setting().config.clone(),
+            None,
+        );
         self.session = Some(opened);
         Ok(())
     }
@@ -252,12 +311,28 @@ impl Ui {
             .attachments(
                 &self.cwd,
                 &self.config,
-                text.split_whitespace().filter_map(|word| word.strip_prefix('@')).map(Into::into).collect(),
+                text.split_whitespace()
+                    .filter_map(|word| word.strip_prefix('@'))
+                    .map(Into::into)
+                    .collect(),
             )
             .await?;
-        let envelope =
-            Envelope { images, ..Envelope::new(troupe_actors::message_id(), format!("{text}{attached}"), delivery) };
-        let sent = async { Ok(self.session(&text).await?.feed(Input::Message(envelope)).await?) }.await;
+        let envelope = Envelope {
+            images,
+            ..Envelope::new(
+                troupe_actors::message_id(),
+                format!("{text}{attached}"),
+                delivery,
+            )
+        };
+        let sent = async {
+            Ok(self
+                .session(&text)
+                .await?
+                .feed(Input::Message(envelope))
+                .await?)
+        }
+        .await;
         // What could not be sent is not lost.
         sent.inspect_err(|_| self.editor.insert(&text))
     }

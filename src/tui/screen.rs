@@ -30,7 +30,13 @@ pub struct Screen {
 }
 
 fn restore() {
-    execute!(io::stdout(), EndSynchronizedUpdate, DisableBracketedPaste, Show).ok();
+    execute!(
+        io::stdout(),
+        EndSynchronizedUpdate,
+        DisableBracketedPaste,
+        Show
+    )
+    .ok();
     terminal::disable_raw_mode().ok();
 }
 
@@ -50,7 +56,14 @@ fn clipped(line: Line<'static>, columns: usize) -> Line<'static> {
         used < columns
     };
     let spans = line.spans.into_iter().map(|span| {
-        Span::styled(span.content.replace('\t', "    ").chars().take_while(&mut fits).collect::<String>(), span.style)
+        Span::styled(
+            span.content
+                .replace('\t', "    ")
+                .chars()
+                .take_while(&mut fits)
+                .collect::<String>(),
+            span.style,
+        )
     });
     Line::from_iter(spans).style(line.style)
 }
@@ -58,7 +71,10 @@ fn clipped(line: Line<'static>, columns: usize) -> Line<'static> {
 fn write(out: &mut Vec<u8>, line: &Line<'_>) -> io::Result<()> {
     for span in &line.spans {
         let text = crate::views::inert(&span.content).replace('\n', " ");
-        queue!(out, PrintStyledContent(line.style.patch(span.style).into_crossterm().apply(text)))?;
+        queue!(
+            out,
+            PrintStyledContent(line.style.patch(span.style).into_crossterm().apply(text))
+        )?;
     }
     Ok(())
 }
@@ -67,7 +83,10 @@ impl Screen {
     pub fn open() -> io::Result<Self> {
         terminal::enable_raw_mode()?;
         execute!(io::stdout(), EnableBracketedPaste)?;
-        Ok(Self { finished: Vec::new(), shown: Frame::default() })
+        Ok(Self {
+            finished: Vec::new(),
+            shown: Frame::default(),
+        })
     }
 
     pub fn print(&mut self, lines: Vec<Line<'static>>) {
@@ -77,16 +96,28 @@ impl Screen {
     /// One write, inside a synchronised update, so that nothing flickers.
     pub fn draw(&mut self, mut frame: Frame) -> io::Result<()> {
         let ((columns, _), mut out) = (size(), Vec::new());
-        frame.lines = frame.lines.into_iter().map(|line| clipped(line, columns)).collect();
+        frame.lines = frame
+            .lines
+            .into_iter()
+            .map(|line| clipped(line, columns))
+            .collect();
         if frame == self.shown && self.finished.is_empty() {
             return Ok(());
         }
         // In a window that has become narrower, the old lines take more rows than they did.
         let (row, column) = self.shown.cursor;
-        let above: usize = self.shown.lines.iter().take(row).map(|line| line.width().div_ceil(columns).max(1)).sum();
+        let above: usize = self
+            .shown
+            .lines
+            .iter()
+            .take(row)
+            .map(|line| line.width().div_ceil(columns).max(1))
+            .sum();
         let up = |rows: usize| (rows > 0).then_some(MoveUp(rows as u16));
         queue!(out, BeginSynchronizedUpdate, MoveToColumn(0))?;
-        up(above + column / columns).into_iter().try_for_each(|up| queue!(out, up))?;
+        up(above + column / columns)
+            .into_iter()
+            .try_for_each(|up| queue!(out, up))?;
         // Clearing from the top left corner makes some terminals push the screen into the scrollback.
         queue!(
             out,
@@ -99,12 +130,21 @@ impl Screen {
             write(&mut out, &line).and_then(|()| out.write_all(b"\r\n"))?;
         }
         for (n, line) in frame.lines.iter().enumerate() {
-            out.write_all(if n == 0 { b"" } else { b"\r\n" }).and_then(|()| write(&mut out, line))?;
+            out.write_all(if n == 0 { b"" } else { b"\r\n" })
+                .and_then(|()| write(&mut out, line))?;
         }
-        up(frame.lines.len().saturating_sub(frame.cursor.0 + 1)).into_iter().try_for_each(|up| queue!(out, up))?;
-        queue!(out, MoveToColumn(frame.cursor.1 as u16), EndSynchronizedUpdate)?;
+        up(frame.lines.len().saturating_sub(frame.cursor.0 + 1))
+            .into_iter()
+            .try_for_each(|up| queue!(out, up))?;
+        queue!(
+            out,
+            MoveToColumn(frame.cursor.1 as u16),
+            EndSynchronizedUpdate
+        )?;
         self.shown = frame;
-        io::stdout().write_all(&out).and_then(|()| io::stdout().flush())
+        io::stdout()
+            .write_all(&out)
+            .and_then(|()| io::stdout().flush())
     }
 }
 

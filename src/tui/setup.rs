@@ -17,34 +17,59 @@ const CHOICES: &str = "No model is set yet. Which one do you want?
 
 pub fn first_start(dirs: &Dirs, interrupted: &CancellationToken) -> Result<()> {
     let given = |typed: Option<String>| {
-        typed.ok_or_else(|| usage("no model was set up; `troupe doctor` shows the other ways to set one"))
+        typed.ok_or_else(|| {
+            usage("no model was set up; `troupe doctor` shows the other ways to set one")
+        })
     };
-    let needed = |question: &str| given(ask::line(question, interrupted).filter(|typed| !typed.is_empty()));
-    let choice = given(ask::key(CHOICES, "123456", interrupted).filter(char::is_ascii_digit).map(String::from))?
-        .parse::<usize>()?;
+    let needed =
+        |question: &str| given(ask::line(question, interrupted).filter(|typed| !typed.is_empty()));
+    let choice = given(
+        ask::key(CHOICES, "123456", interrupted)
+            .filter(char::is_ascii_digit)
+            .map(String::from),
+    )?
+    .parse::<usize>()?;
     let settings: Vec<(Vec<&str>, String)> = match (PROVIDERS.get(choice - 1), choice) {
         (Some(provider), _) => {
             let key = given(
-                ask::hidden_line("Paste your API key and press Enter. It is not shown.", interrupted)
-                    .filter(|key| !key.is_empty()),
+                ask::hidden_line(
+                    "Paste your API key and press Enter. It is not shown.",
+                    interrupted,
+                )
+                .filter(|key| !key.is_empty()),
             )?;
-            vec![(vec!["model", "name"], (*provider).into()), (vec!["providers", provider, "api_key"], key)]
+            vec![
+                (vec!["model", "name"], (*provider).into()),
+                (vec!["providers", provider, "api_key"], key),
+            ]
         }
         (None, 5) => vec![
-            (vec!["model", "base_url"], needed("Its base URL, such as http://127.0.0.1:11434/v1:")?),
+            (
+                vec!["model", "base_url"],
+                needed("Its base URL, such as http://127.0.0.1:11434/v1:")?,
+            ),
             (vec!["model", "name"], needed("The model's name:")?),
             (
                 vec!["model", "api_key"],
-                given(ask::hidden_line("Its key, or just Enter for none. It is not shown.", interrupted))?,
+                given(ask::hidden_line(
+                    "Its key, or just Enter for none. It is not shown.",
+                    interrupted,
+                ))?,
             ),
         ],
-        (None, _) => vec![(vec!["model", "name"], "local:HuggingFaceTB/SmolLM2-135M-Instruct".into())],
+        (None, _) => vec![(
+            vec!["model", "name"],
+            "local:HuggingFaceTB/SmolLM2-135M-Instruct".into(),
+        )],
     };
     let (path, mut table) = (dirs.model_file(), toml::Table::new());
-    settings
-        .into_iter()
-        .for_each(|(key, value)| document::merge(&mut table, &document::nested(&key, Value::from(value))));
+    settings.into_iter().for_each(|(key, value)| {
+        document::merge(&mut table, &document::nested(&key, Value::from(value)))
+    });
     troupe_config::write_private(&path, table.to_string().as_bytes())?;
-    note(&format!("Saved in {}, which only you can read.", path.display()));
+    note(&format!(
+        "Saved in {}, which only you can read.",
+        path.display()
+    ));
     Ok(())
 }

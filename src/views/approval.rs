@@ -14,10 +14,19 @@ pub fn describe_need(ask: &Ask) -> &'static str {
 }
 
 pub fn describe_rules(ask: &Ask) -> String {
-    ask.rules.iter().map(|rule| format!("`{rule}`")).collect::<Vec<_>>().join(", ")
+    ask.rules
+        .iter()
+        .map(|rule| format!("`{rule}`"))
+        .collect::<Vec<_>>()
+        .join(", ")
 }
 
 /// A number picks an option.
 pub fn chosen(typed: &str, options: &[String]) -> String {
-    typed.parse::<usize>().ok().and_then(|n| options.get(n.checked_sub(1)?)).map_or(typed, String::as_str).into()
+    typed
+        .parse::<usize>()
+        .ok()
+        .and_then(|n| options.get(n.checked_sub(1)?))
+        .map_or(typed, String::as_str)
+        .into()
 }

@@ -14,7 +14,13 @@ use troupe_core::{
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 pub fn start_of(records: &[Record]) -> Option<&SessionStart> {
-    records.iter().find_map(|record| if let Event::SessionStart(start) = &record.event { Some(&**start) } else { None })
+    records.iter().find_map(|record| {
+        if let Event::SessionStart(start) = &record.event {
+            Some(&**start)
+        } else {
+            None
+        }
+    })
 }
 
 pub fn is_team(records: &[Record]) -> bool {
@@ -24,13 +30,21 @@ pub fn is_team(records: &[Record]) -> bool {
 /// Text that a terminal can only show: no control sequence in it acts, and nothing reorders a line.
 pub fn inert(text: &str) -> Cow<'_, str> {
     let acts = |c: char| {
-        c.is_control() && c != '\n' && c != '\t' || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+        c.is_control() && c != '\n' && c != '\t'
+            || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
     };
     if !text.contains(acts) {
         return text.into();
     }
-    let picture = |c: char| char::from_u32(0x2400 + c as u32).filter(|_| c < ' ').unwrap_or('\u{fffd}');
-    text.replace("\r\n", "\n").chars().map(|c| if acts(c) { picture(c) } else { c }).collect()
+    let picture = |c: char| {
+        char::from_u32(0x2400 + c as u32)
+            .filter(|_| c < ' ')
+            .unwrap_or('\u{fffd}')
+    };
+    text.replace("\r\n", "\n")
+        .chars()
+        .map(|c| if acts(c) { picture(c) } else { c })
+        .collect()
 }
 
 /// At most `columns` wide on a terminal, on one line.
@@ -57,8 +71,12 @@ pub fn short(n: u64) -> String {
 }
 
 pub fn describe_usage(usage: &Usage) -> String {
-    let cached = (usage.cached_tokens > 0)
-        .then(|| format!(" ({}% cached)", usage.cached_tokens.saturating_mul(100) / usage.input_tokens.max(1)));
+    let cached = (usage.cached_tokens > 0).then(|| {
+        format!(
+            " ({}% cached)",
+            usage.cached_tokens.saturating_mul(100) / usage.input_tokens.max(1)
+        )
+    });
     let cost = usage.cost.map(|cost| format!(", cost {cost:.4}"));
     format!(
         "{} tokens in{}, {} out{}",
@@ -75,8 +93,13 @@ mod tests {
 
     #[test]
     fn any_text_is_made_inert_and_fitted() {
-        for text in troupe_mangle::mangled(&["\u{1b}]0;标题\u{7} \u{202e}wide 文字\r\n\u{9b}2J"], 2000) {
-            assert!(!inert(&text).contains(|c: char| c.is_control() && c != '\n' && c != '\t'), "{text:?}");
+        for text in
+            troupe_mangle::mangled(&["\u{1b}]0;标题\u{7} \u{202e}wide 文字\r\n\u{9b}2J"], 2000)
+        {
+            assert!(
+                !inert(&text).contains(|c: char| c.is_control() && c != '\n' && c != '\t'),
+                "{text:?}"
+            );
             assert!(fit(&text, 12).width() <= 12, "{text:?}");
         }
     }

@@ -43,8 +43,10 @@ impl Trace {
             match &record.event {
                 Event::TurnStart(start) => turn = start.turn,
                 Event::Setup(setup) => {
-                    (model, tools) =
-                        (setup.model.label(), Some(setup.tools.iter().map(|tool| tool.name.clone()).collect()))
+                    (model, tools) = (
+                        setup.model.label(),
+                        Some(setup.tools.iter().map(|tool| tool.name.clone()).collect()),
+                    )
                 }
                 Event::Request(mark) => trace.requests.push(Request {
                     request: mark.request,
@@ -60,17 +62,30 @@ impl Trace {
                     reasoning: String::new(),
                 }),
                 Event::Ledger(entry) => {
-                    let request = trace.requests.iter_mut().rev().find(|request| request.request == entry.request);
-                    request.into_iter().for_each(|request| request.ledger = Some((**entry).clone()));
+                    let request = trace
+                        .requests
+                        .iter_mut()
+                        .rev()
+                        .find(|request| request.request == entry.request);
+                    request
+                        .into_iter()
+                        .for_each(|request| request.ledger = Some((**entry).clone()));
                 }
                 Event::Assistant(message) => trace.answered(message.usage, &message.reasoning),
                 Event::SummaryFailed(failed) => trace.answered(failed.usage, ""),
                 Event::Summary(summary) => {
                     trace.answered(summary.usage, "");
-                    trimmed.push(format!("history before event {} was replaced by a summary", summary.before));
+                    trimmed.push(format!(
+                        "history before event {} was replaced by a summary",
+                        summary.before
+                    ));
                 }
                 Event::Prune(prune) => {
-                    let what = if prune.everything { "messages" } else { "results" };
+                    let what = if prune.everything {
+                        "messages"
+                    } else {
+                        "results"
+                    };
                     trimmed.push(format!(
                         "{what} before event {} were pruned to {} bytes",
                         prune.before, prune.keep_bytes
@@ -79,22 +94,28 @@ impl Trace {
                 Event::Call(call) => _ = calls.insert(&call.id, call),
                 Event::Result(result) => {
                     let call = calls.remove(&result.call_id);
-                    let title =
-                        || call.map(|call| one_line(&super::transcript::call_title(call), 50)).unwrap_or_default();
-                    trimmed.extend(
-                        result
-                            .full_bytes
-                            .map(|bytes| format!("`{}` entered as the head and tail of {bytes} bytes", title())),
-                    );
-                    trimmed.extend(
-                        result
-                            .same_as
-                            .map(|seq| format!("`{}` entered as a pointer to the same result at event {seq}", title())),
-                    );
+                    let title = || {
+                        call.map(|call| one_line(&super::transcript::call_title(call), 50))
+                            .unwrap_or_default()
+                    };
+                    trimmed.extend(result.full_bytes.map(|bytes| {
+                        format!(
+                            "`{}` entered as the head and tail of {bytes} bytes",
+                            title()
+                        )
+                    }));
+                    trimmed.extend(result.same_as.map(|seq| {
+                        format!(
+                            "`{}` entered as a pointer to the same result at event {seq}",
+                            title()
+                        )
+                    }));
                 }
-                Event::ToolSearch(search) => {
-                    trace.requests.last_mut().into_iter().for_each(|request| request.searches.push(search.clone()))
-                }
+                Event::ToolSearch(search) => trace
+                    .requests
+                    .last_mut()
+                    .into_iter()
+                    .for_each(|request| request.searches.push(search.clone())),
                 Event::Retrieval(retrieval) => retrievals.push(retrieval.clone()),
                 Event::Checkpoint(checkpoint) => trace.checkpoints.push((**checkpoint).clone()),
                 _ => {}

@@ -29,15 +29,20 @@ pub struct Entry {
 }
 
 fn arguments(call: &ToolCall) -> (&str, Value) {
-    (&call.name, serde_json::from_str(&call.arguments).unwrap_or_default())
+    (
+        &call.name,
+        serde_json::from_str(&call.arguments).unwrap_or_default(),
+    )
 }
 
 /// The tool and its main argument, such as the exact command.
 pub fn call_title(call: &ToolCall) -> String {
     let (name, arguments) = arguments(call);
-    let main = ["command", "pattern", "path", "query", "url", "name", "prompt", "question", "to"]
-        .iter()
-        .find_map(|key| arguments[key].as_str());
+    let main = [
+        "command", "pattern", "path", "query", "url", "name", "prompt", "question", "to",
+    ]
+    .iter()
+    .find_map(|key| arguments[key].as_str());
     format!("{name} {}", main.unwrap_or(&one_line(&call.arguments, 200)))
 }
 
@@ -55,12 +60,25 @@ pub fn call_change(call: &ToolCall) -> Option<(String, Option<String>, String)> 
 /// The changed lines of such a call, marked as in a diff.
 pub fn call_diff(call: &ToolCall) -> Option<String> {
     let (path, old, new) = call_change(call)?;
-    let ended = |text: String| if text.ends_with('\n') || text.is_empty() { text } else { text + "\n" };
-    let diff =
-        troupe_workspace::patch::preview(&path, old.map(ended).as_deref().map(str::as_bytes), ended(new).as_bytes());
+    let ended = |text: String| {
+        if text.ends_with('\n') || text.is_empty() {
+            text
+        } else {
+            text + "\n"
+        }
+    };
+    let diff = troupe_workspace::patch::preview(
+        &path,
+        old.map(ended).as_deref().map(str::as_bytes),
+        ended(new).as_bytes(),
+    );
     // An edit's lines are numbered from its own start, not the file's.
     Some(
-        diff.lines().skip(3).map(|line| if line.starts_with("@@") { "…" } else { line }).collect::<Vec<_>>().join("\n"),
+        diff.lines()
+            .skip(3)
+            .map(|line| if line.starts_with("@@") { "…" } else { line })
+            .collect::<Vec<_>>()
+            .join("\n"),
     )
 }
 
@@ -69,47 +87,86 @@ pub fn describe_changes(changes: &Changes) -> Option<Entry> {
     if let Some(error) = &changes.error {
         return Some(Entry {
             kind: Kind::Warning,
-            text: format!("This turn has no snapshot, so `diff` and `undo` cannot cover it: {error}"),
+            text: format!(
+                "This turn has no snapshot, so `diff` and `undo` cannot cover it: {error}"
+            ),
         });
     }
-    let kept = changes.files.iter().map(|change| format!("\n  {} {}", change.letter(), change.path));
-    let skipped =
-        changes.skipped.iter().map(|skipped| format!("\n  ! {} (no copy kept: {})", skipped.path, skipped.reason));
+    let kept = changes
+        .files
+        .iter()
+        .map(|change| format!("\n  {} {}", change.letter(), change.path));
+    let skipped = changes
+        .skipped
+        .iter()
+        .map(|skipped| format!("\n  ! {} (no copy kept: {})", skipped.path, skipped.reason));
     let total = changes.files.len() + changes.skipped.len();
     let mut lines: Vec<String> = kept.take(SHOWN).chain(skipped.take(SHOWN)).collect();
     lines.extend((total > lines.len()).then(|| format!("\n  and {} more", total - lines.len())));
-    (total > 0)
-        .then(|| Entry { kind: Kind::Status, text: format!("Changed {}:{}", count(total, "file"), lines.concat()) })
+    (total > 0).then(|| Entry {
+        kind: Kind::Status,
+        text: format!("Changed {}:{}", count(total, "file"), lines.concat()),
+    })
 }
 
 pub fn entry(event: &Event) -> Option<Entry> {
     let (kind, text) = match event {
-        Event::User(message) if message.origin == Origin::User => (Kind::User, message.text.to_string()),
+        Event::User(message) if message.origin == Origin::User => {
+            (Kind::User, message.text.to_string())
+        }
         Event::User(message) => (Kind::Context, message.text.to_string()),
         Event::Assistant(message) if message.text.trim().is_empty() => return None,
         Event::Assistant(message) => {
             let mark = message.cut.map_or("", |cut| {
-                if cut == Cut::Interrupted { "\n[interrupted]" } else { "\n[cut at the output limit]" }
+                if cut == Cut::Interrupted {
+                    "\n[interrupted]"
+                } else {
+                    "\n[cut at the output limit]"
+                }
             });
             (Kind::Assistant, format!("{}{mark}", message.text))
         }
         Event::Call(call) => (Kind::Call, call_title(call)),
-        Event::Result(result) => (if result.is_error { Kind::Failure } else { Kind::Result }, result.text.to_string()),
-        Event::Approval(decided) => {
-            (Kind::Status, format!("Approval for {}: {} (by {})", decided.ask.need, decided.decision, decided.by))
-        }
-        Event::Retry(retry) => {
-            (Kind::Warning, format!("{}. Trying again in {:.1} s.", retry.error, retry.wait_ms as f64 / 1000.0))
-        }
+        Event::Result(result) => (
+            if result.is_error {
+                Kind::Failure
+            } else {
+                Kind::Result
+            },
+            result.text.to_string(),
+        ),
+        Event::Approval(decided) => (
+            Kind::Status,
+            format!(
+                "Approval for {}: {} (by {})",
+                decided.ask.need, decided.decision, decided.by
+            ),
+        ),
+        Event::Retry(retry) => (
+            Kind::Warning,
+            format!(
+                "{}. Trying again in {:.1} s.",
+                retry.error,
+                retry.wait_ms as f64 / 1000.0
+            ),
+        ),
         Event::Notice(notice) => (Kind::Warning, notice.text.clone()),
-        Event::Restart(restart) => {
-            (Kind::Warning, format!("The session crashed ({}) and was rebuilt from its log.", restart.cause))
-        }
+        Event::Restart(restart) => (
+            Kind::Warning,
+            format!(
+                "The session crashed ({}) and was rebuilt from its log.",
+                restart.cause
+            ),
+        ),
         Event::Prune(_) => (Kind::Status, "Old results were pruned to make room.".into()),
         Event::Summary(_) => (Kind::Status, "Earlier history was summarised.".into()),
-        Event::SummaryFailed(failed) => {
-            (Kind::Warning, format!("The history was kept, since it could not be summarised: {}", failed.reason))
-        }
+        Event::SummaryFailed(failed) => (
+            Kind::Warning,
+            format!(
+                "The history was kept, since it could not be summarised: {}",
+                failed.reason
+            ),
+        ),
         Event::Window(window) => (
             Kind::Warning,
             format!(
@@ -118,18 +175,27 @@ pub fn entry(event: &Event) -> Option<Entry> {
             ),
         ),
         Event::Retrieval(retrieval) => match (&retrieval.hits, &retrieval.error) {
-            (_, Some(error)) => (Kind::Warning, format!("The knowledge bases could not be searched: {error}")),
+            (_, Some(error)) => (
+                Kind::Warning,
+                format!("The knowledge bases could not be searched: {error}"),
+            ),
             (hits, _) => (
                 Kind::Status,
-                format!("Found {} in the knowledge bases.", count(hits.iter().flatten().count(), "passage")),
+                format!(
+                    "Found {} in the knowledge bases.",
+                    count(hits.iter().flatten().count(), "passage")
+                ),
             ),
         },
         Event::Todo(list) => {
             let mark = |status| {
-                [(TodoStatus::Completed, "[x]"), (TodoStatus::InProgress, "[>]")]
-                    .iter()
-                    .find(|known| known.0 == status)
-                    .map_or("[ ]", |known| known.1)
+                [
+                    (TodoStatus::Completed, "[x]"),
+                    (TodoStatus::InProgress, "[>]"),
+                ]
+                .iter()
+                .find(|known| known.0 == status)
+                .map_or("[ ]", |known| known.1)
             };
             (
                 Kind::Status,
@@ -150,9 +216,12 @@ pub fn entry(event: &Event) -> Option<Entry> {
                 count(undo.files.len(), "file")
             ),
         ),
-        Event::TurnEnd(end) if end.outcome != Outcome::Done => {
-            (Kind::Warning, format!("Turn {} {}. {}", end.turn, end.outcome, end.reason).trim().into())
-        }
+        Event::TurnEnd(end) if end.outcome != Outcome::Done => (
+            Kind::Warning,
+            format!("Turn {} {}. {}", end.turn, end.outcome, end.reason)
+                .trim()
+                .into(),
+        ),
         Event::TeamStart(team) => (Kind::User, team.goal.clone()),
         Event::TaskWaiting(note) => (Kind::Status, format!("{}: waits for approval", note.task)),
         Event::TaskRunning(running) => (Kind::Status, format!("{}: running", running.task)),
@@ -165,12 +234,23 @@ pub fn entry(event: &Event) -> Option<Entry> {
                 one_line(&rejected.feedback, 200)
             ),
         ),
-        Event::TaskLanding(landing) if !landing.files.is_empty() => {
-            (Kind::Status, format!("{}: lands {}", landing.task, count(landing.files.len(), "file")))
-        }
+        Event::TaskLanding(landing) if !landing.files.is_empty() => (
+            Kind::Status,
+            format!(
+                "{}: lands {}",
+                landing.task,
+                count(landing.files.len(), "file")
+            ),
+        ),
         Event::TaskSucceeded(end) => (Kind::Status, format!("{}: succeeded", end.task)),
-        Event::TaskFailed(end) => (Kind::Warning, format!("{}: failed. {}", end.task, one_line(&end.result, 300))),
-        Event::TaskCancelled(end) => (Kind::Warning, format!("{}: cancelled. {}", end.task, end.result)),
+        Event::TaskFailed(end) => (
+            Kind::Warning,
+            format!("{}: failed. {}", end.task, one_line(&end.result, 300)),
+        ),
+        Event::TaskCancelled(end) => (
+            Kind::Warning,
+            format!("{}: cancelled. {}", end.task, end.result),
+        ),
         Event::Mail(mail) => (
             Kind::Status,
             format!(
@@ -187,7 +267,12 @@ pub fn entry(event: &Event) -> Option<Entry> {
 
 impl Entry {
     fn indented(&self, first: &str) -> String {
-        format!("{first}{}\n", self.text.trim_end().replace('\n', &format!("\n{}", " ".repeat(first.chars().count()))))
+        format!(
+            "{first}{}\n",
+            self.text
+                .trim_end()
+                .replace('\n', &format!("\n{}", " ".repeat(first.chars().count())))
+        )
     }
 
     pub fn plain(&self) -> String {
@@ -203,7 +288,12 @@ impl Entry {
     }
 
     pub fn markdown(&self) -> String {
-        let longest = self.text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
+        let longest = self
+            .text
+            .split(|c| c != '`')
+            .map(str::len)
+            .max()
+            .unwrap_or(0);
         let (fence, text) = ("`".repeat(longest.max(2) + 1), self.text.trim_end());
         match self.kind {
             Kind::User => format!("## User\n\n{text}\n\n"),
@@ -211,9 +301,15 @@ impl Entry {
             Kind::Call => format!("Call:\n\n{fence}\n{text}\n{fence}\n\n"),
             Kind::Result | Kind::Failure => format!(
                 "{}:\n\n{fence}\n{text}\n{fence}\n\n",
-                if self.kind == Kind::Result { "Result" } else { "Error" }
+                if self.kind == Kind::Result {
+                    "Result"
+                } else {
+                    "Error"
+                }
             ),
-            Kind::Context | Kind::Status | Kind::Warning => format!("> {}\n\n", text.replace('\n', "\n> ")),
+            Kind::Context | Kind::Status | Kind::Warning => {
+                format!("> {}\n\n", text.replace('\n', "\n> "))
+            }
         }
     }
 }

@@ -6,7 +6,10 @@ use std::{
     time::Duration,
 };
 use troupe_core::{
-    event::{Choices, Event, Mail, Outcome, Record, TaskEnd, TaskLanding, TaskRejected, TaskSpec, TeamStart, TurnEnd},
+    event::{
+        Choices, Event, Mail, Outcome, Record, TaskEnd, TaskLanding, TaskRejected, TaskSpec,
+        TeamStart, TurnEnd,
+    },
     ids::{Seq, SessionId, TaskId},
     model::Usage,
     named_enum,
@@ -88,14 +91,20 @@ impl Board {
     pub fn apply(&mut self, record: &Record) {
         self.next_seq = record.seq + 1;
         if self.in_turn && !matches!(record.event, Event::TurnResume(_)) {
-            self.allowance.1 += Duration::try_from(record.time.duration_since(self.last_time)).unwrap_or_default();
+            self.allowance.1 +=
+                Duration::try_from(record.time.duration_since(self.last_time)).unwrap_or_default();
         }
         self.last_time = record.time;
         match &record.event {
             Event::TeamStart(team) => self.team = Some((**team).clone()),
             Event::Choices(choices) => self.choices = (**choices).clone(),
             Event::TurnStart(start) | Event::TurnResume(start) => {
-                if self.end.take().is_none_or(|end| end.outcome == Outcome::Stopped) && !self.in_turn {
+                if self
+                    .end
+                    .take()
+                    .is_none_or(|end| end.outcome == Outcome::Stopped)
+                    && !self.in_turn
+                {
                     self.allowance = (record.time, Duration::ZERO);
                 }
                 (self.turns, self.in_turn) = (start.turn, true);
@@ -107,7 +116,9 @@ impl Board {
             }
             Event::TeamPlan(plan) => {
                 (self.rounds, self.plans_over) = (plan.round, plan.tasks == 0);
-                self.tasks.iter_mut().for_each(|task| task.moot |= !task.planned && plan.tasks > 0);
+                self.tasks
+                    .iter_mut()
+                    .for_each(|task| task.moot |= !task.planned && plan.tasks > 0);
             }
             Event::Mail(mail) => self.mail.push(mail.clone()),
             Event::Assistant(report) => self.report = Some(report.text.to_string()),
@@ -117,10 +128,12 @@ impl Board {
                 task.status = TaskStatus::Running;
                 task.began.get_or_insert(record.time);
             }),
-            Event::TaskRejected(rejected) => {
-                self.update(&rejected.task, |task| (task.rejected, task.landing) = (Some(rejected.clone()), None))
+            Event::TaskRejected(rejected) => self.update(&rejected.task, |task| {
+                (task.rejected, task.landing) = (Some(rejected.clone()), None)
+            }),
+            Event::TaskLanding(landing) => {
+                self.update(&landing.task, |task| task.landing = Some(landing.clone()))
             }
-            Event::TaskLanding(landing) => self.update(&landing.task, |task| task.landing = Some(landing.clone())),
             Event::TaskSucceeded(end) => self.finish(end, TaskStatus::Succeeded, record.time),
             Event::TaskFailed(end) => self.finish(end, TaskStatus::Failed, record.time),
             Event::TaskCancelled(end) => self.finish(end, TaskStatus::Cancelled, record.time),
@@ -155,23 +168,41 @@ impl Board {
     }
 
     fn create(&mut self, spec: &TaskSpec, session: &SessionId) {
-        let n = *self.position.entry(spec.id.clone()).or_insert(self.tasks.len());
+        let n = *self
+            .position
+            .entry(spec.id.clone())
+            .or_insert(self.tasks.len());
         if let Some(replaced) = self.tasks.get(n) {
             self.unfinished -= usize::from(!replaced.is_over());
             // A session that goes on reports all that it has used again.
-            if let Some(end) = replaced.end.as_ref().filter(|_| replaced.session == *session) {
+            if let Some(end) = replaced
+                .end
+                .as_ref()
+                .filter(|_| replaced.session == *session)
+            {
                 self.usage = self.usage.less(end.usage);
             }
             self.report = None;
-            self.dependants.values_mut().for_each(|dependants| dependants.retain(|dependant| *dependant != n));
+            self.dependants
+                .values_mut()
+                .for_each(|dependants| dependants.retain(|dependant| *dependant != n));
         }
         let open: Vec<&TaskId> = spec
             .after
             .iter()
-            .filter(|id| self.task(id).is_none_or(|task| task.status != TaskStatus::Succeeded))
+            .filter(|id| {
+                self.task(id)
+                    .is_none_or(|task| task.status != TaskStatus::Succeeded)
+            })
             .collect();
-        open.iter().for_each(|id| self.dependants.entry((*id).clone()).or_default().push(n));
-        let (spec, session, status, waits_for) = (spec.clone(), session.clone(), TaskStatus::Pending, open.len());
+        open.iter()
+            .for_each(|id| self.dependants.entry((*id).clone()).or_default().push(n));
+        let (spec, session, status, waits_for) = (
+            spec.clone(),
+            session.clone(),
+            TaskStatus::Pending,
+            open.len(),
+        );
         let task = Task {
             spec,
             session,
@@ -202,7 +233,8 @@ impl Board {
         self.usage += end.usage;
         self.unfinished -= 1;
         self.update(&end.task, |task| {
-            (task.status, task.end, task.ended, task.landing) = (status, Some(end.clone()), Some(time), None)
+            (task.status, task.end, task.ended, task.landing) =
+                (status, Some(end.clone()), Some(time), None)
         });
         if status == TaskStatus::Succeeded {
             for n in self.dependants.remove(&end.task).unwrap_or_default() {
@@ -215,7 +247,11 @@ impl Board {
     /// The task to start next. One that had begun goes first, and one that was landing before all.
     pub fn next(&self, resuming: bool) -> Option<&Task> {
         let mut ready = self.ready.iter().map(|n| &self.tasks[*n]);
-        if resuming { ready.min_by_key(|task| (task.landing.is_none(), task.began.is_none())) } else { ready.next() }
+        if resuming {
+            ready.min_by_key(|task| (task.landing.is_none(), task.began.is_none()))
+        } else {
+            ready.next()
+        }
     }
 
     /// The events that cancel all that waits, however indirectly, for a task that did not succeed.
@@ -232,7 +268,12 @@ impl Board {
         }
         doomed
             .into_iter()
-            .map(|n| cancelled(&self.tasks[n].spec.id, format!("Not run, because `{failed}` did not succeed.")))
+            .map(|n| {
+                cancelled(
+                    &self.tasks[n].spec.id,
+                    format!("Not run, because `{failed}` did not succeed."),
+                )
+            })
             .collect()
     }
 
@@ -241,21 +282,35 @@ impl Board {
     }
 
     pub fn unplanned(&self) -> impl Iterator<Item = &Task> {
-        self.tasks.iter().filter(|task| !task.planned && !task.is_over())
+        self.tasks
+            .iter()
+            .filter(|task| !task.planned && !task.is_over())
     }
 
     pub fn all_succeeded(&self) -> bool {
-        self.tasks.iter().all(|task| task.status == TaskStatus::Succeeded || task.moot)
+        self.tasks
+            .iter()
+            .all(|task| task.status == TaskStatus::Succeeded || task.moot)
     }
 
     /// The tasks that were cancelled only for want of `again`, which are now to be tried again.
     pub fn revived_by<'a>(&'a self, again: impl IntoIterator<Item = &'a TaskId>) -> Vec<&'a Task> {
-        let (mut coming, mut revived): (HashSet<&TaskId>, Vec<&Task>) = (again.into_iter().collect(), Vec::new());
+        let (mut coming, mut revived): (HashSet<&TaskId>, Vec<&Task>) =
+            (again.into_iter().collect(), Vec::new());
         let mut pending: Vec<&TaskId> = coming.iter().copied().collect();
         while let Some(id) = pending.pop() {
-            for task in self.dependants.get(id).into_iter().flatten().map(|n| &self.tasks[*n]) {
+            for task in self
+                .dependants
+                .get(id)
+                .into_iter()
+                .flatten()
+                .map(|n| &self.tasks[*n])
+            {
                 let is_met = |id: &TaskId| {
-                    coming.contains(id) || self.task(id).is_some_and(|task| task.status == TaskStatus::Succeeded)
+                    coming.contains(id)
+                        || self
+                            .task(id)
+                            .is_some_and(|task| task.status == TaskStatus::Succeeded)
                 };
                 if task.status == TaskStatus::Cancelled
                     && task.planned
@@ -272,16 +327,22 @@ impl Board {
 
     /// The tasks that failed with their provider, and those that were cancelled for it.
     pub fn resumable(&self) -> Vec<&Task> {
-        let mut tasks: Vec<&Task> =
-            self.tasks.iter().filter(|task| task.end.as_ref().is_some_and(|end| end.resumable)).collect();
+        let mut tasks: Vec<&Task> = self
+            .tasks
+            .iter()
+            .filter(|task| task.end.as_ref().is_some_and(|end| end.resumable))
+            .collect();
         tasks.extend(self.revived_by(tasks.iter().map(|task| &task.spec.id)));
         tasks
     }
 
     /// Whether the leader is to plan now: at first, and a bounded number of times after failures.
     pub fn wants_plan(&self) -> bool {
-        let may =
-            self.team.as_ref().is_some_and(|team| team.planned && self.rounds <= team.replans) && !self.plans_over;
+        let may = self
+            .team
+            .as_ref()
+            .is_some_and(|team| team.planned && self.rounds <= team.replans)
+            && !self.plans_over;
         may && self.unfinished == 0 && (self.rounds == 0 || !self.all_succeeded())
     }
 
@@ -292,5 +353,11 @@ impl Board {
 }
 
 pub fn cancelled(task: &TaskId, result: String) -> Event {
-    Event::TaskCancelled(TaskEnd { task: task.clone(), result, usage: Usage::default(), patch: None, resumable: false })
+    Event::TaskCancelled(TaskEnd {
+        task: task.clone(),
+        result,
+        usage: Usage::default(),
+        patch: None,
+        resumable: false,
+    })
 }

@@ -44,8 +44,24 @@ struct WrittenRole {
 }
 
 impl From<WrittenRole> for Role {
-    fn from(WrittenRole { instructions, mode, model, preset, max_steps, knowledge }: WrittenRole) -> Self {
-        Self { instructions, mode, model, preset, max_steps, knowledge }
+    fn from(
+        WrittenRole {
+            instructions,
+            mode,
+            model,
+            preset,
+            max_steps,
+            knowledge,
+        }: WrittenRole,
+    ) -> Self {
+        Self {
+            instructions,
+            mode,
+            model,
+            preset,
+            max_steps,
+            knowledge,
+        }
     }
 }
 
@@ -58,16 +74,28 @@ pub struct TeamFile {
 impl TeamFile {
     /// `goal` replaces the file's. It blocks.
     pub fn read(path: &Path, goal: Option<&str>, config: &Config) -> Result<Self, ConfigError> {
-        let missing = || ConfigError::io(path, "there is no such team file; `troupe init` writes one to start from");
+        let missing = || {
+            ConfigError::io(
+                path,
+                "there is no such team file; `troupe init` writes one to start from",
+            )
+        };
         let mut document = Document::read(path)?.ok_or_else(missing)?;
         let mut written: Written = document.check(&Default::default())?;
         let fault = |key: &[&str], message: String| {
-            ConfigError(format!("{}: {message}", document.place(&key.iter().map(|&k| k.into()).collect::<Vec<_>>())))
+            ConfigError(format!(
+                "{}: {message}",
+                document.place(&key.iter().map(|&k| k.into()).collect::<Vec<_>>())
+            ))
         };
         let given = |text: Option<String>| text.filter(|text| !text.trim().is_empty());
         let team = TeamStart {
-            goal: given(goal.map(Into::into).or(written.goal))
-                .ok_or_else(|| fault(&[], "the team has no `goal`; add one, or pass --goal".into()))?,
+            goal: given(goal.map(Into::into).or(written.goal)).ok_or_else(|| {
+                fault(
+                    &[],
+                    "the team has no `goal`; add one, or pass --goal".into(),
+                )
+            })?,
             max_parallel: written.max_parallel.map_or(4, Into::into),
             attempts: written.attempts.map_or(3, Into::into),
             replans: written.replans.unwrap_or(2),
@@ -76,11 +104,21 @@ impl TeamFile {
             budget: written.budget.unwrap_or(config.settings.budget),
             planned: written.tasks.is_empty(),
             review: false,
-            leader: written.leader.or_else(|| written.tasks.is_empty().then(WrittenRole::default)).map(Into::into),
-            members: written.members.into_iter().map(|(name, role)| (name, role.into())).collect(),
+            leader: written
+                .leader
+                .or_else(|| written.tasks.is_empty().then(WrittenRole::default))
+                .map(Into::into),
+            members: written
+                .members
+                .into_iter()
+                .map(|(name, role)| (name, role.into()))
+                .collect(),
         };
         if team.members.is_empty() {
-            return Err(fault(&[], "the team has no members; add one as [members.NAME]".into()));
+            return Err(fault(
+                &[],
+                "the team has no members; add one as [members.NAME]".into(),
+            ));
         }
         if team.max_parallel > MAX_PARALLEL || written.tasks.len() > MAX_TASKS {
             return Err(fault(
@@ -89,7 +127,10 @@ impl TeamFile {
             ));
         }
         if !team.budget.is_positive() {
-            return Err(fault(&["budget"], "`cost` and `minutes` must be above zero".into()));
+            return Err(fault(
+                &["budget"],
+                "`cost` and `minutes` must be above zero".into(),
+            ));
         }
         let roles = team
             .members
@@ -97,11 +138,16 @@ impl TeamFile {
             .map(|(name, role)| (vec!["members", name], role))
             .chain(team.leader.iter().map(|role| (vec!["leader"], role)));
         for (key, preset) in roles.filter_map(|(key, role)| Some((key, role.preset.as_ref()?))) {
-            config.preset(preset).map_err(|error| fault(&[&key[..], &["preset"]].concat(), error.0))?;
+            config
+                .preset(preset)
+                .map_err(|error| fault(&[&key[..], &["preset"]].concat(), error.0))?;
         }
         graph::check(&mut written.tasks, &team, &[])
             .map_err(|(n, key, message)| fault(&["tasks", &n.to_string(), key], message))?;
-        Ok(Self { team, tasks: written.tasks })
+        Ok(Self {
+            team,
+            tasks: written.tasks,
+        })
     }
 }
 
@@ -115,17 +161,22 @@ mod tests {
     #[test]
     fn any_file_is_a_sound_team_or_is_refused_by_name() {
         let folder = tempfile::tempdir().unwrap();
-        let (dirs, file) = (troupe_config::Dirs::at(folder.path().join("home")), folder.path().join("team.toml"));
+        let (dirs, file) = (
+            troupe_config::Dirs::at(folder.path().join("home")),
+            folder.path().join("team.toml"),
+        );
         let config = Config::load(&dirs, folder.path(), &Default::default()).unwrap();
         for text in troupe_mangle::mangled(&[TEAM], 1500) {
             std::fs::write(&file, &text).unwrap();
             match TeamFile::read(&file, None, &config) {
                 Ok(TeamFile { team, tasks }) => {
-                    let exists = |id: &troupe_core::ids::TaskId| tasks.iter().any(|task| task.id == *id);
+                    let exists =
+                        |id: &troupe_core::ids::TaskId| tasks.iter().any(|task| task.id == *id);
                     assert!(
                         tasks
                             .iter()
-                            .all(|task| team.members.contains_key(&task.member) && task.after.iter().all(exists))
+                            .all(|task| team.members.contains_key(&task.member)
+                                && task.after.iter().all(exists))
                     );
                 }
                 Err(error) => assert!(text != TEAM && error.0.contains("team.toml"), "{error}"),

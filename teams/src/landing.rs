@@ -60,10 +60,20 @@ impl Queue {
         self.write(run, changes, None).await
     }
 
-    async fn write(&self, run: &Run, changes: &[Change], own: Option<&Arc<PrivateCopy>>) -> Result<bool, RunError> {
+    async fn write(
+        &self,
+        run: &Run,
+        changes: &[Change],
+        own: Option<&Arc<PrivateCopy>>,
+    ) -> Result<bool, RunError> {
         let _alone = self.files.write().await;
-        let others: Vec<_> =
-            self.copies.lock().iter().filter(|copy| own.is_none_or(|own| !Arc::ptr_eq(own, copy))).cloned().collect();
+        let others: Vec<_> = self
+            .copies
+            .lock()
+            .iter()
+            .filter(|copy| own.is_none_or(|own| !Arc::ptr_eq(own, copy)))
+            .cloned()
+            .collect();
         for copy in &others {
             copy.shield(changes, false).await;
         }
@@ -73,7 +83,9 @@ impl Queue {
             path: run.cwd.clone(),
             detail: error.to_string(),
         };
-        let left = blocking(move || Ok(workspace.apply(&files, &[])?)).await.map_err(unwritten)?;
+        let left = blocking(move || Ok(workspace.apply(&files, &[])?))
+            .await
+            .map_err(unwritten)?;
         for copy in &others {
             copy.shield(changes, true).await;
         }
@@ -108,20 +120,33 @@ impl Landing<'_> {
             }
             if !merged.conflicts.is_empty() {
                 self.copy.settle().await?;
-                let paths: String =
-                    merged.conflicts.iter().take(100).map(|(path, why)| format!("\n- {path}: {why}")).collect();
+                let paths: String = merged
+                    .conflicts
+                    .iter()
+                    .take(100)
+                    .map(|(path, why)| format!("\n- {path}: {why}"))
+                    .collect();
                 return Ok(Verdict::Rejected(format!(
                     "The work conflicts with what has landed meanwhile. The files now hold the merge:{paths}"
                 )));
             }
             if let Some(failure) = self.check().await? {
                 self.copy.settle().await?;
-                return Ok(if run.cancel.is_cancelled() { Verdict::Interrupted } else { Verdict::Rejected(failure) });
+                return Ok(if run.cancel.is_cancelled() {
+                    Verdict::Interrupted
+                } else {
+                    Verdict::Rejected(failure)
+                });
             }
             // A member that only reads has a copy for its check alone.
-            merged.changes.retain(|_| self.policy.sandbox > SandboxLevel::ReadOnly);
+            merged
+                .changes
+                .retain(|_| self.policy.sandbox > SandboxLevel::ReadOnly);
             let (workspace, files) = (run.setting().workspace.clone(), merged.changes.clone());
-            if !blocking(move || Ok(workspace.moved_since(&files))).await?.is_empty() {
+            if !blocking(move || Ok(workspace.moved_since(&files)))
+                .await?
+                .is_empty()
+            {
                 self.copy.adopt(&merged).await?;
                 self.copy.settle().await?;
                 continue;
@@ -138,13 +163,26 @@ impl Landing<'_> {
             }
             self.copy.settle().await?;
         }
-        Ok(Verdict::Rejected("Its files kept changing in the workspace while it tried to land.".into()))
+        Ok(Verdict::Rejected(
+            "Its files kept changing in the workspace while it tried to land.".into(),
+        ))
     }
 
     /// What to tell the member, if `setup` or the check fails.
     async fn check(&self) -> Result<Option<String>, RunError> {
-        if let Some(setup) = self.context.team.setup.as_ref().filter(|_| !self.assignment.checks.is_empty()) {
-            let network = *self.context.queue.setup_network.get_or_init(|| self.may_use_network(setup)).await;
+        if let Some(setup) = self
+            .context
+            .team
+            .setup
+            .as_ref()
+            .filter(|_| !self.assignment.checks.is_empty())
+        {
+            let network = *self
+                .context
+                .queue
+                .setup_network
+                .get_or_init(|| self.may_use_network(setup))
+                .await;
             let ran = self.run(setup, network.then_some(Need::Network)).await?;
             if !ran.succeeded {
                 return Ok(Some(format!(
@@ -168,25 +206,59 @@ impl Landing<'_> {
 
     async fn run(&self, command: &str, granted: Option<Need>) -> Result<Ran, RunError> {
         let site = self.session.site().await?;
-        let profile = site.sandbox.layout().profile(self.policy.sandbox.max(SandboxLevel::WorkspaceWrite), granted);
-        let launch = Launch { alone: true, ..Launch::shell(command, profile) };
-        run_command(&site, launch, DEFAULT_TIMEOUT, &self.context.run.cancel, OUTPUT_BYTES)
-            .await
-            .map_err(|error| RunError::Failed(error.0))
+        let profile = site.sandbox.layout().profile(
+            self.policy.sandbox.max(SandboxLevel::WorkspaceWrite),
+            granted,
+        );
+        let launch = Launch {
+            alone: true,
+            ..Launch::shell(command, profile)
+        };
+        run_command(
+            &site,
+            launch,
+            DEFAULT_TIMEOUT,
+            &self.context.run.cancel,
+            OUTPUT_BYTES,
+        )
+        .await
+        .map_err(|error| RunError::Failed(error.0))
     }
 
     async fn may_use_network(&self, setup: &str) -> bool {
         let (run, call_id) = (&self.context.run, CallId::new("setup"));
-        let rules = vec![Rule { need: Need::Network, words: vec![setup.into()], exact: true }];
+        let rules = vec![Rule {
+            need: Need::Network,
+            words: vec![setup.into()],
+            exact: true,
+        }];
         let ask = Ask {
             need: Need::Network,
             reason: "the team's `setup` runs before each check".into(),
             subject: setup.into(),
             rules,
         };
-        let (decision, by, _) =
-            run.decide(&run.id.root(), "setup", &call_id, &ask, self.policy.approval, &run.cancel).await;
-        log(self.leader, Event::Approval(Box::new(ApprovalDecided { call_id, ask, decision, by }))).await.is_ok()
+        let (decision, by, _) = run
+            .decide(
+                &run.id.root(),
+                "setup",
+                &call_id,
+                &ask,
+                self.policy.approval,
+                &run.cancel,
+            )
+            .await;
+        log(
+            self.leader,
+            Event::Approval(Box::new(ApprovalDecided {
+                call_id,
+                ask,
+                decision,
+                by,
+            })),
+        )
+        .await
+        .is_ok()
             && decision != Decision::Deny
     }
 }

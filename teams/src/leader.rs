@@ -17,7 +17,9 @@ use tokio::sync::oneshot;
 use tokio_util::task::TaskTracker;
 use troupe_actors::{Run, RunError, SessionHandle, blocking, git_event, panic_text};
 use troupe_core::{
-    event::{Event, Limit, Outcome, Phase, Record, TaskEnd, TaskRunning, TeamStart, TurnEnd, TurnStart},
+    event::{
+        Event, Limit, Outcome, Phase, Record, TaskEnd, TaskRunning, TeamStart, TurnEnd, TurnStart,
+    },
     ids::{SessionId, TaskId},
     model::{Purpose, Usage},
     ports::Durability,
@@ -56,7 +58,9 @@ impl Actor for TeamLeader {
     type Context = Context<Self>;
 
     fn started(&mut self, ctx: &mut Context<Self>) {
-        self.shared.run.set_inbound(Some(Arc::new(mail::Letterbox(ctx.address()))));
+        self.shared
+            .run
+            .set_inbound(Some(Arc::new(mail::Letterbox(ctx.address()))));
         let start = TurnStart {
             turn: self.board.turns + u32::from(!self.board.in_turn),
             policy: None,
@@ -64,17 +68,31 @@ impl Actor for TeamLeader {
             continues: self.board.turns > 0,
         };
         let (turn, mut opening) = (start.turn, std::mem::take(&mut self.opening));
-        opening.push(if self.board.in_turn { Event::TurnResume(start) } else { Event::TurnStart(start) });
+        opening.push(if self.board.in_turn {
+            Event::TurnResume(start)
+        } else {
+            Event::TurnStart(start)
+        });
         self.busy = true;
         self.log(opening, Durability::Written, ctx);
-        self.after(checkpoint(self.shared.run.clone(), turn, Phase::Before), ctx, |this, events, ctx| {
-            this.log(events, Durability::Written, ctx)
-        });
+        self.after(
+            checkpoint(self.shared.run.clone(), turn, Phase::Before),
+            ctx,
+            |this, events, ctx| this.log(events, Durability::Written, ctx),
+        );
     }
 }
 
 async fn checkpoint(run: Arc<Run>, turn: u32, phase: Phase) -> Result<Vec<Event>, RunError> {
-    blocking(move || Ok(vec![git_event(&run, turn, phase, run.setting().workspace.look(None).git)])).await
+    blocking(move || {
+        Ok(vec![git_event(
+            &run,
+            turn,
+            phase,
+            run.setting().workspace.look(None).git,
+        )])
+    })
+    .await
 }
 
 impl TeamLeader {
@@ -95,10 +113,21 @@ impl TeamLeader {
         }
         let team: TeamStart = team.ok_or_else(|| RunError::Failed("the run has no team".into()))?;
         let (meter, beyond) = allowance::read_back(&run, &board, team.budget).await?;
-        let (meter, plan_was_shown) =
-            (Arc::new(meter), board.end.as_ref().is_some_and(|end| end.limit == Some(Limit::Plan)));
+        let (meter, plan_was_shown) = (
+            Arc::new(meter),
+            board
+                .end
+                .as_ref()
+                .is_some_and(|end| end.limit == Some(Limit::Plan)),
+        );
         let listed = run.runtime.enlist("team-leader", run.id.as_str());
-        let shared = Arc::new(Shared { run, team: Arc::new(team), choices, meter, queue: Queue::default() });
+        let shared = Arc::new(Shared {
+            run,
+            team: Arc::new(team),
+            choices,
+            meter,
+            queue: Queue::default(),
+        });
         let resuming = board.turns > 0;
         Ok(Self {
             shared,
@@ -125,7 +154,12 @@ impl TeamLeader {
     ) -> impl Future<Output = Result<(), RunError>> + use<> {
         let (run, time) = (self.shared.run.clone(), jiff::Timestamp::now());
         let mut record = |event| {
-            let record = Record { seq: self.board.next_seq, time, session: run.id.root(), event };
+            let record = Record {
+                seq: self.board.next_seq,
+                time,
+                session: run.id.root(),
+                event,
+            };
             self.board.apply(&record);
             Arc::new(record)
         };
@@ -136,10 +170,14 @@ impl TeamLeader {
 
     /// Stores events, and goes on from there.
     fn log(&mut self, events: Vec<Event>, durability: Durability, ctx: &mut Context<Self>) {
-        ctx.wait(self.append(events, durability).into_actor(self).map(|stored, this, ctx| {
-            stored.unwrap_or_else(|error| this.fail(error));
-            this.advance(ctx);
-        }));
+        ctx.wait(
+            self.append(events, durability)
+                .into_actor(self)
+                .map(|stored, this, ctx| {
+                    stored.unwrap_or_else(|error| this.fail(error));
+                    this.advance(ctx);
+                }),
+        );
     }
 
     fn fail(&mut self, error: RunError) {
@@ -188,20 +226,35 @@ impl TeamLeader {
         {
             // A task that has begun may need no request to finish, so it is for its session to notice the budget.
             self.resuming &= task.began.is_some();
-            if let Some(reason) = self.shared.meter.exhausted().filter(|_| task.began.is_none()) {
+            if let Some(reason) = self
+                .shared
+                .meter
+                .exhausted()
+                .filter(|_| task.began.is_none())
+            {
                 self.halt = Some((Outcome::Stopped, Some(Limit::Budget), reason));
                 break;
             }
-            let (id, assignment) = (task.spec.id.clone(), Assignment::of(&self.shared, &self.board, task));
+            let (id, assignment) = (
+                task.spec.id.clone(),
+                Assignment::of(&self.shared, &self.board, task),
+            );
             self.running.insert(id.clone(), None);
             started.push((
-                self.append(vec![Event::TaskRunning(TaskRunning { task: id })], Durability::Written),
+                self.append(
+                    vec![Event::TaskRunning(TaskRunning { task: id })],
+                    Durability::Written,
+                ),
                 assignment,
             ));
         }
         for (stored, assignment) in started {
-            let (id, session, shared, leader) =
-                (assignment.task.clone(), assignment.session.clone(), self.shared.clone(), ctx.address());
+            let (id, session, shared, leader) = (
+                assignment.task.clone(),
+                assignment.session.clone(),
+                self.shared.clone(),
+                ctx.address(),
+            );
             let work = tokio::spawn(async move {
                 stored.await?;
                 worker::work(&shared, leader, assignment).await
@@ -221,7 +274,11 @@ impl TeamLeader {
             }));
         }
         if self.running.is_empty() {
-            if self.halt.is_some() { self.finish(ctx) } else { self.accept_plan(ctx) }
+            if self.halt.is_some() {
+                self.finish(ctx)
+            } else {
+                self.accept_plan(ctx)
+            }
         }
     }
 
@@ -235,21 +292,44 @@ impl TeamLeader {
         self.running.remove(&task);
         let (ending, usage) = ended.unwrap_or_else(|error| {
             self.fail(error);
-            (Ending::Paused(Outcome::Interrupted, String::new()), Usage::default())
+            (
+                Ending::Paused(Outcome::Interrupted, String::new()),
+                Usage::default(),
+            )
         });
         self.beyond.remove(&session);
         let events = match ending {
             Ending::Succeeded(result) => {
-                vec![Event::TaskSucceeded(TaskEnd { task, result, usage, patch: None, resumable: false })]
+                vec![Event::TaskSucceeded(TaskEnd {
+                    task,
+                    result,
+                    usage,
+                    patch: None,
+                    resumable: false,
+                })]
             }
-            Ending::Failed { reason, patch, resumable } => [
-                vec![Event::TaskFailed(TaskEnd { task: task.clone(), result: reason, usage, patch, resumable })],
+            Ending::Failed {
+                reason,
+                patch,
+                resumable,
+            } => [
+                vec![Event::TaskFailed(TaskEnd {
+                    task: task.clone(),
+                    result: reason,
+                    usage,
+                    patch,
+                    resumable,
+                })],
                 self.board.fallout(&task),
             ]
             .concat(),
             Ending::Paused(outcome, reason) => {
                 self.beyond.insert(session, usage);
-                self.halt.get_or_insert((outcome, (outcome == Outcome::Stopped).then_some(Limit::Budget), reason));
+                self.halt.get_or_insert((
+                    outcome,
+                    (outcome == Outcome::Stopped).then_some(Limit::Budget),
+                    reason,
+                ));
                 Vec::new()
             }
         };
@@ -260,7 +340,11 @@ impl TeamLeader {
         let stored = self.append(events, Durability::Synced);
         ctx.wait(stored.into_actor(self).map(|stored, this, ctx| {
             match stored {
-                Ok(()) => _ = this.removals.spawn_blocking(move || troupe_sandbox::remove_tree(&folder)),
+                Ok(()) => {
+                    _ = this
+                        .removals
+                        .spawn_blocking(move || troupe_sandbox::remove_tree(&folder))
+                }
                 Err(error) => this.fail(error),
             }
             this.advance(ctx);
@@ -268,45 +352,62 @@ impl TeamLeader {
     }
 
     fn finish(&mut self, ctx: &mut Context<Self>) {
-        let (Some(done), turn) = (self.done.take(), self.board.turns) else { return };
-        let failed = self.board.tasks.iter().filter(|task| task.status != TaskStatus::Succeeded && !task.moot).count();
-        let (outcome, limit, reason) = match self.halt.take().filter(|_| self.board.report.is_none()) {
-            Some(halt) => halt,
-            None if self.board.tasks.is_empty() => (Outcome::Failed, None, "the leader made no plan".into()),
-            None if failed > 0 => (
-                Outcome::Failed,
-                None,
-                format!(
-                    "{failed} of {} tasks did not succeed{}",
-                    self.board.task_reports().len(),
-                    if self.board.resumable().is_empty() {
-                        ""
-                    } else {
-                        "; `troupe resume` takes up those that the provider failed"
-                    }
-                ),
-            ),
-            None => (Outcome::Done, None, String::new()),
+        let (Some(done), turn) = (self.done.take(), self.board.turns) else {
+            return;
         };
+        let failed = self
+            .board
+            .tasks
+            .iter()
+            .filter(|task| task.status != TaskStatus::Succeeded && !task.moot)
+            .count();
+        let (outcome, limit, reason) =
+            match self.halt.take().filter(|_| self.board.report.is_none()) {
+                Some(halt) => halt,
+                None if self.board.tasks.is_empty() => {
+                    (Outcome::Failed, None, "the leader made no plan".into())
+                }
+                None if failed > 0 => (
+                    Outcome::Failed,
+                    None,
+                    format!(
+                        "{failed} of {} tasks did not succeed{}",
+                        self.board.task_reports().len(),
+                        if self.board.resumable().is_empty() {
+                            ""
+                        } else {
+                            "; `troupe resume` takes up those that the provider failed"
+                        }
+                    ),
+                ),
+                None => (Outcome::Done, None, String::new()),
+            };
         let (run, removals) = (self.shared.run.clone(), self.removals.clone());
         let tidied = async move {
             removals.close();
             tokio::join!(checkpoint(run, turn, Phase::After), removals.wait()).0
         };
         let closing = tidied.into_actor(self).then(move |events, this, _| {
-            let events = events.unwrap_or_default().into_iter().chain([Event::TurnEnd(TurnEnd {
-                turn,
-                outcome,
-                limit,
-                reason,
-            })]);
-            this.append(events.collect(), Durability::Synced).into_actor(this)
+            let events = events
+                .unwrap_or_default()
+                .into_iter()
+                .chain([Event::TurnEnd(TurnEnd {
+                    turn,
+                    outcome,
+                    limit,
+                    reason,
+                })]);
+            this.append(events.collect(), Durability::Synced)
+                .into_actor(this)
         });
         ctx.spawn(closing.map(|stored, this, ctx| {
             let mut beyond = Usage::default();
             this.beyond.values().for_each(|usage| beyond += *usage);
             done.send(
-                this.failure.take().map_or(stored, Err).map(|()| this.board.conclude(&this.shared.run.id, beyond)),
+                this.failure
+                    .take()
+                    .map_or(stored, Err)
+                    .map(|()| this.board.conclude(&this.shared.run.id, beyond)),
             )
             .ok();
             ctx.stop();

@@ -12,32 +12,64 @@ const RESULTS_BYTES: usize = 120_000;
 
 fn results<'a>(tasks: impl ExactSizeIterator<Item = &'a Task>, bytes: usize) -> String {
     let each = (bytes / tasks.len().max(1)).max(100);
-    let status =
-        |task: &Task| if task.status == TaskStatus::Succeeded { String::new() } else { format!(" ({})", task.status) };
+    let status = |task: &Task| {
+        if task.status == TaskStatus::Succeeded {
+            String::new()
+        } else {
+            format!(" ({})", task.status)
+        }
+    };
     tasks
-        .map(|task| format!("## {}{}\n{}", task.spec.id, status(task), text::head_and_tail(task.result().trim(), each)))
+        .map(|task| {
+            format!(
+                "## {}{}\n{}",
+                task.spec.id,
+                status(task),
+                text::head_and_tail(task.result().trim(), each)
+            )
+        })
         .collect::<Vec<_>>()
         .join("\n\n")
 }
 
 /// The results in task order: the report of a team with no leader.
 pub fn plain_report(board: &Board) -> String {
-    results(board.tasks.iter().filter(|task| !task.moot).collect::<Vec<_>>().into_iter(), usize::MAX)
+    results(
+        board
+            .tasks
+            .iter()
+            .filter(|task| !task.moot)
+            .collect::<Vec<_>>()
+            .into_iter(),
+        usize::MAX,
+    )
 }
 
 /// A task's first message, but for its attached files. It holds no other task's prompt.
 pub fn task(team: &TeamStart, board: &Board, task: &Task) -> String {
     let mut prompt = format!("The team's goal: {}", team.goal.trim());
-    let earlier: Vec<&Task> = task.spec.after.iter().filter_map(|id| board.task(id)).collect();
+    let earlier: Vec<&Task> = task
+        .spec
+        .after
+        .iter()
+        .filter_map(|id| board.task(id))
+        .collect();
     if !earlier.is_empty() {
-        write!(prompt, "\n\nResults of earlier tasks:\n\n{}", results(earlier.into_iter(), RESULTS_BYTES)).ok();
+        write!(
+            prompt,
+            "\n\nResults of earlier tasks:\n\n{}",
+            results(earlier.into_iter(), RESULTS_BYTES)
+        )
+        .ok();
     }
     prompt
 }
 
 pub fn own_part(prompt: &str, checks: &[String]) -> String {
-    let check: String =
-        checks.iter().map(|check| format!("\n\nYour changes land only if this passes: {check}")).collect();
+    let check: String = checks
+        .iter()
+        .map(|check| format!("\n\nYour changes land only if this passes: {check}"))
+        .collect();
     format!("Your task: {}{check}", prompt.trim())
 }
 

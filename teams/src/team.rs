@@ -8,7 +8,10 @@ use tokio::sync::oneshot;
 use troupe_actors::{Run, RunError};
 use troupe_config::{Config, ConfigError};
 use troupe_core::{
-    event::{Choices, Event, Outcome, Record, RunKind, SessionStart, TaskCreated, TaskSpec, TeamPlan, TurnEnd},
+    event::{
+        Choices, Event, Outcome, Record, RunKind, SessionStart, TaskCreated, TaskSpec, TeamPlan,
+        TurnEnd,
+    },
     ids::{RunId, SessionId, TaskId},
     model::Usage,
     text,
@@ -60,15 +63,28 @@ impl Board {
             usage: task.end.as_ref().map(|end| end.usage).unwrap_or_default(),
             patch: task.end.as_ref().and_then(|end| end.patch.clone()),
         };
-        self.tasks.iter().filter(|task| !task.moot).map(report).collect()
+        self.tasks
+            .iter()
+            .filter(|task| !task.moot)
+            .map(report)
+            .collect()
     }
 
     /// `beyond` is what the leader and unfinished tasks have used.
     pub fn conclude(&self, id: &RunId, beyond: Usage) -> Report {
         let (end, mut usage) = (self.end.clone(), self.usage);
         usage += beyond;
-        let TurnEnd { outcome: status, reason, limit, .. } =
-            end.unwrap_or(TurnEnd { turn: 0, outcome: Outcome::Interrupted, limit: None, reason: String::new() });
+        let TurnEnd {
+            outcome: status,
+            reason,
+            limit,
+            ..
+        } = end.unwrap_or(TurnEnd {
+            turn: 0,
+            outcome: Outcome::Interrupted,
+            limit: None,
+            reason: String::new(),
+        });
         let so_far = || {
             if limit == Some(troupe_core::event::Limit::Plan) {
                 describe_plan(self)
@@ -90,29 +106,62 @@ impl Board {
 /// The tasks that wait for approval, for a person to read.
 pub(crate) fn describe_plan(board: &Board) -> String {
     let describe = |task: &crate::Task| {
-        let TaskSpec { id, member, prompt, after, .. } = &task.spec;
+        let TaskSpec {
+            id,
+            member,
+            prompt,
+            after,
+            ..
+        } = &task.spec;
         let after = if after.is_empty() {
             String::new()
         } else {
-            format!(", after {}", after.iter().map(TaskId::as_str).collect::<Vec<_>>().join(", "))
+            format!(
+                ", after {}",
+                after
+                    .iter()
+                    .map(TaskId::as_str)
+                    .collect::<Vec<_>>()
+                    .join(", ")
+            )
         };
-        let checks = board.team.iter().flat_map(|team| team.checks_of(&task.spec, true));
+        let checks = board
+            .team
+            .iter()
+            .flat_map(|team| team.checks_of(&task.spec, true));
         let checks: String = checks.map(|check| format!("\nCheck: {check}")).collect();
         format!("## {id} ({member}{after})\n{}{checks}", prompt.trim())
     };
-    board.unplanned().map(describe).collect::<Vec<_>>().join("\n\n")
+    board
+        .unplanned()
+        .map(describe)
+        .collect::<Vec<_>>()
+        .join("\n\n")
 }
 
 /// The events that put a round's tasks on the board.
 pub(crate) fn plan_events(run: &RunId, board: &Board, tasks: Vec<TaskSpec>) -> Vec<Event> {
-    let revived: Vec<Event> = board.revived_by(tasks.iter().map(|task| &task.id)).into_iter().map(again).collect();
-    let round = Event::TeamPlan(TeamPlan { round: board.rounds + 1, tasks: tasks.len() });
-    let created = (board.created + 1..).zip(tasks).map(|(n, spec)| TaskCreated {
-        task: spec.id.clone(),
-        session: run.root().child(format!("t{n}")),
-        spec,
+    let revived: Vec<Event> = board
+        .revived_by(tasks.iter().map(|task| &task.id))
+        .into_iter()
+        .map(again)
+        .collect();
+    let round = Event::TeamPlan(TeamPlan {
+        round: board.rounds + 1,
+        tasks: tasks.len(),
     });
-    [round].into_iter().chain(created.map(|created| Event::TaskCreated(Box::new(created)))).chain(revived).collect()
+    let created = (board.created + 1..)
+        .zip(tasks)
+        .map(|(n, spec)| TaskCreated {
+            task: spec.id.clone(),
+            session: run.root().child(format!("t{n}")),
+            spec,
+        });
+    [round]
+        .into_iter()
+        .chain(created.map(|created| Event::TaskCreated(Box::new(created))))
+        .chain(revived)
+        .collect()
 }
 
 /// Puts a task back on the board, in the session that it had.
@@ -125,7 +174,9 @@ fn again(task: &crate::Task) -> Event {
 }
 
 fn saved(mut choices: Choices, board: &Board) -> Option<Event> {
-    choices.settings.retain(|pair| !Config::is_secret_pair(pair));
+    choices
+        .settings
+        .retain(|pair| !Config::is_secret_pair(pair));
     Some(choices.over(&board.choices))
         .filter(|choices| *choices != board.choices)
         .map(|choices| Event::Choices(Box::new(choices)))
@@ -133,9 +184,23 @@ fn saved(mut choices: Choices, board: &Board) -> Option<Event> {
 
 /// Runs a team in a new run until it ends or stops. Cancel it through `run.cancel`.
 pub async fn start(run: &Arc<Run>, file: TeamFile, options: Options) -> Result<Report, RunError> {
-    let (TeamFile { mut team, mut tasks }, board, masker) = (file, Board::default(), run.secrets.known());
-    let mut commands = team.setup.iter().chain(&team.check).chain(tasks.iter().flat_map(|task| &task.check));
-    if let Some(masked) = commands.find(|command| masker.holds_secret(command)).map(|command| masker.mask(command)) {
+    let (
+        TeamFile {
+            mut team,
+            mut tasks,
+        },
+        board,
+        masker,
+    ) = (file, Board::default(), run.secrets.known());
+    let mut commands = team
+        .setup
+        .iter()
+        .chain(&team.check)
+        .chain(tasks.iter().flat_map(|task| &task.check));
+    if let Some(masked) = commands
+        .find(|command| masker.holds_secret(command))
+        .map(|command| masker.mask(command))
+    {
         return Err(ConfigError(format!(
             "`{masked}` holds a secret, which the log and the model would see; have the command read it from its file"
         ))
@@ -144,7 +209,12 @@ pub async fn start(run: &Arc<Run>, file: TeamFile, options: Options) -> Result<R
     team.review = options.review_plan;
     [&mut team.goal]
         .into_iter()
-        .chain(team.members.values_mut().chain(&mut team.leader).map(|role| &mut role.instructions))
+        .chain(
+            team.members
+                .values_mut()
+                .chain(&mut team.leader)
+                .map(|role| &mut role.instructions),
+        )
         .chain(tasks.iter_mut().map(|task| &mut task.prompt))
         .for_each(|text| *text = masker.mask(text).into_owned());
     let start = SessionStart {
@@ -155,7 +225,10 @@ pub async fn start(run: &Arc<Run>, file: TeamFile, options: Options) -> Result<R
         forked_from: None,
         preset: None,
     };
-    let mut opening = vec![Event::SessionStart(Box::new(start)), Event::TeamStart(Box::new(team))];
+    let mut opening = vec![
+        Event::SessionStart(Box::new(start)),
+        Event::TeamStart(Box::new(team)),
+    ];
     opening.extend(saved(options.choices.clone(), &board));
     if !tasks.is_empty() {
         opening.extend(plan_events(&run.id, &board, tasks));
@@ -164,25 +237,41 @@ pub async fn start(run: &Arc<Run>, file: TeamFile, options: Options) -> Result<R
 }
 
 /// Carries a team on from its log. A finished one only gives its report.
-pub async fn resume(run: &Arc<Run>, records: &[Record], options: Options) -> Result<Report, RunError> {
+pub async fn resume(
+    run: &Arc<Run>,
+    records: &[Record],
+    options: Options,
+) -> Result<Report, RunError> {
     let board = Board::of(records);
     if board.is_finished() {
-        let leader =
-            troupe_core::session::State::fold(&run.log.read(&run.id.root().child(crate::graph::LEADER), 0).await?);
+        let leader = troupe_core::session::State::fold(
+            &run.log
+                .read(&run.id.root().child(crate::graph::LEADER), 0)
+                .await?,
+        );
         return Ok(board.conclude(&run.id, leader.usage));
     }
-    let opening =
-        saved(options.choices.clone(), &board).into_iter().chain(board.resumable().into_iter().map(again)).collect();
+    let opening = saved(options.choices.clone(), &board)
+        .into_iter()
+        .chain(board.resumable().into_iter().map(again))
+        .collect();
     drive(run, board, opening, options).await
 }
 
-async fn drive(run: &Arc<Run>, board: Board, opening: Vec<Event>, options: Options) -> Result<Report, RunError> {
+async fn drive(
+    run: &Arc<Run>,
+    board: Board,
+    opening: Vec<Event>,
+    options: Options,
+) -> Result<Report, RunError> {
     let (done, report) = oneshot::channel();
     let leader = TeamLeader::prepare(run.clone(), board, opening, options, done).await?;
     let _address = TeamLeader::start_in_arbiter(&run.runtime.arbiter, move |_| leader);
     let report = report.await;
     run.set_inbound(None);
     report.unwrap_or_else(|_| {
-        Err(RunError::Failed("the team's leader crashed; `troupe resume` carries the team on".into()))
+        Err(RunError::Failed(
+            "the team's leader crashed; `troupe resume` carries the team on".into(),
+        ))
     })
 }

@@ -35,7 +35,11 @@ pub fn plan_tool(team: Arc<TeamStart>, done: Vec<TaskId>, open: bool) -> Arc<Dyn
         "prompt":{"type":"string"},"after":{"type":"array","items":{"type":"string"}},"check":{"type":"string"}},
         "required":["id","member","prompt"]}}"#;
     Arc::new(PlanTool {
-        spec: spec("plan", "Hand the team its tasks. They start once the plan is valid.", &[("tasks", tasks, "")]),
+        spec: spec(
+            "plan",
+            "Hand the team its tasks. They start once the plan is valid.",
+            &[("tasks", tasks, "")],
+        ),
         team,
         done,
         open,
@@ -62,7 +66,11 @@ impl Tool<Site> for PlanTool {
         }
         graph::check(&mut plan.tasks, &self.team, &self.done)
             .map_err(|(_, _, fault)| ToolError(format!("The plan is invalid: {fault}")))?;
-        Ok(Output { ends_turn: true, paged: true, ..serde_json::to_string(&plan)?.into() })
+        Ok(Output {
+            ends_turn: true,
+            paged: true,
+            ..serde_json::to_string(&plan)?.into()
+        })
     }
 }
 
@@ -73,9 +81,16 @@ struct SendMessage {
 }
 
 pub fn message_tool(from: TaskId, leader: Addr<TeamLeader>) -> Arc<DynTool> {
-    let parameters = [("to", "string", "A task's id, or leader"), ("text", "string", "")];
+    let parameters = [
+        ("to", "string", "A task's id, or leader"),
+        ("text", "string", ""),
+    ];
     Arc::new(SendMessage {
-        spec: spec("send_message", "Tell a teammate something they need. No reply is awaited.", &parameters),
+        spec: spec(
+            "send_message",
+            "Tell a teammate something they need. No reply is awaited.",
+            &parameters,
+        ),
         from,
         leader,
     })
@@ -98,11 +113,18 @@ impl Tool<Site> for SendMessage {
             to: String,
             text: String,
         }
-        let (Arguments { to, text }, id) =
-            (call.arguments()?, MessageId::new(site.session.child(call.admitted.seq()).as_str()));
+        let (Arguments { to, text }, id) = (
+            call.arguments()?,
+            MessageId::new(site.session.child(call.admitted.seq()).as_str()),
+        );
         let to = Some(to.trim()).filter(|to| *to != LEADER).map(TaskId::new);
         self.leader
-            .send(Post { id, from: format!("task `{}`", self.from), to: to.into(), text })
+            .send(Post {
+                id,
+                from: format!("task `{}`", self.from),
+                to: to.into(),
+                text,
+            })
             .await?
             .map_err(ToolError)?;
         Ok(String::from("Sent.").into())

@@ -67,9 +67,16 @@ pub enum Ending {
 
 impl Assignment {
     pub fn of(context: &Context, board: &Board, task: &Task) -> Self {
-        let role = context.team.members.get(&task.spec.member).cloned().unwrap_or_default();
+        let role = context
+            .team
+            .members
+            .get(&task.spec.member)
+            .cloned()
+            .unwrap_or_default();
         // The team's default check is for tasks that change files.
-        let writes = context.policy(&role, None).is_ok_and(|policy| policy.sandbox > SandboxLevel::ReadOnly);
+        let writes = context
+            .policy(&role, None)
+            .is_ok_and(|policy| policy.sandbox > SandboxLevel::ReadOnly);
         Self {
             task: task.spec.id.clone(),
             session: task.session.clone(),
@@ -95,17 +102,33 @@ impl Context {
             bases: Some(role.knowledge.clone()).filter(|bases| !bases.is_empty()),
             ..Choices::default()
         };
-        let mut choices = own.over(&Choices { sandbox: None, ..self.choices.clone() });
+        let mut choices = own.over(&Choices {
+            sandbox: None,
+            ..self.choices.clone()
+        });
         let usual = policy_for(&self.run.setting().config, &choices).map(|policy| policy.sandbox);
-        choices.sandbox = self.choices.sandbox.filter(|_| usual.is_ok_and(|usual| usual > SandboxLevel::ReadOnly));
+        choices.sandbox = self
+            .choices
+            .sandbox
+            .filter(|_| usual.is_ok_and(|usual| usual > SandboxLevel::ReadOnly));
         choices
     }
 
     fn policy(&self, role: &Role, default_mode: Option<Mode>) -> Result<Policy, RunError> {
-        Ok(policy_for(&self.run.setting().config, &self.choices_of(role, default_mode))?)
+        Ok(policy_for(
+            &self.run.setting().config,
+            &self.choices_of(role, default_mode),
+        )?)
     }
 
-    fn brief(&self, id: SessionId, title: &str, role: &Role, choices: Choices, tools: Vec<Arc<DynTool>>) -> Brief {
+    fn brief(
+        &self,
+        id: SessionId,
+        title: &str,
+        role: &Role,
+        choices: Choices,
+        tools: Vec<Arc<DynTool>>,
+    ) -> Brief {
         let mut brief = Brief::new(id, Part::Worker, title, choices);
         (brief.parent, brief.meter) = (Some(self.run.id.root()), Some(self.meter.clone()));
         (brief.instructions, brief.tools) = (role.instructions.clone(), tools);
@@ -115,9 +138,19 @@ impl Context {
     /// The leader works in the person's own files, so it only ever reads.
     pub fn leader_brief(&self, id: SessionId, tools: Vec<Arc<DynTool>>) -> Result<Brief, RunError> {
         let role = self.team.leader.clone().unwrap_or_default();
-        let mut brief = self.brief(id, "Leader", &role, self.choices_of(&role, Some(Mode::Research)), tools);
+        let mut brief = self.brief(
+            id,
+            "Leader",
+            &role,
+            self.choices_of(&role, Some(Mode::Research)),
+            tools,
+        );
         let (sandbox, approval) = (SandboxLevel::ReadOnly, troupe_core::policy::Approval::Never);
-        brief.ceiling = Some(Arc::new(Policy { sandbox, approval, ..self.policy(&role, Some(Mode::Research))? }));
+        brief.ceiling = Some(Arc::new(Policy {
+            sandbox,
+            approval,
+            ..self.policy(&role, Some(Mode::Research))?
+        }));
         Ok(brief)
     }
 }
@@ -125,7 +158,11 @@ impl Context {
 /// The most that each may have, so that all fit in `total` and the small ones stay whole.
 fn fair_share(mut sizes: Vec<usize>, mut total: usize) -> usize {
     sizes.sort_unstable_by(|a, b| b.cmp(a));
-    while let Some(smallest) = sizes.last().copied().filter(|size| *size <= total / sizes.len()) {
+    while let Some(smallest) = sizes
+        .last()
+        .copied()
+        .filter(|size| *size <= total / sizes.len())
+    {
         total -= smallest;
         sizes.pop();
     }
@@ -138,8 +175,11 @@ fn folder_of(run: &Run, session: &SessionId) -> PathBuf {
 
 /// The private copy of the task that `events` end, if it had one.
 pub fn copy_folder(run: &Run, board: &Board, events: &[Event]) -> Option<PathBuf> {
-    let (Event::TaskSucceeded(end) | Event::TaskFailed(end)) = events.first()? else { return None };
-    Some(folder_of(run, &board.task(&end.task)?.session)).filter(|folder| !end.resumable && folder.exists())
+    let (Event::TaskSucceeded(end) | Event::TaskFailed(end)) = events.first()? else {
+        return None;
+    };
+    Some(folder_of(run, &board.task(&end.task)?.session))
+        .filter(|folder| !end.resumable && folder.exists())
 }
 
 /// Fails only when the whole team must: any fault of the task's own is its ending.
@@ -148,7 +188,14 @@ pub async fn work(
     leader: Addr<TeamLeader>,
     assignment: Assignment,
 ) -> Result<(Ending, Usage), RunError> {
-    let mut worker = Worker { context, leader, assignment, copy: None, session: None, usage: Usage::default() };
+    let mut worker = Worker {
+        context,
+        leader,
+        assignment,
+        copy: None,
+        session: None,
+        usage: Usage::default(),
+    };
     let ending = worker.run().await;
     if let Some(session) = &worker.session {
         if matches!(ending, Ok(Ending::Succeeded(_))) {
@@ -160,7 +207,9 @@ pub async fn work(
     let ending = match ending {
         Err(error @ RunError::Store(_)) => Err(error),
         Err(error) => worker.failed(error.to_string(), false).await,
-        Ok(Ending::Failed { reason, resumable, .. }) => worker.failed(reason, resumable).await,
+        Ok(Ending::Failed {
+            reason, resumable, ..
+        }) => worker.failed(reason, resumable).await,
         other => other,
     };
     if let Some(copy) = &worker.copy {
@@ -176,7 +225,13 @@ struct Writes(Arc<PrivateCopy>);
 #[async_trait::async_trait]
 impl Filter for Writes {
     async fn judge(&self, moment: Moment<'_>, _: &Policy, _: &Arc<Site>) -> hooks::Verdict {
-        if matches!(moment, Moment::AfterTool { tool: "shell" | "write_file" | "edit_file", .. }) {
+        if matches!(
+            moment,
+            Moment::AfterTool {
+                tool: "shell" | "write_file" | "edit_file",
+                ..
+            }
+        ) {
             self.0.notice_writes().await.ok();
         }
         hooks::Verdict::Pass
@@ -203,7 +258,8 @@ impl Worker<'_> {
         }
         let (policy, setting) = (context.policy(&self.assignment.role, None)?, run.setting());
         let (id, role) = (self.assignment.session.clone(), &self.assignment.role);
-        let tools = (!policy.tools.is_empty()).then(|| message_tool(self.assignment.task.clone(), self.leader.clone()));
+        let tools = (!policy.tools.is_empty())
+            .then(|| message_tool(self.assignment.task.clone(), self.leader.clone()));
         let mut brief = context.brief(
             id.clone(),
             self.assignment.task.as_str(),
@@ -221,26 +277,48 @@ impl Worker<'_> {
             );
             let copy = context
                 .queue
-                .join(tracing::Instrument::instrument(opened, tracing::info_span!("private_copy")))
+                .join(tracing::Instrument::instrument(
+                    opened,
+                    tracing::info_span!("private_copy"),
+                ))
                 .await?;
             brief.filters.push(Arc::new(Writes(copy.clone())));
             brief.sandbox = Some(self.copy.insert(copy).sandbox().clone());
         } else {
             // It works in the person's own files, beside other tasks, so not even an approval lets it write.
-            brief.ceiling = Some(Arc::new(Policy { approval: troupe_core::policy::Approval::Never, ..policy.clone() }));
+            brief.ceiling = Some(Arc::new(Policy {
+                approval: troupe_core::policy::Approval::Never,
+                ..policy.clone()
+            }));
         }
-        let (first, tally) = (self.first_message(brief.sandbox.clone()).await?, brief.tally.clone());
+        let (first, tally) = (
+            self.first_message(brief.sandbox.clone()).await?,
+            brief.tally.clone(),
+        );
         let session = self.session.insert(run.session(brief).await?).clone();
         let earlier = session.inspect(|state| state.usage).await?;
-        let mail = self.leader.send(Attach(self.assignment.task.clone(), session.clone())).await.unwrap_or_default();
+        let mail = self
+            .leader
+            .send(Attach(self.assignment.task.clone(), session.clone()))
+            .await
+            .unwrap_or_default();
         let mut rejected = self.assignment.rejected.clone();
         for envelope in mail {
             session.feed(Input::Message(envelope)).await?;
         }
         session.feed(Input::Recover { resume: true }).await?;
-        session.feed(Input::Message(Envelope::new(MessageId::new("task"), first, Delivery::Queue))).await?;
+        session
+            .feed(Input::Message(Envelope::new(
+                MessageId::new("task"),
+                first,
+                Delivery::Queue,
+            )))
+            .await?;
         loop {
-            if let Some(TaskRejected { attempt, feedback, .. }) = rejected.clone() {
+            if let Some(TaskRejected {
+                attempt, feedback, ..
+            }) = rejected.clone()
+            {
                 session
                     .feed(Input::Message(Envelope::new(
                         MessageId::new(format!("attempt-{attempt}")),
@@ -268,7 +346,9 @@ impl Worker<'_> {
                     });
                 }
             };
-            let Some(copy) = &self.copy else { return Ok(Ending::Succeeded(result)) };
+            let Some(copy) = &self.copy else {
+                return Ok(Ending::Succeeded(result));
+            };
             let landing = Landing {
                 context,
                 leader: &self.leader,
@@ -280,10 +360,15 @@ impl Worker<'_> {
             let attempt = rejected.as_ref().map_or(0, |rejected| rejected.attempt) + 1;
             match landing.land(&result, self.usage).await? {
                 Verdict::Landed => return Ok(Ending::Succeeded(result)),
-                Verdict::Interrupted => return Ok(Ending::Paused(Outcome::Interrupted, String::new())),
+                Verdict::Interrupted => {
+                    return Ok(Ending::Paused(Outcome::Interrupted, String::new()));
+                }
                 Verdict::Rejected(feedback) if attempt >= context.team.attempts => {
                     return Ok(Ending::Failed {
-                        reason: format!("After {}: {feedback}", text::count(attempt as usize, "attempt")),
+                        reason: format!(
+                            "After {}: {feedback}",
+                            text::count(attempt as usize, "attempt")
+                        ),
                         patch: None,
                         resumable: false,
                     });
@@ -294,33 +379,59 @@ impl Worker<'_> {
                         attempt,
                         feedback: format!("{feedback}\n\nPut this right, then answer again."),
                     };
-                    log(&self.leader, Event::TaskRejected(rejected.insert(again).clone())).await?;
+                    log(
+                        &self.leader,
+                        Event::TaskRejected(rejected.insert(again).clone()),
+                    )
+                    .await?;
                 }
             }
         }
     }
 
     async fn first_message(&self, sandbox: Option<Arc<Sandbox>>) -> Result<String, RunError> {
-        let (Assignment { background, prompt, files, checks, session, .. }, run) =
-            (&self.assignment, &self.context.run);
+        let (
+            Assignment {
+                background,
+                prompt,
+                files,
+                checks,
+                session,
+                ..
+            },
+            run,
+        ) = (&self.assignment, &self.context.run);
         let mut parts = vec![background.clone(), prompts::own_part(prompt, checks)];
         if !files.is_empty() {
-            let sandbox =
-                sandbox.unwrap_or_else(|| Arc::new(Sandbox::new(run.layout(session), run.setting().backends)));
+            let sandbox = sandbox.unwrap_or_else(|| {
+                Arc::new(Sandbox::new(run.layout(session), run.setting().backends))
+            });
             let (view, paths, secrets) = (
-                sandbox.files().await.map_err(troupe_workspace::WorkspaceError::from)?,
+                sandbox
+                    .files()
+                    .await
+                    .map_err(troupe_workspace::WorkspaceError::from)?,
                 files.clone(),
                 run.secrets.clone(),
             );
             let attached = blocking(move || {
-                let read =
-                    |path: &String| read_text(&view, &secrets, &path.trim().replace('\\', "/"), 2 * ATTACHED_BYTES);
+                let read = |path: &String| {
+                    read_text(
+                        &view,
+                        &secrets,
+                        &path.trim().replace('\\', "/"),
+                        2 * ATTACHED_BYTES,
+                    )
+                };
                 let texts = paths.iter().map(read).collect::<Result<Vec<_>, _>>();
-                texts.map_err(|error| RunError::Failed(format!("cannot attach a file: {}", error.0)))
+                texts
+                    .map_err(|error| RunError::Failed(format!("cannot attach a file: {}", error.0)))
             });
             let texts = attached.await?;
-            let (most, note) =
-                (fair_share(texts.iter().map(String::len).collect(), ATTACHED_BYTES), "\n[The rest was cut.]");
+            let (most, note) = (
+                fair_share(texts.iter().map(String::len).collect(), ATTACHED_BYTES),
+                "\n[The rest was cut.]",
+            );
             if texts.iter().any(|text| text.len() > most) {
                 let warning = format!(
                     "Task `{}` attaches over 200 KB, so each file is cut at {most} bytes.",
@@ -330,7 +441,10 @@ impl Worker<'_> {
             }
             parts.splice(
                 1..1,
-                files.iter().zip(&texts).map(|(path, whole)| text::attached(path, &text::cut(whole, most, note))),
+                files
+                    .iter()
+                    .zip(&texts)
+                    .map(|(path, whole)| text::attached(path, &text::cut(whole, most, note))),
             );
         }
         Ok(parts.join("\n\n"))
@@ -338,11 +452,20 @@ impl Worker<'_> {
 
     /// Mail that comes while the work is checked is read only if the work is sent back.
     async fn report_unread_mail(&self, session: &SessionHandle) {
-        for letter in session.inspect(|state| state.inbox.clone()).await.unwrap_or_default() {
+        for letter in session
+            .inspect(|state| state.inbox.clone())
+            .await
+            .unwrap_or_default()
+        {
             let (task, text) = (&self.assignment.task, text::one_line(&letter.text, 200));
-            log(&self.leader, Event::notice(format!("Task `{task}` had finished, and did not read this. {text}")))
-                .await
-                .ok();
+            log(
+                &self.leader,
+                Event::notice(format!(
+                    "Task `{task}` had finished, and did not read this. {text}"
+                )),
+            )
+            .await
+            .ok();
         }
     }
 
@@ -352,17 +475,36 @@ impl Worker<'_> {
             Some(copy) => copy.changes().await?,
             None => Vec::new(),
         };
-        let (run, name) = (&self.context.run, format!("{}.patch", self.assignment.session));
+        let (run, name) = (
+            &self.context.run,
+            format!("{}.patch", self.assignment.session),
+        );
         let patch = (!changes.is_empty()).then(|| run.folder.join("patches").join(name));
         if let Some(path) = patch.clone() {
-            reason += &format!("\nIts work did not land. It is kept in {}; `git apply` takes it.", path.display());
+            reason += &format!(
+                "\nIts work did not land. It is kept in {}; `git apply` takes it.",
+                path.display()
+            );
             let workspace = run.setting().workspace.clone();
-            blocking(move || Ok(troupe_config::write_private(&path, &workspace.patch(&changes)?)?)).await?;
+            blocking(move || {
+                Ok(troupe_config::write_private(
+                    &path,
+                    &workspace.patch(&changes)?,
+                )?)
+            })
+            .await?;
         }
-        Ok(Ending::Failed { reason, patch, resumable })
+        Ok(Ending::Failed {
+            reason,
+            patch,
+            resumable,
+        })
     }
 }
 
 pub async fn log(leader: &Addr<TeamLeader>, event: Event) -> Result<(), RunError> {
-    leader.send(Log(vec![event])).await.map_err(|error| RunError::Failed(error.to_string()))?
+    leader
+        .send(Log(vec![event]))
+        .await
+        .map_err(|error| RunError::Failed(error.to_string()))?
 }

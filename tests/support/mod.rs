@@ -28,12 +28,20 @@ pub fn until(mut holds: impl FnMut() -> bool) {
 
 #[track_caller]
 pub fn has(text: impl AsRef<str>, part: &str) {
-    assert!(text.as_ref().contains(part), "{part:?} is not in:\n{}", text.as_ref());
+    assert!(
+        text.as_ref().contains(part),
+        "{part:?} is not in:\n{}",
+        text.as_ref()
+    );
 }
 
 #[track_caller]
 pub fn lacks(text: impl AsRef<str>, part: &str) {
-    assert!(!text.as_ref().contains(part), "{part:?} is in:\n{}", text.as_ref());
+    assert!(
+        !text.as_ref().contains(part),
+        "{part:?} is in:\n{}",
+        text.as_ref()
+    );
 }
 
 pub struct Ran {
@@ -78,14 +86,30 @@ impl Stage {
     pub fn new() -> Self {
         let (root, model) = (tempfile::tempdir_in("/var/tmp").unwrap(), Server::start());
         let [work, home, user] = ["项目 1", "troupe", "user"].map(|name| root.path().join(name));
-        [&work, &home, &user].iter().for_each(|folder| fs::create_dir(folder).unwrap());
+        [&work, &home, &user]
+            .iter()
+            .for_each(|folder| fs::create_dir(folder).unwrap());
         let real_home = PathBuf::from(std::env::var("HOME").unwrap());
-        let inherited = ["PATH", "HF_", "SSL_", "RUSTUP_", "CARGO_HOME", "PYENV_", "XDG_CACHE_HOME"];
-        let mut env: Vec<(String, String)> =
-            [("RUSTUP_HOME", ".rustup"), ("XDG_CACHE_HOME", ".cache"), ("PYENV_ROOT", ".pyenv")]
-                .map(|(name, folder)| (name.into(), real_home.join(folder).display().to_string()))
-                .into();
-        env.extend(std::env::vars().filter(|(name, _)| inherited.iter().any(|start| name.starts_with(start))));
+        let inherited = [
+            "PATH",
+            "HF_",
+            "SSL_",
+            "RUSTUP_",
+            "CARGO_HOME",
+            "PYENV_",
+            "XDG_CACHE_HOME",
+        ];
+        let mut env: Vec<(String, String)> = [
+            ("RUSTUP_HOME", ".rustup"),
+            ("XDG_CACHE_HOME", ".cache"),
+            ("PYENV_ROOT", ".pyenv"),
+        ]
+        .map(|(name, folder)| (name.into(), real_home.join(folder).display().to_string()))
+        .into();
+        env.extend(
+            std::env::vars()
+                .filter(|(name, _)| inherited.iter().any(|start| name.starts_with(start))),
+        );
         let own = [
             ("HOME", user.to_str().unwrap()),
             ("TROUPE_HOME", home.to_str().unwrap()),
@@ -96,7 +120,15 @@ impl Stage {
             ("TERM", "xterm-256color"),
         ];
         env.extend(own.map(|(name, value)| (name.into(), value.into())));
-        Self { root, work, home, user, model, nap: format!("sleep 900.{}", fastrand::u32(..)), env }
+        Self {
+            root,
+            work,
+            home,
+            user,
+            model,
+            nap: format!("sleep 900.{}", fastrand::u32(..)),
+            env,
+        }
     }
 
     pub fn on(backend: &str) -> Self {
@@ -111,16 +143,24 @@ impl Stage {
 
     pub fn put(&self, name: impl AsRef<Path>, content: impl AsRef<[u8]>) {
         let path = self.work.join(name);
-        fs::create_dir_all(path.parent().unwrap()).and_then(|()| fs::write(path, content)).unwrap();
+        fs::create_dir_all(path.parent().unwrap())
+            .and_then(|()| fs::write(path, content))
+            .unwrap();
     }
 
     pub fn get(&self, name: impl AsRef<Path>) -> Option<String> {
-        fs::read(self.work.join(name)).ok().map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
+        fs::read(self.work.join(name))
+            .ok()
+            .map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
     }
 
     pub fn program(&self, program: &str) -> Command {
         let mut command = Command::new(program);
-        command.current_dir(&self.work).env_clear().envs(self.env.clone()).stdin(Stdio::null());
+        command
+            .current_dir(&self.work)
+            .env_clear()
+            .envs(self.env.clone())
+            .stdin(Stdio::null());
         command
     }
 
@@ -128,13 +168,16 @@ impl Stage {
     #[track_caller]
     pub fn shell(&self, script: &str) -> String {
         let output = self.program("bash").args(["-ec", script]).output().unwrap();
-        assert!(output.status.success(), "{script}: {}", String::from_utf8_lossy(&output.stderr));
+        assert!(
+            output.status.success(),
+            "{script}: {}",
+            String::from_utf8_lossy(&output.stderr)
+        );
         String::from_utf8_lossy(&output.stdout).into_owned()
     }
 
     pub fn commit(&self) {
-        let config =
-            "[user]\nname = t\nemail = t@example.org\n[core]\nquotePath = false\n[maintenance]\nauto = false\n";
+        let config = "[user]\nname = t\nemail = t@example.org\n[core]\nquotePath = false\n[maintenance]\nauto = false\n";
         fs::write(self.user.join(".gitconfig"), config).unwrap();
         self.shell("git init -q -b main; git add -A; git commit -q --allow-empty -m start");
     }
@@ -148,8 +191,13 @@ impl Stage {
     #[track_caller]
     pub fn exits(&self, code: i32, arguments: &[&str]) -> Ran {
         let output = self.command(arguments).output().unwrap();
-        let [out, err] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-        assert_eq!(output.status.code(), Some(code), "{arguments:?}\n{out}\n{err}");
+        let [out, err] = [output.stdout, output.stderr]
+            .map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        assert_eq!(
+            output.status.code(),
+            Some(code),
+            "{arguments:?}\n{out}\n{err}"
+        );
         lacks(&err, "panicked at");
         self.model.assert_all_valid();
         Ran { out, err }
@@ -166,7 +214,13 @@ impl Stage {
     }
 
     pub fn start(&self, arguments: &[&str]) -> Running {
-        Running(self.command(arguments).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap())
+        Running(
+            self.command(arguments)
+                .stdout(Stdio::piped())
+                .stderr(Stdio::null())
+                .spawn()
+                .unwrap(),
+        )
     }
 
     /// Runs one step with these calls, and gives their results in call order.
@@ -185,8 +239,17 @@ impl Stage {
             .lines()
             .map(|line| serde_json::from_str(line).unwrap())
             .collect();
-        assert!(events.iter().enumerate().all(|(n, event)| event["seq"] == n));
-        events.into_iter().filter(|event| event["type"] == kind).map(|event| event["data"].clone()).collect()
+        assert!(
+            events
+                .iter()
+                .enumerate()
+                .all(|(n, event)| event["seq"] == n)
+        );
+        events
+            .into_iter()
+            .filter(|event| event["type"] == kind)
+            .map(|event| event["data"].clone())
+            .collect()
     }
 
     pub fn events(&self, kind: &str) -> Vec<Value> {
@@ -194,14 +257,19 @@ impl Stage {
     }
 
     pub fn last_id(&self) -> String {
-        self.json(0, &["sessions"])[0]["id"].as_str().unwrap().into()
+        self.json(0, &["sessions"])[0]["id"]
+            .as_str()
+            .unwrap()
+            .into()
     }
 
     pub fn napping(&self) -> Vec<i32> {
         let wanted = format!("{}\0", self.nap.replace(' ', "\0"));
         let processes = fs::read_dir("/proc").unwrap().flatten();
         processes
-            .filter(|entry| fs::read(entry.path().join("cmdline")).is_ok_and(|line| line == wanted.as_bytes()))
+            .filter(|entry| {
+                fs::read(entry.path().join("cmdline")).is_ok_and(|line| line == wanted.as_bytes())
+            })
             .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
             .collect()
     }
@@ -212,7 +280,9 @@ impl Stage {
 
     pub fn wake(&self) {
         // SAFETY: it only sends a signal, to this test's own command.
-        self.napping().into_iter().for_each(|pid| _ = unsafe { libc::kill(pid, libc::SIGKILL) });
+        self.napping()
+            .into_iter()
+            .for_each(|pid| _ = unsafe { libc::kill(pid, libc::SIGKILL) });
     }
 }
 
@@ -221,10 +291,18 @@ impl Stage {
 pub fn safetensors(tensors: &[(String, Vec<usize>, Vec<f32>)]) -> Vec<u8> {
     let (mut header, mut data) = (json!({}), Vec::new());
     for (name, shape, values) in tensors {
-        header[name] =
-            json!({"dtype": "F32", "shape": shape, "data_offsets": [data.len(), data.len() + 4 * values.len()]});
+        header[name] = json!({"dtype": "F32", "shape": shape, "data_offsets": [data.len(), data.len() + 4 * values.len()]});
         data.extend(values.iter().flat_map(|value| value.to_le_bytes()));
     }
-    let header = format!("{:<1$}", header.to_string(), header.to_string().len().next_multiple_of(8));
-    [&(header.len() as u64).to_le_bytes(), header.as_bytes(), &data].concat()
+    let header = format!(
+        "{:<1$}",
+        header.to_string(),
+        header.to_string().len().next_multiple_of(8)
+    );
+    [
+        &(header.len() as u64).to_le_bytes(),
+        header.as_bytes(),
+        &data,
+    ]
+    .concat()
 }

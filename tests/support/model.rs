@@ -43,7 +43,10 @@ pub fn read(path: impl AsRef<std::path::Path>) -> Call {
 }
 
 pub fn write(path: impl AsRef<std::path::Path>, content: &str) -> Call {
-    tool("write_file", json!({"path": path.as_ref(), "content": content}))
+    tool(
+        "write_file",
+        json!({"path": path.as_ref(), "content": content}),
+    )
 }
 
 pub fn edit(path: &str, old: &str, new: &str) -> Call {
@@ -51,15 +54,31 @@ pub fn edit(path: &str, old: &str, new: &str) -> Call {
 }
 
 pub fn http(status: u16, headers: &str, body: impl Into<Vec<u8>>) -> Reply {
-    Reply { status, headers: headers.into(), body: body.into(), ..Reply::default() }
+    Reply {
+        status,
+        headers: headers.into(),
+        body: body.into(),
+        ..Reply::default()
+    }
 }
 
 pub fn error(status: u16, message: &str) -> Reply {
-    http(status, "Retry-After: 0\r\n", json!({"error": {"message": message}}).to_string())
+    http(
+        status,
+        "Retry-After: 0\r\n",
+        json!({"error": {"message": message}}).to_string(),
+    )
 }
 
 pub fn events(events: impl IntoIterator<Item = Value>) -> Reply {
-    http(200, "", events.into_iter().map(|event| format!(": ping\n\ndata: {event}\n\n")).collect::<String>())
+    http(
+        200,
+        "",
+        events
+            .into_iter()
+            .map(|event| format!(": ping\n\ndata: {event}\n\n"))
+            .collect::<String>(),
+    )
 }
 
 pub fn delta(delta: Value) -> Value {
@@ -96,23 +115,39 @@ pub fn call(calls: impl IntoIterator<Item = Call>) -> Reply {
 
 impl Reply {
     pub fn when(self, holds: impl Fn() -> bool + Send + Sync + 'static) -> Self {
-        Self { when: Some(Arc::new(holds)), ..self }
+        Self {
+            when: Some(Arc::new(holds)),
+            ..self
+        }
     }
 
     pub fn hanging(self) -> Self {
-        Self { hangs: true, ..self }
+        Self {
+            hangs: true,
+            ..self
+        }
     }
 }
 
 impl Request {
     pub fn messages(&self) -> Vec<Value> {
-        self.body["messages"].as_array().cloned().unwrap_or_default()
+        self.body["messages"]
+            .as_array()
+            .cloned()
+            .unwrap_or_default()
     }
 
     fn contents(&self, role: &str) -> Vec<String> {
-        let text =
-            |message: &Value| message["content"].as_str().map_or_else(|| message["content"].to_string(), Into::into);
-        self.messages().iter().filter(|message| message["role"] == role).map(text).collect()
+        let text = |message: &Value| {
+            message["content"]
+                .as_str()
+                .map_or_else(|| message["content"].to_string(), Into::into)
+        };
+        self.messages()
+            .iter()
+            .filter(|message| message["role"] == role)
+            .map(text)
+            .collect()
     }
 
     pub fn results(&self) -> Vec<String> {
@@ -137,25 +172,39 @@ impl Request {
     }
 
     pub fn extends(&self, earlier: &Self) -> bool {
-        self.body["tools"] == earlier.body["tools"] && self.messages().starts_with(&earlier.messages())
+        self.body["tools"] == earlier.body["tools"]
+            && self.messages().starts_with(&earlier.messages())
     }
 
     fn is_valid(&self) -> bool {
         let mut owed: Vec<Value> = Vec::new();
-        let in_order = self.messages().iter().all(|message| match message["role"] == "tool" {
-            true => owed.pop().is_some_and(|call| call["id"] == message["tool_call_id"]),
-            false => std::mem::replace(
-                &mut owed,
-                message["tool_calls"].as_array().into_iter().flatten().rev().cloned().collect(),
-            )
-            .is_empty(),
-        });
+        let in_order = self
+            .messages()
+            .iter()
+            .all(|message| match message["role"] == "tool" {
+                true => owed
+                    .pop()
+                    .is_some_and(|call| call["id"] == message["tool_call_id"]),
+                false => std::mem::replace(
+                    &mut owed,
+                    message["tool_calls"]
+                        .as_array()
+                        .into_iter()
+                        .flatten()
+                        .rev()
+                        .cloned()
+                        .collect(),
+                )
+                .is_empty(),
+            });
         in_order && owed.is_empty()
     }
 }
 
 /// One reply for each request, and then the last for ever.
-pub fn in_turn(replies: impl IntoIterator<Item = Reply>) -> impl Fn(&Request) -> Reply + Send + Sync + 'static {
+pub fn in_turn(
+    replies: impl IntoIterator<Item = Reply>,
+) -> impl Fn(&Request) -> Reply + Send + Sync + 'static {
     let replies = Mutex::new(Vec::from_iter(replies));
     move |request| match replies.lock() {
         _ if request.is_for("summary") => say("So far, so good."),
@@ -198,7 +247,10 @@ impl Server {
             .collect::<Vec<_>>()
             .join("\n")
             .to_lowercase();
-        let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok()).unwrap_or(0);
+        let length = head
+            .lines()
+            .find_map(|line| line.strip_prefix("content-length: ")?.parse().ok())
+            .unwrap_or(0);
         let mut raw = String::new();
         (&mut reader)
             .take(length)
@@ -206,19 +258,34 @@ impl Server {
             .ok()
             .filter(|bytes| *bytes as u64 == length && !head.is_empty())?;
         if head.starts_with("get /v1/models") {
-            return stream.write_all(b"HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n{}").ok();
+            return stream
+                .write_all(b"HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n{}")
+                .ok();
         }
-        let (request, script) =
-            (Request { head, body: serde_json::from_str(&raw).unwrap_or_default(), raw }, self.script.lock().clone());
+        let (request, script) = (
+            Request {
+                head,
+                body: serde_json::from_str(&raw).unwrap_or_default(),
+                raw,
+            },
+            self.script.lock().clone(),
+        );
         self.requests.lock().push(request.clone());
         let reply = script(&request);
         reply.when.iter().for_each(|holds| super::until(|| holds()));
-        let body =
-            bstr::ByteSlice::replace(&reply.body[..], format!("\"{USAGE}\""), (request.raw.len() / 4).to_string());
+        let body = bstr::ByteSlice::replace(
+            &reply.body[..],
+            format!("\"{USAGE}\""),
+            (request.raw.len() / 4).to_string(),
+        );
         stream
             .write_all(
                 &[
-                    format!("HTTP/1.1 {} X\r\n{}Connection: close\r\n\r\n", reply.status, reply.headers).as_bytes(),
+                    format!(
+                        "HTTP/1.1 {} X\r\n{}Connection: close\r\n\r\n",
+                        reply.status, reply.headers
+                    )
+                    .as_bytes(),
                     &body,
                 ]
                 .concat(),
@@ -243,7 +310,8 @@ impl Server {
             by_purpose
                 .or_else(|| {
                     scripts.iter().find(|(marker, _)| {
-                        marker.starts_with(char::is_uppercase) && request.said_by("user").contains(marker)
+                        marker.starts_with(char::is_uppercase)
+                            && request.said_by("user").contains(marker)
                     })
                 })
                 .unwrap()
@@ -263,15 +331,16 @@ impl Server {
     pub fn acted(&self, marker: &'static str) -> impl Fn() -> bool + Send + Sync + 'static {
         let server = self.clone();
         move || {
-            server
-                .requests
-                .lock()
-                .iter()
-                .any(|request| request.said_by("user").contains(marker) && !request.results().is_empty())
+            server.requests.lock().iter().any(|request| {
+                request.said_by("user").contains(marker) && !request.results().is_empty()
+            })
         }
     }
 
     pub fn assert_all_valid(&self) {
-        assert!(self.requests.lock().iter().all(Request::is_valid), "a call was parted from its result");
+        assert!(
+            self.requests.lock().iter().all(Request::is_valid),
+            "a call was parted from its result"
+        );
     }
 }

@@ -21,7 +21,11 @@ pub struct Terminal {
 
 impl Terminal {
     pub fn open(stage: &Stage, arguments: &[&str]) -> Self {
-        let keyboard = File::options().read(true).write(true).open("/dev/ptmx").unwrap();
+        let keyboard = File::options()
+            .read(true)
+            .write(true)
+            .open("/dev/ptmx")
+            .unwrap();
         // SAFETY: both calls take an open descriptor, and the second returns a new one that nothing else owns.
         let line = unsafe {
             libc::unlockpt(keyboard.as_raw_fd());
@@ -33,11 +37,15 @@ impl Terminal {
         };
         rustix::termios::tcsetwinsize(&keyboard, size(80, 40)).unwrap();
         let mut command = stage.command(arguments);
-        command.stdin(line.try_clone().unwrap()).stdout(line.try_clone().unwrap()).stderr(line);
+        command
+            .stdin(line.try_clone().unwrap())
+            .stdout(line.try_clone().unwrap())
+            .stderr(line);
         // SAFETY: the closure only makes system calls.
         unsafe {
             command.pre_exec(|| {
-                Ok(rustix::process::setsid().and_then(|_| rustix::process::ioctl_tiocsctty(std::io::stdin()))?)
+                Ok(rustix::process::setsid()
+                    .and_then(|_| rustix::process::ioctl_tiocsctty(std::io::stdin()))?)
             })
         };
         let screen = Arc::new(Mutex::new((vt100::Parser::new(40, 80, 0), Vec::new())));
@@ -50,7 +58,11 @@ impl Terminal {
                 raw.extend_from_slice(&buffer[..bytes]);
             }
         });
-        Self { process: Running(command.spawn().unwrap()), keyboard, screen }
+        Self {
+            process: Running(command.spawn().unwrap()),
+            keyboard,
+            screen,
+        }
     }
 
     pub fn text(&self) -> String {
@@ -65,7 +77,11 @@ impl Terminal {
     pub fn sees(&mut self, text: &str) -> &mut Self {
         let began = Instant::now();
         while !self.text().contains(text) {
-            assert!(began.elapsed() < Duration::from_secs(60), "{text:?} is not on the screen:\n{}", self.text());
+            assert!(
+                began.elapsed() < Duration::from_secs(60),
+                "{text:?} is not on the screen:\n{}",
+                self.text()
+            );
             std::thread::sleep(Duration::from_millis(15));
         }
         self
@@ -88,10 +104,18 @@ impl Terminal {
 
     pub fn is_restored(&self) -> bool {
         use rustix::termios::LocalModes;
-        rustix::termios::tcgetattr(&self.keyboard).unwrap().local_modes.contains(LocalModes::ECHO | LocalModes::ICANON)
+        rustix::termios::tcgetattr(&self.keyboard)
+            .unwrap()
+            .local_modes
+            .contains(LocalModes::ECHO | LocalModes::ICANON)
     }
 }
 
 fn size(ws_col: u16, ws_row: u16) -> rustix::termios::Winsize {
-    rustix::termios::Winsize { ws_row, ws_col, ws_xpixel: 0, ws_ypixel: 0 }
+    rustix::termios::Winsize {
+        ws_row,
+        ws_col,
+        ws_xpixel: 0,
+        ws_ypixel: 0,
+    }
 }

@@ -60,7 +60,9 @@ impl Rule {
 
     pub fn upcoming(&self, after: Timestamp) -> impl Iterator<Item = Timestamp> {
         let zone = self.time_zone();
-        std::iter::successors(self.schedule.next(after, &zone), move |time| self.schedule.next(*time, &zone))
+        std::iter::successors(self.schedule.next(after, &zone), move |time| {
+            self.schedule.next(*time, &zone)
+        })
     }
 }
 
@@ -118,20 +120,28 @@ impl Book {
     }
 
     fn file(&self, rule: &str, name: &str) -> PathBuf {
-        self.0.join(format!("{:.16}", Digest::of(rule.as_bytes()))).join(name)
+        self.0
+            .join(format!("{:.16}", Digest::of(rule.as_bytes())))
+            .join(name)
     }
 
     /// `None` when another holds it.
     fn lock(&self, rule: &str, name: &str, wait: bool) -> Result<Option<File>, ConfigError> {
         let path = self.file(rule, name);
         let file = File::create(&path).map_err(|error| ConfigError::io(&path, error))?;
-        Ok(if wait { file.lock().is_ok() } else { file.try_lock().is_ok() }.then_some(file))
+        Ok(if wait {
+            file.lock().is_ok()
+        } else {
+            file.try_lock().is_ok()
+        }
+        .then_some(file))
     }
 
     pub fn rules(&self) -> Vec<Result<Rule, ConfigError>> {
         let folders = fs::read_dir(&self.0).into_iter().flatten().flatten();
-        let mut rules: Vec<Result<Rule, _>> =
-            folders.filter_map(|folder| read_json(&folder.path().join("rule.json")).transpose()).collect();
+        let mut rules: Vec<Result<Rule, _>> = folders
+            .filter_map(|folder| read_json(&folder.path().join("rule.json")).transpose())
+            .collect();
         rules.sort_by_key(|rule| rule.as_ref().ok().map(|rule| rule.name.clone()));
         rules
     }
@@ -139,14 +149,22 @@ impl Book {
     /// The rules that can be read, and why others cannot be or cannot fire.
     pub fn survey(&self) -> (Vec<Rule>, Vec<String>) {
         let all = self.rules();
-        let fault = |rule: &Result<Rule, _>| rule.clone().and_then(|rule| self.read(&rule.name)).err();
-        let faults = all.iter().filter_map(fault).map(|fault| format!("An automation cannot fire: {fault}")).collect();
+        let fault =
+            |rule: &Result<Rule, _>| rule.clone().and_then(|rule| self.read(&rule.name)).err();
+        let faults = all
+            .iter()
+            .filter_map(fault)
+            .map(|fault| format!("An automation cannot fire: {fault}"))
+            .collect();
         (all.into_iter().flatten().collect(), faults)
     }
 
     pub fn rule(&self, name: &str) -> Result<Rule, ConfigError> {
-        read_json(&self.file(name, "rule.json"))?
-            .ok_or_else(|| ConfigError(format!("there is no automation `{name}`; `troupe auto list` shows them")))
+        read_json(&self.file(name, "rule.json"))?.ok_or_else(|| {
+            ConfigError(format!(
+                "there is no automation `{name}`; `troupe auto list` shows them"
+            ))
+        })
     }
 
     pub fn add(&self, rule: &Rule) -> Result<(), ConfigError> {
@@ -164,7 +182,15 @@ impl Book {
         let rule = self.rule(name)?;
         write_json(
             &self.file(name, "rule.json"),
-            &Rule { paused, since: if rule.paused { Timestamp::now() } else { rule.since }, ..rule },
+            &Rule {
+                paused,
+                since: if rule.paused {
+                    Timestamp::now()
+                } else {
+                    rule.since
+                },
+                ..rule
+            },
         )
     }
 
@@ -177,7 +203,9 @@ impl Book {
         let removed = match self.lock(name, "running.lock", false)? {
             Some(_idle) => fs::remove_dir_all(&folder),
             // The lock stays, so that a new rule of this name waits for the firing that is running.
-            None => fs::remove_file(rule).map(|()| _ = fs::remove_file(self.file(name, "firings.json"))),
+            None => {
+                fs::remove_file(rule).map(|()| _ = fs::remove_file(self.file(name, "firings.json")))
+            }
         };
         removed.map_err(|error| ConfigError::io(&folder, error))
     }
@@ -189,7 +217,8 @@ impl Book {
     fn write(&self, name: &str, mut firings: Firings) -> Result<(), ConfigError> {
         let mut excess = firings.firings.len().saturating_sub(KEPT_FIRINGS);
         firings.firings.retain(|firing| {
-            firing.status == FiringStatus::Running || excess.checked_sub(1).map(|left| excess = left).is_none()
+            firing.status == FiringStatus::Running
+                || excess.checked_sub(1).map(|left| excess = left).is_none()
         });
         write_json(&self.file(name, "firings.json"), &firings)
     }
@@ -198,8 +227,10 @@ impl Book {
     pub fn firings(&self, name: &str) -> Result<Vec<Firing>, ConfigError> {
         self.rule(name)?;
         let is_held = |file: File| file.try_lock_shared().is_err();
-        let (held_before, mut firings) =
-            (File::open(self.file(name, "running.lock")).is_ok_and(is_held), self.read(name)?.firings);
+        let (held_before, mut firings) = (
+            File::open(self.file(name, "running.lock")).is_ok_and(is_held),
+            self.read(name)?.firings,
+        );
         if !held_before && !File::open(self.file(name, "running.lock")).is_ok_and(is_held) {
             firings
                 .iter_mut()
@@ -218,14 +249,24 @@ impl Book {
         exists: &dyn Fn(&RunId) -> bool,
     ) -> Result<Option<Claim>, ConfigError> {
         let rule = self.rule(name)?;
-        let Some(_books) = self.lock(name, "books.lock", by_hand)? else { return Ok(None) };
+        let Some(_books) = self.lock(name, "books.lock", by_hand)? else {
+            return Ok(None);
+        };
         let mut book = self.read(name)?;
         let mut due = match () {
             () if by_hand => vec![now],
             () if rule.paused => Vec::new(),
-            () => rule.schedule.due(book.handled.max(rule.since), now, &rule.time_zone(), RECORDED_MISSES),
+            () => rule.schedule.due(
+                book.handled.max(rule.since),
+                now,
+                &rule.time_zone(),
+                RECORDED_MISSES,
+            ),
         };
-        let open = book.firings.iter().position(|firing| firing.status == FiringStatus::Running);
+        let open = book
+            .firings
+            .iter()
+            .position(|firing| firing.status == FiringStatus::Running);
         if due.is_empty() && open.is_none() {
             return Ok(None);
         }
@@ -234,28 +275,66 @@ impl Book {
         if running.is_none() && (due.is_empty() || open.is_none()) {
             return Ok(None);
         }
-        book.handled = due.last().filter(|_| !by_hand).copied().unwrap_or(book.handled);
-        let patience =
-            if rule.missed == Missed::CatchUp { SLACK.max(rule.grace.try_into().unwrap_or(SLACK)) } else { SLACK };
+        book.handled = due
+            .last()
+            .filter(|_| !by_hand)
+            .copied()
+            .unwrap_or(book.handled);
+        let patience = if rule.missed == Missed::CatchUp {
+            SLACK.max(rule.grace.try_into().unwrap_or(SLACK))
+        } else {
+            SLACK
+        };
         let latest = due.pop_if(|time| now.duration_since(*time) <= patience);
-        let unrun = |status| move |due| Firing { due, status, session: None, note: None };
-        book.firings.extend(due.into_iter().map(unrun(FiringStatus::Missed)));
+        let unrun = |status| {
+            move |due| Firing {
+                due,
+                status,
+                session: None,
+                note: None,
+            }
+        };
+        book.firings
+            .extend(due.into_iter().map(unrun(FiringStatus::Missed)));
         let mut chosen = open.filter(|_| running.is_some());
-        book.resumes = if open.is_some() { book.resumes + u32::from(chosen.is_some()) } else { 0 };
+        book.resumes = if open.is_some() {
+            book.resumes + u32::from(chosen.is_some())
+        } else {
+            0
+        };
         if let Some(n) = chosen.take_if(|_| book.resumes > MAX_RESUMES) {
-            (book.firings[n].status, book.firings[n].note) =
-                (FiringStatus::Failed, Some(format!("It was interrupted {} times.", book.resumes)));
+            (book.firings[n].status, book.firings[n].note) = (
+                FiringStatus::Failed,
+                Some(format!("It was interrupted {} times.", book.resumes)),
+            );
         }
         if let Some(due) = latest {
             let is_free = running.is_some() && chosen.is_none();
-            chosen = if is_free { Some(book.firings.len()) } else { chosen };
-            book.firings.push(unrun(if is_free { FiringStatus::Running } else { FiringStatus::Skipped })(due));
+            chosen = if is_free {
+                Some(book.firings.len())
+            } else {
+                chosen
+            };
+            book.firings.push(unrun(if is_free {
+                FiringStatus::Running
+            } else {
+                FiringStatus::Skipped
+            })(due));
         }
         let claim = chosen.zip(running).map(|(n, running)| {
             let firing = &mut book.firings[n];
-            let run = firing.session.take().filter(exists).unwrap_or_else(|| RunId::new(crate::random_id()));
+            let run = firing
+                .session
+                .take()
+                .filter(exists)
+                .unwrap_or_else(|| RunId::new(crate::random_id()));
             firing.session = Some(run.clone());
-            Claim { rule, run, firing: firing.clone(), _running: running }
+            Claim {
+                rule,
+                run,
+                firing: firing.clone(),
+                _running: running,
+            }
         });
         self.write(name, book)?;
         Ok(claim)
@@ -267,7 +346,14 @@ impl Book {
         status: FiringStatus,
         note: Option<String>,
     ) -> Result<Firing, ConfigError> {
-        let (name, ended) = (&claim.rule.name, Firing { status, note, ..claim.firing.clone() });
+        let (name, ended) = (
+            &claim.rule.name,
+            Firing {
+                status,
+                note,
+                ..claim.firing.clone()
+            },
+        );
         // The rule may have been removed meanwhile.
         if let Ok(_books) = self.lock(name, "books.lock", true) {
             let mut book = self.read(name)?;

@@ -30,7 +30,12 @@ pub trait Launcher: Send + Sync {
     /// Whether a run has a log to carry on from.
     fn exists(&self, run: &RunId) -> bool;
 
-    async fn launch(&self, rule: &Rule, run: &RunId, cancel: &CancellationToken) -> Result<Fired, RunError>;
+    async fn launch(
+        &self,
+        rule: &Rule,
+        run: &RunId,
+        cancel: &CancellationToken,
+    ) -> Result<Fired, RunError>;
 
     async fn notify(&self, rule: &Rule, firing: &Firing, text: &str);
 
@@ -54,8 +59,13 @@ impl Scheduler {
         let mut told = Vec::new();
         while !self.shutdown.is_cancelled() {
             let book = self.book.clone();
-            let (rules, faults) = blocking(move || Ok(book.survey())).await.unwrap_or_default();
-            faults.iter().filter(|fault| !told.contains(*fault)).for_each(|fault| self.launcher.warn(fault));
+            let (rules, faults) = blocking(move || Ok(book.survey()))
+                .await
+                .unwrap_or_default();
+            faults
+                .iter()
+                .filter(|fault| !told.contains(*fault))
+                .for_each(|fault| self.launcher.warn(fault));
             told = faults;
             for Rule { name, .. } in rules {
                 if !actors.get(&name).is_some_and(Addr::connected) {
@@ -64,7 +74,10 @@ impl Scheduler {
                         name: name.clone(),
                         scheduler: self.clone(),
                     };
-                    actors.insert(name, Automation::start_in_arbiter(&runtime.arbiter, |_| actor));
+                    actors.insert(
+                        name,
+                        Automation::start_in_arbiter(&runtime.arbiter, |_| actor),
+                    );
                 }
             }
             tokio::time::sleep(TICK).await;
@@ -74,8 +87,12 @@ impl Scheduler {
     /// Fires a rule now, whatever its schedule. `None` when its last firing is still running.
     pub async fn fire_now(&self, name: &str) -> Result<Option<(Firing, String)>, RunError> {
         let (this, name) = (self.clone(), name.to_owned());
-        match blocking(move || Ok(this.book.claim(&name, Timestamp::now(), true, &|run| this.launcher.exists(run))?))
-            .await?
+        match blocking(move || {
+            Ok(this.book.claim(&name, Timestamp::now(), true, &|run| {
+                this.launcher.exists(run)
+            })?)
+        })
+        .await?
         {
             Some(claim) => self.fire(claim).await.map(Some),
             None => Ok(None),
@@ -93,13 +110,18 @@ impl Scheduler {
             }
         };
         drop(launched);
-        let Fired { outcome, text } =
-            fired.unwrap_or_else(|error| Fired { outcome: Outcome::Failed, text: error.to_string() });
+        let Fired { outcome, text } = fired.unwrap_or_else(|error| Fired {
+            outcome: Outcome::Failed,
+            text: error.to_string(),
+        });
         let (status, text) = match outcome {
-            Outcome::Interrupted if timed_out => {
-                (FiringStatus::Failed, format!("It timed out after {} s.", rule.timeout.as_secs()))
+            Outcome::Interrupted if timed_out => (
+                FiringStatus::Failed,
+                format!("It timed out after {} s.", rule.timeout.as_secs()),
+            ),
+            Outcome::Interrupted if self.shutdown.is_cancelled() => {
+                return Ok((claim.firing.clone(), text));
             }
-            Outcome::Interrupted if self.shutdown.is_cancelled() => return Ok((claim.firing.clone(), text)),
             outcome => (outcome.into(), text),
         };
         let (book, rule) = (self.book.clone(), rule.clone());
@@ -128,26 +150,36 @@ impl Automation {
     fn tick(&mut self, ctx: &mut Context<Self>) {
         let (scheduler, name) = (self.scheduler.clone(), self.name.clone());
         let claimed = blocking(move || {
-            Ok(scheduler.book.claim(&name, Timestamp::now(), false, &|run| scheduler.launcher.exists(run))?)
+            Ok(scheduler
+                .book
+                .claim(&name, Timestamp::now(), false, &|run| {
+                    scheduler.launcher.exists(run)
+                })?)
         });
-        ctx.spawn(claimed.into_actor(self).map(|claimed, this, ctx| match claimed {
-            // Its rule is gone or unreadable. If it comes back, so does an actor.
-            Err(_) => ctx.stop(),
-            Ok(_) if this.scheduler.shutdown.is_cancelled() => ctx.stop(),
-            Ok(claim) => {
-                let scheduler = this.scheduler.clone();
-                claim.into_iter().for_each(|claim| {
-                    let scheduler = scheduler.clone();
-                    this.scheduler.firings.spawn(async move {
-                        scheduler
-                            .fire(claim)
-                            .await
-                            .inspect_err(|error| scheduler.launcher.warn(&error.to_string()))
-                            .is_ok()
-                    });
-                });
-                ctx.run_later(TICK, Self::tick);
-            }
-        }));
+        ctx.spawn(
+            claimed
+                .into_actor(self)
+                .map(|claimed, this, ctx| match claimed {
+                    // Its rule is gone or unreadable. If it comes back, so does an actor.
+                    Err(_) => ctx.stop(),
+                    Ok(_) if this.scheduler.shutdown.is_cancelled() => ctx.stop(),
+                    Ok(claim) => {
+                        let scheduler = this.scheduler.clone();
+                        claim.into_iter().for_each(|claim| {
+                            let scheduler = scheduler.clone();
+                            this.scheduler.firings.spawn(async move {
+                                scheduler
+                                    .fire(claim)
+                                    .await
+                                    .inspect_err(|error| {
+                                        scheduler.launcher.warn(&error.to_string())
+                                    })
+                                    .is_ok()
+                            });
+                        });
+                        ctx.run_later(TICK, Self::tick);
+                    }
+                }),
+        );
     }
 }

@@ -9,7 +9,15 @@ use jiff::{
 use serde::{Deserialize, Serialize};
 use std::{fmt, time::Duration};
 
-const DAYS: [&str; 7] = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
+const DAYS: [&str; 7] = [
+    "monday",
+    "tuesday",
+    "wednesday",
+    "thursday",
+    "friday",
+    "saturday",
+    "sunday",
+];
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -34,13 +42,15 @@ pub fn parse_duration(typed: &str) -> Result<Duration, String> {
         .filter(|duration| (1..=366 * 24 * 3600).contains(&duration.as_secs()));
     parsed
         .map(|duration| Duration::from_secs(duration.as_secs().unsigned_abs()))
-        .ok_or_else(|| format!("`{typed}` is not a duration from 1s to 366d, such as 2s, 15m or 6h"))
+        .ok_or_else(|| {
+            format!("`{typed}` is not a duration from 1s to 366d, such as 2s, 15m or 6h")
+        })
 }
 
 fn parse_time(typed: &str) -> Result<Time, String> {
-    let time = typed
-        .split_once([':', '：'])
-        .and_then(|(hour, minute)| Time::new(hour.trim().parse().ok()?, minute.trim().parse().ok()?, 0, 0).ok());
+    let time = typed.split_once([':', '：']).and_then(|(hour, minute)| {
+        Time::new(hour.trim().parse().ok()?, minute.trim().parse().ok()?, 0, 0).ok()
+    });
     time.ok_or_else(|| format!("`{typed}` is not a time of day, such as 09:30"))
 }
 
@@ -51,8 +61,15 @@ impl Schedule {
         let schedule = match kind {
             "at" => {
                 let civil = || {
-                    let named = jiff::fmt::temporal::Pieces::parse(typed).ok()?.to_time_zone().ok()?;
-                    named.as_ref().unwrap_or(zone).to_timestamp(typed.parse().ok()?).ok()
+                    let named = jiff::fmt::temporal::Pieces::parse(typed)
+                        .ok()?
+                        .to_time_zone()
+                        .ok()?;
+                    named
+                        .as_ref()
+                        .unwrap_or(zone)
+                        .to_timestamp(typed.parse().ok()?)
+                        .ok()
                 };
                 let today = || Self::Daily(parse_time(typed).ok()?).next(now, zone);
                 Self::At(
@@ -61,7 +78,9 @@ impl Schedule {
                         .ok()
                         .or_else(civil)
                         .or_else(today)
-                        .ok_or_else(|| format!("`{typed}` is not a time, such as 2027-03-01T09:00"))?,
+                        .ok_or_else(|| {
+                            format!("`{typed}` is not a time, such as 2027-03-01T09:00")
+                        })?,
                 )
             }
             "every" => Self::Every {
@@ -76,10 +95,14 @@ impl Schedule {
                     .last()
                     .and_then(|last| "一二三四五六日天".chars().position(|c| c == last))
                     .map(|day| day.min(6));
-                let day =
-                    DAYS.iter().position(|name| day.len() >= 2 && name.starts_with(&day.to_lowercase())).or(chinese);
+                let day = DAYS
+                    .iter()
+                    .position(|name| day.len() >= 2 && name.starts_with(&day.to_lowercase()))
+                    .or(chinese);
                 Self::Weekly(
-                    day.ok_or_else(|| format!("`{typed}` is not a day and a time, such as mon,09:30"))? as i8,
+                    day.ok_or_else(|| {
+                        format!("`{typed}` is not a day and a time, such as mon,09:30")
+                    })? as i8,
                     parse_time(time)?,
                 )
             }
@@ -87,9 +110,16 @@ impl Schedule {
                 .parse::<Cron>()
                 .map(|_| Self::Cron(typed.into()))
                 .map_err(|error| format!("`{typed}` is not a cron expression: {error}"))?,
-            other => return Err(format!("`{other}` is not one of: at, every, daily, weekly, cron")),
+            other => {
+                return Err(format!(
+                    "`{other}` is not one of: at, every, daily, weekly, cron"
+                ));
+            }
         };
-        schedule.next(now, zone).map(|_| schedule).ok_or_else(|| format!("`{typed}` never comes, or has passed"))
+        schedule
+            .next(now, zone)
+            .map(|_| schedule)
+            .ok_or_else(|| format!("`{typed}` never comes, or has passed"))
     }
 
     /// The first time after `after`. A time of day that the clocks skip comes as much later, and one that
@@ -97,8 +127,10 @@ impl Schedule {
     pub fn next(&self, after: Timestamp, zone: &TimeZone) -> Option<Timestamp> {
         let on_days = |time: Time, wanted: Option<Weekday>| {
             let days =
-                std::iter::successors(zone.to_datetime(after).date().yesterday().ok(), |day| day.tomorrow().ok())
-                    .take(10);
+                std::iter::successors(zone.to_datetime(after).date().yesterday().ok(), |day| {
+                    day.tomorrow().ok()
+                })
+                .take(10);
             let times = days
                 .filter(|day| wanted.is_none_or(|wanted| day.weekday() == wanted))
                 .filter_map(|day| zone.to_timestamp(day.to_datetime(time)).ok());
@@ -107,29 +139,47 @@ impl Schedule {
         match self {
             Self::At(time) => Some(*time).filter(|time| *time > after),
             Self::Every { seconds, from } => {
-                let (pace, elapsed) = (i64::from(*seconds).max(1), after.as_second() - from.as_second());
-                Timestamp::from_second(from.as_second() + (elapsed.div_euclid(pace) + 1) * pace).ok()
+                let (pace, elapsed) = (
+                    i64::from(*seconds).max(1),
+                    after.as_second() - from.as_second(),
+                );
+                Timestamp::from_second(from.as_second() + (elapsed.div_euclid(pace) + 1) * pace)
+                    .ok()
             }
             Self::Daily(time) => on_days(*time, None),
-            Self::Weekly(day, time) => on_days(*time, Some(Weekday::from_monday_zero_offset(*day).ok()?)),
+            Self::Weekly(day, time) => {
+                on_days(*time, Some(Weekday::from_monday_zero_offset(*day).ok()?))
+            }
             Self::Cron(expression) => {
                 let (cron, start) = (
                     expression.parse::<Cron>().ok()?,
-                    Timestamp::from_second(after.as_second()).ok()?.to_zoned_datetime(zone.clone()),
+                    Timestamp::from_second(after.as_second())
+                        .ok()?
+                        .to_zoned_datetime(zone.clone()),
                 );
-                cron.iter_after(start).take(100).map(|time| time.timestamp()).find(|time| *time > after)
+                cron.iter_after(start)
+                    .take(100)
+                    .map(|time| time.timestamp())
+                    .find(|time| *time > after)
             }
         }
     }
 
     /// The last `most` times in `after..=until`.
-    pub fn due(&self, mut after: Timestamp, until: Timestamp, zone: &TimeZone, most: usize) -> Vec<Timestamp> {
+    pub fn due(
+        &self,
+        mut after: Timestamp,
+        until: Timestamp,
+        zone: &TimeZone,
+        most: usize,
+    ) -> Vec<Timestamp> {
         // A fast rule after a long sleep has too many to walk through, so the window is halved towards its end.
         loop {
-            let times: Vec<Timestamp> = std::iter::successors(self.next(after, zone), |time| self.next(*time, zone))
-                .take_while(|time| *time <= until)
-                .take(500)
-                .collect();
+            let times: Vec<Timestamp> =
+                std::iter::successors(self.next(after, zone), |time| self.next(*time, zone))
+                    .take_while(|time| *time <= until)
+                    .take(500)
+                    .collect();
             let middle = after + until.duration_since(after) / 2;
             if times.len() < 500 {
                 return times[times.len().saturating_sub(most)..].to_vec();
@@ -147,10 +197,19 @@ impl fmt::Display for Schedule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::At(time) => write!(f, "once at {time}"),
-            Self::Every { seconds, .. } => write!(f, "every {:#}", SignedDuration::from_secs((*seconds).into())),
+            Self::Every { seconds, .. } => write!(
+                f,
+                "every {:#}",
+                SignedDuration::from_secs((*seconds).into())
+            ),
             Self::Daily(time) => write!(f, "daily at {}", time.strftime("%H:%M")),
             Self::Weekly(day, time) => {
-                write!(f, "each {} at {}", DAYS.get(*day as usize).unwrap_or(&"week"), time.strftime("%H:%M"))
+                write!(
+                    f,
+                    "each {} at {}",
+                    DAYS.get(*day as usize).unwrap_or(&"week"),
+                    time.strftime("%H:%M")
+                )
             }
             Self::Cron(expression) => write!(f, "cron {expression}"),
         }
@@ -162,7 +221,10 @@ mod tests {
     use super::*;
 
     fn berlin() -> (TimeZone, Timestamp) {
-        (TimeZone::get("Europe/Berlin").unwrap(), "2030-01-01T00:00:00Z".parse().unwrap())
+        (
+            TimeZone::get("Europe/Berlin").unwrap(),
+            "2030-01-01T00:00:00Z".parse().unwrap(),
+        )
     }
 
     #[test]
@@ -174,7 +236,14 @@ mod tests {
             ("weekly", "星期天，9：00", "2030-01-06T08:00:00Z"),
             ("every", " 1D12h", "2030-01-02T12:00:00Z"),
         ] {
-            assert_eq!(Schedule::parse(kind, typed, &zone, now).unwrap().next(now, &zone).unwrap().to_string(), first);
+            assert_eq!(
+                Schedule::parse(kind, typed, &zone, now)
+                    .unwrap()
+                    .next(now, &zone)
+                    .unwrap()
+                    .to_string(),
+                first
+            );
         }
     }
 
@@ -182,16 +251,32 @@ mod tests {
     fn whatever_parses_moves_forward_and_its_last_due_times_are_found() {
         let (zone, now) = berlin();
         let until = now + SignedDuration::from_hours(3);
-        let samples = ["2030-01-01T02:00[UTC]", "1h30m", "7s", "02:30", "tue,02:30", "*/5 1-3 * * 1-5"];
+        let samples = [
+            "2030-01-01T02:00[UTC]",
+            "1h30m",
+            "7s",
+            "02:30",
+            "tue,02:30",
+            "*/5 1-3 * * 1-5",
+        ];
         for typed in troupe_mangle::mangled(&samples, 600) {
-            for schedule in
-                ["at", "every", "daily", "weekly", "cron"].map(|kind| Schedule::parse(kind, &typed, &zone, now))
+            for schedule in ["at", "every", "daily", "weekly", "cron"]
+                .map(|kind| Schedule::parse(kind, &typed, &zone, now))
             {
                 let Ok(schedule) = schedule else { continue };
-                let times = std::iter::successors(schedule.next(now, &zone), |time| schedule.next(*time, &zone));
+                let times = std::iter::successors(schedule.next(now, &zone), |time| {
+                    schedule.next(*time, &zone)
+                });
                 let all: Vec<_> = times.take_while(|time| *time <= until).collect();
-                assert!(all.is_sorted_by(|a, b| a < b) && all.iter().all(|time| *time > now), "{typed:?}");
-                assert_eq!(schedule.due(now, until, &zone, 20), all[all.len().saturating_sub(20)..], "{typed:?}");
+                assert!(
+                    all.is_sorted_by(|a, b| a < b) && all.iter().all(|time| *time > now),
+                    "{typed:?}"
+                );
+                assert_eq!(
+                    schedule.due(now, until, &zone, 20),
+                    all[all.len().saturating_sub(20)..],
+                    "{typed:?}"
+                );
             }
         }
     }

@@ -37,13 +37,22 @@ pub struct Rule {
 impl Rule {
     pub fn covers(&self, other: &Self) -> bool {
         self.need == other.need
-            && if self.exact { other.exact && self.words == other.words } else { other.words.starts_with(&self.words) }
+            && if self.exact {
+                other.exact && self.words == other.words
+            } else {
+                other.words.starts_with(&self.words)
+            }
     }
 }
 
 impl std::fmt::Display for Rule {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}{}", self.words.join(" "), if self.exact { "" } else { " …" })
+        write!(
+            f,
+            "{}{}",
+            self.words.join(" "),
+            if self.exact { "" } else { " …" }
+        )
     }
 }
 
@@ -60,7 +69,11 @@ pub struct Ask {
 
 impl Ask {
     pub fn is_covered_by(&self, remembered: &[Rule]) -> bool {
-        self.can_be_remembered() && self.rules.iter().all(|part| remembered.iter().any(|rule| rule.covers(part)))
+        self.can_be_remembered()
+            && self
+                .rules
+                .iter()
+                .all(|part| remembered.iter().any(|rule| rule.covers(part)))
     }
 
     pub fn can_be_remembered(&self) -> bool {
@@ -80,7 +93,11 @@ pub struct Prompt {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(tag = "kind", rename_all = "camelCase", rename_all_fields = "camelCase")]
+#[serde(
+    tag = "kind",
+    rename_all = "camelCase",
+    rename_all_fields = "camelCase"
+)]
 pub enum PromptKind {
     Approval {
         tool: String,
@@ -107,6 +124,9 @@ pub struct Answer {
 
 impl From<Decision> for Answer {
     fn from(decision: Decision) -> Self {
-        Self { decision, text: String::new() }
+        Self {
+            decision,
+            text: String::new(),
+        }
     }
 }

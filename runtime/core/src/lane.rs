@@ -13,7 +13,12 @@ pub struct Lane<T> {
 
 impl<T> Lane<T> {
     pub fn new(limit: usize) -> Self {
-        Self { limit: limit.max(1), waiting: VecDeque::new(), running: 0, barrier: false }
+        Self {
+            limit: limit.max(1),
+            waiting: VecDeque::new(),
+            running: 0,
+            barrier: false,
+        }
     }
 
     pub fn push(&mut self, call: T, exclusive: bool) {
@@ -50,9 +55,14 @@ mod tests {
         for seed in 0..300 {
             let mut random = fastrand::Rng::with_seed(seed);
             let limit = random.usize(1..6);
-            let exclusive: Vec<bool> = (0..random.usize(1..30)).map(|_| random.u8(..4) == 0).collect();
+            let exclusive: Vec<bool> = (0..random.usize(1..30))
+                .map(|_| random.u8(..4) == 0)
+                .collect();
             let mut lane = Lane::new(limit);
-            exclusive.iter().enumerate().for_each(|(n, alone)| lane.push(n, *alone));
+            exclusive
+                .iter()
+                .enumerate()
+                .for_each(|(n, alone)| lane.push(n, *alone));
             let (mut running, mut started) = (Vec::new(), Vec::new());
             loop {
                 while let Some(n) = lane.start() {
@@ -62,11 +72,18 @@ mod tests {
                 if running.is_empty() {
                     break;
                 }
-                assert!(running.len() <= limit && (running.len() == 1 || running.iter().all(|n| !exclusive[*n])));
+                assert!(
+                    running.len() <= limit
+                        && (running.len() == 1 || running.iter().all(|n| !exclusive[*n]))
+                );
                 running.swap_remove(random.usize(..running.len()));
                 lane.finish();
             }
-            assert_eq!(started, (0..exclusive.len()).collect::<Vec<_>>(), "seed {seed}");
+            assert_eq!(
+                started,
+                (0..exclusive.len()).collect::<Vec<_>>(),
+                "seed {seed}"
+            );
         }
     }
 }

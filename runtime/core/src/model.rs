@@ -82,7 +82,9 @@ impl Usage {
             input_tokens: self.input_tokens.saturating_sub(part.input_tokens),
             output_tokens: self.output_tokens.saturating_sub(part.output_tokens),
             cached_tokens: self.cached_tokens.saturating_sub(part.cached_tokens),
-            cache_write_tokens: self.cache_write_tokens.saturating_sub(part.cache_write_tokens),
+            cache_write_tokens: self
+                .cache_write_tokens
+                .saturating_sub(part.cache_write_tokens),
             cost: self.cost.map(|cost| cost - part.cost.unwrap_or(0.0)),
         }
     }
@@ -90,7 +92,10 @@ impl Usage {
     /// Works out the cost, unless the provider gave it.
     #[must_use]
     pub fn priced(mut self, price: Option<Price>) -> Self {
-        let fresh = self.input_tokens.saturating_sub(self.cached_tokens).saturating_sub(self.cache_write_tokens);
+        let fresh = self
+            .input_tokens
+            .saturating_sub(self.cached_tokens)
+            .saturating_sub(self.cache_write_tokens);
         self.cost = self.cost.or(price.map(|price| {
             (fresh as f64 * price.input
                 + self.cached_tokens as f64 * price.cached.unwrap_or(price.input)
@@ -107,7 +112,9 @@ impl std::ops::AddAssign for Usage {
         self.input_tokens = self.input_tokens.saturating_add(other.input_tokens);
         self.output_tokens = self.output_tokens.saturating_add(other.output_tokens);
         self.cached_tokens = self.cached_tokens.saturating_add(other.cached_tokens);
-        self.cache_write_tokens = self.cache_write_tokens.saturating_add(other.cache_write_tokens);
+        self.cache_write_tokens = self
+            .cache_write_tokens
+            .saturating_add(other.cache_write_tokens);
         if let Some(cost) = other.cost {
             *self.cost.get_or_insert(0.0) += cost;
         }
@@ -148,18 +155,35 @@ pub struct Opaque {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Message {
-    User { text: Arc<str>, images: Vec<Image> },
-    Assistant { text: Arc<str>, reasoning: Arc<str>, calls: Vec<ToolCall>, opaque: Option<Opaque> },
-    Tool { call: CallId, text: Arc<str>, images: Vec<Image>, is_error: bool },
+    User {
+        text: Arc<str>,
+        images: Vec<Image>,
+    },
+    Assistant {
+        text: Arc<str>,
+        reasoning: Arc<str>,
+        calls: Vec<ToolCall>,
+        opaque: Option<Opaque>,
+    },
+    Tool {
+        call: CallId,
+        text: Arc<str>,
+        images: Vec<Image>,
+        is_error: bool,
+    },
 }
 
 impl Message {
     pub fn user(text: impl Into<Arc<str>>) -> Self {
-        Self::User { text: text.into(), images: Vec::new() }
+        Self::User {
+            text: text.into(),
+            images: Vec::new(),
+        }
     }
 
     pub fn text(&self) -> &Arc<str> {
-        let (Self::User { text, .. } | Self::Assistant { text, .. } | Self::Tool { text, .. }) = self;
+        let (Self::User { text, .. } | Self::Assistant { text, .. } | Self::Tool { text, .. }) =
+            self;
         text
     }
 
@@ -199,7 +223,11 @@ pub struct Section {
 
 impl Section {
     pub fn new(name: impl Into<String>, text: impl Into<Arc<str>>) -> Self {
-        Self { name: name.into(), source: Source::SystemPrompt, text: text.into() }
+        Self {
+            name: name.into(),
+            source: Source::SystemPrompt,
+            text: text.into(),
+        }
     }
 }
 
@@ -213,7 +241,12 @@ pub struct Setup {
 
 impl Setup {
     pub fn system_text(&self) -> String {
-        let parts: Vec<&str> = self.system.iter().map(|section| &*section.text).filter(|t| !t.is_empty()).collect();
+        let parts: Vec<&str> = self
+            .system
+            .iter()
+            .map(|section| &*section.text)
+            .filter(|t| !t.is_empty())
+            .collect();
         parts.join("\n\n")
     }
 }
@@ -258,7 +291,11 @@ pub struct ModelError {
 
 impl ModelError {
     pub fn new(kind: Fault, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), usage: None }
+        Self {
+            kind,
+            message: message.into(),
+            usage: None,
+        }
     }
 }
 

@@ -36,11 +36,27 @@ pub struct Steady;
 
 impl LoopPolicy for Steady {
     fn judge(&self, progress: &Progress<'_>) -> Verdict {
-        let Progress { policy, calls, steps, repeats } = *progress;
-        let outcome = if policy.step_limit == StepLimit::Pause { Outcome::Stopped } else { Outcome::Failed };
+        let Progress {
+            policy,
+            calls,
+            steps,
+            repeats,
+        } = *progress;
+        let outcome = if policy.step_limit == StepLimit::Pause {
+            Outcome::Stopped
+        } else {
+            Outcome::Failed
+        };
         if policy.step_limit != StepLimit::Off && steps >= policy.max_steps {
-            let reason = format!("the limit of {} was reached", crate::text::count(policy.max_steps as usize, "step"));
-            return Verdict::Halt { outcome, limit: Limit::Steps, reason };
+            let reason = format!(
+                "the limit of {} was reached",
+                crate::text::count(policy.max_steps as usize, "step")
+            );
+            return Verdict::Halt {
+                outcome,
+                limit: Limit::Steps,
+                reason,
+            };
         }
         // Waiting on a job is the same call by nature.
         let waiting = calls.iter().all(|call| call.name == "job");

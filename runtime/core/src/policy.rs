@@ -80,14 +80,20 @@ pub struct Policy {
 
 /// Whether a tool name, or a narrower pattern, falls under `pattern`.
 pub fn matches(pattern: &str, name: &str) -> bool {
-    pattern.strip_suffix('*').map_or(pattern == name, |prefix| name.starts_with(prefix))
+    pattern
+        .strip_suffix('*')
+        .map_or(pattern == name, |prefix| name.starts_with(prefix))
 }
 
 /// The names and patterns that both lists allow.
 pub fn common_tools(a: &[String], b: &[String]) -> Vec<String> {
     let under = |list: &[String], name: &str| list.iter().any(|pattern| matches(pattern, name));
     let mut both: Vec<String> = a.iter().filter(|name| under(b, name)).cloned().collect();
-    both.extend(b.iter().filter(|name| under(a, name) && !a.contains(name)).cloned());
+    both.extend(
+        b.iter()
+            .filter(|name| under(a, name) && !a.contains(name))
+            .cloned(),
+    );
     both
 }
 
@@ -110,9 +116,22 @@ impl Policy {
     }
 
     /// The request gate: of the tools there are, those that the model is shown.
-    pub fn show<'a>(&self, all: impl IntoIterator<Item = &'a ToolSpec>, frequent: &[String]) -> Vec<ToolSpec> {
-        let visible = |name: &str| self.visible_tools.iter().chain(frequent).any(|pattern| matches(pattern, name));
-        let mut shown: Vec<_> = all.into_iter().filter(|t| self.allows(&t.name) && visible(&t.name)).cloned().collect();
+    pub fn show<'a>(
+        &self,
+        all: impl IntoIterator<Item = &'a ToolSpec>,
+        frequent: &[String],
+    ) -> Vec<ToolSpec> {
+        let visible = |name: &str| {
+            self.visible_tools
+                .iter()
+                .chain(frequent)
+                .any(|pattern| matches(pattern, name))
+        };
+        let mut shown: Vec<_> = all
+            .into_iter()
+            .filter(|t| self.allows(&t.name) && visible(&t.name))
+            .cloned()
+            .collect();
         shown.sort_by(|a, b| a.name.cmp(&b.name));
         shown
     }
@@ -121,19 +140,31 @@ impl Policy {
     pub fn admit(&self, call: &ToolCall, seq: Seq) -> Result<Admitted, Refusal> {
         let allowed = |name: &str| match self.allows(name) {
             true => Ok(name.to_owned()),
-            false => Err(Refusal::NotOffered { name: name.to_owned(), mode: self.mode }),
+            false => Err(Refusal::NotOffered {
+                name: name.to_owned(),
+                mode: self.mode,
+            }),
         };
         let (mut name, mut arguments) = (allowed(&call.name)?, object(&call.arguments)?);
         if name == USE_TOOL {
-            let inner = arguments["name"].as_str().filter(|inner| *inner != USE_TOOL);
-            name = allowed(inner.ok_or_else(|| Refusal::Malformed("`name` must name a tool".into()))?)?;
+            let inner = arguments["name"]
+                .as_str()
+                .filter(|inner| *inner != USE_TOOL);
+            name = allowed(
+                inner.ok_or_else(|| Refusal::Malformed("`name` must name a tool".into()))?,
+            )?;
             arguments = match arguments["arguments"].take() {
                 Value::String(text) => object(&text)?,
                 Value::Null => object("")?,
                 other => object(&other.to_string())?,
             };
         }
-        Ok(Admitted { id: call.id.clone(), seq, name, arguments })
+        Ok(Admitted {
+            id: call.id.clone(),
+            seq,
+            name,
+            arguments,
+        })
     }
 }
 

@@ -36,11 +36,15 @@ pub enum StoreError {
         "another process is driving run {0}; watch it with `troupe log {0} --follow` or write to it with `troupe send {0}`"
     )]
     Busy(RunId),
-    #[error("run {run} is damaged: {detail}. Its files are untouched; `troupe delete {run}` removes them")]
+    #[error(
+        "run {run} is damaged: {detail}. Its files are untouched; `troupe delete {run}` removes them"
+    )]
     Damaged { run: RunId, detail: String },
     #[error("run {run} was written by a newer troupe ({what}); upgrade to open it")]
     Newer { run: RunId, what: String },
-    #[error("cannot write the log in {path}: {detail}. Nothing further was run; make room, then use `troupe resume`")]
+    #[error(
+        "cannot write the log in {path}: {detail}. Nothing further was run; make room, then use `troupe resume`"
+    )]
     Write { path: PathBuf, detail: String },
     #[error("cannot read {path}: {detail}")]
     Read { path: PathBuf, detail: String },
@@ -160,5 +164,10 @@ pub struct RetrievalError(pub String);
 #[async_trait]
 pub trait Retriever: Send + Sync {
     /// The best passages first, with no threshold.
-    async fn search(&self, bases: &[String], query: &str, top: usize) -> Result<Vec<Hit>, RetrievalError>;
+    async fn search(
+        &self,
+        bases: &[String],
+        query: &str,
+        top: usize,
+    ) -> Result<Vec<Hit>, RetrievalError>;
 }

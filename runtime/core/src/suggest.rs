@@ -15,14 +15,24 @@ const HERE: &str = "this these our my repo repository project codebase 这个 �
 
 pub fn suggest(prompt: &str) -> Option<Mode> {
     let terms = terms(crate::text::head(prompt, 2000));
-    let hits = |words: &str| words.split_whitespace().filter(|word| terms.iter().any(|term| term == word)).count();
-    let opens_with_question = terms.first().is_some_and(|first| ASK.split_whitespace().any(|word| word == first));
+    let hits = |words: &str| {
+        words
+            .split_whitespace()
+            .filter(|word| terms.iter().any(|term| term == word))
+            .count()
+    };
+    let opens_with_question = terms
+        .first()
+        .is_some_and(|first| ASK.split_whitespace().any(|word| word == first));
     let asks = opens_with_question || hits(ASK) > 0 && hits(CHANGE) + hits(OPERATE) == 0;
-    let question = asks || prompt.trim_end().ends_with(['?', '？', '吗']) && hits(CHANGE) + hits(OPERATE) == 0;
+    let question =
+        asks || prompt.trim_end().ends_with(['?', '？', '吗']) && hits(CHANGE) + hits(OPERATE) == 0;
     match () {
         () if question && hits(HERE) + hits(LOOK_UP) > 0 => Some(Mode::Research),
         () if question => Some(Mode::Qa),
-        () if hits(CHANGE) > 0 && hits(CHANGE) + hits(CODE) >= hits(OPERATE).max(hits(LOOK_UP)) => Some(Mode::Coding),
+        () if hits(CHANGE) > 0 && hits(CHANGE) + hits(CODE) >= hits(OPERATE).max(hits(LOOK_UP)) => {
+            Some(Mode::Coding)
+        }
         () if hits(OPERATE) > 0 && hits(OPERATE) >= hits(LOOK_UP) => Some(Mode::Execution),
         () if hits(LOOK_UP) > 0 => Some(Mode::Research),
         () if hits(CODE) > 0 => Some(Mode::Coding),
@@ -44,7 +54,10 @@ mod tests {
             ("什么是单子？", Some(Mode::Qa)),
             ("Why does this project use actors?", Some(Mode::Research)),
             ("调研一下最新的向量数据库", Some(Mode::Research)),
-            ("Deploy the site and take a screenshot", Some(Mode::Execution)),
+            (
+                "Deploy the site and take a screenshot",
+                Some(Mode::Execution),
+            ),
             ("部署并重启服务", Some(Mode::Execution)),
             ("hello", None),
         ] {

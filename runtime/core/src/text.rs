@@ -14,7 +14,11 @@ pub fn tail(text: &str, bytes: usize) -> &str {
 
 /// The first `bytes` bytes and then `note`, when the text is longer.
 pub fn cut<'a>(text: &'a str, bytes: usize, note: &str) -> Cow<'a, str> {
-    if text.len() <= bytes { text.into() } else { format!("{}{note}", head(text, bytes)).into() }
+    if text.len() <= bytes {
+        text.into()
+    } else {
+        format!("{}{note}", head(text, bytes)).into()
+    }
 }
 
 /// The start and the end of a long text, with a count of what lay between.
@@ -23,12 +27,19 @@ pub fn head_and_tail(text: &str, bytes: usize) -> Cow<'_, str> {
         return text.into();
     }
     let (start, end) = (head(text, bytes / 2), tail(text, bytes / 2));
-    format!("{start}\n[{} bytes left out]\n{end}", text.len() - start.len() - end.len()).into()
+    format!(
+        "{start}\n[{} bytes left out]\n{end}",
+        text.len() - start.len() - end.len()
+    )
+    .into()
 }
 
 /// One line of at most `chars` characters, for titles and lists.
 pub fn one_line(text: &str, chars: usize) -> String {
-    let mut spaced = text.split_whitespace().flat_map(|word| " ".chars().chain(word.chars())).skip(1);
+    let mut spaced = text
+        .split_whitespace()
+        .flat_map(|word| " ".chars().chain(word.chars()))
+        .skip(1);
     let mut line: String = spaced.by_ref().take(chars).collect();
     if spaced.next().is_some() {
         line.pop();
@@ -60,7 +71,9 @@ pub fn is_cjk(c: char) -> bool {
 pub fn terms(text: &str) -> Vec<String> {
     let chars: Vec<char> = text.chars().flat_map(char::to_lowercase).collect();
     let mut terms = Vec::new();
-    for run in chars.chunk_by(|a, b| (is_cjk(*a), a.is_alphanumeric()) == (is_cjk(*b), b.is_alphanumeric())) {
+    for run in chars
+        .chunk_by(|a, b| (is_cjk(*a), a.is_alphanumeric()) == (is_cjk(*b), b.is_alphanumeric()))
+    {
         if is_cjk(run[0]) && run.len() > 1 {
             terms.extend(run.windows(2).map(String::from_iter));
         } else if run[0].is_alphanumeric() {
@@ -96,17 +109,30 @@ mod tests {
 
     #[test]
     fn any_text_can_be_cut_folded_and_split_into_terms() {
-        for text in troupe_mangle::mangled(&["Fix the 解析器 in İstanbul,\r\n then  test it?"], 2000) {
+        for text in
+            troupe_mangle::mangled(&["Fix the 解析器 in İstanbul,\r\n then  test it?"], 2000)
+        {
             let bytes = text.len() / 2;
             assert!(text.starts_with(head(&text, bytes)) && text.ends_with(tail(&text, bytes)));
             assert!(one_line(&text, 9).chars().count() <= 9 && !normalised(&text).contains('\r'));
-            assert!(terms(&text).iter().all(|term| !term.is_empty() && !term.contains(char::is_whitespace)));
-            assert_eq!(crate::suggest::suggest(&text), crate::suggest::suggest(&format!(" {text}\n")), "{text:?}");
+            assert!(
+                terms(&text)
+                    .iter()
+                    .all(|term| !term.is_empty() && !term.contains(char::is_whitespace))
+            );
+            assert_eq!(
+                crate::suggest::suggest(&text),
+                crate::suggest::suggest(&format!(" {text}\n")),
+                "{text:?}"
+            );
         }
     }
 
     #[test]
     fn terms_split_latin_from_chinese() {
-        assert_eq!(terms("修改TypeScript文件夹, read_file"), ["修改", "typescript", "文件", "件夹", "read", "file"]);
+        assert_eq!(
+            terms("修改TypeScript文件夹, read_file"),
+            ["修改", "typescript", "文件", "件夹", "read", "file"]
+        );
     }
 }

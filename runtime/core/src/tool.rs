@@ -70,13 +70,20 @@ pub struct Output {
 
 impl From<String> for Output {
     fn from(text: String) -> Self {
-        Self { text, ..Self::default() }
+        Self {
+            text,
+            ..Self::default()
+        }
     }
 }
 
 impl From<ToolError> for Output {
     fn from(error: ToolError) -> Self {
-        Self { text: error.0, is_error: true, ..Self::default() }
+        Self {
+            text: error.0,
+            is_error: true,
+            ..Self::default()
+        }
     }
 }
 

@@ -27,14 +27,20 @@ pub struct BaseInfo {
 pub fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
     match fs::read(path) {
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(None),
-        bytes => serde_json::from_slice(&bytes.map_err(failed)?).map(Some).map_err(|error| {
-            failed(format!("{} is damaged ({error}); remove the base and add it again", path.display()))
-        }),
+        bytes => serde_json::from_slice(&bytes.map_err(failed)?)
+            .map(Some)
+            .map_err(|error| {
+                failed(format!(
+                    "{} is damaged ({error}); remove the base and add it again",
+                    path.display()
+                ))
+            }),
     }
 }
 
 pub fn write(path: &Path, value: &impl Serialize) -> Result<()> {
-    let mut draft = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path)).map_err(failed)?;
+    let mut draft =
+        tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path)).map_err(failed)?;
     draft
         .write_all(&serde_json::to_vec(value).map_err(failed)?)
         .and_then(|()| draft.as_file().sync_data())
@@ -48,9 +54,10 @@ fn read_record(folder: &Path) -> Result<Option<BaseInfo>> {
         format: u32,
     }
     match read(&folder.join(RECORD))? {
-        Some(Version { format }) if format > FORMAT => {
-            Err(failed(format!("{} is in format {format}, from a newer troupe; upgrade to use it", folder.display())))
-        }
+        Some(Version { format }) if format > FORMAT => Err(failed(format!(
+            "{} is in format {format}, from a newer troupe; upgrade to use it",
+            folder.display()
+        ))),
         _ => read(&folder.join(RECORD)),
     }
 }
@@ -58,7 +65,8 @@ fn read_record(folder: &Path) -> Result<Option<BaseInfo>> {
 impl Library {
     /// A name is free text, and lancedb reads its folder as a URL.
     pub(crate) fn base_folder(&self, name: &str) -> PathBuf {
-        self.folder.join(format!("{:.16}", Digest::of(name.as_bytes())))
+        self.folder
+            .join(format!("{:.16}", Digest::of(name.as_bytes())))
     }
 
     pub(crate) fn find(&self, name: &str) -> Result<Option<BaseInfo>> {
@@ -67,14 +75,18 @@ impl Library {
 
     pub fn base(&self, name: &str) -> Result<BaseInfo> {
         self.find(name)?.ok_or_else(|| {
-            KnowledgeError::Usage(format!("there is no knowledge base `{name}`; `troupe kb list` shows them"))
+            KnowledgeError::Usage(format!(
+                "there is no knowledge base `{name}`; `troupe kb list` shows them"
+            ))
         })
     }
 
     /// One that cannot be read is given as its fault.
     pub fn list(&self) -> Vec<Result<BaseInfo>> {
         let folders = fs::read_dir(&self.folder).into_iter().flatten().flatten();
-        let mut bases: Vec<_> = folders.filter_map(|folder| read_record(&folder.path()).transpose()).collect();
+        let mut bases: Vec<_> = folders
+            .filter_map(|folder| read_record(&folder.path()).transpose())
+            .collect();
         bases.sort_by_key(|base| base.as_ref().ok().map(|base| base.name.clone()));
         bases
     }
@@ -87,7 +99,9 @@ impl Library {
             .map_err(failed)?;
         let lock = File::create(folder.join("lock")).map_err(failed)?;
         lock.try_lock().map_err(|_| {
-            failed(format!("another process is changing the knowledge base `{name}`; wait for it to finish"))
+            failed(format!(
+                "another process is changing the knowledge base `{name}`; wait for it to finish"
+            ))
         })?;
         Ok(lock)
     }

@@ -4,7 +4,8 @@
 //! model and is read in place from the mapped file, so loading takes only the layers.
 
 use candle_core::{
-    CpuStorage, DType, Device, InplaceOp1, Layout, Result, Tensor, bail, safetensors::MmapedSafetensors,
+    CpuStorage, DType, Device, InplaceOp1, Layout, Result, Tensor, bail,
+    safetensors::MmapedSafetensors,
 };
 use serde_json::Value;
 
@@ -67,9 +68,13 @@ impl InplaceOp1 for Linear {
     }
 
     fn cpu_fwd(&self, storage: &mut CpuStorage, _: &Layout) -> Result<()> {
-        let CpuStorage::F32(values) = storage else { bail!("expected f32") };
+        let CpuStorage::F32(values) = storage else {
+            bail!("expected f32")
+        };
         for row in values.chunks_exact_mut(self.bias.len().max(1)) {
-            row.iter_mut().zip(&self.bias).for_each(|(value, bias)| *value += bias);
+            row.iter_mut()
+                .zip(&self.bias)
+                .for_each(|(value, bias)| *value += bias);
             if self.gelu {
                 row.iter_mut().for_each(|value| *value = gelu(*value));
             }
@@ -81,7 +86,12 @@ impl InplaceOp1 for Linear {
 impl Encoder {
     pub fn load(weights: MmapedSafetensors, config: &Value) -> Result<Self> {
         let family = config["model_type"].as_str().unwrap_or("bert");
-        let number = |names: [&str; 2]| names.iter().find_map(|name| config[name].as_u64()).unwrap_or(0) as usize;
+        let number = |names: [&str; 2]| {
+            names
+                .iter()
+                .find_map(|name| config[name].as_u64())
+                .unwrap_or(0) as usize
+        };
         let (stack, parts) = match family {
             "bert" | "roberta" | "xlm-roberta" | "camembert" => (
                 "encoder",
@@ -109,10 +119,16 @@ impl Encoder {
                     "output_layer_norm",
                 ],
             ),
-            other => bail!("it is a `{other}` model; bert, roberta, xlm-roberta, camembert and distilbert are read"),
+            other => bail!(
+                "it is a `{other}` model; bert, roberta, xlm-roberta, camembert and distilbert are read"
+            ),
         };
-        if config["hidden_act"].as_str().is_some_and(|name| !name.starts_with("gelu"))
-            || config["position_embedding_type"].as_str().is_some_and(|kind| kind != "absolute")
+        if config["hidden_act"]
+            .as_str()
+            .is_some_and(|name| !name.starts_with("gelu"))
+            || config["position_embedding_type"]
+                .as_str()
+                .is_some_and(|kind| kind != "absolute")
         {
             bail!("only models with GELU and absolute positions are read");
         }
@@ -125,17 +141,31 @@ impl Encoder {
             bail!("its weights have no word embeddings");
         };
         let prefix = words.trim_end_matches("embeddings.word_embeddings.weight");
-        let tensor = |name: String| weights.load(&format!("{prefix}{name}"), &Device::Cpu)?.to_dtype(DType::F32);
+        let tensor = |name: String| {
+            weights
+                .load(&format!("{prefix}{name}"), &Device::Cpu)?
+                .to_dtype(DType::F32)
+        };
         let either = |name: &str, new: &str, old: &str| {
             tensor(format!("{name}.{new}")).or_else(|_| tensor(format!("{name}.{old}")))
         };
         let epsilon = config["layer_norm_eps"].as_f64().unwrap_or(1e-12) as f32;
         let norm = |name: &str| {
-            Ok::<_, candle_core::Error>(Norm(either(name, "weight", "gamma")?, either(name, "bias", "beta")?, epsilon))
+            Ok::<_, candle_core::Error>(Norm(
+                either(name, "weight", "gamma")?,
+                either(name, "bias", "beta")?,
+                epsilon,
+            ))
         };
         let linear = |names: &[String], gelu| {
             let joined = |part: &str| {
-                Tensor::cat(&names.iter().map(|name| tensor(format!("{name}.{part}"))).collect::<Result<Vec<_>>>()?, 0)
+                Tensor::cat(
+                    &names
+                        .iter()
+                        .map(|name| tensor(format!("{name}.{part}")))
+                        .collect::<Result<Vec<_>>>()?,
+                    0,
+                )
             };
             Ok::<_, candle_core::Error>(Linear {
                 weight: joined("weight")?.t()?.contiguous()?,
@@ -158,11 +188,19 @@ impl Encoder {
         if let Ok(kinds) = tensor("embeddings.token_type_embeddings.weight".into()) {
             positions = positions.broadcast_add(&kinds.narrow(0, 0, 1)?)?;
         }
-        let first_position =
-            if family.ends_with("bert") && family != "camembert" { 0 } else { number(["pad_token_id"; 2]) + 1 };
+        let first_position = if family.ends_with("bert") && family != "camembert" {
+            0
+        } else {
+            number(["pad_token_id"; 2]) + 1
+        };
         let (places, dimensions) = positions.dims2()?;
-        let layers = (0..number(["num_hidden_layers", "n_layers"])).map(layer).collect::<Result<_>>()?;
-        let (norm, heads) = (norm("embeddings.LayerNorm")?, number(["num_attention_heads", "n_heads"]).max(1));
+        let layers = (0..number(["num_hidden_layers", "n_layers"]))
+            .map(layer)
+            .collect::<Result<_>>()?;
+        let (norm, heads) = (
+            norm("embeddings.LayerNorm")?,
+            number(["num_attention_heads", "n_heads"]).max(1),
+        );
         Ok(Self {
             weights,
             words,
@@ -186,8 +224,13 @@ impl Encoder {
             };
             rows.extend_from_slice(row);
         }
-        let words = Tensor::from_raw_buffer(&rows, kind, &[rows.len() / width, self.dimensions], &Device::Cpu)?
-            .to_dtype(DType::F32)?;
+        let words = Tensor::from_raw_buffer(
+            &rows,
+            kind,
+            &[rows.len() / width, self.dimensions],
+            &Device::Cpu,
+        )?
+        .to_dtype(DType::F32)?;
         let places: Vec<Tensor> = texts
             .iter()
             .map(|text| self.positions.narrow(0, self.first_position, text.len()))
@@ -213,16 +256,27 @@ impl Encoder {
     pub fn encode(&self, texts: &[&[u32]]) -> Result<Vec<Tensor>> {
         let spans: Vec<(usize, usize)> = texts
             .iter()
-            .scan(0, |start, text| Some((std::mem::replace(start, *start + text.len()), text.len())))
+            .scan(0, |start, text| {
+                Some((std::mem::replace(start, *start + text.len()), text.len()))
+            })
             .collect();
         let mut states = self.look_up(texts)?;
         for layer in &self.layers {
             let packed = layer.query_key_value.apply(&states)?;
-            let attended: Vec<Tensor> =
-                spans.iter().map(|(start, length)| self.attend(&packed, *start, *length)).collect::<Result<_>>()?;
-            states = layer.attention_norm.apply(&(layer.mix.apply(&Tensor::cat(&attended, 0)?)? + states)?)?;
-            states = layer.output_norm.apply(&(layer.narrow.apply(&layer.widen.apply(&states)?)? + states)?)?;
+            let attended: Vec<Tensor> = spans
+                .iter()
+                .map(|(start, length)| self.attend(&packed, *start, *length))
+                .collect::<Result<_>>()?;
+            states = layer
+                .attention_norm
+                .apply(&(layer.mix.apply(&Tensor::cat(&attended, 0)?)? + states)?)?;
+            states = layer
+                .output_norm
+                .apply(&(layer.narrow.apply(&layer.widen.apply(&states)?)? + states)?)?;
         }
-        spans.into_iter().map(|(start, length)| states.narrow(0, start, length)).collect()
+        spans
+            .into_iter()
+            .map(|(start, length)| states.narrow(0, start, length))
+            .collect()
     }
 }

@@ -57,33 +57,51 @@ struct Known {
 
 type Files = BTreeMap<String, Known>;
 
-fn walk(sources: &Sources, unread: &mut Vec<(String, String)>) -> Result<BTreeMap<String, (u64, i64, i64)>> {
+fn walk(
+    sources: &Sources,
+    unread: &mut Vec<(String, String)>,
+) -> Result<BTreeMap<String, (u64, i64, i64)>> {
     let mut found = BTreeMap::new();
     for root in &sources.paths {
         let hidden = sources.hidden.clone();
         let mut walker = ignore::WalkBuilder::new(root);
-        walker
-            .require_git(false)
-            .filter_entry(move |entry| !hidden.iter().any(|hidden| entry.path().starts_with(hidden)));
+        walker.require_git(false).filter_entry(move |entry| {
+            !hidden.iter().any(|hidden| entry.path().starts_with(hidden))
+        });
         for entry in walker.build() {
-            let Ok(entry) = entry.map_err(|error| unread.push((root.display().to_string(), error.to_string()))) else {
+            let Ok(entry) =
+                entry.map_err(|error| unread.push((root.display().to_string(), error.to_string())))
+            else {
                 continue;
             };
-            let Some(metadata) = entry.metadata().ok().filter(|metadata| !metadata.is_dir()) else { continue };
+            let Some(metadata) = entry.metadata().ok().filter(|metadata| !metadata.is_dir()) else {
+                continue;
+            };
             let secret = documents::is_secret(entry.path())
-                || sources.hidden.iter().any(|hidden| entry.path().starts_with(hidden));
-            let mut leave = |why: &str| unread.push((entry.path().display().to_string(), why.into()));
+                || sources
+                    .hidden
+                    .iter()
+                    .any(|hidden| entry.path().starts_with(hidden));
+            let mut leave =
+                |why: &str| unread.push((entry.path().display().to_string(), why.into()));
             match entry.path().to_str() {
                 _ if secret => leave("it may hold secrets"),
-                _ if !metadata.is_file() => leave("it is a link or a special file; add what it leads to"),
+                _ if !metadata.is_file() => {
+                    leave("it is a link or a special file; add what it leads to")
+                }
                 _ if metadata.len() > documents::MAX_FILE_BYTES => leave("it is over 100 MB"),
                 None => leave("its name is not UTF-8"),
                 Some(path) => {
-                    _ = found.insert(path.to_owned(), (metadata.len(), metadata.ctime(), metadata.ctime_nsec()))
+                    _ = found.insert(
+                        path.to_owned(),
+                        (metadata.len(), metadata.ctime(), metadata.ctime_nsec()),
+                    )
                 }
             }
             if found.len() > MAX_FILES {
-                return Err(KnowledgeError::Usage(format!("a base takes {MAX_FILES} files; add a smaller folder")));
+                return Err(KnowledgeError::Usage(format!(
+                    "a base takes {MAX_FILES} files; add a smaller folder"
+                )));
             }
         }
     }
@@ -91,7 +109,12 @@ fn walk(sources: &Sources, unread: &mut Vec<(String, String)>) -> Result<BTreeMa
 }
 
 /// A file's record, and its rows unless its content is as it was.
-fn digest(path: &str, known: Known, embedder: &Embedder, masker: &Masker) -> (Known, Option<Vec<documents::Passage>>) {
+fn digest(
+    path: &str,
+    known: Known,
+    embedder: &Embedder,
+    masker: &Masker,
+) -> (Known, Option<Vec<documents::Passage>>) {
     let bytes = std::fs::read(path).map_err(|error| error.to_string());
     let content = bytes.as_ref().ok().map(|bytes| Digest::of(bytes));
     if content.is_some() && content == known.content {
@@ -99,28 +122,56 @@ fn digest(path: &str, known: Known, embedder: &Embedder, masker: &Masker) -> (Kn
     }
     match bytes.and_then(|bytes| documents::read(Path::new(path), bytes)) {
         Ok(text) => (
-            Known { content, fault: None, ..known },
-            Some(documents::passages(Path::new(path), &masker.mask(&text), embedder)),
+            Known {
+                content,
+                fault: None,
+                ..known
+            },
+            Some(documents::passages(
+                Path::new(path),
+                &masker.mask(&text),
+                embedder,
+            )),
         ),
-        Err(fault) => (Known { content, fault: Some(fault), ..known }, Some(Vec::new())),
+        Err(fault) => (
+            Known {
+                content,
+                fault: Some(fault),
+                ..known
+            },
+            Some(Vec::new()),
+        ),
     }
 }
 
 /// Each file's new record, the files whose content changed, and their rows.
-fn embed(batch: Vec<(String, Known)>, embedder: &Embedder, masker: &Masker) -> Result<(Files, Vec<String>, Vec<Row>)> {
-    let read: Vec<_> =
-        batch.into_par_iter().map(|(path, known)| (digest(&path, known, embedder, masker), path)).collect();
+fn embed(
+    batch: Vec<(String, Known)>,
+    embedder: &Embedder,
+    masker: &Masker,
+) -> Result<(Files, Vec<String>, Vec<Row>)> {
+    let read: Vec<_> = batch
+        .into_par_iter()
+        .map(|(path, known)| (digest(&path, known, embedder, masker), path))
+        .collect();
     let windows: Vec<&str> = read
         .iter()
         .flat_map(|((_, passages), _)| passages.iter().flatten())
         .flat_map(|passage| &passage.windows)
         .map(String::as_str)
         .collect();
-    let (mut vectors, mut done) = (embedder.embed(&windows)?.into_iter(), (Files::new(), Vec::new(), Vec::new()));
+    let (mut vectors, mut done) = (
+        embedder.embed(&windows)?.into_iter(),
+        (Files::new(), Vec::new(), Vec::new()),
+    );
     for ((known, passages), path) in read {
         done.1.extend(passages.is_some().then(|| path.clone()));
         for (chunk, passage) in (0..).zip(passages.into_iter().flatten()) {
-            let vectors = vectors.by_ref().take(passage.windows.len()).flatten().collect();
+            let vectors = vectors
+                .by_ref()
+                .take(passage.windows.len())
+                .flatten()
+                .collect();
             done.2.push(Row {
                 path: path.clone(),
                 chunk,
@@ -137,11 +188,17 @@ fn embed(batch: Vec<(String, Known)>, embedder: &Embedder, masker: &Masker) -> R
 
 impl Library {
     async fn create(&self, name: &str, model: String) -> Result<BaseInfo> {
-        let (dimensions, folder) = (self.embedder(&model).await?.dimensions(), self.base_folder(name));
+        let (dimensions, folder) = (
+            self.embedder(&model).await?.dimensions(),
+            self.base_folder(name),
+        );
         std::fs::remove_dir_all(folder.join("db")).ok();
         std::fs::remove_file(folder.join(FILES)).ok();
         Passages::connect(&folder.join("db"), dimensions, true).await?;
-        let id = format!("{:.16}", Digest::of(format!("{name}{:?}", std::time::SystemTime::now()).as_bytes()));
+        let id = format!(
+            "{:.16}",
+            Digest::of(format!("{name}{:?}", std::time::SystemTime::now()).as_bytes())
+        );
         Ok(BaseInfo {
             format: FORMAT,
             name: name.into(),
@@ -155,12 +212,23 @@ impl Library {
     }
 
     /// Adds sources to a base, making it if need be. With none, it follows the ones that the base has.
-    pub async fn add(&self, name: &str, mut sources: Sources, progress: Progress<'_>) -> Result<Indexed> {
-        if name.trim() != name || !(1..=64).contains(&name.chars().count()) || name.contains(char::is_control) {
-            return Err(KnowledgeError::Usage("a base's name is 1 to 64 characters on one line".into()));
+    pub async fn add(
+        &self,
+        name: &str,
+        mut sources: Sources,
+        progress: Progress<'_>,
+    ) -> Result<Indexed> {
+        if name.trim() != name
+            || !(1..=64).contains(&name.chars().count())
+            || name.contains(char::is_control)
+        {
+            return Err(KnowledgeError::Usage(
+                "a base's name is 1 to 64 characters on one line".into(),
+            ));
         }
         let real = |path: &PathBuf| {
-            path.canonicalize().map_err(|error| KnowledgeError::Usage(format!("{}: {error}", path.display())))
+            path.canonicalize()
+                .map_err(|error| KnowledgeError::Usage(format!("{}: {error}", path.display())))
         };
         sources.paths = if sources.paths.is_empty() {
             self.base(name)?.sources
@@ -168,8 +236,9 @@ impl Library {
             sources.paths.iter().map(real).collect::<Result<_>>()?
         };
         let (_lock, folder) = (self.lock(name)?, self.base_folder(name));
-        let model =
-            Some(Path::new(&sources.model)).filter(|path| path.is_dir()).and_then(|path| path.canonicalize().ok());
+        let model = Some(Path::new(&sources.model))
+            .filter(|path| path.is_dir())
+            .and_then(|path| path.canonicalize().ok());
         let model = model.map_or(sources.model.clone(), |folder| folder.display().to_string());
         let mut base = match self.find(name)? {
             Some(base) if sources.model_is_chosen && base.model != model => {
@@ -181,11 +250,19 @@ impl Library {
             Some(base) => base,
             None => self.create(name, model).await?,
         };
-        base.sources
-            .extend(sources.paths.iter().filter(|path| !base.sources.contains(path)).cloned().collect::<Vec<_>>());
+        base.sources.extend(
+            sources
+                .paths
+                .iter()
+                .filter(|path| !base.sources.contains(path))
+                .cloned()
+                .collect::<Vec<_>>(),
+        );
         base::write(&folder.join(RECORD), &base)?;
-        let (mut files, sources): (Files, _) =
-            (base::read(&folder.join(FILES))?.unwrap_or_default(), Arc::new(sources));
+        let (mut files, sources): (Files, _) = (
+            base::read(&folder.join(FILES))?.unwrap_or_default(),
+            Arc::new(sources),
+        );
         let (walked, mut report) = (sources.clone(), Indexed::default());
         let (found, unread) = blocking(move || {
             let mut unread = Vec::new();
@@ -193,18 +270,35 @@ impl Library {
         })
         .await?;
         let is_gone = |path: &&String| {
-            !found.contains_key(*path) && sources.paths.iter().any(|root| Path::new(path).starts_with(root))
+            !found.contains_key(*path)
+                && sources
+                    .paths
+                    .iter()
+                    .any(|root| Path::new(path).starts_with(root))
         };
         let gone: Vec<String> = files.keys().filter(is_gone).cloned().collect();
-        let stale: Vec<(&String, &(u64, i64, i64))> =
-            found.iter().filter(|(path, stamp)| files.get(*path).is_none_or(|known| known.stamp != **stamp)).collect();
+        let stale: Vec<(&String, &(u64, i64, i64))> = found
+            .iter()
+            .filter(|(path, stamp)| files.get(*path).is_none_or(|known| known.stamp != **stamp))
+            .collect();
         // The count is cleared while there is work, so that after a kill the indexes are still finished.
         if !gone.is_empty() || !stale.is_empty() || base.chunks == 0 {
-            base::write(&folder.join(RECORD), &BaseInfo { chunks: 0, ..base.clone() })?;
-            let (passages, total, mut done) =
-                (self.passages(&base).await?, stale.iter().map(|(_, stamp)| stamp.0).sum(), 0);
+            base::write(
+                &folder.join(RECORD),
+                &BaseInfo {
+                    chunks: 0,
+                    ..base.clone()
+                },
+            )?;
+            let (passages, total, mut done) = (
+                self.passages(&base).await?,
+                stale.iter().map(|(_, stamp)| stamp.0).sum(),
+                0,
+            );
             for paths in gone.chunks(DELETE_FILES) {
-                paths.iter().for_each(|path| _ = files.insert(path.clone(), Known::default()));
+                paths
+                    .iter()
+                    .for_each(|path| _ = files.insert(path.clone(), Known::default()));
                 base::write(&folder.join(FILES), &files)?;
                 passages.replace(paths, &[]).await?;
                 paths.iter().for_each(|path| _ = files.remove(path));
@@ -222,25 +316,39 @@ impl Library {
                 let mark = |(path, stamp): &(&String, &(u64, i64, i64))| {
                     (
                         (*path).clone(),
-                        Known { stamp: **stamp, ..files.insert((*path).clone(), Known::default()).unwrap_or_default() },
+                        Known {
+                            stamp: **stamp,
+                            ..files
+                                .insert((*path).clone(), Known::default())
+                                .unwrap_or_default()
+                        },
                     )
                 };
                 let batch: Vec<(String, Known)> = rest[..count].iter().map(mark).collect();
                 base::write(&folder.join(FILES), &files)?;
-                let (embedder, masker) = (self.embedder(&base.model).await?, sources.masker.clone());
-                let (records, changed, rows) = blocking(move || embed(batch, &embedder, &masker)).await?;
+                let (embedder, masker) =
+                    (self.embedder(&base.model).await?, sources.masker.clone());
+                let (records, changed, rows) =
+                    blocking(move || embed(batch, &embedder, &masker)).await?;
                 passages.replace(&changed, &rows).await?;
-                report.changed += changed.iter().filter(|path| records[*path].fault.is_none()).count();
+                report.changed += changed
+                    .iter()
+                    .filter(|path| records[*path].fault.is_none())
+                    .count();
                 files.extend(records);
                 rest = &rest[count..];
             }
             base::write(&folder.join(FILES), &files)?;
-            (base.chunks, base.files) =
-                (passages.tidy().await?, files.values().filter(|known| known.fault.is_none()).count());
+            (base.chunks, base.files) = (
+                passages.tidy().await?,
+                files.values().filter(|known| known.fault.is_none()).count(),
+            );
             base::write(&folder.join(RECORD), &base).map_err(failed)?;
         }
-        let faults: Vec<_> =
-            found.keys().filter_map(|path| Some((path.clone(), files.get(path)?.fault.clone()?))).collect();
+        let faults: Vec<_> = found
+            .keys()
+            .filter_map(|path| Some((path.clone(), files.get(path)?.fault.clone()?)))
+            .collect();
         Ok(Indexed {
             unchanged: found.len() - faults.len() - report.changed,
             removed: gone.len(),

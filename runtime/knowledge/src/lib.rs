@@ -42,7 +42,9 @@ fn failed(error: impl std::fmt::Display) -> KnowledgeError {
     KnowledgeError::Failed(error.to_string().lines().next().unwrap_or_default().into())
 }
 
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
     tokio::task::spawn_blocking(work).await.map_err(failed)?
 }
 
@@ -68,10 +70,12 @@ impl Library {
     pub async fn embedder(&self, model: &str) -> Result<Arc<Embedder>> {
         let mut loaded = self.embedders.lock().await;
         if !loaded.contains_key(model) {
-            let folder =
-                troupe_model::hub::locate(model, &self.cache, embedder::OPTIONAL_FILES).await.map_err(failed)?;
-            let embedder =
-                blocking(move || Embedder::load(&folder)).await.map_err(|error| failed(format!("{model}: {error}")))?;
+            let folder = troupe_model::hub::locate(model, &self.cache, embedder::OPTIONAL_FILES)
+                .await
+                .map_err(failed)?;
+            let embedder = blocking(move || Embedder::load(&folder))
+                .await
+                .map_err(|error| failed(format!("{model}: {error}")))?;
             loaded.insert(model.into(), Arc::new(embedder));
         }
         Ok(loaded[model].clone())
@@ -82,7 +86,10 @@ impl Library {
         if !open.contains_key(&base.id) {
             open.insert(
                 base.id.clone(),
-                Arc::new(Passages::open(&self.base_folder(&base.name).join("db"), base.dimensions).await?),
+                Arc::new(
+                    Passages::open(&self.base_folder(&base.name).join("db"), base.dimensions)
+                        .await?,
+                ),
             );
         }
         Ok(open[&base.id].clone())
@@ -90,13 +97,19 @@ impl Library {
 
     async fn search_base(&self, name: &str, query: &str, top: usize) -> Result<Vec<(f32, Hit)>> {
         let base = self.base(name)?;
-        let (embedder, passages) = tokio::try_join!(self.embedder(&base.model), self.passages(&base))?;
-        let (candidates, owned, model) = (rank::CANDIDATES.max(top), query.to_owned(), embedder.clone());
+        let (embedder, passages) =
+            tokio::try_join!(self.embedder(&base.model), self.passages(&base))?;
+        let (candidates, owned, model) = (
+            rank::CANDIDATES.max(top),
+            query.to_owned(),
+            embedder.clone(),
+        );
         let by_meaning = async {
             let vector = blocking(move || model.embed(&[&owned])).await?.remove(0);
             Ok((passages.nearest(&vector, candidates).await?, vector))
         };
-        let ((near, vector), worded) = tokio::try_join!(by_meaning, passages.matching(query, candidates))?;
+        let ((near, vector), worded) =
+            tokio::try_join!(by_meaning, passages.matching(query, candidates))?;
         let marked = rank::distinctive_terms(query, |word| embedder.tokens(word));
         Ok(rank::fuse(name, &vector, near, worded, &marked))
     }
@@ -104,7 +117,12 @@ impl Library {
 
 #[async_trait]
 impl Retriever for Library {
-    async fn search(&self, bases: &[String], query: &str, top: usize) -> std::result::Result<Vec<Hit>, RetrievalError> {
+    async fn search(
+        &self,
+        bases: &[String],
+        query: &str,
+        top: usize,
+    ) -> std::result::Result<Vec<Hit>, RetrievalError> {
         let mut hits = Vec::new();
         for name in bases.iter().filter(|_| !query.trim().is_empty()) {
             let found = self
@@ -112,9 +130,20 @@ impl Retriever for Library {
                 .await
                 .map_err(|error| RetrievalError(format!("knowledge base `{name}`: {error}")))?;
             // Each base's best scores near the top of its own scale, so its similarity sets it among the others.
-            let best = found.iter().map(|(_, hit)| hit.similarity).fold(0.05, f32::max);
+            let best = found
+                .iter()
+                .map(|(_, hit)| hit.similarity)
+                .fold(0.05, f32::max);
             hits.extend(found.into_iter().map(|(score, hit)| {
-                (score * if hit.rare_term && bases.len() > 1 { best.max(0.5) } else { best }, hit)
+                (
+                    score
+                        * if hit.rare_term && bases.len() > 1 {
+                            best.max(0.5)
+                        } else {
+                            best
+                        },
+                    hit,
+                )
             }));
         }
         hits.sort_by(|a, b| b.0.total_cmp(&a.0));

@@ -47,47 +47,86 @@ const WINDOW_FOLLOWS: &[&str] = &[
 pub fn classify(status: Option<u16>, wait: Option<Duration>, body: &str) -> ModelError {
     let json: Value = serde_json::from_str(body).unwrap_or_default();
     let json = json.get(0).unwrap_or(&json);
-    let error = json.get("error").filter(|error| !error.is_null()).unwrap_or(json);
-    let said = error["message"].as_str().or(error.as_str()).or(json["detail"].as_str()).unwrap_or(body);
+    let error = json
+        .get("error")
+        .filter(|error| !error.is_null())
+        .unwrap_or(json);
+    let said = error["message"]
+        .as_str()
+        .or(error.as_str())
+        .or(json["detail"].as_str())
+        .unwrap_or(body);
     let upstream = error["metadata"]["raw"].as_str().unwrap_or_default();
     let said = text::one_line(&format!("{said} {upstream}"), 500);
-    let code = error["code"].as_u64().or_else(|| error["code"].as_str()?.parse().ok());
-    let status = status.map(u64::from).or(code).filter(|status| (400..600).contains(status));
+    let code = error["code"]
+        .as_u64()
+        .or_else(|| error["code"].as_str()?.parse().ok());
+    let status = status
+        .map(u64::from)
+        .or(code)
+        .filter(|status| (400..600).contains(status));
     let lower = body.to_lowercase();
     let has = |words: &[&str]| words.iter().any(|word| lower.contains(word));
-    let wait =
-        wait.or_else(|| number_after(&lower, "\"retrydelay\"").map(|seconds| Duration::from_secs(seconds.into())));
+    let wait = wait.or_else(|| {
+        number_after(&lower, "\"retrydelay\"").map(|seconds| Duration::from_secs(seconds.into()))
+    });
     let (kind, cure) = match status {
-        _ if has(OUT_OF_MONEY) => (Fault::Account, "; the account is out of credit or over its limit"),
+        _ if has(OUT_OF_MONEY) => (
+            Fault::Account,
+            "; the account is out of credit or over its limit",
+        ),
         Some(402) if wait.is_none() => (Fault::Account, "; the account is out of credit"),
         Some(402 | 429) => (Fault::RateLimit { wait }, ""),
         None if has(&["rate_limit", "slow_down"]) => (Fault::RateLimit { wait }, ""),
         _ if status == Some(413) || has(OVERFLOW) => {
-            let window =
-                WINDOW_FOLLOWS.iter().filter_map(|words| number_after(&lower, words)).find(|window| *window >= 256);
+            let window = WINDOW_FOLLOWS
+                .iter()
+                .filter_map(|words| number_after(&lower, words))
+                .find(|window| *window >= 256);
             (Fault::Overflow { window }, "")
         }
         Some(400 | 422)
-            if has(&["max_tokens", "max_completion_tokens"]) && has(&["is too large", "maximum allowed"]) =>
+            if has(&["max_tokens", "max_completion_tokens"])
+                && has(&["is too large", "maximum allowed"]) =>
         {
             (Fault::Fatal, "; lower `model.max_output_tokens`")
         }
         Some(401) => (Fault::Account, "; check the API key"),
-        Some(403) => (Fault::Account, "; check that the API key may use this model"),
-        Some(404 | 405) => (Fault::Fatal, "; check the model's name, and the base URL, which usually ends in /v1"),
-        _ if has(&["jinja", "chat template"]) => {
-            (Fault::Fatal, "; the server's chat template cannot render this request")
-        }
+        Some(403) => (
+            Fault::Account,
+            "; check that the API key may use this model",
+        ),
+        Some(404 | 405) => (
+            Fault::Fatal,
+            "; check the model's name, and the base URL, which usually ends in /v1",
+        ),
+        _ if has(&["jinja", "chat template"]) => (
+            Fault::Fatal,
+            "; the server's chat template cannot render this request",
+        ),
         Some(408 | 409 | 425 | 500 | 502..) => (Fault::Passing { wait }, ""),
-        None if !has(&["invalid_request", "authentication_error", "permission_error"]) => (Fault::Passing { wait }, ""),
+        None if !has(&[
+            "invalid_request",
+            "authentication_error",
+            "permission_error",
+        ]) =>
+        {
+            (Fault::Passing { wait }, "")
+        }
         _ => (Fault::Fatal, ""),
     };
-    let status = status.map(|status| format!("HTTP {status}: ")).unwrap_or_default();
-    ModelError::new(kind, format!("{status}{}{cure}", said.trim_end_matches('.')))
+    let status = status
+        .map(|status| format!("HTTP {status}: "))
+        .unwrap_or_default();
+    ModelError::new(
+        kind,
+        format!("{status}{}{cure}", said.trim_end_matches('.')),
+    )
 }
 
 fn number_after(text: &str, words: &str) -> Option<u32> {
-    let after = text::head(text.split_once(words)?.1, 24).trim_start_matches(|c: char| !c.is_ascii_digit());
+    let after =
+        text::head(text.split_once(words)?.1, 24).trim_start_matches(|c: char| !c.is_ascii_digit());
     after
         .chars()
         .take_while(|c| c.is_ascii_digit() || *c == ',')
@@ -106,7 +145,10 @@ mod tests {
         let body = r#"[{"error":{"code":"429","message":"maximum context length is 65,536\n令牌","retryDelay":"7s"}}]"#;
         for body in troupe_mangle::mangled(&[body], 2000).chain(troupe_mangle::retyped(body)) {
             for error in [None, Some(400)].map(|status| classify(status, None, &body)) {
-                assert!(error.message.chars().count() < 600 && !error.message.contains('\n'), "{body}");
+                assert!(
+                    error.message.chars().count() < 600 && !error.message.contains('\n'),
+                    "{body}"
+                );
             }
         }
     }
@@ -131,25 +173,67 @@ mod tests {
                 r#"{"error":{"message":"prompt is too long: 210000 tokens > 200000 maximum"}}"#,
                 overflow(Some(200_000)),
             ),
-            (400, r#"{"object":"error","message":"'max_tokens' is too large: 9","code":400}"#, Fault::Fatal),
-            (400, "'max_tokens' is too large: 9000. The maximum context length is 8192", overflow(Some(8192))),
-            (429, r#"{"error":{"message":"too many tokens; input token count"}}"#, Fault::RateLimit { wait: None }),
-            (429, r#"{"error":{"type":"insufficient_quota"}}"#, Fault::Account),
+            (
+                400,
+                r#"{"object":"error","message":"'max_tokens' is too large: 9","code":400}"#,
+                Fault::Fatal,
+            ),
+            (
+                400,
+                "'max_tokens' is too large: 9000. The maximum context length is 8192",
+                overflow(Some(8192)),
+            ),
+            (
+                429,
+                r#"{"error":{"message":"too many tokens; input token count"}}"#,
+                Fault::RateLimit { wait: None },
+            ),
+            (
+                429,
+                r#"{"error":{"type":"insufficient_quota"}}"#,
+                Fault::Account,
+            ),
             (
                 429,
                 r#"[{"error":{"details":[{"quotaId":"XPerMinute","retryDelay":"7s"}]}}]"#,
-                Fault::RateLimit { wait: Some(Duration::from_secs(7)) },
+                Fault::RateLimit {
+                    wait: Some(Duration::from_secs(7)),
+                },
             ),
-            (429, r#"[{"error":{"details":[{"quotaId":"XPerDay","retryDelay":"7s"}]}}]"#, Fault::Account),
-            (402, r#"{"error":{"message":"Insufficient Balance"}}"#, Fault::Account),
-            (500, r#"{"error":{"message":"Jinja Exception: roles must alternate"}}"#, Fault::Fatal),
+            (
+                429,
+                r#"[{"error":{"details":[{"quotaId":"XPerDay","retryDelay":"7s"}]}}]"#,
+                Fault::Account,
+            ),
+            (
+                402,
+                r#"{"error":{"message":"Insufficient Balance"}}"#,
+                Fault::Account,
+            ),
+            (
+                500,
+                r#"{"error":{"message":"Jinja Exception: roles must alternate"}}"#,
+                Fault::Fatal,
+            ),
             (503, "<html>Loading model</html>", passing),
             (422, "{}", Fault::Fatal),
             (0, r#"{"error":{"code":502,"message":"upstream"}}"#, passing),
-            (0, r#"{"error":{"code":403,"message":"moderation"}}"#, Fault::Account),
-            (0, r#"{"type":"error","error":{"type":"overloaded_error"}}"#, passing),
+            (
+                0,
+                r#"{"error":{"code":403,"message":"moderation"}}"#,
+                Fault::Account,
+            ),
+            (
+                0,
+                r#"{"type":"error","error":{"type":"overloaded_error"}}"#,
+                passing,
+            ),
         ] {
-            assert_eq!(classify(Some(status).filter(|status| *status > 0), None, body).kind, kind, "{body}");
+            assert_eq!(
+                classify(Some(status).filter(|status| *status > 0), None, body).kind,
+                kind,
+                "{body}"
+            );
         }
     }
 }

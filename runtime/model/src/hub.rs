@@ -31,17 +31,25 @@ pub async fn locate(model: &str, cache: &Path, optional: &[&str]) -> Result<Path
     let is_name = |part: &str| {
         !part.is_empty()
             && !part.starts_with('.')
-            && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+            && part
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
     };
     if model.split('/').count() > 2 || !model.split('/').all(is_name) {
-        return Err(HubError(format!("`{model}` is neither a folder nor a hub id such as OWNER/NAME")));
+        return Err(HubError(format!(
+            "`{model}` is neither a folder nor a hub id such as OWNER/NAME"
+        )));
     }
     let folder = cache.join("models").join(model.replace('/', "--"));
     if folder.join(COMPLETE).exists() {
         return Ok(folder);
     }
     let endpoint = std::env::var("HF_ENDPOINT").unwrap_or_else(|_| "https://huggingface.co".into());
-    let hub = Hub { model, base: format!("{}/{model}/resolve/main", endpoint.trim_end_matches('/')), folder: &folder };
+    let hub = Hub {
+        model,
+        base: format!("{}/{model}/resolve/main", endpoint.trim_end_matches('/')),
+        folder: &folder,
+    };
     eprintln!("Downloading {model} to {}", folder.display());
     hub.require("config.json").await?;
     hub.require("tokenizer.json").await?;
@@ -54,23 +62,36 @@ pub async fn locate(model: &str, cache: &Path, optional: &[&str]) -> Result<Path
             hub.require(&shard).await?;
         }
     }
-    tokio::fs::write(folder.join(COMPLETE), "").await.map_err(io_error(&folder))?;
+    tokio::fs::write(folder.join(COMPLETE), "")
+        .await
+        .map_err(io_error(&folder))?;
     Ok(folder)
 }
 
 fn shards(folder: &Path) -> Result<BTreeSet<String>, HubError> {
     let index = read_json(&folder.join(SHARD_INDEX))?;
-    let names =
-        index["weight_map"].as_object().into_iter().flat_map(|map| map.values().filter_map(|name| name.as_str()));
-    Ok(names.filter(|name| !name.contains('/')).map(str::to_owned).collect())
+    let names = index["weight_map"]
+        .as_object()
+        .into_iter()
+        .flat_map(|map| map.values().filter_map(|name| name.as_str()));
+    Ok(names
+        .filter(|name| !name.contains('/'))
+        .map(str::to_owned)
+        .collect())
 }
 
 /// A model's weights, in one file or in shards.
 pub fn weights(folder: &Path) -> Result<Vec<PathBuf>, HubError> {
     match folder.join("model.safetensors") {
         single if single.exists() => Ok(vec![single]),
-        _ if folder.join(SHARD_INDEX).exists() => Ok(shards(folder)?.iter().map(|name| folder.join(name)).collect()),
-        _ => Err(HubError(format!("{} has no model.safetensors; only safetensors weights are read", folder.display()))),
+        _ if folder.join(SHARD_INDEX).exists() => Ok(shards(folder)?
+            .iter()
+            .map(|name| folder.join(name))
+            .collect()),
+        _ => Err(HubError(format!(
+            "{} has no model.safetensors; only safetensors weights are read",
+            folder.display()
+        ))),
     }
 }
 
@@ -110,27 +131,50 @@ impl Hub<'_> {
             ))
         };
         let send = async |method, redirects| {
-            let client =
-                Client::builder().connect_timeout(Duration::from_secs(20)).read_timeout(Duration::from_secs(300));
+            let client = Client::builder()
+                .connect_timeout(Duration::from_secs(20))
+                .read_timeout(Duration::from_secs(300));
             let request = client.redirect(redirects).build()?.request(method, &url);
-            std::env::var("HF_TOKEN").into_iter().fold(request, reqwest::RequestBuilder::bearer_auth).send().await
+            std::env::var("HF_TOKEN")
+                .into_iter()
+                .fold(request, reqwest::RequestBuilder::bearer_auth)
+                .send()
+                .await
         };
-        let response = send(reqwest::Method::GET, Policy::default()).await.map_err(failed)?;
-        if matches!(response.status(), StatusCode::NOT_FOUND | StatusCode::FORBIDDEN | StatusCode::UNAUTHORIZED) {
+        let response = send(reqwest::Method::GET, Policy::default())
+            .await
+            .map_err(failed)?;
+        if matches!(
+            response.status(),
+            StatusCode::NOT_FOUND | StatusCode::FORBIDDEN | StatusCode::UNAUTHORIZED
+        ) {
             return Ok(false);
         }
         let mut response = response.error_for_status().map_err(failed)?;
         // The hub states a large file's SHA-256 on the redirect that leads to it.
         let head = send(reqwest::Method::HEAD, Policy::none()).await.ok();
-        let stated = head
-            .and_then(|head| Some(head.headers().get("x-linked-etag")?.to_str().ok()?.trim_matches('"').to_owned()));
+        let stated = head.and_then(|head| {
+            Some(
+                head.headers()
+                    .get("x-linked-etag")?
+                    .to_str()
+                    .ok()?
+                    .trim_matches('"')
+                    .to_owned(),
+            )
+        });
         let style = ProgressStyle::with_template("{msg} {wide_bar} {bytes}/{total_bytes} {eta}")
             .unwrap_or_else(|_| ProgressStyle::default_bar());
-        let bar =
-            ProgressBar::new(response.content_length().unwrap_or(0)).with_style(style).with_message(name.to_owned());
+        let bar = ProgressBar::new(response.content_length().unwrap_or(0))
+            .with_style(style)
+            .with_message(name.to_owned());
         let parent = target.parent().unwrap_or(self.folder);
-        tokio::fs::create_dir_all(parent).await.map_err(io_error(parent))?;
-        let (file, draft) = tempfile::NamedTempFile::new_in(parent).map_err(io_error(parent))?.into_parts();
+        tokio::fs::create_dir_all(parent)
+            .await
+            .map_err(io_error(parent))?;
+        let (file, draft) = tempfile::NamedTempFile::new_in(parent)
+            .map_err(io_error(parent))?
+            .into_parts();
         let (mut file, mut hash) = (tokio::fs::File::from_std(file), Sha256::new());
         while let Some(chunk) = response.chunk().await.map_err(failed)? {
             file.write_all(&chunk).await.map_err(io_error(&target))?;
@@ -138,11 +182,18 @@ impl Hub<'_> {
             bar.inc(chunk.len() as u64);
         }
         bar.finish_and_clear();
-        if stated.is_some_and(|stated| stated.len() == 64 && stated != format!("{:x}", hash.finalize())) {
+        if stated
+            .is_some_and(|stated| stated.len() == 64 && stated != format!("{:x}", hash.finalize()))
+        {
             return Err(HubError(format!("{url} arrived damaged; try again")));
         }
-        file.flush().await.and(file.sync_all().await).map_err(io_error(&target))?;
-        draft.persist(&target).map_err(|error| io_error(&target)(error.error))?;
+        file.flush()
+            .await
+            .and(file.sync_all().await)
+            .map_err(io_error(&target))?;
+        draft
+            .persist(&target)
+            .map_err(|error| io_error(&target)(error.error))?;
         Ok(true)
     }
 }

@@ -25,12 +25,20 @@ enum Place {
 
 /// How many of the last bytes of `text` could be the start of `tag`.
 pub fn unfinished(text: &str, tag: &str) -> usize {
-    (1..tag.len()).rev().find(|n| text.ends_with(&tag[..*n])).unwrap_or(0)
+    (1..tag.len())
+        .rev()
+        .find(|n| text.ends_with(&tag[..*n]))
+        .unwrap_or(0)
 }
 
 impl<'a> Gathered<'a> {
     pub fn new(stream: Stream<'a>) -> Self {
-        Self { reply: Reply::default(), stream, held: String::new(), place: Place::Start }
+        Self {
+            reply: Reply::default(),
+            stream,
+            held: String::new(),
+            place: Place::Start,
+        }
     }
 
     pub fn reasoning(&mut self, piece: &str) {
@@ -50,10 +58,16 @@ impl<'a> Gathered<'a> {
     pub fn text(&mut self, piece: &str) {
         let held = std::mem::take(&mut self.held) + piece;
         match self.place {
-            Place::Start if OPEN.starts_with(held.trim_start()) && held.trim_start() != OPEN => self.held = held,
+            Place::Start if OPEN.starts_with(held.trim_start()) && held.trim_start() != OPEN => {
+                self.held = held
+            }
             Place::Start => {
                 let thought = held.trim_start().strip_prefix(OPEN);
-                self.place = if thought.is_some() { Place::Thinking } else { Place::Text };
+                self.place = if thought.is_some() {
+                    Place::Thinking
+                } else {
+                    Place::Text
+                };
                 self.text(thought.unwrap_or(&held));
             }
             Place::Thinking => match held.split_once(CLOSE) {
@@ -95,25 +109,42 @@ mod tests {
     fn gathered<'a>(pieces: impl IntoIterator<Item = &'a str>) -> (String, String) {
         let mut gathered = Gathered::new(&|_| {});
         pieces.into_iter().for_each(|piece| gathered.text(piece));
-        let Reply { reasoning, text, .. } = gathered.finish();
+        let Reply {
+            reasoning, text, ..
+        } = gathered.finish();
         (reasoning, text)
     }
 
     #[test]
     fn any_text_in_pieces_is_read_as_it_would_be_whole() {
-        for (seed, raw) in (0..).zip(troupe_mangle::mangled(&["\n<think>想 a<b</think>\n\n答 <think>"], 2000)) {
-            assert_eq!(gathered(troupe_mangle::pieces(&raw, seed)), gathered([&*raw]), "{raw:?}");
+        for (seed, raw) in (0..).zip(troupe_mangle::mangled(
+            &["\n<think>想 a<b</think>\n\n答 <think>"],
+            2000,
+        )) {
+            assert_eq!(
+                gathered(troupe_mangle::pieces(&raw, seed)),
+                gathered([&*raw]),
+                "{raw:?}"
+            );
         }
     }
 
     #[test]
     fn a_leading_thought_is_split_off_wherever_the_stream_breaks() {
-        for (raw, reasoning, text) in
-            [("\n<think>想 a<b</think>\n\n答 <think>", "想 a<b", "答 <think>"), ("<th is", "", "<th is")]
-        {
+        for (raw, reasoning, text) in [
+            (
+                "\n<think>想 a<b</think>\n\n答 <think>",
+                "想 a<b",
+                "答 <think>",
+            ),
+            ("<th is", "", "<th is"),
+        ] {
             for size in 1..12 {
                 let mut gathered = Gathered::new(&|_| {});
-                raw.chars().collect::<Vec<_>>().chunks(size).for_each(|piece| gathered.text(&String::from_iter(piece)));
+                raw.chars()
+                    .collect::<Vec<_>>()
+                    .chunks(size)
+                    .for_each(|piece| gathered.text(&String::from_iter(piece)));
                 let reply = gathered.finish();
                 assert_eq!((&*reply.reasoning, &*reply.text), (reasoning, text));
             }

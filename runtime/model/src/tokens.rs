@@ -24,7 +24,10 @@ impl Tokenizer for Tiktoken {
         let mut tokens = 0;
         while !rest.is_empty() {
             let slice = text::head(rest, SLICE_BYTES);
-            tokens += encoding.as_ref().and_then(|encoding| encoding.count(slice)).unwrap_or_else(|| estimate(slice));
+            tokens += encoding
+                .as_ref()
+                .and_then(|encoding| encoding.count(slice))
+                .unwrap_or_else(|| estimate(slice));
             rest = &rest[slice.len()..];
         }
         tokens
@@ -38,14 +41,22 @@ struct Encoding {
 
 impl Encoding {
     fn new() -> Option<Self> {
-        Some(Self { splitter: Regex::new(O200K_BASE_PAT_STR).ok()?, vocabulary: Fst::new(VOCABULARY).ok()? })
+        Some(Self {
+            splitter: Regex::new(O200K_BASE_PAT_STR).ok()?,
+            vocabulary: Fst::new(VOCABULARY).ok()?,
+        })
     }
 
     fn count(&self, text: &str) -> Option<u32> {
         let mut tokens = 0;
         for piece in self.splitter.find_iter(text) {
-            tokens +=
-                piece.ok()?.as_str().as_bytes().chunks(PIECE_BYTES).map(|piece| self.merged(piece)).sum::<usize>();
+            tokens += piece
+                .ok()?
+                .as_str()
+                .as_bytes()
+                .chunks(PIECE_BYTES)
+                .map(|piece| self.merged(piece))
+                .sum::<usize>();
         }
         u32::try_from(tokens).ok()
     }
@@ -58,7 +69,10 @@ impl Encoding {
         let mut ranks = HashMap::default();
         for start in 0..piece.len() {
             // A single byte is never the result of a merge.
-            for (token, rank) in self.tokens_opening(&piece[start..]).filter(|(token, _)| token.len() > 1) {
+            for (token, rank) in self
+                .tokens_opening(&piece[start..])
+                .filter(|(token, _)| token.len() > 1)
+            {
                 if !ranks.contains_key(token) {
                     ranks.insert(token.to_vec(), rank);
                 }
@@ -69,12 +83,19 @@ impl Encoding {
 
     /// Every token that `bytes` begins with.
     fn tokens_opening<'a>(&'a self, bytes: &'a [u8]) -> impl Iterator<Item = (&'a [u8], Rank)> {
-        let path = bytes.iter().scan((self.vocabulary.root(), Output::zero()), |(node, rank), &byte| {
-            let step = node.transition(node.find_input(byte)?);
-            (*node, *rank) = (self.vocabulary.node(step.addr), rank.cat(step.out));
-            Some(node.is_final().then(|| rank.cat(node.final_output()).value() as Rank))
-        });
-        path.enumerate().filter_map(|(last, rank)| Some((&bytes[..=last], rank?)))
+        let path = bytes.iter().scan(
+            (self.vocabulary.root(), Output::zero()),
+            |(node, rank), &byte| {
+                let step = node.transition(node.find_input(byte)?);
+                (*node, *rank) = (self.vocabulary.node(step.addr), rank.cat(step.out));
+                Some(
+                    node.is_final()
+                        .then(|| rank.cat(node.final_output()).value() as Rank),
+                )
+            },
+        );
+        path.enumerate()
+            .filter_map(|(last, rank)| Some((&bytes[..=last], rank?)))
     }
 }
 
@@ -88,19 +109,28 @@ mod tests {
         let source = include_str!("http.rs");
         let words: Vec<_> = source
             .split(' ')
-            .chain("请先 阅读测试， 解析 でした 한국어 🧑‍🚀 naïve It's <|endoftext|> 12345".split(' '))
+            .chain(
+                "请先 阅读测试， 解析 でした 한국어 🧑‍🚀 naïve It's <|endoftext|> 12345".split(' '),
+            )
             .collect();
         let mut random = fastrand::Rng::with_seed(2);
         for _ in 0..300 {
             let part = |_| match random.u8(..8) {
                 0 => random.char(..).to_string(),
-                1 => random.choice([" ", "   ", "\r\n", "\t", "\u{3000}"]).unwrap().to_owned(),
+                1 => random
+                    .choice([" ", "   ", "\r\n", "\t", "\u{3000}"])
+                    .unwrap()
+                    .to_owned(),
                 2 => (0..6).map(|_| random.char('一'..'龥')).collect(),
                 3 => words[words.len() - random.usize(1..=10)].to_owned(),
                 _ => words[random.usize(..words.len())].to_owned(),
             };
             let sample: String = (0..40).map(part).collect();
-            assert_eq!(packed.count(&sample) as usize, loaded.count_ordinary(&sample), "{sample:?}");
+            assert_eq!(
+                packed.count(&sample) as usize,
+                loaded.count_ordinary(&sample),
+                "{sample:?}"
+            );
         }
     }
 
@@ -113,7 +143,11 @@ mod tests {
         let json = r#"{"id": 1024, "tags": ["a", "b"], "path": "/usr/lib/x86_64"},"#.repeat(40);
         for text in [include_str!("http.rs"), &encoded, &chinese, &json] {
             let ratio = f64::from(estimate(text)) / f64::from(tokenizer.count(text));
-            assert!((0.85..1.6).contains(&ratio), "{ratio} for {}", text::head(text, 40));
+            assert!(
+                (0.85..1.6).contains(&ratio),
+                "{ratio} for {}",
+                text::head(text, 40)
+            );
         }
         assert!(tokenizer.count(&" ".repeat(200_000)) > 0);
     }

@@ -16,7 +16,11 @@ pub enum Backend {
 
 impl std::fmt::Display for Backend {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(if *self == Self::Landlock { "Landlock" } else { "bubblewrap" })
+        f.write_str(if *self == Self::Landlock {
+            "Landlock"
+        } else {
+            "bubblewrap"
+        })
     }
 }
 
@@ -51,17 +55,25 @@ impl Backends {
 
 async fn try_bubblewrap() -> Result<Backend, String> {
     let path = std::env::var_os("PATH").unwrap_or_default();
-    let candidates =
-        std::env::split_paths(&path).filter(|folder| folder.is_absolute()).map(|folder| folder.join("bwrap"));
+    let candidates = std::env::split_paths(&path)
+        .filter(|folder| folder.is_absolute())
+        .map(|folder| folder.join("bwrap"));
     // The system's own first: a folder on PATH may lie in a workspace, where a command could have put another.
-    let program = candidates.filter(|program| program.is_file()).min_by_key(|program| !program.starts_with("/usr"));
+    let program = candidates
+        .filter(|program| program.is_file())
+        .min_by_key(|program| !program.starts_with("/usr"));
     let program = program.ok_or("bubblewrap is not installed")?;
     let attempt = async |nested: bool| {
         let mut command = tokio::process::Command::new(&program);
         if nested {
-            command.args(["--unshare-user", "--dev-bind", "/", "/", "--"]).arg(&program);
+            command
+                .args(["--unshare-user", "--dev-bind", "/", "/", "--"])
+                .arg(&program);
         }
-        command.args("--unshare-user --unshare-pid --unshare-net --ro-bind / / --dev /dev --proc /proc --".split(' '));
+        command.args(
+            "--unshare-user --unshare-pid --unshare-net --ro-bind / / --dev /dev --proc /proc --"
+                .split(' '),
+        );
         let output = command
             .arg(&program)
             .arg("--version")
@@ -70,11 +82,17 @@ async fn try_bubblewrap() -> Result<Backend, String> {
             .output()
             .await
             .map_err(|e| e.to_string())?;
-        if output.status.success() { Ok(()) } else { Err(String::from_utf8_lossy(&output.stderr).trim().to_owned()) }
+        if output.status.success() {
+            Ok(())
+        } else {
+            Err(String::from_utf8_lossy(&output.stderr).trim().to_owned())
+        }
     };
     let nests = attempt(true).await.is_ok();
     if !nests {
-        attempt(false).await.map_err(|fault| format!("bubblewrap fails: {fault}"))?;
+        attempt(false)
+            .await
+            .map_err(|fault| format!("bubblewrap fails: {fault}"))?;
     }
     Ok(Backend::Bubblewrap { program, nests })
 }

@@ -38,9 +38,13 @@ pub fn holder(bwrap: &Path, overlay: Option<&Overlay>, program: &Path) -> Vec<Os
     let mut arguments = Arguments(vec![bwrap.into()]);
     arguments.flags("--unshare-user --dev-bind / /");
     match overlay {
-        Some(Overlay { lower, upper, work }) => {
-            arguments.flags("--overlay-src").path(lower).flags("--overlay").path(upper).path(work).path(lower)
-        }
+        Some(Overlay { lower, upper, work }) => arguments
+            .flags("--overlay-src")
+            .path(lower)
+            .flags("--overlay")
+            .path(upper)
+            .path(work)
+            .path(lower),
         None => arguments.flags("--unshare-net"),
     };
     arguments.flags("--chdir / --").path(program);
@@ -52,29 +56,62 @@ fn folders_above<'a>(
     hidden: &[&'a PathBuf],
     writable: impl Iterator<Item = &'a PathBuf> + Clone,
 ) -> BTreeSet<&'a Path> {
-    let movable = |folder: &&Path| writable.clone().any(|root| folder.starts_with(root) && folder != root);
-    let inside = hidden.iter().filter(|path| movable(&path.as_path()) && path.exists());
-    inside.flat_map(|path| path.ancestors().skip(1)).filter(movable).collect()
+    let movable = |folder: &&Path| {
+        writable
+            .clone()
+            .any(|root| folder.starts_with(root) && folder != root)
+    };
+    let inside = hidden
+        .iter()
+        .filter(|path| movable(&path.as_path()) && path.exists());
+    inside
+        .flat_map(|path| path.ancestors().skip(1))
+        .filter(movable)
+        .collect()
 }
 
-pub fn sandbox(bwrap: &Path, layout: &Layout, profile: &Profile, own_network: bool, program: &Path) -> Vec<OsString> {
+pub fn sandbox(
+    bwrap: &Path,
+    layout: &Layout,
+    profile: &Profile,
+    own_network: bool,
+    program: &Path,
+) -> Vec<OsString> {
     let mut arguments = Arguments(vec![bwrap.into()]);
     arguments.flags("--unshare-user --unshare-pid --unshare-ipc --as-pid-1 --cap-drop ALL");
     if own_network {
         arguments.flags("--unshare-net");
     }
     // The host's /run and /tmp hold the sockets of its services.
-    arguments.flags("--ro-bind / / --dev /dev --proc /proc --tmpfs /run --bind").path(layout.tmp()).path("/tmp");
+    arguments
+        .flags("--ro-bind / / --dev /dev --proc /proc --tmpfs /run --bind")
+        .path(layout.tmp())
+        .path("/tmp");
     let resolver = Path::new("/etc/resolv.conf").canonicalize().ok();
-    let covered = |path: &&Path| ["/tmp", "/run"].iter().any(|top| path.starts_with(top) && *path != Path::new(top));
+    let covered = |path: &&Path| {
+        ["/tmp", "/run"]
+            .iter()
+            .any(|top| path.starts_with(top) && *path != Path::new(top))
+    };
     let repository = layout.repository();
-    let programs: Vec<_> = std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).collect();
-    let programs = programs.iter().map(|folder| folder.parent().filter(covered).unwrap_or(folder));
-    for path in resolver.as_deref().into_iter().chain(layout.home.as_deref()).chain(programs).filter(covered) {
+    let programs: Vec<_> =
+        std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).collect();
+    let programs = programs
+        .iter()
+        .map(|folder| folder.parent().filter(covered).unwrap_or(folder));
+    for path in resolver
+        .as_deref()
+        .into_iter()
+        .chain(layout.home.as_deref())
+        .chain(programs)
+        .filter(covered)
+    {
         arguments.in_place("--ro-bind-try", path);
     }
-    let (around, within): (Vec<_>, Vec<_>) =
-        layout.hidden.iter().partition(|hidden| layout.workspace.starts_with(hidden) && layout.workspace != **hidden);
+    let (around, within): (Vec<_>, Vec<_>) = layout
+        .hidden
+        .iter()
+        .partition(|hidden| layout.workspace.starts_with(hidden) && layout.workspace != **hidden);
     for path in &around {
         arguments.flags("--tmpfs").path(path);
     }
@@ -83,23 +120,42 @@ pub fn sandbox(bwrap: &Path, layout: &Layout, profile: &Profile, own_network: bo
     }
     let extra = layout.extra_writable(profile);
     let bind_roots = |arguments: &mut Arguments| {
-        arguments.in_place(if profile.write { "--bind" } else { "--ro-bind" }, &layout.workspace);
-        extra.iter().for_each(|folder| _ = arguments.in_place("--bind", folder));
+        arguments.in_place(
+            if profile.write { "--bind" } else { "--ro-bind" },
+            &layout.workspace,
+        );
+        extra
+            .iter()
+            .for_each(|folder| _ = arguments.in_place("--bind", folder));
     };
     bind_roots(&mut arguments);
     // A mount point cannot be renamed, even where a later mount covers it and so keeps it on its parent's device.
-    let pinned = folders_above(&within, extra.iter().chain(profile.write.then_some(&layout.workspace)));
-    pinned.iter().for_each(|folder| _ = arguments.in_place("--ro-bind", folder));
+    let pinned = folders_above(
+        &within,
+        extra
+            .iter()
+            .chain(profile.write.then_some(&layout.workspace)),
+    );
+    pinned
+        .iter()
+        .for_each(|folder| _ = arguments.in_place("--ro-bind", folder));
     if !pinned.is_empty() {
         bind_roots(&mut arguments);
     }
-    for path in
-        layout.protected(profile).iter().filter_map(|path| path.canonicalize().ok()).filter(|path| !layout.hides(path))
+    for path in layout
+        .protected(profile)
+        .iter()
+        .filter_map(|path| path.canonicalize().ok())
+        .filter(|path| !layout.hides(path))
     {
         arguments.in_place("--ro-bind", &path);
     }
     let mut sealed = Vec::new();
-    for path in within.iter().filter(|path| !within.iter().any(|outer| outer != *path && path.starts_with(outer))) {
+    for path in within.iter().filter(|path| {
+        !within
+            .iter()
+            .any(|outer| outer != *path && path.starts_with(outer))
+    }) {
         match path.metadata() {
             Ok(metadata) if metadata.is_dir() => {
                 sealed.push(path);
@@ -112,16 +168,21 @@ pub fn sandbox(bwrap: &Path, layout: &Layout, profile: &Profile, own_network: bo
             Err(_) => continue,
         };
     }
-    for folder in profile
-        .writable
-        .iter()
-        .filter(|folder| within.iter().any(|hidden| folder.starts_with(hidden) && folder != hidden))
-    {
+    for folder in profile.writable.iter().filter(|folder| {
+        within
+            .iter()
+            .any(|hidden| folder.starts_with(hidden) && folder != hidden)
+    }) {
         arguments.in_place("--bind-try", folder);
     }
     for path in sealed {
         arguments.flags("--remount-ro").path(path);
     }
-    arguments.flags("--ro-bind").path(program).path(HELPER).flags("--remount-ro /run --chdir / --").path(HELPER);
+    arguments
+        .flags("--ro-bind")
+        .path(program)
+        .path(HELPER)
+        .flags("--remount-ro /run --chdir / --")
+        .path(HELPER);
     arguments.0
 }

@@ -57,9 +57,17 @@ pub const REFLOG_MARK: &str = "troupe-sandbox";
 fn marks(roots: &[PathBuf]) -> Marks {
     let (mut marks, mut pending) = (Marks::new(), roots.to_vec());
     while let Some(path) = pending.pop() {
-        let Ok(metadata) = fs::symlink_metadata(&path) else { continue };
+        let Ok(metadata) = fs::symlink_metadata(&path) else {
+            continue;
+        };
         if metadata.is_dir() {
-            pending.extend(fs::read_dir(&path).into_iter().flatten().flatten().map(|entry| entry.path()));
+            pending.extend(
+                fs::read_dir(&path)
+                    .into_iter()
+                    .flatten()
+                    .flatten()
+                    .map(|entry| entry.path()),
+            );
             marks.insert(path, Mark::Folder);
         } else if metadata.is_file() || metadata.is_symlink() {
             marks.insert(
@@ -89,8 +97,13 @@ fn copy(from: &Path, to: &Path) -> io::Result<()> {
 }
 
 fn same_file(a: &Path, b: &Path) -> bool {
-    let content =
-        |path: &Path| Some((fs::symlink_metadata(path).ok()?.mode(), fs::read_link(path).ok(), fs::read(path).ok()));
+    let content = |path: &Path| {
+        Some((
+            fs::symlink_metadata(path).ok()?.mode(),
+            fs::read_link(path).ok(),
+            fs::read(path).ok(),
+        ))
+    };
     content(a).is_some_and(|a| Some(a) == content(b))
 }
 
@@ -152,30 +165,46 @@ impl Guard {
 
     /// A person may have used git since, so only what no repository can lack is put back.
     fn after_crash(&mut self, paths: &[PathBuf]) -> io::Result<()> {
-        for vital in paths.iter().flat_map(|path| ["HEAD", "config"].map(|name| path.join(name))) {
+        for vital in paths
+            .iter()
+            .flat_map(|path| ["HEAD", "config"].map(|name| path.join(name)))
+        {
             if !vital.exists() && mirrored(&self.safety, &vital).exists() {
                 copy(&mirrored(&self.safety, &vital), &vital)?;
             }
         }
-        let kept = self.displaced.join(format!("before-crash-{}", std::process::id()));
+        let kept = self
+            .displaced
+            .join(format!("before-crash-{}", std::process::id()));
         private_dir(&self.displaced).and_then(|()| fs::rename(&self.safety, &kept))?;
-        self.news =
-            Some(format!("troupe was killed while it guarded .git. Its earlier state is in {}.", kept.display()));
+        self.news = Some(format!(
+            "troupe was killed while it guarded .git. Its earlier state is in {}.",
+            kept.display()
+        ));
         Ok(())
     }
 
     /// Whether the reflog has grown, and only by a person's own use of git.
     fn person_used_git(&self, git: &Path) -> bool {
         let log = git.join("logs/HEAD");
-        let [old, new] = [mirrored(&self.safety, &log), log].map(|path| fs::read(path).unwrap_or_default());
-        new.strip_prefix(&old[..])
-            .is_some_and(|added| !added.is_empty() && !String::from_utf8_lossy(added).contains(REFLOG_MARK))
+        let [old, new] =
+            [mirrored(&self.safety, &log), log].map(|path| fs::read(path).unwrap_or_default());
+        new.strip_prefix(&old[..]).is_some_and(|added| {
+            !added.is_empty() && !String::from_utf8_lossy(added).contains(REFLOG_MARK)
+        })
     }
 
     /// Puts back what has changed. Gives the report of that, and any news.
     pub fn release(&mut self, ended: Ended) -> (Option<String>, Option<String>) {
-        let (watched, report) = (self.resumed.take().unwrap_or_else(|| self.watched.clone()), self.restore());
-        self.holders = if matches!(ended, Ended::All) { 0 } else { self.holders.saturating_sub(1) };
+        let (watched, report) = (
+            self.resumed.take().unwrap_or_else(|| self.watched.clone()),
+            self.restore(),
+        );
+        self.holders = if matches!(ended, Ended::All) {
+            0
+        } else {
+            self.holders.saturating_sub(1)
+        };
         self.armed = false;
         if self.holders > 0 || matches!(ended, Ended::One { survivors: true }) {
             self.watch(watched, true).ok();
@@ -184,27 +213,43 @@ impl Guard {
     }
 
     fn restore(&mut self) -> Option<String> {
-        let (watched, mut expected) = (std::mem::take(&mut self.watched), std::mem::take(&mut self.expected));
+        let (watched, mut expected) = (
+            std::mem::take(&mut self.watched),
+            std::mem::take(&mut self.expected),
+        );
         let mut now = marks(&watched);
         for git in watched.iter().filter(|path| path.ends_with(".git")) {
             // A new object harms nothing, and may be the only copy of a commit.
             if expected.contains_key(git) {
-                now.retain(|path, _| expected.contains_key(path) || !path.starts_with(git.join("objects")));
+                now.retain(|path, _| {
+                    expected.contains_key(path) || !path.starts_with(git.join("objects"))
+                });
             }
             if self.person_used_git(git) {
                 let guarded = |path: &Path| {
-                    !path.starts_with(git) || GIT_CONTROL.iter().any(|name| path.starts_with(git.join(name)))
+                    !path.starts_with(git)
+                        || GIT_CONTROL
+                            .iter()
+                            .any(|name| path.starts_with(git.join(name)))
                 };
-                [&mut now, &mut expected].into_iter().for_each(|marks| marks.retain(|path, _| guarded(path)));
+                [&mut now, &mut expected]
+                    .into_iter()
+                    .for_each(|marks| marks.retain(|path, _| guarded(path)));
             }
         }
         let (mut touched, mut failures) = (Vec::new(), Vec::new());
-        let kept = self.displaced.join(format!("{}-{}", std::process::id(), self.rounds));
+        let kept = self
+            .displaced
+            .join(format!("{}-{}", std::process::id(), self.rounds));
         let differs = |path: &Path, mark: &Mark| {
             expected.get(path) != Some(mark) && !same_file(path, &mirrored(&self.safety, path))
         };
         for (path, mark) in now.iter().rev().filter(|(path, mark)| {
-            if **mark == Mark::Folder { expected.get(*path) != Some(mark) } else { differs(path, mark) }
+            if **mark == Mark::Folder {
+                expected.get(*path) != Some(mark)
+            } else {
+                differs(path, mark)
+            }
         }) {
             let moved = match mark {
                 Mark::Folder => remove_tree(path),
@@ -215,19 +260,31 @@ impl Guard {
             failures.extend(moved.err());
             touched.push(path);
         }
-        for (path, mark) in expected.iter().filter(|(path, _)| fs::symlink_metadata(path).is_err()) {
+        for (path, mark) in expected
+            .iter()
+            .filter(|(path, _)| fs::symlink_metadata(path).is_err())
+        {
             failures.extend(
-                if *mark == Mark::Folder { fs::create_dir(path) } else { copy(&mirrored(&self.safety, path), path) }
-                    .err(),
+                if *mark == Mark::Folder {
+                    fs::create_dir(path)
+                } else {
+                    copy(&mirrored(&self.safety, path), path)
+                }
+                .err(),
             );
             touched.push(path);
         }
         touched.sort();
         touched.dedup();
-        let names: Vec<String> = touched.iter().take(5).map(|path| path.display().to_string()).collect();
+        let names: Vec<String> = touched
+            .iter()
+            .take(5)
+            .map(|path| path.display().to_string())
+            .collect();
         self.rounds += 1;
-        let outcome =
-            failures.first().map_or("were put back".into(), |error| format!("could not all be put back ({error})"));
+        let outcome = failures.first().map_or("were put back".into(), |error| {
+            format!("could not all be put back ({error})")
+        });
         (!touched.is_empty()).then(|| {
             let (count, names, kept) = (text::count(touched.len(), "path"), names.join(", "), kept.display());
             format!("Commands may not change .git or .troupe without the `git` grant. {count} changed and {outcome}: {names}. What was taken out is in {kept}.")

@@ -48,14 +48,21 @@ static PROGRAM: OnceLock<io::Result<PathBuf>> = OnceLock::new();
 pub(crate) fn own_program() -> Result<&'static Path, SandboxError> {
     match PROGRAM.get() {
         Some(Ok(program)) => Ok(program),
-        Some(Err(error)) => Err(SandboxError::Launch(format!("this program cannot find its own file: {error}"))),
-        None => Err(SandboxError::Launch("this program must call `run_helper_if_asked` first in `main`".into())),
+        Some(Err(error)) => Err(SandboxError::Launch(format!(
+            "this program cannot find its own file: {error}"
+        ))),
+        None => Err(SandboxError::Launch(
+            "this program must call `run_helper_if_asked` first in `main`".into(),
+        )),
     }
 }
 
 /// Call this first in `main`. In a helper it never returns.
 pub fn run_helper_if_asked() {
-    if std::env::args_os().nth(1).is_some_and(|argument| argument == ARGUMENT) {
+    if std::env::args_os()
+        .nth(1)
+        .is_some_and(|argument| argument == ARGUMENT)
+    {
         let served = serve();
         end_descendants();
         if let Err(error) = &served {
@@ -90,23 +97,37 @@ fn serve() -> io::Result<()> {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(4))];
         let mut ancillary = RecvAncillaryBuffer::new(&mut space);
         let received = rustix::io::retry_on_intr(|| {
-            recvmsg(control, &mut [IoSliceMut::new(&mut [0])], &mut ancillary, RecvFlags::CMSG_CLOEXEC)
+            recvmsg(
+                control,
+                &mut [IoSliceMut::new(&mut [0])],
+                &mut ancillary,
+                RecvFlags::CMSG_CLOEXEC,
+            )
         });
         if !received.is_ok_and(|message| message.bytes > 0) {
             return Ok(());
         }
-        let rights = ancillary
-            .drain()
-            .filter_map(|message| if let RecvAncillaryMessage::ScmRights(fds) = message { Some(fds) } else { None });
-        if let Ok([line, stdin, stdout, stderr]) = <[OwnedFd; 4]>::try_from(rights.flatten().collect::<Vec<_>>()) {
+        let rights = ancillary.drain().filter_map(|message| {
+            if let RecvAncillaryMessage::ScmRights(fds) = message {
+                Some(fds)
+            } else {
+                None
+            }
+        });
+        if let Ok([line, stdin, stdout, stderr]) =
+            <[OwnedFd; 4]>::try_from(rights.flatten().collect::<Vec<_>>())
+        {
             let running = running.clone();
-            thread::Builder::new().spawn(move || attend(&UnixStream::from(line), [stdin, stdout, stderr], &running))?;
+            thread::Builder::new().spawn(move || {
+                attend(&UnixStream::from(line), [stdin, stdout, stderr], &running)
+            })?;
         }
     }
 }
 
 fn report(mut line: &UnixStream, exit: &Exit) {
-    line.write_all(&[serde_json::to_vec(exit).unwrap_or_default(), b"\n".to_vec()].concat()).ok();
+    line.write_all(&[serde_json::to_vec(exit).unwrap_or_default(), b"\n".to_vec()].concat())
+        .ok();
 }
 
 fn attend(line: &UnixStream, streams: [OwnedFd; 3], running: &Running) {
@@ -129,11 +150,23 @@ fn start(
 ) -> io::Result<Pid> {
     let mut json = String::new();
     reader.read_line(&mut json)?;
-    let Spec { argv, env, cwd, limits } = serde_json::from_str(&json)?;
+    let Spec {
+        argv,
+        env,
+        cwd,
+        limits,
+    } = serde_json::from_str(&json)?;
     let (program, arguments) = argv.split_first().ok_or(io::ErrorKind::InvalidInput)?;
     let mut confinement = limits.as_ref().map(Confinement::prepare).transpose()?;
     let mut command = Command::new(program);
-    command.args(arguments).env_clear().envs(env).current_dir(cwd).stdin(stdin).stdout(stdout).stderr(stderr);
+    command
+        .args(arguments)
+        .env_clear()
+        .envs(env)
+        .current_dir(cwd)
+        .stdin(stdin)
+        .stdout(stdout)
+        .stderr(stderr);
     let in_child = move || {
         // A session of its own: no terminal to prompt on, and a group that can be ended.
         process::setsid()?;
@@ -143,7 +176,9 @@ fn start(
     // SAFETY: the closure only makes system calls, on data prepared before the fork.
     unsafe { command.pre_exec(in_child) };
     let (line, mut lines) = (reader.get_ref().try_clone()?, running.lines.lock());
-    let child = command.spawn().map_err(|error| io::Error::other(format!("{}: {error}", program.display())))?;
+    let child = command
+        .spawn()
+        .map_err(|error| io::Error::other(format!("{}: {error}", program.display())))?;
     let pid = Pid::from_child(&child);
     lines.insert(pid, line);
     running.started.notify_one();
@@ -158,9 +193,14 @@ fn reap(running: &Running) {
         let seen = process::waitid(process::WaitId::All, options);
         let mut lines = running.lines.lock();
         while let Ok(Some((pid, status))) = process::wait(WaitOptions::NOHANG) {
-            let exit =
-                status.exit_status().map_or_else(|| Exit::Signal(status.terminating_signal().unwrap_or(0)), Exit::Code);
-            lines.remove(&pid).iter().for_each(|line| report(line, &exit));
+            let exit = status.exit_status().map_or_else(
+                || Exit::Signal(status.terminating_signal().unwrap_or(0)),
+                Exit::Code,
+            );
+            lines
+                .remove(&pid)
+                .iter()
+                .for_each(|line| report(line, &exit));
         }
         if matches!(seen, Err(rustix::io::Errno::CHILD)) && lines.is_empty() {
             running.started.wait(&mut lines);
@@ -172,25 +212,49 @@ fn reap(running: &Running) {
 fn descendants() -> Vec<[i32; 3]> {
     let describe = |entry: std::fs::DirEntry| {
         let pid = entry.file_name().to_str()?.parse().ok()?;
-        let stat = String::from_utf8_lossy(&std::fs::read(entry.path().join("stat")).ok()?).into_owned();
+        let stat =
+            String::from_utf8_lossy(&std::fs::read(entry.path().join("stat")).ok()?).into_owned();
         let fields: Vec<&str> = stat.rsplit_once(") ")?.1.split(' ').take(4).collect();
-        Some([pid, fields.get(1)?.parse().ok()?, fields.get(3)?.parse().ok()?]).filter(|_| fields[0] != "Z")
+        Some([
+            pid,
+            fields.get(1)?.parse().ok()?,
+            fields.get(3)?.parse().ok()?,
+        ])
+        .filter(|_| fields[0] != "Z")
     };
-    let all: Vec<[i32; 3]> = std::fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(describe).collect();
-    below(&all, all.iter().filter(|[_, parent, _]| *parent as u32 == std::process::id()).copied().collect())
+    let all: Vec<[i32; 3]> = std::fs::read_dir("/proc")
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(describe)
+        .collect();
+    below(
+        &all,
+        all.iter()
+            .filter(|[_, parent, _]| *parent as u32 == std::process::id())
+            .copied()
+            .collect(),
+    )
 }
 
 fn below(all: &[[i32; 3]], mut found: Vec<[i32; 3]>) -> Vec<[i32; 3]> {
     let mut next = 0;
     while let Some(&[pid, ..]) = found.get(next) {
-        found.extend(all.iter().filter(|process| process[1] == pid && !found.contains(process)).collect::<Vec<_>>());
+        found.extend(
+            all.iter()
+                .filter(|process| process[1] == pid && !found.contains(process))
+                .collect::<Vec<_>>(),
+        );
         next += 1;
     }
     found
 }
 
 fn signal(processes: &[[i32; 3]], signal: Signal) {
-    processes.iter().filter_map(|[pid, ..]| Pid::from_raw(*pid)).for_each(|pid| _ = process::kill_process(pid, signal));
+    processes
+        .iter()
+        .filter_map(|[pid, ..]| Pid::from_raw(*pid))
+        .for_each(|pid| _ = process::kill_process(pid, signal));
 }
 
 fn end_command(leader: Pid) {
@@ -218,7 +282,11 @@ fn end_command(leader: Pid) {
 fn end_descendants() {
     // The kernel ends a namespace with its first process, and most helpers have no children left.
     let childless = || {
-        process::waitid(process::WaitId::All, process::WaitIdOptions::EXITED | process::WaitIdOptions::NOHANG).is_err()
+        process::waitid(
+            process::WaitId::All,
+            process::WaitIdOptions::EXITED | process::WaitIdOptions::NOHANG,
+        )
+        .is_err()
     };
     for _ in 0..200 {
         if process::getpid().is_init() || childless() {

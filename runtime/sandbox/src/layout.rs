@@ -82,7 +82,9 @@ pub fn credential_paths(home: &Path) -> Vec<PathBuf> {
 
 /// The nearest folder that has a `.git`, from `folder` upwards.
 pub fn repository_top(folder: &Path) -> Option<&Path> {
-    folder.ancestors().find(|folder| folder.join(".git").exists())
+    folder
+        .ancestors()
+        .find(|folder| folder.join(".git").exists())
 }
 
 /// Paths are absolute and free of symbolic links.
@@ -136,7 +138,11 @@ impl Layout {
             caches: write && self.network || granted == Some(Need::Network),
             git: granted == Some(Need::Git),
             unconfined: level == SandboxLevel::FullAccess || granted == Some(Need::Full),
-            writable: if write { self.writable.clone() } else { Vec::new() },
+            writable: if write {
+                self.writable.clone()
+            } else {
+                Vec::new()
+            },
         }
     }
 
@@ -152,17 +158,26 @@ impl Layout {
                 .chain(&self.readable)
                 .any(|own| path.starts_with(own) && own.starts_with(hidden) && own != hidden)
         };
-        self.hidden.iter().any(|hidden| path.starts_with(hidden) && !opened(hidden))
+        self.hidden
+            .iter()
+            .any(|hidden| path.starts_with(hidden) && !opened(hidden))
     }
 
     /// Changes when something that bubblewrap mounts over appears or is replaced, which calls for a new sandbox.
     pub(crate) fn mounted(&self, profile: &Profile) -> Vec<Option<u64>> {
-        let inode = |path: &PathBuf| Some(std::os::unix::fs::MetadataExt::ino(&path.metadata().ok()?));
-        self.hidden.iter().chain(&self.protected(profile)).map(inode).collect()
+        let inode =
+            |path: &PathBuf| Some(std::os::unix::fs::MetadataExt::ino(&path.metadata().ok()?));
+        self.hidden
+            .iter()
+            .chain(&self.protected(profile))
+            .map(inode)
+            .collect()
     }
 
     pub(crate) fn workspace_holds_secrets(&self) -> bool {
-        self.hidden.iter().any(|hidden| hidden.starts_with(&self.workspace) && hidden.exists())
+        self.hidden
+            .iter()
+            .any(|hidden| hidden.starts_with(&self.workspace) && hidden.exists())
     }
 
     /// The folders that git reads for this workspace: the top of the repository, then its git folders.
@@ -171,24 +186,40 @@ impl Layout {
             return Vec::new();
         };
         let follow = |file: PathBuf, base: &Path, prefix: &str| {
-            base.join(std::fs::read_to_string(file).ok()?.strip_prefix(prefix)?.trim()).canonicalize().ok()
+            base.join(
+                std::fs::read_to_string(file)
+                    .ok()?
+                    .strip_prefix(prefix)?
+                    .trim(),
+            )
+            .canonicalize()
+            .ok()
         };
-        let git = follow(top.join(".git"), top, "gitdir:").or_else(|| top.join(".git").canonicalize().ok());
-        let common = git.as_ref().and_then(|git| follow(git.join("commondir"), git, ""));
+        let git = follow(top.join(".git"), top, "gitdir:")
+            .or_else(|| top.join(".git").canonicalize().ok());
+        let common = git
+            .as_ref()
+            .and_then(|git| follow(git.join("commondir"), git, ""));
         // A `.git` file is not to open a hidden folder by naming it.
-        let own = |folder: &PathBuf| folder.join("HEAD").exists() && (folder.starts_with(top) || !self.hides(folder));
-        [top.to_owned()].into_iter().chain(common.into_iter().chain(git).filter(own)).collect()
+        let own = |folder: &PathBuf| {
+            folder.join("HEAD").exists() && (folder.starts_with(top) || !self.hides(folder))
+        };
+        [top.to_owned()]
+            .into_iter()
+            .chain(common.into_iter().chain(git).filter(own))
+            .collect()
     }
 
     /// The folders beyond the workspace that a profile may write in.
     pub(crate) fn extra_writable(&self, profile: &Profile) -> Vec<PathBuf> {
         let mut folders = profile.writable.clone();
         if let Some(home) = self.home.as_ref().filter(|_| profile.caches) {
-            let cargo = std::env::var_os("CARGO_HOME").map_or_else(|| home.join(".cargo"), PathBuf::from);
-            for cache in CACHES
-                .iter()
-                .map(|name| name.strip_prefix(".cargo/").map_or_else(|| home.join(name), |name| cargo.join(name)))
-            {
+            let cargo =
+                std::env::var_os("CARGO_HOME").map_or_else(|| home.join(".cargo"), PathBuf::from);
+            for cache in CACHES.iter().map(|name| {
+                name.strip_prefix(".cargo/")
+                    .map_or_else(|| home.join(name), |name| cargo.join(name))
+            }) {
                 // A first download has no cache yet, and the command could not make one.
                 std::fs::create_dir(&cache).ok();
                 folders.push(cache);
@@ -197,20 +228,34 @@ impl Layout {
         if profile.git {
             folders.extend(self.repository().into_iter().skip(1));
         }
-        folders.into_iter().filter_map(|folder| folder.canonicalize().ok()).collect()
+        folders
+            .into_iter()
+            .filter_map(|folder| folder.canonicalize().ok())
+            .collect()
     }
 
     /// What no command of this profile may change in the workspace.
     pub(crate) fn protected(&self, profile: &Profile) -> Vec<PathBuf> {
         if !profile.git {
-            return PROTECTED.iter().map(|name| self.workspace.join(name)).collect();
+            return PROTECTED
+                .iter()
+                .map(|name| self.workspace.join(name))
+                .collect();
         }
         let git = self.workspace.join(".git");
         let mut folders: Vec<PathBuf> = self.repository().into_iter().skip(1).collect();
-        let modules =
-            folders.iter().filter_map(|folder| std::fs::read_dir(folder.join("modules")).ok()).flatten().flatten();
+        let modules = folders
+            .iter()
+            .filter_map(|folder| std::fs::read_dir(folder.join("modules")).ok())
+            .flatten()
+            .flatten();
         folders.extend(modules.map(|entry| entry.path()).collect::<Vec<_>>());
-        let control = folders.iter().flat_map(|folder| GIT_CONTROL.iter().map(|name| folder.join(name)));
-        control.chain([self.workspace.join(".troupe")]).chain(git.is_file().then_some(git)).collect()
+        let control = folders
+            .iter()
+            .flat_map(|folder| GIT_CONTROL.iter().map(|name| folder.join(name)));
+        control
+            .chain([self.workspace.join(".troupe")])
+            .chain(git.is_file().then_some(git))
+            .collect()
     }
 }

@@ -63,5 +63,6 @@ pub fn remove_tree(path: &std::path::Path) -> std::io::Result<()> {
 
 /// Makes a folder, and any above it, that only its owner can enter.
 pub fn private_dir(path: &std::path::Path) -> std::io::Result<()> {
-    std::os::unix::fs::DirBuilderExt::mode(std::fs::DirBuilder::new().recursive(true), 0o700).create(path)
+    std::os::unix::fs::DirBuilderExt::mode(std::fs::DirBuilder::new().recursive(true), 0o700)
+        .create(path)
 }

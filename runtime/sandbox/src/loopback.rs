@@ -14,8 +14,19 @@ pub struct EarlyLoopback(Arc<Mutex<Option<Starting>>>);
 impl EarlyLoopback {
     pub fn start(backends: Backends) -> Self {
         let starting = tokio::spawn(async move {
-            let Backend::Bubblewrap { program, nests: true } = backends.choose().await.ok()? else { return None };
-            Runner::start(bubblewrap::holder(&program, None, own_program().ok()?), None).await.ok()
+            let Backend::Bubblewrap {
+                program,
+                nests: true,
+            } = backends.choose().await.ok()?
+            else {
+                return None;
+            };
+            Runner::start(
+                bubblewrap::holder(&program, None, own_program().ok()?),
+                None,
+            )
+            .await
+            .ok()
         });
         Self(Arc::new(Some(starting).into()))
     }

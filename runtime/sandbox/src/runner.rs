@@ -1,7 +1,9 @@
 //! Troupe's side of a helper, and of the commands that it starts.
 
 use crate::{SandboxError, helper};
-use rustix::net::{AddressFamily, SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketFlags, SocketType};
+use rustix::net::{
+    AddressFamily, SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketFlags, SocketType,
+};
 use serde::{Deserialize, Serialize};
 use std::{
     ffi::OsString,
@@ -53,16 +55,30 @@ enum Handle {
 
 impl Runner {
     /// Runs `argv`, whose last word is troupe's own program, here or inside another helper.
-    pub async fn start(mut argv: Vec<OsString>, inside: Option<&Arc<Self>>) -> Result<Arc<Self>, SandboxError> {
+    pub async fn start(
+        mut argv: Vec<OsString>,
+        inside: Option<&Arc<Self>>,
+    ) -> Result<Arc<Self>, SandboxError> {
         argv.push(helper::ARGUMENT.into());
-        let (ours, theirs) =
-            rustix::net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)
-                .map_err(io::Error::from)?;
+        let (ours, theirs) = rustix::net::socketpair(
+            AddressFamily::UNIX,
+            SocketType::SEQPACKET,
+            SocketFlags::CLOEXEC,
+            None,
+        )
+        .map_err(io::Error::from)?;
         let (complaints, stderr) = output_pipe()?;
         let handle = match inside {
             Some(outer) => {
-                let spec = helper::Spec { argv, env: Vec::new(), cwd: "/".into(), limits: None };
-                Handle::Nested(Box::new(outer.spawn(&spec, [theirs, null()?, stderr]).await?))
+                let spec = helper::Spec {
+                    argv,
+                    env: Vec::new(),
+                    cwd: "/".into(),
+                    limits: None,
+                };
+                Handle::Nested(Box::new(
+                    outer.spawn(&spec, [theirs, null()?, stderr]).await?,
+                ))
             }
             None => {
                 let mut command = tokio::process::Command::new(&argv[0]);
@@ -75,34 +91,56 @@ impl Runner {
                     .stdin(theirs)
                     .stdout(Stdio::null())
                     .stderr(stderr);
-                Handle::Child(
-                    command.spawn().map_err(|error| SandboxError::Launch(format!("{}: {error}", argv[0].display())))?,
-                )
+                Handle::Child(command.spawn().map_err(|error| {
+                    SandboxError::Launch(format!("{}: {error}", argv[0].display()))
+                })?)
             }
         };
         rustix::io::ioctl_fionbio(&ours, true).map_err(io::Error::from)?;
         // SAFETY: an `OwnedFd` keeps its descriptor open, and the same, for as long as it lives.
         let control = unsafe { AsyncFd::register(ours) }.map_err(io::Error::from)?;
         let mut pid = [0; 4];
-        let greeting = control.async_io(Interest::READABLE, |fd| Ok(rustix::io::read(fd, &mut pid)?));
+        let greeting =
+            control.async_io(Interest::READABLE, |fd| Ok(rustix::io::read(fd, &mut pid)?));
         if !matches!(timeout(PATIENCE, greeting).await, Ok(Ok(4))) {
             let mut said = Vec::new();
-            timeout(Duration::from_secs(1), complaints.take(2000).read_to_end(&mut said)).await.ok();
+            timeout(
+                Duration::from_secs(1),
+                complaints.take(2000).read_to_end(&mut said),
+            )
+            .await
+            .ok();
             let said = String::from_utf8_lossy(&said).trim().to_owned();
-            return Err(SandboxError::Launch(if said.is_empty() { "its helper did not start".into() } else { said }));
+            return Err(SandboxError::Launch(if said.is_empty() {
+                "its helper did not start".into()
+            } else {
+                said
+            }));
         }
-        Ok(Arc::new(Self { control, pid: u32::from_le_bytes(pid), handle: Mutex::new(handle) }))
+        Ok(Arc::new(Self {
+            control,
+            pid: u32::from_le_bytes(pid),
+            handle: Mutex::new(handle),
+        }))
     }
 
     pub fn is_alive(&self) -> bool {
         let flags = rustix::net::RecvFlags::PEEK | rustix::net::RecvFlags::DONTWAIT;
-        matches!(rustix::net::recv(&self.control, &mut [0; 1], flags), Err(rustix::io::Errno::AGAIN))
+        matches!(
+            rustix::net::recv(&self.control, &mut [0; 1], flags),
+            Err(rustix::io::Errno::AGAIN)
+        )
     }
 
     /// For a helper that shares troupe's process ids.
     pub fn has_children(&self) -> bool {
-        let threads = std::fs::read_dir(format!("/proc/{}/task", self.pid)).into_iter().flatten().flatten();
-        threads.filter_map(|thread| std::fs::read(thread.path().join("children")).ok()).any(|listed| !listed.is_empty())
+        let threads = std::fs::read_dir(format!("/proc/{}/task", self.pid))
+            .into_iter()
+            .flatten()
+            .flatten();
+        threads
+            .filter_map(|thread| std::fs::read(thread.path().join("children")).ok())
+            .any(|listed| !listed.is_empty())
     }
 
     pub async fn spawn(
@@ -112,17 +150,34 @@ impl Runner {
     ) -> Result<Process, SandboxError> {
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
         let send = |control: &OwnedFd| {
-            let fds = [theirs.as_fd(), stdin.as_fd(), stdout.as_fd(), stderr.as_fd()];
+            let fds = [
+                theirs.as_fd(),
+                stdin.as_fd(),
+                stdout.as_fd(),
+                stderr.as_fd(),
+            ];
             let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(4))];
             let mut ancillary = SendAncillaryBuffer::new(&mut space);
             ancillary.push(SendAncillaryMessage::ScmRights(&fds));
-            Ok(rustix::net::sendmsg(control, &[IoSlice::new(&[0])], &mut ancillary, SendFlags::NOSIGNAL)?)
+            Ok(rustix::net::sendmsg(
+                control,
+                &[IoSlice::new(&[0])],
+                &mut ancillary,
+                SendFlags::NOSIGNAL,
+            )?)
         };
         self.control.async_io(Interest::WRITABLE, send).await?;
         drop((theirs, stdin, stdout, stderr));
         ours.set_nonblocking(true)?;
         let mut line = UnixStream::from_std(ours)?;
-        line.write_all(&[serde_json::to_vec(spec).map_err(io::Error::from)?, b"\n".to_vec()].concat()).await?;
+        line.write_all(
+            &[
+                serde_json::to_vec(spec).map_err(io::Error::from)?,
+                b"\n".to_vec(),
+            ]
+            .concat(),
+        )
+        .await?;
         Ok(Process {
             line: BufReader::new(line),
             said: Vec::new(),
@@ -144,7 +199,11 @@ impl Runner {
 }
 
 pub fn null() -> io::Result<OwnedFd> {
-    Ok(std::fs::File::options().read(true).write(true).open("/dev/null")?.into())
+    Ok(std::fs::File::options()
+        .read(true)
+        .write(true)
+        .open("/dev/null")?
+        .into())
 }
 
 /// Troupe's end, and the child's.
@@ -170,7 +229,9 @@ impl Process {
             return exit.clone();
         }
         self.line.read_until(b'\n', &mut self.said).await.ok();
-        self.exit.insert(serde_json::from_slice(&self.said).unwrap_or(Exit::Signal(libc::SIGKILL))).clone()
+        self.exit
+            .insert(serde_json::from_slice(&self.said).unwrap_or(Exit::Signal(libc::SIGKILL)))
+            .clone()
     }
 
     /// Asks the command and all that it started to end, and kills them two seconds later.

@@ -28,8 +28,16 @@ pub struct Launch {
 
 impl Launch {
     pub fn shell(command: &str, profile: Profile) -> Self {
-        let shell = ["/bin/bash", "/usr/bin/bash"].into_iter().find(|path| Path::new(path).exists()).unwrap_or("sh");
-        Self { argv: [shell, "-c", command].map(OsString::from).into(), profile, env: Vec::new(), alone: false }
+        let shell = ["/bin/bash", "/usr/bin/bash"]
+            .into_iter()
+            .find(|path| Path::new(path).exists())
+            .unwrap_or("sh");
+        Self {
+            argv: [shell, "-c", command].map(OsString::from).into(),
+            profile,
+            env: Vec::new(),
+            alone: false,
+        }
     }
 }
 
@@ -43,7 +51,10 @@ pub struct Audit {
 impl Audit {
     /// All that a person should be told.
     pub fn notices(&self) -> impl Iterator<Item = troupe_core::event::Event> {
-        self.breach.iter().chain(&self.news).map(troupe_core::event::Event::notice)
+        self.breach
+            .iter()
+            .chain(&self.news)
+            .map(troupe_core::event::Event::notice)
     }
 }
 
@@ -74,7 +85,12 @@ impl Sandbox {
     /// Starts nothing, so a team's members pay only if they run commands.
     pub fn new(layout: Layout, backends: Backends) -> Self {
         let guard = Arc::new(parking_lot::Mutex::new(Guard::new(&layout.state)));
-        Self { layout: Arc::new(layout), backends, helpers: Arc::default(), guard }
+        Self {
+            layout: Arc::new(layout),
+            backends,
+            helpers: Arc::default(),
+            guard,
+        }
     }
 
     pub fn layout(&self) -> &Arc<Layout> {
@@ -93,19 +109,37 @@ impl Sandbox {
         };
         let root = holder.map(|holder| format!("/proc/{}/root", holder.pid).into());
         let frozen = self.layout.workspace_holds_secrets()
-            && self.backend().await.is_ok_and(|backend| backend == Backend::Landlock);
+            && self
+                .backend()
+                .await
+                .is_ok_and(|backend| backend == Backend::Landlock);
         Ok(Files::new(self.layout.clone(), root, frozen))
     }
 
     async fn overlay(&self, helpers: &mut Helpers) -> Result<Option<Arc<Runner>>, SandboxError> {
-        let Some(overlay) = &self.layout.overlay else { return Ok(None) };
+        let Some(overlay) = &self.layout.overlay else {
+            return Ok(None);
+        };
         if living(helpers.overlay.as_ref()).is_none() {
-            let (Backend::Bubblewrap { program, nests: true }, true) = (self.backend().await?, self.backends.overlays)
+            let (
+                Backend::Bubblewrap {
+                    program,
+                    nests: true,
+                },
+                true,
+            ) = (self.backend().await?, self.backends.overlays)
             else {
-                return Err(SandboxError::Launch("an overlay needs a bubblewrap that can be nested".into()));
+                return Err(SandboxError::Launch(
+                    "an overlay needs a bubblewrap that can be nested".into(),
+                ));
             };
-            helpers.overlay =
-                Some(Runner::start(bubblewrap::holder(&program, Some(overlay), own_program()?), None).await?);
+            helpers.overlay = Some(
+                Runner::start(
+                    bubblewrap::holder(&program, Some(overlay), own_program()?),
+                    None,
+                )
+                .await?,
+            );
         }
         Ok(helpers.overlay.clone())
     }
@@ -114,14 +148,22 @@ impl Sandbox {
     /// A failure is left for the first command to report.
     pub fn warm(self: &Arc<Self>, early: EarlyLoopback) {
         // Taking the lock now makes a later `stop` wait for what this starts.
-        let (Ok(mut helpers), sandbox) = (self.helpers.clone().try_lock_owned(), self.clone()) else { return };
+        let (Ok(mut helpers), sandbox) = (self.helpers.clone().try_lock_owned(), self.clone())
+        else {
+            return;
+        };
         tokio::spawn(async move {
             // An overlay is seen only from a loopback that was started inside it.
             if helpers.loopback.is_none() && sandbox.layout.overlay.is_none() {
                 helpers.loopback = early.take().await;
             }
-            let (backend, profile) = (sandbox.backend().await?, sandbox.layout.profile(SandboxLevel::ReadOnly, None));
-            sandbox.runner(&mut helpers, Some(&backend), &profile, false).await
+            let (backend, profile) = (
+                sandbox.backend().await?,
+                sandbox.layout.profile(SandboxLevel::ReadOnly, None),
+            );
+            sandbox
+                .runner(&mut helpers, Some(&backend), &profile, false)
+                .await
         });
     }
 
@@ -141,27 +183,46 @@ impl Sandbox {
             let layout = self.layout.clone();
             let stand_in = move |name: &str, mode, state: &Path| {
                 remove_tree(&state.join(name))?;
-                std::fs::File::options().write(true).create_new(true).mode(mode).open(state.join(name)).map(drop)
+                std::fs::File::options()
+                    .write(true)
+                    .create_new(true)
+                    .mode(mode)
+                    .open(state.join(name))
+                    .map(drop)
             };
             let prepare = move || {
                 private_dir(&layout.tmp())?;
-                stand_in(bubblewrap::EMPTY, 0o600, &layout.state).and(stand_in(bubblewrap::SEALED, 0, &layout.state))
+                stand_in(bubblewrap::EMPTY, 0o600, &layout.state).and(stand_in(
+                    bubblewrap::SEALED,
+                    0,
+                    &layout.state,
+                ))
             };
-            spawn_blocking(prepare).await.map_err(std::io::Error::from)??;
+            spawn_blocking(prepare)
+                .await
+                .map_err(std::io::Error::from)??;
         }
         let (own, mut inside) = (own_program()?, self.overlay(helpers).await?);
         let mut argv = vec![own.as_os_str().to_owned()];
         if let Some(Backend::Bubblewrap { program, nests }) = backend {
             if *nests && !profile.network {
                 if living(helpers.loopback.as_ref()).is_none() {
-                    helpers.loopback =
-                        Some(Runner::start(bubblewrap::holder(program, None, own), inside.as_ref()).await?);
+                    helpers.loopback = Some(
+                        Runner::start(bubblewrap::holder(program, None, own), inside.as_ref())
+                            .await?,
+                    );
                 }
                 inside.clone_from(&helpers.loopback);
             }
-            let (layout, profile, own_network) = (self.layout.clone(), profile.clone(), !nests && !profile.network);
+            let (layout, profile, own_network) = (
+                self.layout.clone(),
+                profile.clone(),
+                !nests && !profile.network,
+            );
             let program = program.clone();
-            let built = spawn_blocking(move || bubblewrap::sandbox(&program, &layout, &profile, own_network, own));
+            let built = spawn_blocking(move || {
+                bubblewrap::sandbox(&program, &layout, &profile, own_network, own)
+            });
             argv = built.await.map_err(std::io::Error::from)?;
         }
         let runner = Runner::start(argv, inside.as_ref()).await?;
@@ -174,7 +235,11 @@ impl Sandbox {
     /// Starts a command with no input, and both its outputs on one pipe.
     pub async fn spawn(&self, launch: Launch) -> Result<(Process, pipe::Receiver), SandboxError> {
         let (output, stdout) = runner::output_pipe()?;
-        Ok((self.spawn_with(launch, [runner::null()?, stdout.try_clone()?, stdout]).await?, output))
+        Ok((
+            self.spawn_with(launch, [runner::null()?, stdout.try_clone()?, stdout])
+                .await?,
+            output,
+        ))
     }
 
     /// Starts a command with a pipe for each stream: input, output and errors.
@@ -182,16 +247,45 @@ impl Sandbox {
         &self,
         launch: Launch,
     ) -> Result<(Process, pipe::Sender, pipe::Receiver, pipe::Receiver), SandboxError> {
-        let ((input, stdin), (output, stdout), (errors, stderr)) =
-            (pipe::pipe()?, runner::output_pipe()?, runner::output_pipe()?);
-        Ok((self.spawn_with(launch, [stdin.into_blocking_fd()?, stdout, stderr]).await?, input, output, errors))
+        let ((input, stdin), (output, stdout), (errors, stderr)) = (
+            pipe::pipe()?,
+            runner::output_pipe()?,
+            runner::output_pipe()?,
+        );
+        Ok((
+            self.spawn_with(launch, [stdin.into_blocking_fd()?, stdout, stderr])
+                .await?,
+            input,
+            output,
+            errors,
+        ))
     }
 
-    async fn spawn_with(&self, launch: Launch, streams: [OwnedFd; 3]) -> Result<Process, SandboxError> {
-        let Launch { argv, mut profile, env, alone } = launch;
-        let backend = if profile.unconfined { None } else { Some(self.backend().await?) };
+    async fn spawn_with(
+        &self,
+        launch: Launch,
+        streams: [OwnedFd; 3],
+    ) -> Result<Process, SandboxError> {
+        let Launch {
+            argv,
+            mut profile,
+            env,
+            alone,
+        } = launch;
+        let backend = if profile.unconfined {
+            None
+        } else {
+            Some(self.backend().await?)
+        };
         let landlock = backend == Some(Backend::Landlock);
-        let runner = self.runner(&mut *self.helpers.lock().await, backend.as_ref(), &profile, alone).await?;
+        let runner = self
+            .runner(
+                &mut *self.helpers.lock().await,
+                backend.as_ref(),
+                &profile,
+                alone,
+            )
+            .await?;
         let (layout, guard) = (self.layout.clone(), self.guard.clone());
         let prepare = move || {
             profile.write &= !(landlock && layout.workspace_holds_secrets());
@@ -199,20 +293,33 @@ impl Sandbox {
             if guarded {
                 guard.lock().arm(layout.protected(&profile), landlock)?;
             }
-            let tmp = if landlock { layout.tmp() } else { "/tmp".into() };
+            let tmp = if landlock {
+                layout.tmp()
+            } else {
+                "/tmp".into()
+            };
             let mut environment = layout.environment(&profile, &tmp);
-            environment.extend(env.into_iter().map(|(name, value)| (name.into(), value.into())));
+            environment.extend(
+                env.into_iter()
+                    .map(|(name, value)| (name.into(), value.into())),
+            );
             let limits = (!profile.unconfined).then(|| limits(&layout, &profile, landlock, tmp));
             std::io::Result::Ok((
-                Spec { argv, env: environment, cwd: layout.workspace.clone().into(), limits },
+                Spec {
+                    argv,
+                    env: environment,
+                    cwd: layout.workspace.clone().into(),
+                    limits,
+                },
                 guarded,
             ))
         };
-        let (spec, guarded) = spawn_blocking(prepare).await.map_err(std::io::Error::from)??;
-        let mut process = runner
-            .spawn(&spec, streams)
+        let (spec, guarded) = spawn_blocking(prepare)
             .await
-            .inspect_err(|_| _ = guarded.then(|| self.guard.lock().release(Ended::One { survivors: false })))?;
+            .map_err(std::io::Error::from)??;
+        let mut process = runner.spawn(&spec, streams).await.inspect_err(|_| {
+            _ = guarded.then(|| self.guard.lock().release(Ended::One { survivors: false }))
+        })?;
         (process.owns_runner, process.guarded) = (alone, guarded);
         Ok(process)
     }
@@ -227,20 +334,32 @@ impl Sandbox {
         }
         // Under Landlock nothing but the guard stands between `.git` and what a command left running.
         let shared = self.helpers.lock().await.by_profile.get(&None).cloned();
-        let landlock = self.backend().await.is_ok_and(|backend| backend == Backend::Landlock);
-        self.audit(move || Ended::One { survivors: landlock && shared.is_some_and(|helper| helper.has_children()) })
+        let landlock = self
+            .backend()
             .await
+            .is_ok_and(|backend| backend == Backend::Landlock);
+        self.audit(move || Ended::One {
+            survivors: landlock && shared.is_some_and(|helper| helper.has_children()),
+        })
+        .await
     }
 
     async fn audit(&self, ended: impl FnOnce() -> Ended + Send + 'static) -> Audit {
         let guard = self.guard.clone();
-        let (breach, news) = spawn_blocking(move || guard.lock().release(ended())).await.unwrap_or_default();
+        let (breach, news) = spawn_blocking(move || guard.lock().release(ended()))
+            .await
+            .unwrap_or_default();
         Audit { breach, news }
     }
 
     /// Ends every command and unmounts any overlay. The sandbox starts again if it is used again.
     pub async fn stop(&self) {
-        let Helpers { overlay, loopback, by_profile, .. } = std::mem::take(&mut *self.helpers.lock().await);
+        let Helpers {
+            overlay,
+            loopback,
+            by_profile,
+            ..
+        } = std::mem::take(&mut *self.helpers.lock().await);
         for runner in by_profile.into_values().chain(loopback).chain(overlay) {
             runner.stop().await;
         }
@@ -253,7 +372,10 @@ impl Sandbox {
         if !used {
             return None;
         }
-        let (report, state) = (self.audit(|| Ended::All).await.breach, self.layout.state.clone());
+        let (report, state) = (
+            self.audit(|| Ended::All).await.breach,
+            self.layout.state.clone(),
+        );
         let tidy = move || {
             ["tmp", bubblewrap::EMPTY, bubblewrap::SEALED, "safety"]
                 .iter()
@@ -267,12 +389,33 @@ impl Sandbox {
 
 fn limits(layout: &Layout, profile: &Profile, landlock: bool, tmp: PathBuf) -> Limits {
     let mut writable = layout.extra_writable(profile);
-    writable.extend([tmp].into_iter().chain(profile.write.then(|| layout.workspace.clone())));
+    writable.extend(
+        [tmp]
+            .into_iter()
+            .chain(profile.write.then(|| layout.workspace.clone())),
+    );
     let names = |paths: Vec<PathBuf>| paths.into_iter().map(PathBuf::into_os_string).collect();
     let files = landlock.then(|| FileLimits {
-        hidden: names(layout.hidden.iter().cloned().chain(["/dev".into()]).filter(|path| path.exists()).collect()),
-        readable: names([layout.workspace.clone()].into_iter().chain(layout.repository()).collect()),
+        hidden: names(
+            layout
+                .hidden
+                .iter()
+                .cloned()
+                .chain(["/dev".into()])
+                .filter(|path| path.exists())
+                .collect(),
+        ),
+        readable: names(
+            [layout.workspace.clone()]
+                .into_iter()
+                .chain(layout.repository())
+                .collect(),
+        ),
         frozen: !profile.write && !profile.git && !profile.caches && profile.writable.is_empty(),
     });
-    Limits { files, writable: names(writable), internet_sockets: profile.network || !landlock }
+    Limits {
+        files,
+        writable: names(writable),
+        internet_sockets: profile.network || !landlock,
+    }
 }

@@ -35,8 +35,14 @@ fn key(session: &SessionId, seq: Seq) -> Vec<u8> {
 
 /// fjall prints its errors as Rust values.
 pub fn describe(error: &fjall::Error) -> String {
-    let root = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source()).last();
-    match (error, root.and_then(|root| root.downcast_ref::<io::Error>())) {
+    let root = std::iter::successors(Some(error as &dyn std::error::Error), |error| {
+        error.source()
+    })
+    .last();
+    match (
+        error,
+        root.and_then(|root| root.downcast_ref::<io::Error>()),
+    ) {
         (_, Some(io)) => io.to_string(),
         (fjall::Error::Poisoned, _) => "a write failed, as it does when the disk is full".into(),
         _ => format!("{error:?}"),
@@ -45,19 +51,36 @@ pub fn describe(error: &fjall::Error) -> String {
 
 impl Db {
     pub fn open(folder: &Folder, path: &Path) -> fjall::Result<Self> {
-        let database =
-            Database::builder(path).worker_threads(1).cache_size(1 << 20).manual_journal_persist(true).open()?;
-        let options = || KeyspaceCreateOptions::default().max_memtable_size(8 << 20).manual_journal_persist(true);
-        Ok(Self { folder: folder.clone(), path: path.into(), events: database.keyspace("events", options)?, database })
+        let database = Database::builder(path)
+            .worker_threads(1)
+            .cache_size(1 << 20)
+            .manual_journal_persist(true)
+            .open()?;
+        let options = || {
+            KeyspaceCreateOptions::default()
+                .max_memtable_size(8 << 20)
+                .manual_journal_persist(true)
+        };
+        Ok(Self {
+            folder: folder.clone(),
+            path: path.into(),
+            events: database.keyspace("events", options)?,
+            database,
+        })
     }
 
     pub fn stamp(&self) -> fjall::Result<()> {
         self.events.insert(FORMAT_KEY, FORMAT.to_string())
     }
 
-    pub fn insert<'a>(&self, records: impl Iterator<Item = (&'a Record, Vec<u8>)>) -> fjall::Result<()> {
+    pub fn insert<'a>(
+        &self,
+        records: impl Iterator<Item = (&'a Record, Vec<u8>)>,
+    ) -> fjall::Result<()> {
         let mut batch = self.database.batch().durability(None);
-        records.for_each(|(record, json)| batch.insert(&self.events, key(&record.session, record.seq), json));
+        records.for_each(|(record, json)| {
+            batch.insert(&self.events, key(&record.session, record.seq), json)
+        });
         batch.commit()
     }
 
@@ -84,21 +107,31 @@ impl Db {
     }
 
     fn verify(&self, synced: u64) -> Result<(), StoreError> {
-        let format =
-            self.events.get(FORMAT_KEY).ok().flatten().and_then(|bytes| str::from_utf8(&bytes).ok()?.parse().ok());
+        let format = self
+            .events
+            .get(FORMAT_KEY)
+            .ok()
+            .flatten()
+            .and_then(|bytes| str::from_utf8(&bytes).ok()?.parse().ok());
         match (format, self.lengths()?.values().sum::<u64>()) {
             (Some(format), _) if format > FORMAT => Err(head::newer(&self.folder, format)),
-            (_, found) if found < synced => {
-                Err(self.folder.damaged(format!("{synced} events were stored and only {found} can be read")))
-            }
+            (_, found) if found < synced => Err(self.folder.damaged(format!(
+                "{synced} events were stored and only {found} can be read"
+            ))),
             (None, _) | (_, 0) => Err(self.folder.damaged("its log is empty")),
             _ => Ok(()),
         }
     }
 
     /// Each event as it is stored.
-    pub fn lines(&self, session: &SessionId, from: Seq) -> impl Iterator<Item = Result<fjall::Slice, String>> + use<> {
-        let range = self.events.range(key(session, from)..=key(session, Seq::MAX));
+    pub fn lines(
+        &self,
+        session: &SessionId,
+        from: Seq,
+    ) -> impl Iterator<Item = Result<fjall::Slice, String>> + use<> {
+        let range = self
+            .events
+            .range(key(session, from)..=key(session, Seq::MAX));
         range.map(|entry| entry.value().map_err(|error| describe(&error)))
     }
 
@@ -107,22 +140,44 @@ impl Db {
     }
 
     pub fn read_all(&self) -> Reading {
-        parse(&self.folder, self.events.range([1]..).map(|entry| entry.value().map_err(|error| describe(&error))), 0)
+        parse(
+            &self.folder,
+            self.events
+                .range([1]..)
+                .map(|entry| entry.value().map_err(|error| describe(&error))),
+            0,
+        )
     }
 }
 
 /// Reads up to the first event that is missing or cannot be understood.
-pub fn parse<L: AsRef<[u8]>>(folder: &Folder, lines: impl Iterator<Item = Result<L, String>>, from: Seq) -> Reading {
+pub fn parse<L: AsRef<[u8]>>(
+    folder: &Folder,
+    lines: impl Iterator<Item = Result<L, String>>,
+    from: Seq,
+) -> Reading {
     let mut records: Vec<Record> = Vec::new();
     let mut take = |line: Result<L, String>| {
-        let record =
-            Record::parse(line.map_err(|error| folder.damaged(error))?.as_ref()).map_err(|error| match error {
-                ParseError::UnknownKind(_) => StoreError::Newer { run: folder.run.clone(), what: error.to_string() },
-                ParseError::Malformed(_) => folder.damaged(format!("an event cannot be read ({error})")),
-            })?;
-        let expected = records.last().filter(|last| last.session == record.session).map_or(from, |last| last.seq + 1);
+        let record = Record::parse(line.map_err(|error| folder.damaged(error))?.as_ref()).map_err(
+            |error| match error {
+                ParseError::UnknownKind(_) => StoreError::Newer {
+                    run: folder.run.clone(),
+                    what: error.to_string(),
+                },
+                ParseError::Malformed(_) => {
+                    folder.damaged(format!("an event cannot be read ({error})"))
+                }
+            },
+        )?;
+        let expected = records
+            .last()
+            .filter(|last| last.session == record.session)
+            .map_or(from, |last| last.seq + 1);
         if record.seq != expected {
-            return Err(folder.damaged(format!("event {expected} of session {} is missing", record.session)));
+            return Err(folder.damaged(format!(
+                "event {expected} of session {} is missing",
+                record.session
+            )));
         }
         records.push(record);
         Ok(())
@@ -139,7 +194,9 @@ pub fn read_copy(folder: &Folder, read: impl Fn(&Db) -> Reading) -> Result<Readi
     let attempt = || {
         // On a full disk there may still be room in memory.
         read_copy_in(folder, &folder.scratch, &read).or_else(|error| match error {
-            StoreError::Read { .. } => read_copy_in(folder, Path::new("/dev/shm"), &read).map_err(|_| error),
+            StoreError::Read { .. } => {
+                read_copy_in(folder, Path::new("/dev/shm"), &read).map_err(|_| error)
+            }
             _ => Err(error),
         })
     };
@@ -161,15 +218,22 @@ pub fn check(folder: &Folder) -> Result<bool, StoreError> {
         torn.set(was_cut(&folder.file("db"), &copy.path).unwrap_or(false));
         Reading::default()
     };
-    read_copy_in(folder, &folder.scratch, &compare)?.whole().map(|_| torn.get())
+    read_copy_in(folder, &folder.scratch, &compare)?
+        .whole()
+        .map(|_| torn.get())
 }
 
 /// Whether opening the copy cut more than unused room from a journal.
 fn was_cut(original: &Path, copy: &Path) -> io::Result<bool> {
     for entry in fs::read_dir(copy)? {
         let (entry, mut next) = (entry?, [0]);
-        if entry.path().extension().is_some_and(|extension| extension == "jnl") {
-            File::open(original.join(entry.file_name()))?.read_at(&mut next, entry.metadata()?.len())?;
+        if entry
+            .path()
+            .extension()
+            .is_some_and(|extension| extension == "jnl")
+        {
+            File::open(original.join(entry.file_name()))?
+                .read_at(&mut next, entry.metadata()?.len())?;
         }
         if next != [0] {
             return Ok(true);
@@ -178,7 +242,11 @@ fn was_cut(original: &Path, copy: &Path) -> io::Result<bool> {
     Ok(false)
 }
 
-fn read_copy_in(folder: &Folder, scratch: &Path, read: &impl Fn(&Db) -> Reading) -> Result<Reading, StoreError> {
+fn read_copy_in(
+    folder: &Folder,
+    scratch: &Path,
+    read: &impl Fn(&Db) -> Reading,
+) -> Result<Reading, StoreError> {
     let synced = head::synced(folder)?;
     if !folder.file("db/version").exists() {
         return Err(folder.damaged("its database is missing"));
@@ -195,11 +263,17 @@ fn read_copy_in(folder: &Folder, scratch: &Path, read: &impl Fn(&Db) -> Reading)
     };
     let copy = copy().map_err(|error: io::Error| folder.read_error(error))?;
     // fjall asserts on some kinds of damage.
-    let open = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| Db::open(folder, copy.path())));
-    let db = open.map_err(|_| folder.damaged("its database does not open"))?.map_err(|error| match &error {
-        fjall::Error::Io(io) if io.kind() == io::ErrorKind::StorageFull => folder.read_error(io),
-        _ => folder.damaged(format!("its database does not open ({})", describe(&error))),
-    })?;
+    let open = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+        Db::open(folder, copy.path())
+    }));
+    let db = open
+        .map_err(|_| folder.damaged("its database does not open"))?
+        .map_err(|error| match &error {
+            fjall::Error::Io(io) if io.kind() == io::ErrorKind::StorageFull => {
+                folder.read_error(io)
+            }
+            _ => folder.damaged(format!("its database does not open ({})", describe(&error))),
+        })?;
     let mut reading = read(&db);
     reading.fault = db.verify(synced).err().or(reading.fault);
     Ok(reading)
@@ -210,8 +284,14 @@ const COPY_PREFIX: &str = "troupe-log-";
 /// Removes the copies of readers that were killed.
 fn sweep(scratch: &Path) {
     for entry in fs::read_dir(scratch).into_iter().flatten().flatten() {
-        let age = entry.metadata().and_then(|metadata| metadata.modified()).ok().and_then(|time| time.elapsed().ok());
-        if entry.file_name().to_string_lossy().starts_with(COPY_PREFIX) && age > Some(Duration::from_secs(3600)) {
+        let age = entry
+            .metadata()
+            .and_then(|metadata| metadata.modified())
+            .ok()
+            .and_then(|time| time.elapsed().ok());
+        if entry.file_name().to_string_lossy().starts_with(COPY_PREFIX)
+            && age > Some(Duration::from_secs(3600))
+        {
             fs::remove_dir_all(entry.path()).ok();
         }
     }

@@ -64,50 +64,78 @@ impl Folder {
     }
 
     fn is_born(&self) -> bool {
-        !self.file(UNBORN).exists() && (self.file("db").exists() || self.file(listing::META).exists())
+        !self.file(UNBORN).exists()
+            && (self.file("db").exists() || self.file(listing::META).exists())
     }
 
     fn damaged(&self, detail: impl ToString) -> StoreError {
-        StoreError::Damaged { run: self.run.clone(), detail: detail.to_string() }
+        StoreError::Damaged {
+            run: self.run.clone(),
+            detail: detail.to_string(),
+        }
     }
 
     fn write_error(&self, detail: impl ToString) -> StoreError {
-        StoreError::Write { path: self.path.clone(), detail: detail.to_string() }
+        StoreError::Write {
+            path: self.path.clone(),
+            detail: detail.to_string(),
+        }
     }
 
     fn read_error(&self, detail: impl ToString) -> StoreError {
-        StoreError::Read { path: self.path.clone(), detail: detail.to_string() }
+        StoreError::Read {
+            path: self.path.clone(),
+            detail: detail.to_string(),
+        }
     }
 }
 
 fn private_dir(path: &Path) -> io::Result<()> {
-    fs::DirBuilder::new().recursive(true).mode(0o700).create(path)
+    fs::DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(path)
 }
 
 async fn blocking<T: Send + 'static>(
     path: &Path,
     work: impl FnOnce() -> Result<T, StoreError> + Send + 'static,
 ) -> Result<T, StoreError> {
-    let failed = |error: tokio::task::JoinError| StoreError::Read { path: path.to_owned(), detail: error.to_string() };
+    let failed = |error: tokio::task::JoinError| StoreError::Read {
+        path: path.to_owned(),
+        detail: error.to_string(),
+    };
     tokio::task::spawn_blocking(work).await.map_err(failed)?
 }
 
 impl FjallStore {
     pub fn new(home: &Path) -> Self {
-        Self { runs: home.join("runs"), scratch: home.join("scratch") }
+        Self {
+            runs: home.join("runs"),
+            scratch: home.join("scratch"),
+        }
     }
 
     fn folder(&self, run: &RunId) -> Folder {
-        Folder { run: run.clone(), path: self.runs.join(run.as_str()), scratch: self.scratch.clone() }
+        Folder {
+            run: run.clone(),
+            path: self.runs.join(run.as_str()),
+            scratch: self.scratch.clone(),
+        }
     }
 
     /// Every folder that is named as a run, born or not.
     fn folders(&self) -> Result<Vec<Folder>, StoreError> {
         let entries = match fs::read_dir(&self.runs) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
-            other => other.map_err(|error| StoreError::Read { path: self.runs.clone(), detail: error.to_string() })?,
+            other => other.map_err(|error| StoreError::Read {
+                path: self.runs.clone(),
+                detail: error.to_string(),
+            })?,
         };
-        let names = entries.flatten().filter_map(|entry| entry.file_name().into_string().ok());
+        let names = entries
+            .flatten()
+            .filter_map(|entry| entry.file_name().into_string().ok());
         Ok(names
             .filter(|name| name.bytes().all(|b| b.is_ascii_alphanumeric()))
             .map(|name| self.folder(&RunId::new(name)))
@@ -117,11 +145,18 @@ impl FjallStore {
     /// A session from `last`, an id or a unique start of one.
     pub fn resolve(&self, typed: &str) -> Result<SessionId, StoreError> {
         let typed = typed.trim();
-        let (run, child) = typed.split_once('-').map_or((typed, None), |(run, child)| (run, Some(child)));
+        let (run, child) = typed
+            .split_once('-')
+            .map_or((typed, None), |(run, child)| (run, Some(child)));
         let run = run.to_lowercase();
         let mut found: Vec<RunId> = match run.as_str() {
             "" => Vec::new(),
-            "last" => self.list()?.into_iter().take(1).map(|info| info.id).collect(),
+            "last" => self
+                .list()?
+                .into_iter()
+                .take(1)
+                .map(|info| info.id)
+                .collect(),
             _ => self
                 .folders()?
                 .into_iter()
@@ -131,7 +166,9 @@ impl FjallStore {
         };
         match (found.pop(), found.is_empty()) {
             (None, _) => Err(StoreError::NotFound(typed.into())),
-            (Some(run), true) => Ok(child.map_or_else(|| run.root(), |child| run.root().child(child))),
+            (Some(run), true) => {
+                Ok(child.map_or_else(|| run.root(), |child| run.root().child(child)))
+            }
             (Some(_), false) => Err(StoreError::Ambiguous(typed.into())),
         }
     }
@@ -152,13 +189,21 @@ impl FjallStore {
     }
 
     /// As [`Self::read`], but a driver that has no such events yet waits up to `patience` for some.
-    pub async fn follow(&self, session: &SessionId, from: Seq, patience: Duration) -> Result<Reading, StoreError> {
+    pub async fn follow(
+        &self,
+        session: &SessionId,
+        from: Seq,
+        patience: Duration,
+    ) -> Result<Reading, StoreError> {
         let folder = self.folder(&session.run());
         if let Some(reading) = socket::read(&folder, session, from, patience).await {
             return Ok(reading);
         }
         let session = session.clone();
-        blocking(&self.runs, move || db::read_copy(&folder, |db| db.read(&session, from))).await
+        blocking(&self.runs, move || {
+            db::read_copy(&folder, |db| db.read(&session, from))
+        })
+        .await
     }
 
     /// The events of every session in a run, a session at a time.
@@ -177,9 +222,16 @@ impl FjallStore {
         let folder = self.folder(run);
         let _lease = head::Head::acquire(&folder)?;
         // Marked first, so that a kill half way leaves no damaged run in the list.
-        fs::File::create(folder.file(UNBORN)).map(drop).or_else(|_| fs::remove_dir_all(folder.file("db"))).ok();
-        let mut entries: Vec<PathBuf> =
-            fs::read_dir(&folder.path).into_iter().flatten().flatten().map(|e| e.path()).collect();
+        fs::File::create(folder.file(UNBORN))
+            .map(drop)
+            .or_else(|_| fs::remove_dir_all(folder.file("db")))
+            .ok();
+        let mut entries: Vec<PathBuf> = fs::read_dir(&folder.path)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|e| e.path())
+            .collect();
         entries.sort_by_key(|path| path.ends_with(UNBORN));
         entries
             .iter()
@@ -206,12 +258,16 @@ fn remove(path: &Path) -> io::Result<()> {
 impl Store for FjallStore {
     async fn create(&self, run: &RunId) -> Result<Arc<dyn RunLog>, StoreError> {
         let folder = self.folder(run);
-        Ok(Arc::new(blocking(&self.runs, move || writer::Writer::create(folder)).await?))
+        Ok(Arc::new(
+            blocking(&self.runs, move || writer::Writer::create(folder)).await?,
+        ))
     }
 
     async fn open(&self, run: &RunId) -> Result<Arc<dyn RunLog>, StoreError> {
         let folder = self.folder(run);
-        Ok(Arc::new(blocking(&self.runs, move || writer::Writer::open(folder)).await?))
+        Ok(Arc::new(
+            blocking(&self.runs, move || writer::Writer::open(folder)).await?,
+        ))
     }
 
     async fn search(&self, query: &str, limit: usize) -> Result<Vec<Found>, StoreError> {

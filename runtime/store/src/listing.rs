@@ -80,10 +80,16 @@ impl Meta {
         match &record.event {
             _ if !record.session.is_root() => {}
             Event::SessionStart(start) => {
-                (self.kind, self.title, self.cwd, self.created) =
-                    (start.kind, start.title.clone(), start.cwd.clone(), record.time);
+                (self.kind, self.title, self.cwd, self.created) = (
+                    start.kind,
+                    start.title.clone(),
+                    start.cwd.clone(),
+                    record.time,
+                );
             }
-            Event::Queued(message) if message.delivery != Delivery::Note => self.status = RunStatus::Running,
+            Event::Queued(message) if message.delivery != Delivery::Note => {
+                self.status = RunStatus::Running
+            }
             Event::TurnStart(_) | Event::TurnResume(_) => self.status = RunStatus::Running,
             Event::TurnEnd(end) => self.status = end.outcome.into(),
             _ => {}
@@ -107,24 +113,36 @@ impl Meta {
 
 impl Folder {
     fn info(&self) -> RunInfo {
-        let rebuilt =
-            || db::read_copy(self, |db| db.read(&self.run.root(), 0))?.whole().map(|records| Meta::of(&records));
+        let rebuilt = || {
+            db::read_copy(self, |db| db.read(&self.run.root(), 0))?
+                .whole()
+                .map(|records| Meta::of(&records))
+        };
         let (meta, fault) = match Meta::read(self).map_or_else(rebuilt, Ok) {
             Ok(meta) => (meta, None),
             Err(error) => {
-                let created = fs::metadata(&self.path).and_then(|metadata| metadata.created()).ok();
-                let created = created.and_then(|time| Timestamp::try_from(time).ok()).unwrap_or_default();
+                let created = fs::metadata(&self.path)
+                    .and_then(|metadata| metadata.created())
+                    .ok();
+                let created = created
+                    .and_then(|time| Timestamp::try_from(time).ok())
+                    .unwrap_or_default();
                 (
-                    Meta { title: "(cannot be read)".into(), status: RunStatus::Failed, created, ..Meta::default() },
+                    Meta {
+                        title: "(cannot be read)".into(),
+                        status: RunStatus::Failed,
+                        created,
+                        ..Meta::default()
+                    },
                     Some(error.to_string()),
                 )
             }
         };
         let status = match meta.status {
             // It may have ended since the file was read.
-            RunStatus::Running if !head::is_held(self) => {
-                Meta::read(self).filter(|meta| !meta.is_running()).map_or(RunStatus::Interrupted, |meta| meta.status)
-            }
+            RunStatus::Running if !head::is_held(self) => Meta::read(self)
+                .filter(|meta| !meta.is_running())
+                .map_or(RunStatus::Interrupted, |meta| meta.status),
             status => status,
         };
         RunInfo {
@@ -142,13 +160,19 @@ impl Folder {
 impl FjallStore {
     /// Root runs, newest first.
     pub fn list(&self) -> Result<Vec<RunInfo>, StoreError> {
-        let mut runs: Vec<RunInfo> =
-            self.folders()?.iter().filter(|folder| folder.is_born()).map(Folder::info).collect();
+        let mut runs: Vec<RunInfo> = self
+            .folders()?
+            .iter()
+            .filter(|folder| folder.is_born())
+            .map(Folder::info)
+            .collect();
         runs.sort_by(|a, b| (b.created, &b.id).cmp(&(a.created, &a.id)));
         Ok(runs)
     }
 
     pub fn info(&self, run: &RunId) -> Option<RunInfo> {
-        Some(self.folder(run)).filter(Folder::is_born).map(|folder| folder.info())
+        Some(self.folder(run))
+            .filter(Folder::is_born)
+            .map(|folder| folder.info())
     }
 }

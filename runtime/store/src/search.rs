@@ -31,9 +31,12 @@ fn searchable(event: &Event) -> Option<Cow<'_, str>> {
         Event::Assistant(message) => Cow::Borrowed(&*message.text),
         Event::Result(result) => Cow::Borrowed(&*result.text),
         Event::Call(call) => match serde_json::from_str(&call.arguments) {
-            Ok(Value::Object(arguments)) => {
-                arguments.values().filter_map(Value::as_str).collect::<Vec<_>>().join(" ").into()
-            }
+            Ok(Value::Object(arguments)) => arguments
+                .values()
+                .filter_map(Value::as_str)
+                .collect::<Vec<_>>()
+                .join(" ")
+                .into(),
             _ => call.arguments.as_str().into(),
         },
         Event::TeamStart(team) => team.goal.as_str().into(),
@@ -45,7 +48,14 @@ fn lines<'a>(records: impl IntoIterator<Item = &'a Record>) -> String {
     let mut lines = String::new();
     for record in records {
         if let Some(text) = searchable(&record.event).filter(|text| !text.is_empty()) {
-            writeln!(lines, "{}\t{}\t{}", record.session, record.seq, text.replace('\n', " ")).ok();
+            writeln!(
+                lines,
+                "{}\t{}\t{}",
+                record.session,
+                record.seq,
+                text.replace('\n', " ")
+            )
+            .ok();
         }
     }
     lines
@@ -53,7 +63,13 @@ fn lines<'a>(records: impl IntoIterator<Item = &'a Record>) -> String {
 
 impl TextIndex {
     pub fn open(folder: &Folder) -> io::Result<Self> {
-        Ok(Self { file: File::options().append(true).create(true).open(folder.file(NAME))?, whole: true })
+        Ok(Self {
+            file: File::options()
+                .append(true)
+                .create(true)
+                .open(folder.file(NAME))?,
+            whole: true,
+        })
     }
 
     pub fn size(folder: &Folder) -> u64 {
@@ -72,7 +88,11 @@ impl TextIndex {
 
     /// Its size, if nothing is missing from it.
     pub fn finish(&self) -> Option<u64> {
-        self.file.metadata().ok().filter(|_| self.whole).map(|metadata| metadata.len())
+        self.file
+            .metadata()
+            .ok()
+            .filter(|_| self.whole)
+            .map(|metadata| metadata.len())
     }
 }
 
@@ -80,41 +100,77 @@ impl TextIndex {
 fn pattern(word: &str) -> Option<Regex> {
     const WIDE: u32 = 0xfee0;
     let class = |c: char| {
-        let narrow = if ('！'..='～').contains(&c) { c as u32 - WIDE } else { c as u32 };
+        let narrow = if ('！'..='～').contains(&c) {
+            c as u32 - WIDE
+        } else {
+            c as u32
+        };
         match narrow {
             0x21..=0x7e => format!("[\\x{{{narrow:x}}}\\x{{{:x}}}]", narrow + WIDE),
             _ => format!("\\x{{{narrow:x}}}"),
         }
     };
-    RegexBuilder::new(&word.chars().map(class).collect::<String>()).case_insensitive(true).build().ok()
+    RegexBuilder::new(&word.chars().map(class).collect::<String>())
+        .case_insensitive(true)
+        .build()
+        .ok()
 }
 
 fn text_of(folder: &Folder) -> Vec<u8> {
     let closed_at = Meta::read(folder).map(|meta| meta.indexed.unwrap_or(0));
-    let kept =
-        fs::read(folder.file(NAME)).ok().filter(|bytes| closed_at.is_some_and(|size| bytes.len() as u64 >= size));
-    kept.unwrap_or_else(|| lines(&db::read_copy(folder, db::Db::read_all).unwrap_or_default().records).into_bytes())
+    let kept = fs::read(folder.file(NAME))
+        .ok()
+        .filter(|bytes| closed_at.is_some_and(|size| bytes.len() as u64 >= size));
+    kept.unwrap_or_else(|| {
+        lines(
+            &db::read_copy(folder, db::Db::read_all)
+                .unwrap_or_default()
+                .records,
+        )
+        .into_bytes()
+    })
 }
 
 fn matches(index: &[u8], words: &[Regex], found: &mut Vec<Found>) {
     let mut from = 0;
     while let Some(hit) = words[0].find_at(index, from) {
-        let start = index[..hit.start()].iter().rposition(|b| *b == b'\n').map_or(0, |n| n + 1);
-        from = index[hit.end()..].iter().position(|b| *b == b'\n').map_or(index.len(), |n| hit.end() + n);
+        let start = index[..hit.start()]
+            .iter()
+            .rposition(|b| *b == b'\n')
+            .map_or(0, |n| n + 1);
+        from = index[hit.end()..]
+            .iter()
+            .position(|b| *b == b'\n')
+            .map_or(index.len(), |n| hit.end() + n);
         found.extend(hit_in(&String::from_utf8_lossy(&index[start..from]), words));
     }
 }
 
 fn hit_in(line: &str, words: &[Regex]) -> Option<Found> {
     let mut fields = line.splitn(3, '\t');
-    let (session, seq, body) = (SessionId::new(fields.next()?), fields.next()?.parse().ok()?, fields.next()?);
-    let hit =
-        words[0].find(body.as_bytes()).filter(|_| words[1..].iter().all(|word| word.is_match(body.as_bytes())))?;
-    let (before, after) = (text::tail(body.get(..hit.start())?, 60), text::head(&body[hit.start()..], hit.len() + 100));
+    let (session, seq, body) = (
+        SessionId::new(fields.next()?),
+        fields.next()?.parse().ok()?,
+        fields.next()?,
+    );
+    let hit = words[0]
+        .find(body.as_bytes())
+        .filter(|_| words[1..].iter().all(|word| word.is_match(body.as_bytes())))?;
+    let (before, after) = (
+        text::tail(body.get(..hit.start())?, 60),
+        text::head(&body[hit.start()..], hit.len() + 100),
+    );
     let dots = |cut: bool| if cut { "…" } else { "" };
-    let snippet =
-        format!("{}{before}{after}{}", dots(before.len() < hit.start()), dots(hit.start() + after.len() < body.len()));
-    Some(Found { session, seq, snippet: text::one_line(&snippet, usize::MAX) })
+    let snippet = format!(
+        "{}{before}{after}{}",
+        dots(before.len() < hit.start()),
+        dots(hit.start() + after.len() < body.len())
+    );
+    Some(Found {
+        session,
+        seq,
+        snippet: text::one_line(&snippet, usize::MAX),
+    })
 }
 
 impl FjallStore {
@@ -143,12 +199,22 @@ mod tests {
 
     #[test]
     fn any_word_of_any_text_finds_it_and_a_damaged_index_harms_nothing() {
-        for text in troupe_mangle::mangled(&["为什么 parse(a?)*失败 [x] \\d"], 300).map(|text| text.replace('\n', " "))
+        for text in troupe_mangle::mangled(&["为什么 parse(a?)*失败 [x] \\d"], 300)
+            .map(|text| text.replace('\n', " "))
         {
-            let Some(word) = text.split_whitespace().find(|word| word.len() < 200) else { continue };
+            let Some(word) = text.split_whitespace().find(|word| word.len() < 200) else {
+                continue;
+            };
             let (mut found, words) = (Vec::new(), [pattern(word).unwrap()]);
-            matches(format!("{}\nrun\t7\t{text}\n", text.replace('\t', " ")).as_bytes(), &words, &mut found);
-            assert!(matches!(&found[..], [Found { seq: 7, snippet, .. }] if snippet.contains(word)), "{text:?}");
+            matches(
+                format!("{}\nrun\t7\t{text}\n", text.replace('\t', " ")).as_bytes(),
+                &words,
+                &mut found,
+            );
+            assert!(
+                matches!(&found[..], [Found { seq: 7, snippet, .. }] if snippet.contains(word)),
+                "{text:?}"
+            );
         }
     }
 }

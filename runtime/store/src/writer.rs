@@ -67,7 +67,8 @@ impl Writer {
     pub fn create(folder: Folder) -> Result<Self, StoreError> {
         let prepare = || {
             private_dir(folder.path.parent().unwrap_or(&folder.path))?;
-            std::os::unix::fs::DirBuilderExt::mode(&mut fs::DirBuilder::new(), 0o700).create(&folder.path)?;
+            std::os::unix::fs::DirBuilderExt::mode(&mut fs::DirBuilder::new(), 0o700)
+                .create(&folder.path)?;
             File::create(folder.file(UNBORN))
         };
         prepare().map_err(|error| folder.write_error(error))?;
@@ -95,7 +96,9 @@ impl Writer {
             fjall::Error::Locked => StoreError::Busy(folder.run.clone()),
             _ => folder.write_error(describe(&error)),
         })?;
-        let meta = match Meta::read(&folder).filter(|meta| meta.indexed == Some(TextIndex::size(&folder))) {
+        let meta = match Meta::read(&folder)
+            .filter(|meta| meta.indexed == Some(TextIndex::size(&folder)))
+        {
             Some(meta) => meta,
             None => {
                 let records = db.read_all().whole()?;
@@ -103,7 +106,10 @@ impl Writer {
                 Meta::of(&records)
             }
         };
-        Ok(Self { torn, ..Self::start(folder, head, db, meta)? })
+        Ok(Self {
+            torn,
+            ..Self::start(folder, head, db, meta)?
+        })
     }
 
     fn start(folder: Folder, head: Head, db: Db, meta: Meta) -> Result<Self, StoreError> {
@@ -125,9 +131,21 @@ impl Writer {
             failure: None,
         };
         let ((jobs, queue), (announce, appended)) = (mpsc::channel(), watch::channel(()));
-        let thread = std::thread::Builder::new().name("log".into()).spawn(move || scribe.serve(&queue, &announce));
+        let thread = std::thread::Builder::new()
+            .name("log".into())
+            .spawn(move || scribe.serve(&queue, &announce));
         let thread = thread.map_err(|error| folder.write_error(error))?;
-        Ok(Self { folder, open: Mutex::new(Some(Open { db, jobs, appended, server: None, thread })), torn: false })
+        Ok(Self {
+            folder,
+            open: Mutex::new(Some(Open {
+                db,
+                jobs,
+                appended,
+                server: None,
+                thread,
+            })),
+            torn: false,
+        })
     }
 
     fn closed(&self) -> StoreError {
@@ -140,7 +158,13 @@ impl RunLog for Writer {
     fn append(&self, records: Vec<Arc<Record>>, durability: Durability) -> Stored {
         let (done, stored) = oneshot::channel();
         if let Some(open) = &*self.open.lock() {
-            open.jobs.send(Job { records, durability, done }).ok();
+            open.jobs
+                .send(Job {
+                    records,
+                    durability,
+                    done,
+                })
+                .ok();
         }
         let closed = self.closed();
         Box::pin(async move { stored.await.unwrap_or(Err(closed)) })
@@ -148,7 +172,12 @@ impl RunLog for Writer {
 
     async fn read(&self, session: &SessionId, from: Seq) -> Result<Vec<Record>, StoreError> {
         self.append(Vec::new(), Durability::Written).await?;
-        let db = self.open.lock().as_ref().map(|open| open.db.clone()).ok_or_else(|| self.closed())?;
+        let db = self
+            .open
+            .lock()
+            .as_ref()
+            .map(|open| open.db.clone())
+            .ok_or_else(|| self.closed())?;
         if db.lines(session, from).next().is_none() {
             return Ok(Vec::new());
         }
@@ -157,49 +186,80 @@ impl RunLog for Writer {
     }
 
     fn mended(&self) -> Option<&str> {
-        self.torn.then_some("The log ended in part of an event, which was cut off. Every whole event is kept.")
+        self.torn.then_some(
+            "The log ended in part of an event, which was cut off. Every whole event is kept.",
+        )
     }
 
     fn listen(&self, driver: Arc<dyn Driver>) {
-        if let Some(open) = self.open.lock().as_mut().filter(|open| open.server.is_none()) {
-            open.server =
-                Some(tokio::spawn(socket::serve(self.folder.clone(), open.db.clone(), open.appended.clone(), driver)));
+        if let Some(open) = self
+            .open
+            .lock()
+            .as_mut()
+            .filter(|open| open.server.is_none())
+        {
+            open.server = Some(tokio::spawn(socket::serve(
+                self.folder.clone(),
+                open.db.clone(),
+                open.appended.clone(),
+                driver,
+            )));
         }
     }
 
     async fn close(&self) -> Result<(), StoreError> {
-        let Some(Open { db, jobs, server, thread, .. }) = self.open.lock().take() else { return Ok(()) };
+        let Some(Open {
+            db,
+            jobs,
+            server,
+            thread,
+            ..
+        }) = self.open.lock().take()
+        else {
+            return Ok(());
+        };
         drop((db, jobs));
         // It ends with the writing thread, and lets go of the database as it does.
         if let Some(server) = server {
             server.await.ok();
         }
         let stopped = self.closed();
-        blocking(&self.folder.path, move || thread.join().map_err(|_| stopped)?.finish()).await
+        blocking(&self.folder.path, move || {
+            thread.join().map_err(|_| stopped)?.finish()
+        })
+        .await
     }
 }
 
 impl Scribe {
     fn serve(mut self, queue: &mpsc::Receiver<Job>, announce: &watch::Sender<()>) -> Self {
         while let Ok(first) = queue.recv() {
-            let jobs: Vec<Job> = [first].into_iter().chain(queue.try_iter().take(1000)).collect();
+            let jobs: Vec<Job> = [first]
+                .into_iter()
+                .chain(queue.try_iter().take(1000))
+                .collect();
             if self.failure.is_none() {
                 self.failure = self.store(&jobs).err();
             }
             announce.send_replace(());
-            jobs.into_iter().for_each(|job| _ = job.done.send(self.failure.clone().map_or(Ok(()), Err)));
+            jobs.into_iter()
+                .for_each(|job| _ = job.done.send(self.failure.clone().map_or(Ok(()), Err)));
         }
         self
     }
 
     fn store(&mut self, jobs: &[Job]) -> Result<(), StoreError> {
-        let (records, before) = (|| jobs.iter().flat_map(|job| &job.records).map(Arc::as_ref), self.meta.clone());
+        let (records, before) = (
+            || jobs.iter().flat_map(|job| &job.records).map(Arc::as_ref),
+            self.meta.clone(),
+        );
         for record in records() {
             let next = self.lengths.entry(record.session.clone()).or_default();
             if record.seq != *next {
-                return Err(self
-                    .folder
-                    .write_error(format!("event {} of {} does not follow event {next}", record.seq, record.session)));
+                return Err(self.folder.write_error(format!(
+                    "event {} of {} does not follow event {next}",
+                    record.seq, record.session
+                )));
             }
             *next += 1;
             self.meta.apply(record);
@@ -207,18 +267,28 @@ impl Scribe {
         // What is derived is written first when it says more than the log, and last when it says that a run is over.
         self.index.add(records());
         if self.meta != before && self.meta.is_running() {
-            self.meta.write(&self.folder).map_err(|error| self.folder.write_error(error))?;
+            self.meta
+                .write(&self.folder)
+                .map_err(|error| self.folder.write_error(error))?;
         }
         for job in jobs.iter().filter(|job| !job.records.is_empty()) {
-            let encoded: Result<Vec<_>, _> =
-                job.records.iter().map(|r| serde_json::to_vec(r).map(|json| (&**r, json))).collect();
+            let encoded: Result<Vec<_>, _> = job
+                .records
+                .iter()
+                .map(|r| serde_json::to_vec(r).map(|json| (&**r, json)))
+                .collect();
             let encoded = encoded.map_err(|error| self.folder.write_error(error))?;
-            self.db.insert(encoded.into_iter()).map_err(|error| self.folder.write_error(describe(&error)))?;
+            self.db
+                .insert(encoded.into_iter())
+                .map_err(|error| self.folder.write_error(describe(&error)))?;
             self.stored += job.records.len() as u64;
         }
-        self.db.persist(PersistMode::Buffer).map_err(|error| self.folder.write_error(describe(&error)))?;
+        self.db
+            .persist(PersistMode::Buffer)
+            .map_err(|error| self.folder.write_error(describe(&error)))?;
         if !self.born && self.stored > 0 {
-            fs::remove_file(self.folder.file(UNBORN)).map_err(|error| self.folder.write_error(error))?;
+            fs::remove_file(self.folder.file(UNBORN))
+                .map_err(|error| self.folder.write_error(error))?;
             self.born = true;
         }
         if jobs.iter().any(|job| job.durability == Durability::Synced) {
@@ -234,13 +304,22 @@ impl Scribe {
         if self.synced == self.stored {
             return Ok(());
         }
-        self.db.persist(PersistMode::SyncData).map_err(|error| self.folder.write_error(describe(&error)))?;
+        self.db
+            .persist(PersistMode::SyncData)
+            .map_err(|error| self.folder.write_error(describe(&error)))?;
         if !std::mem::replace(&mut self.folder_synced, true) {
             let sync = |path: &std::path::Path| File::open(path)?.sync_all();
-            self.folder.path.ancestors().take(2).try_for_each(sync).map_err(|error| self.folder.write_error(error))?;
+            self.folder
+                .path
+                .ancestors()
+                .take(2)
+                .try_for_each(sync)
+                .map_err(|error| self.folder.write_error(error))?;
         }
         self.synced = self.stored;
-        self.head.record(self.synced).map_err(|error| self.folder.write_error(error))
+        self.head
+            .record(self.synced)
+            .map_err(|error| self.folder.write_error(error))
     }
 
     fn finish(mut self) -> Result<(), StoreError> {

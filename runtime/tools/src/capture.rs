@@ -25,7 +25,14 @@ pub struct Capture {
 
 impl Capture {
     pub fn new(folder: PathBuf) -> Self {
-        Self { folder, start: Vec::new(), overflow: None, kept: 0, end: Vec::new(), total: 0 }
+        Self {
+            folder,
+            start: Vec::new(),
+            overflow: None,
+            kept: 0,
+            end: Vec::new(),
+            total: 0,
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -44,12 +51,16 @@ impl Capture {
         if self.end.len() > 2 * IN_MEMORY {
             self.end.drain(..self.end.len() - IN_MEMORY);
         }
-        self.end.extend_from_slice(&bytes[bytes.len().saturating_sub(2 * IN_MEMORY)..]);
+        self.end
+            .extend_from_slice(&bytes[bytes.len().saturating_sub(2 * IN_MEMORY)..]);
     }
 
     fn write_overflow(&mut self, bytes: &[u8]) -> io::Result<()> {
         let file = self.overflow.take().map_or_else(
-            || troupe_sandbox::private_dir(&self.folder).and_then(|()| tempfile::tempfile_in(&self.folder)),
+            || {
+                troupe_sandbox::private_dir(&self.folder)
+                    .and_then(|()| tempfile::tempfile_in(&self.folder))
+            },
             Ok,
         )?;
         self.overflow.insert(file).write_all(bytes)
@@ -58,7 +69,8 @@ impl Capture {
     /// At most `bytes` of masked text, and the full size if that is not all. It blocks.
     pub fn finish(mut self, masker: &Masker, bytes: usize) -> (String, Option<u64>) {
         let whole = self.total == self.start.len() as u64;
-        let start = String::from_utf8_lossy(&masker.drain(&mut self.start.clone(), whole)).into_owned();
+        let start =
+            String::from_utf8_lossy(&masker.drain(&mut self.start.clone(), whole)).into_owned();
         if whole && start.len() <= bytes {
             return (start, None);
         }
@@ -68,15 +80,28 @@ impl Capture {
         }
         let place = match self.spill(masker, &end) {
             Ok(path) if self.kept == self.total => {
-                format!("All of it is in {}; use read_file or grep on it.", path.display())
+                format!(
+                    "All of it is in {}; use read_file or grep on it.",
+                    path.display()
+                )
             }
-            Ok(path) => format!("The first 32 MB and the end are in {}; use read_file or grep on it.", path.display()),
+            Ok(path) => format!(
+                "The first 32 MB and the end are in {}; use read_file or grep on it.",
+                path.display()
+            ),
             Err(error) => format!("It could not be saved: {error}."),
         };
-        let note = format!("\n[The middle of {} bytes is left out. {place}]\n", self.total);
+        let note = format!(
+            "\n[The middle of {} bytes is left out. {place}]\n",
+            self.total
+        );
         let half = bytes.saturating_sub(note.len()) / 2;
         (
-            format!("{}{note}{}", text::head(&start, half), text::tail(&String::from_utf8_lossy(&end), half)),
+            format!(
+                "{}{note}{}",
+                text::head(&start, half),
+                text::tail(&String::from_utf8_lossy(&end), half)
+            ),
             Some(self.total),
         )
     }
@@ -84,7 +109,10 @@ impl Capture {
     /// Named by its content, so that the same output makes the same result.
     fn spill(&mut self, masker: &Masker, end: &[u8]) -> io::Result<PathBuf> {
         troupe_sandbox::private_dir(&self.folder)?;
-        let (mut file, mut hash) = (tempfile::NamedTempFile::new_in(&self.folder)?, blake3::Hasher::new());
+        let (mut file, mut hash) = (
+            tempfile::NamedTempFile::new_in(&self.folder)?,
+            blake3::Hasher::new(),
+        );
         let mut write = |bytes: &[u8]| {
             hash.update(bytes);
             file.write_all(bytes)
@@ -101,7 +129,9 @@ impl Capture {
             write(b"\n[The middle was not kept.]\n")?;
             write(end)?;
         }
-        let path = self.folder.join(format!("{:.10}.txt", hash.finalize().to_hex()));
+        let path = self
+            .folder
+            .join(format!("{:.10}.txt", hash.finalize().to_hex()));
         file.persist(&path)?;
         Ok(path)
     }
@@ -113,13 +143,21 @@ mod tests {
 
     #[test]
     fn output_in_any_pieces_is_masked_and_fits() {
-        let (folder, masker) = (tempfile::tempdir().unwrap(), Masker::default().with([("KEY", "secret-value")]));
-        for (seed, output) in (0..).zip(troupe_mangle::mangled(&["编译 secret-value\r\nok secret-value 完成\n"], 300))
-        {
+        let (folder, masker) = (
+            tempfile::tempdir().unwrap(),
+            Masker::default().with([("KEY", "secret-value")]),
+        );
+        for (seed, output) in (0..).zip(troupe_mangle::mangled(
+            &["编译 secret-value\r\nok secret-value 完成\n"],
+            300,
+        )) {
             let mut capture = Capture::new(folder.path().into());
             troupe_mangle::pieces(&output, seed).for_each(|piece| capture.push(piece.as_bytes()));
             let (text, cut) = capture.finish(&masker, 400);
-            assert!(text.len() <= 400 && !text.contains("secret-value") && !text.contains('\u{fffd}'), "{output:?}");
+            assert!(
+                text.len() <= 400 && !text.contains("secret-value") && !text.contains('\u{fffd}'),
+                "{output:?}"
+            );
             assert!(cut.is_some() || text == masker.mask(&output));
         }
     }

@@ -13,8 +13,10 @@ use troupe_core::{
 
 const MAX_MATCHES: usize = 5;
 const SEARCH: &str = "tool_search";
-const FILLER: &[&str] =
-    &["a", "an", "the", "to", "of", "for", "in", "and", "or", "tool", "tools", "with", "that", "工具", "一个"];
+const FILLER: &[&str] = &[
+    "a", "an", "the", "to", "of", "for", "in", "and", "or", "tool", "tools", "with", "that",
+    "工具", "一个",
+];
 
 struct Discovery(ToolSpec);
 
@@ -24,8 +26,11 @@ pub fn tools() -> Vec<Arc<DynTool>> {
         "Find more tools by name or by words: todo, ask_user, history_search and any from MCP servers.",
         &[("query", "string", "")],
     );
-    let call =
-        spec(USE_TOOL, "Call a tool that tool_search found.", &[("name", "string", ""), ("arguments", "object", "")]);
+    let call = spec(
+        USE_TOOL,
+        "Call a tool that tool_search found.",
+        &[("name", "string", ""), ("arguments", "object", "")],
+    );
     vec![Arc::new(Discovery(search)), Arc::new(Discovery(call))]
 }
 
@@ -34,35 +39,78 @@ fn terms(text: &str) -> BTreeSet<String> {
     let spaced: String = text
         .chars()
         .zip(" ".chars().chain(text.chars()))
-        .flat_map(|(c, before)| (c.is_uppercase() && before.is_lowercase()).then_some(' ').into_iter().chain([c]))
+        .flat_map(|(c, before)| {
+            (c.is_uppercase() && before.is_lowercase())
+                .then_some(' ')
+                .into_iter()
+                .chain([c])
+        })
         .collect();
     let singular = |term: String| {
-        term.strip_suffix('s').filter(|stem| stem.len() > 2 && !stem.ends_with('s')).map_or(term.clone(), str::to_owned)
+        term.strip_suffix('s')
+            .filter(|stem| stem.len() > 2 && !stem.ends_with('s'))
+            .map_or(term.clone(), str::to_owned)
     };
-    text::terms(&spaced).into_iter().filter(|term| !FILLER.contains(&term.as_str())).map(singular).collect()
+    text::terms(&spaced)
+        .into_iter()
+        .filter(|term| !FILLER.contains(&term.as_str()))
+        .map(singular)
+        .collect()
 }
 
 /// Exact names first, then shared words weighted by their rarity. Failing both, tools that only read.
-fn rank(query: &str, tools: &[Arc<DynTool>], only_reads: impl Fn(&DynTool) -> bool) -> Vec<ToolMatch> {
-    let (wanted, typed) =
-        (terms(query), query.split(|c: char| !c.is_ascii_alphanumeric() && !"_-".contains(c)).collect::<Vec<_>>());
+fn rank(
+    query: &str,
+    tools: &[Arc<DynTool>],
+    only_reads: impl Fn(&DynTool) -> bool,
+) -> Vec<ToolMatch> {
+    let (wanted, typed) = (
+        terms(query),
+        query
+            .split(|c: char| !c.is_ascii_alphanumeric() && !"_-".contains(c))
+            .collect::<Vec<_>>(),
+    );
     let known: Vec<_> = tools
         .iter()
-        .map(|tool| terms(&format!("{} {} {}", tool.spec().name, tool.spec().description, tool.keywords())))
+        .map(|tool| {
+            terms(&format!(
+                "{} {} {}",
+                tool.spec().name,
+                tool.spec().description,
+                tool.keywords()
+            ))
+        })
         .collect();
     let weight = |term: &String| {
-        (1.0 + tools.len() as f32 / known.iter().filter(|terms| terms.contains(term)).count().max(1) as f32).ln()
+        (1.0 + tools.len() as f32
+            / known
+                .iter()
+                .filter(|terms| terms.contains(term))
+                .count()
+                .max(1) as f32)
+            .ln()
     };
-    let weights: Vec<(&String, f32)> = wanted.iter().take(100).map(|term| (term, weight(term))).collect();
+    let weights: Vec<(&String, f32)> = wanted
+        .iter()
+        .take(100)
+        .map(|term| (term, weight(term)))
+        .collect();
     let total: f32 = weights.iter().map(|(_, weight)| weight).sum();
     let judge = |(tool, known): (&Arc<DynTool>, &BTreeSet<String>)| {
-        let (name, shared) = (tool.spec().name.clone(), weights.iter().filter(|(term, _)| known.contains(*term)));
+        let (name, shared) = (
+            tool.spec().name.clone(),
+            weights.iter().filter(|(term, _)| known.contains(*term)),
+        );
         let own = name.rsplit("__").next().unwrap_or(&name);
-        let exact = typed.iter().any(|word| word.eq_ignore_ascii_case(&name)) || query.trim().eq_ignore_ascii_case(own);
+        let exact = typed.iter().any(|word| word.eq_ignore_ascii_case(&name))
+            || query.trim().eq_ignore_ascii_case(own);
         let (reason, similarity) = if exact {
             (MatchReason::ExactName, 1.0)
         } else {
-            (MatchReason::Lexical, shared.clone().map(|(_, w)| w).sum::<f32>() / total)
+            (
+                MatchReason::Lexical,
+                shared.clone().map(|(_, w)| w).sum::<f32>() / total,
+            )
         };
         (similarity > 0.0).then(|| ToolMatch {
             name,
@@ -72,7 +120,11 @@ fn rank(query: &str, tools: &[Arc<DynTool>], only_reads: impl Fn(&DynTool) -> bo
         })
     };
     let mut matches: Vec<ToolMatch> = tools.iter().zip(&known).filter_map(judge).collect();
-    matches.sort_by(|a, b| a.reason.cmp(&b.reason).then(b.similarity.total_cmp(&a.similarity)));
+    matches.sort_by(|a, b| {
+        a.reason
+            .cmp(&b.reason)
+            .then(b.similarity.total_cmp(&a.similarity))
+    });
     let best = matches.first().map_or(0.0, |best| best.similarity);
     matches.retain(|found| found.similarity >= best / 2.0);
     if matches.is_empty() {
@@ -109,23 +161,35 @@ impl Tool<Site> for Discovery {
         }
         let (Arguments { query }, mut tools) = (call.arguments()?, site.host.tools().await);
         tools.retain(|tool| {
-            call.policy.allows(&tool.spec().name) && ![SEARCH, USE_TOOL].contains(&tool.spec().name.as_str())
+            call.policy.allows(&tool.spec().name)
+                && ![SEARCH, USE_TOOL].contains(&tool.spec().name.as_str())
         });
-        let matches =
-            rank(&query, &tools, |tool| tool.spec().name != "delegate" && tool.access(call, site) == Access::Read);
-        let guessed = matches.first().is_none_or(|best| best.reason == MatchReason::SafeRecovery);
+        let matches = rank(&query, &tools, |tool| {
+            tool.spec().name != "delegate" && tool.access(call, site) == Access::Read
+        });
+        let guessed = matches
+            .first()
+            .is_none_or(|best| best.reason == MatchReason::SafeRecovery);
         let mut text = String::from(if guessed {
             "No tool matches. These only read, and may help:"
         } else {
             "Call these with use_tool:"
         });
-        for spec in
-            matches.iter().filter_map(|found| tools.iter().map(|tool| tool.spec()).find(|spec| spec.name == found.name))
-        {
-            text +=
-                &format!("\n{}: {}\nArguments: {}", spec.name, text::head(&spec.description, 1000), spec.parameters);
+        for spec in matches.iter().filter_map(|found| {
+            tools
+                .iter()
+                .map(|tool| tool.spec())
+                .find(|spec| spec.name == found.name)
+        }) {
+            text += &format!(
+                "\n{}: {}\nArguments: {}",
+                spec.name,
+                text::head(&spec.description, 1000),
+                spec.parameters
+            );
         }
-        site.host.log(Event::ToolSearch(ToolSearch { query, matches }));
+        site.host
+            .log(Event::ToolSearch(ToolSearch { query, matches }));
         Ok(text.into())
     }
 }

@@ -18,12 +18,28 @@ const MAX_OUTPUT_BYTES: usize = 8_000;
 const BLOCKS: i32 = 2;
 
 #[derive(Clone, Copy, Debug, Serialize)]
-#[serde(tag = "event", rename_all = "kebab-case", rename_all_fields = "camelCase")]
+#[serde(
+    tag = "event",
+    rename_all = "kebab-case",
+    rename_all_fields = "camelCase"
+)]
 pub enum Moment<'a> {
-    Prompt { prompt: &'a str },
-    BeforeTool { tool: &'a str, arguments: &'a Value },
-    AfterTool { tool: &'a str, arguments: &'a Value, result: &'a str, is_error: bool },
-    TurnEnd { answer: &'a str },
+    Prompt {
+        prompt: &'a str,
+    },
+    BeforeTool {
+        tool: &'a str,
+        arguments: &'a Value,
+    },
+    AfterTool {
+        tool: &'a str,
+        arguments: &'a Value,
+        result: &'a str,
+        is_error: bool,
+    },
+    TurnEnd {
+        answer: &'a str,
+    },
 }
 
 #[derive(Debug)]
@@ -75,15 +91,33 @@ async fn gather(mut stream: impl AsyncRead + Unpin, capture: &mut Capture) {
 
 impl Hook {
     /// How it ended, with its stdout after exit code 0 and its stderr otherwise.
-    async fn run(&self, input: Value, policy: &Policy, site: &Arc<Site>) -> Result<(Exit, String), String> {
-        let launch = Launch::shell(&self.command, site.sandbox.layout().profile(policy.sandbox, None));
-        let (mut process, mut stdin, stdout, stderr) =
-            site.sandbox.spawn_piped(launch).await.map_err(|error| error.to_string())?;
-        let (mut said, mut complained) = (Capture::new(site.spill_folder()), Capture::new(site.spill_folder()));
+    async fn run(
+        &self,
+        input: Value,
+        policy: &Policy,
+        site: &Arc<Site>,
+    ) -> Result<(Exit, String), String> {
+        let launch = Launch::shell(
+            &self.command,
+            site.sandbox.layout().profile(policy.sandbox, None),
+        );
+        let (mut process, mut stdin, stdout, stderr) = site
+            .sandbox
+            .spawn_piped(launch)
+            .await
+            .map_err(|error| error.to_string())?;
+        let (mut said, mut complained) = (
+            Capture::new(site.spill_folder()),
+            Capture::new(site.spill_folder()),
+        );
         let exit = {
             let feed = async move { stdin.write_all(format!("{input}\n").as_bytes()).await.ok() };
             let mut streams = std::pin::pin!(async {
-                _ = tokio::join!(feed, gather(stdout, &mut said), gather(stderr, &mut complained))
+                _ = tokio::join!(
+                    feed,
+                    gather(stdout, &mut said),
+                    gather(stderr, &mut complained)
+                )
             });
             let ended = async {
                 tokio::select! {
@@ -94,10 +128,25 @@ impl Hook {
             };
             tokio::time::timeout(self.timeout, ended).await
         };
-        site.sandbox.release(process).await.notices().for_each(|notice| site.host.log(notice));
+        site.sandbox
+            .release(process)
+            .await
+            .notices()
+            .for_each(|notice| site.host.log(notice));
         let exit = exit.map_err(|_| format!("it timed out after {} s", self.timeout.as_secs()))?;
-        let output = if exit == Exit::Code(0) { said } else { complained };
-        Ok((exit, site.captured(output, MAX_OUTPUT_BYTES).await.map_err(|error| error.0)?.trim().to_owned()))
+        let output = if exit == Exit::Code(0) {
+            said
+        } else {
+            complained
+        };
+        Ok((
+            exit,
+            site.captured(output, MAX_OUTPUT_BYTES)
+                .await
+                .map_err(|error| error.0)?
+                .trim()
+                .to_owned(),
+        ))
     }
 }
 
@@ -106,7 +155,9 @@ impl Filter for Hook {
     async fn judge(&self, moment: Moment<'_>, policy: &Policy, site: &Arc<Site>) -> Verdict {
         let mut input = serde_json::json!(moment);
         let wanted = |tool: &str| {
-            self.tools.as_ref().is_none_or(|patterns| patterns.iter().any(|pattern| matches(pattern, tool)))
+            self.tools
+                .as_ref()
+                .is_none_or(|patterns| patterns.iter().any(|pattern| matches(pattern, tool)))
         };
         if input["event"] != self.on || !input["tool"].as_str().is_none_or(wanted) {
             return Verdict::Pass;
@@ -114,16 +165,24 @@ impl Filter for Hook {
         input["session"] = site.session.as_str().into();
         input["cwd"] = site.sandbox.layout().workspace.to_string_lossy().into();
         let fault = match self.run(input, policy, site).await {
-            Ok((Exit::Code(0), said)) => return if said.is_empty() { Verdict::Pass } else { Verdict::Add(said) },
+            Ok((Exit::Code(0), said)) => {
+                return if said.is_empty() {
+                    Verdict::Pass
+                } else {
+                    Verdict::Add(said)
+                };
+            }
             Ok((Exit::Code(BLOCKS), reason)) => {
                 return Verdict::Block(format!("Blocked by the hook `{}`: {reason}", self.name));
             }
             Ok((exit, complained)) => format!("{exit}: {complained}"),
             Err(fault) => fault,
         };
-        site.host.log(Event::notice(
-            site.secrets.known().mask(&format!("the hook `{}` failed and was passed over: {fault}", self.name)),
-        ));
+        site.host
+            .log(Event::notice(site.secrets.known().mask(&format!(
+                "the hook `{}` failed and was passed over: {fault}",
+                self.name
+            ))));
         Verdict::Pass
     }
 }

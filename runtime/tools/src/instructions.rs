@@ -22,11 +22,17 @@ pub(crate) fn find_named(folder: &Path, name: &str) -> Option<PathBuf> {
                 .path(),
         )
     };
-    Some(folder.join(name)).filter(|exact| exact.is_file()).or_else(any_case)
+    Some(folder.join(name))
+        .filter(|exact| exact.is_file())
+        .or_else(any_case)
 }
 
 /// A typed document, as UTF-8. `files` guards one that belongs to the project, since it may be a link to a secret.
-pub(crate) fn read_document(path: &Path, files: Option<&Files>, bytes: usize) -> Result<String, String> {
+pub(crate) fn read_document(
+    path: &Path,
+    files: Option<&Files>,
+    bytes: usize,
+) -> Result<String, String> {
     let file = match files {
         Some(files) => files
             .locate(&path.to_string_lossy(), false)
@@ -35,8 +41,12 @@ pub(crate) fn read_document(path: &Path, files: Option<&Files>, bytes: usize) ->
         None => fs::File::open(path).map_err(|error| format!("{}: {error}", path.display()))?,
     };
     let mut content = Vec::new();
-    file.take(bytes as u64).read_to_end(&mut content).map_err(|error| format!("{}: {error}", path.display()))?;
-    if content.contains(&0) || str::from_utf8(&content).is_err_and(|error| error.error_len().is_some()) {
+    file.take(bytes as u64)
+        .read_to_end(&mut content)
+        .map_err(|error| format!("{}: {error}", path.display()))?;
+    if content.contains(&0)
+        || str::from_utf8(&content).is_err_and(|error| error.error_len().is_some())
+    {
         return Err(format!("{} is not UTF-8; save it as UTF-8", path.display()));
     }
     Ok(text::normalised(&String::from_utf8_lossy(&content)))
@@ -45,7 +55,11 @@ pub(crate) fn read_document(path: &Path, files: Option<&Files>, bytes: usize) ->
 /// The folders from the top of the repository down to the workspace.
 pub(crate) fn project_folders(files: &Files) -> Vec<&Path> {
     let top = troupe_sandbox::repository_top(files.workspace()).unwrap_or(files.workspace());
-    let mut folders: Vec<&Path> = files.workspace().ancestors().take_while(|folder| folder.starts_with(top)).collect();
+    let mut folders: Vec<&Path> = files
+        .workspace()
+        .ancestors()
+        .take_while(|folder| folder.starts_with(top))
+        .collect();
     folders.reverse();
     folders
 }
@@ -53,18 +67,32 @@ pub(crate) fn project_folders(files: &Files) -> Vec<&Path> {
 /// Over the budget, the nearest files are the ones kept. It blocks.
 pub fn load(files: &Files, user_folder: &Path, warnings: &mut Vec<String>) -> String {
     let folders = project_folders(files);
-    let own = find_named(user_folder, "AGENTS.md").map(|path| ("the user's own AGENTS.md".to_owned(), path, None));
+    let own = find_named(user_folder, "AGENTS.md")
+        .map(|path| ("the user's own AGENTS.md".to_owned(), path, None));
     let project = folders.iter().enumerate().filter_map(|(n, folder)| {
         let path = files.named(&find_named(&files.reach(folder), "AGENTS.md")?);
-        Some((format!("{}AGENTS.md", "../".repeat(folders.len() - 1 - n)), path, Some(files)))
+        Some((
+            format!("{}AGENTS.md", "../".repeat(folders.len() - 1 - n)),
+            path,
+            Some(files),
+        ))
     });
     let (mut parts, mut room) = (Vec::new(), BUDGET_BYTES);
-    for (name, path, guard) in own.into_iter().chain(project).collect::<Vec<_>>().into_iter().rev() {
+    for (name, path, guard) in own
+        .into_iter()
+        .chain(project)
+        .collect::<Vec<_>>()
+        .into_iter()
+        .rev()
+    {
         match read_document(&path, guard, 2 * BUDGET_BYTES) {
             Ok(content) if content.trim().is_empty() => {}
             Ok(content) => {
                 if content.len() > room {
-                    warnings.push(format!("{} is cut: AGENTS.md files may total {BUDGET_BYTES} bytes", path.display()));
+                    warnings.push(format!(
+                        "{} is cut: AGENTS.md files may total {BUDGET_BYTES} bytes",
+                        path.display()
+                    ));
                 }
                 parts.push(format!(
                     "Instructions from {name}:\n{}",

@@ -28,7 +28,14 @@ pub type DynTool = dyn Tool<Site>;
 
 /// The tools that need no settings.
 pub fn built_in() -> Vec<Arc<DynTool>> {
-    [files::tools(), shell::tools(), session::tools(), discovery::tools(), vec![skills::tool()]].concat()
+    [
+        files::tools(),
+        shell::tools(),
+        session::tools(),
+        discovery::tools(),
+        vec![skills::tool()],
+    ]
+    .concat()
 }
 
 /// Parameters are `(name, type, description)`. A name that ends with `?` is optional. A type is a JSON
@@ -38,7 +45,9 @@ pub fn spec(name: &str, description: &str, parameters: &[(&str, &str, &str)]) ->
     for (name, kind, description) in parameters {
         let mut schema = match serde_json::from_str::<Value>(kind) {
             Ok(schema) => schema,
-            Err(_) if kind.contains('|') => json!({"type": "string", "enum": kind.split('|').collect::<Vec<_>>()}),
+            Err(_) if kind.contains('|') => {
+                json!({"type": "string", "enum": kind.split('|').collect::<Vec<_>>()})
+            }
             Err(_) => json!({"type": kind}),
         };
         if !description.is_empty() {
@@ -46,9 +55,17 @@ pub fn spec(name: &str, description: &str, parameters: &[(&str, &str, &str)]) ->
         }
         properties.insert(name.trim_end_matches('?').into(), schema);
     }
-    let required: Vec<&str> = parameters.iter().map(|(name, ..)| *name).filter(|name| !name.ends_with('?')).collect();
+    let required: Vec<&str> = parameters
+        .iter()
+        .map(|(name, ..)| *name)
+        .filter(|name| !name.ends_with('?'))
+        .collect();
     let parameters = json!({"type": "object", "properties": properties, "required": required});
-    ToolSpec { name: name.into(), description: description.into(), parameters }
+    ToolSpec {
+        name: name.into(),
+        description: description.into(),
+        parameters,
+    }
 }
 
 fn fail<T>(message: impl Into<String>) -> Result<T, ToolError> {

@@ -13,7 +13,15 @@ use troupe_core::secrets::{Masker, is_env_file};
 
 const MAX_FILE_BYTES: u64 = 16_000_000;
 const MAX_FOLDERS: usize = 20_000;
-const BULK: &[&str] = &[".git", "node_modules", "target", ".venv", "venv", "__pycache__", ".cache"];
+const BULK: &[&str] = &[
+    ".git",
+    "node_modules",
+    "target",
+    ".venv",
+    "venv",
+    "__pycache__",
+    ".cache",
+];
 
 pub struct Secrets {
     root: PathBuf,
@@ -25,18 +33,29 @@ pub struct Secrets {
 }
 
 fn named_env(path: &Path) -> bool {
-    path.file_name().is_some_and(|name| is_env_file(&name.to_string_lossy()))
+    path.file_name()
+        .is_some_and(|name| is_env_file(&name.to_string_lossy()))
 }
 
 impl Secrets {
     pub fn new(root: &Path) -> Self {
-        Self { root: root.into(), masker: Mutex::default(), files: Mutex::default(), searched: false.into() }
+        Self {
+            root: root.into(),
+            masker: Mutex::default(),
+            files: Mutex::default(),
+            searched: false.into(),
+        }
     }
 
     pub fn add(&self, keys: &[(String, String)]) {
         let mut masker = self.masker.lock();
         if keys.iter().any(|(_, value)| masker.mask(value) == *value) {
-            *masker = Arc::new(masker.with(keys.iter().map(|(name, value)| (name.as_str(), value.as_str()))));
+            *masker = Arc::new(
+                masker.with(
+                    keys.iter()
+                        .map(|(name, value)| (name.as_str(), value.as_str())),
+                ),
+            );
         }
     }
 
@@ -47,14 +66,21 @@ impl Secrets {
 
     /// Reads `path` if it is a `.env` file that is new or has changed.
     pub fn notice(&self, path: &Path) {
-        let Some(metadata) = named_env(path).then(|| fs::metadata(path).ok().filter(fs::Metadata::is_file)).flatten()
+        let Some(metadata) = named_env(path)
+            .then(|| fs::metadata(path).ok().filter(fs::Metadata::is_file))
+            .flatten()
         else {
             return;
         };
-        let (mut files, stamp) = (self.files.lock(), metadata.modified().ok().map(|time| (time, metadata.len())));
+        let (mut files, stamp) = (
+            self.files.lock(),
+            metadata.modified().ok().map(|time| (time, metadata.len())),
+        );
         if files.insert(path.into(), stamp) != Some(stamp) {
             let mut bytes = Vec::new();
-            fs::File::open(path).and_then(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut bytes)).ok();
+            fs::File::open(path)
+                .and_then(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut bytes))
+                .ok();
             let mut masker = self.masker.lock();
             *masker = Arc::new(masker.with_env_file(&encoding_rs::UTF_8.decode(&bytes).0));
         }
@@ -63,10 +89,22 @@ impl Secrets {
     /// Looks only beside the workspace and above it in its repository, which is quick enough for a prompt.
     pub fn nearby(&self) -> Arc<Masker> {
         let top = troupe_sandbox::repository_top(&self.root).unwrap_or(&self.root);
-        let folders = self.root.ancestors().take_while(|folder| folder.starts_with(top));
-        let listed = folders.flat_map(|folder| fs::read_dir(folder).into_iter().flatten().flatten().take(5000));
+        let folders = self
+            .root
+            .ancestors()
+            .take_while(|folder| folder.starts_with(top));
+        let listed = folders.flat_map(|folder| {
+            fs::read_dir(folder)
+                .into_iter()
+                .flatten()
+                .flatten()
+                .take(5000)
+        });
         let known: Vec<PathBuf> = self.files.lock().keys().cloned().collect();
-        listed.map(|entry| entry.path()).chain(known).for_each(|path| self.notice(&path));
+        listed
+            .map(|entry| entry.path())
+            .chain(known)
+            .for_each(|path| self.notice(&path));
         self.known()
     }
 
@@ -77,12 +115,20 @@ impl Secrets {
 
     pub fn current(&self) -> Arc<Masker> {
         let mut searched = self.searched.lock();
-        let mut pending = VecDeque::from_iter((!std::mem::replace(&mut *searched, true)).then(|| self.root.clone()));
+        let mut pending = VecDeque::from_iter(
+            (!std::mem::replace(&mut *searched, true)).then(|| self.root.clone()),
+        );
         for _ in 0..MAX_FOLDERS {
-            let Some(folder) = pending.pop_front() else { break };
+            let Some(folder) = pending.pop_front() else {
+                break;
+            };
             for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-                match (entry.file_type().is_ok_and(|kind| kind.is_dir()), entry.file_name()) {
-                    (true, name) => pending.extend((!BULK.iter().any(|bulk| name == *bulk)).then(|| entry.path())),
+                match (
+                    entry.file_type().is_ok_and(|kind| kind.is_dir()),
+                    entry.file_name(),
+                ) {
+                    (true, name) => pending
+                        .extend((!BULK.iter().any(|bulk| name == *bulk)).then(|| entry.path())),
                     (false, name) if named_env(Path::new(&name)) => self.notice(&entry.path()),
                     _ => {}
                 }

@@ -27,35 +27,70 @@ pub fn tools() -> Vec<Arc<DynTool>> {
         "status":{"type":"string","enum":["pending","in_progress","completed"]}},"required":["text","status"]}}"#;
     let delegate = [
         ("prompt", "string", "The whole task"),
-        ("mode?", "qa|research|coding|execution", "Children in research mode run in parallel"),
-        ("fork?", "boolean", "Give it this conversation's finished turns"),
+        (
+            "mode?",
+            "qa|research|coding|execution",
+            "Children in research mode run in parallel",
+        ),
+        (
+            "fork?",
+            "boolean",
+            "Give it this conversation's finished turns",
+        ),
     ];
-    let question = [("question", "string", ""), ("options?", r#"{"type":"array","items":{"type":"string"}}"#, "")];
+    let question = [
+        ("question", "string", ""),
+        (
+            "options?",
+            r#"{"type":"array","items":{"type":"string"}}"#,
+            "",
+        ),
+    ];
     let query = [("query", "string", "")];
     [
         SessionTool(
             Kind::Todo,
-            spec("todo", "Replace your list of steps for a long task. The user sees it.", &[("items", items, "")]),
+            spec(
+                "todo",
+                "Replace your list of steps for a long task. The user sees it.",
+                &[("items", items, "")],
+            ),
             "plan checklist progress 待办 计划 清单 进度",
         ),
         SessionTool(
             Kind::AskUser,
-            spec("ask_user", "Ask the user a question that only they can answer, and wait.", &question),
+            spec(
+                "ask_user",
+                "Ask the user a question that only they can answer, and wait.",
+                &question,
+            ),
             "clarify choose 提问 询问 用户 确认 选择",
         ),
         SessionTool(
             Kind::Delegate,
-            spec("delegate", "Hand a task to a child agent, and get its answer.", &delegate),
+            spec(
+                "delegate",
+                "Hand a task to a child agent, and get its answer.",
+                &delegate,
+            ),
             "subagent helper 委派 子任务 助手",
         ),
         SessionTool(
             Kind::History,
-            spec("history_search", "Search this and earlier sessions for text.", &query),
+            spec(
+                "history_search",
+                "Search this and earlier sessions for text.",
+                &query,
+            ),
             "past previous conversation remember 历史 会话 对话 之前 搜索",
         ),
         SessionTool(
             Kind::Knowledge,
-            spec("kb_search", "Search the user's selected knowledge bases. Cite what you use.", &query),
+            spec(
+                "kb_search",
+                "Search the user's selected knowledge bases. Cite what you use.",
+                &query,
+            ),
             "notes documents papers 知识库 笔记 文档 检索",
         ),
     ]
@@ -110,7 +145,10 @@ impl Tool<Site> for SessionTool {
     fn access(&self, call: &Call, site: &Site) -> Access {
         match self.0 {
             Kind::Delegate
-                if site.host.child_writes(call, call.arguments().ok().and_then(|child: Child| child.mode)) =>
+                if site.host.child_writes(
+                    call,
+                    call.arguments().ok().and_then(|child: Child| child.mode),
+                ) =>
             {
                 Access::Resumable
             }
@@ -119,23 +157,39 @@ impl Tool<Site> for SessionTool {
     }
 
     async fn run(&self, call: &Call, site: &Arc<Site>) -> Result<Output, ToolError> {
-        let or_nothing = |text: String| if text.is_empty() { "Nothing found.".into() } else { text };
+        let or_nothing = |text: String| {
+            if text.is_empty() {
+                "Nothing found.".into()
+            } else {
+                text
+            }
+        };
         match self.0 {
             Kind::Todo => {
                 let (list, mut texts): (TodoList, _) = (call.arguments()?, HashSet::new());
                 if list.items.len() > 100
-                    || !list.items.iter().all(|item| !item.text.trim().is_empty() && texts.insert(item.text.trim()))
+                    || !list
+                        .items
+                        .iter()
+                        .all(|item| !item.text.trim().is_empty() && texts.insert(item.text.trim()))
                 {
                     return fail("the list takes up to 100 items, none blank and none repeated");
                 }
-                let done = list.items.iter().filter(|item| item.status == TodoStatus::Completed).count();
+                let done = list
+                    .items
+                    .iter()
+                    .filter(|item| item.status == TodoStatus::Completed)
+                    .count();
                 let summary = format!("{done} of {} completed.", list.items.len());
                 site.host.log(Event::Todo(list));
                 Ok(summary.into())
             }
             Kind::AskUser => {
                 let Question { question, options } = call.arguments()?;
-                let answer = site.host.ask(call, question, options.unwrap_or_default()).await;
+                let answer = site
+                    .host
+                    .ask(call, question, options.unwrap_or_default())
+                    .await;
                 answer.map_or_else(
                     || fail("Nobody is there to answer. Choose what is safest, and say what you assumed."),
                     |answer| Ok(answer.into()),
@@ -143,18 +197,42 @@ impl Tool<Site> for SessionTool {
             }
             Kind::Delegate => {
                 let Child { prompt, mode, fork } = call.arguments()?;
-                Ok(site.host.delegate(call, Delegation { prompt, mode, fork: fork == Some(true) }).await?.into())
+                Ok(site
+                    .host
+                    .delegate(
+                        call,
+                        Delegation {
+                            prompt,
+                            mode,
+                            fork: fork == Some(true),
+                        },
+                    )
+                    .await?
+                    .into())
             }
             Kind::History => {
-                let found = site.host.search_history(&call.arguments::<Query>()?.query).await?;
+                let found = site
+                    .host
+                    .search_history(&call.arguments::<Query>()?.query)
+                    .await?;
                 Ok(or_nothing(
-                    found.iter().map(|hit| format!("{} #{}: {}\n", hit.session, hit.seq, hit.snippet)).collect(),
+                    found
+                        .iter()
+                        .map(|hit| format!("{} #{}: {}\n", hit.session, hit.seq, hit.snippet))
+                        .collect(),
                 )
                 .into())
             }
             Kind::Knowledge => {
-                let hits = site.host.search_knowledge(call.arguments::<Query>()?.query).await?;
-                Ok(Output { source: Some(Source::KnowledgeBase), paged: true, ..or_nothing(passages(&hits)).into() })
+                let hits = site
+                    .host
+                    .search_knowledge(call.arguments::<Query>()?.query)
+                    .await?;
+                Ok(Output {
+                    source: Some(Source::KnowledgeBase),
+                    paged: true,
+                    ..or_nothing(passages(&hits)).into()
+                })
             }
         }
     }

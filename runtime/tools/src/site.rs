@@ -67,7 +67,15 @@ impl Site {
         host: Arc<dyn Host>,
         seen: BTreeMap<String, String>,
     ) -> Self {
-        Self { session, sandbox, secrets, host, jobs: Jobs::default(), seen: seen.into(), skills: Mutex::default() }
+        Self {
+            session,
+            sandbox,
+            secrets,
+            host,
+            jobs: Jobs::default(),
+            seen: seen.into(),
+            skills: Mutex::default(),
+        }
     }
 
     /// Runs blocking work on the session's files.
@@ -101,7 +109,11 @@ impl Site {
     }
 
     /// At most `bytes` of what was captured, masked.
-    pub(crate) async fn captured(self: &Arc<Self>, capture: Capture, bytes: usize) -> Result<String, ToolError> {
+    pub(crate) async fn captured(
+        self: &Arc<Self>,
+        capture: Capture,
+        bytes: usize,
+    ) -> Result<String, ToolError> {
         // Most hooks say nothing, and finding the secrets to mask may search the whole tree.
         if capture.is_empty() {
             return Ok(String::new());
@@ -116,7 +128,10 @@ impl Site {
         let fit = move || {
             let masker = site.secrets.current();
             if output.paged || output.text.len() <= bytes {
-                return Ok(Output { text: masker.mask(&output.text).into_owned(), ..output });
+                return Ok(Output {
+                    text: masker.mask(&output.text).into_owned(),
+                    ..output
+                });
             }
             let mut capture = Capture::new(site.spill_folder());
             capture.push(output.text.as_bytes());
@@ -128,8 +143,15 @@ impl Site {
 }
 
 /// Refuses text that would put a mask where a secret was.
-pub(crate) fn refuse_masks(masker: &Masker, text: &str, already_there: &[u8]) -> Result<(), ToolError> {
-    match masker.mask_in(text).filter(|mask| !bstr::ByteSlice::contains_str(already_there, mask)) {
+pub(crate) fn refuse_masks(
+    masker: &Masker,
+    text: &str,
+    already_there: &[u8],
+) -> Result<(), ToolError> {
+    match masker
+        .mask_in(text)
+        .filter(|mask| !bstr::ByteSlice::contains_str(already_there, mask))
+    {
         Some(mask) => crate::fail(format!(
             "{mask} stands for a secret that you are not shown, and cannot be written or run. Leave that value alone: \
              use edit_file on the lines around it, or refer to it by its variable."

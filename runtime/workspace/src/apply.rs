@@ -27,7 +27,10 @@ pub fn read(path: &Path, limit: u64) -> io::Result<Option<(u32, Vec<u8>)>> {
         Mode::empty(),
     ) {
         Err(rustix::io::Errno::LOOP) => {
-            return Ok(Some((Version::LINK, fs::read_link(path)?.into_os_string().into_vec())));
+            return Ok(Some((
+                Version::LINK,
+                fs::read_link(path)?.into_os_string().into_vec(),
+            )));
         }
         opened => File::from(opened?),
     };
@@ -35,7 +38,9 @@ pub fn read(path: &Path, limit: u64) -> io::Result<Option<(u32, Vec<u8>)>> {
     if !metadata.is_file() {
         return Ok(None);
     }
-    if metadata.len() > limit || file.take(limit.saturating_add(1)).read_to_end(&mut bytes)? as u64 > limit {
+    if metadata.len() > limit
+        || file.take(limit.saturating_add(1)).read_to_end(&mut bytes)? as u64 > limit
+    {
         return Err(io::ErrorKind::FileTooLarge.into());
     }
     Ok(Some((metadata.mode() & 0o777, bytes)))
@@ -46,7 +51,12 @@ fn holds(root: &Path, path: &RelPath, version: Option<Version>) -> bool {
     match (stat, version) {
         (Some(_), Some(version)) => {
             let read = read(&root.join(path.as_path()), 1 << 30).ok().flatten();
-            read.is_some_and(|(mode, bytes)| Version { content: Digest::of(&bytes), mode } == version)
+            read.is_some_and(|(mode, bytes)| {
+                Version {
+                    content: Digest::of(&bytes),
+                    mode,
+                } == version
+            })
         }
         (stat, version) => stat.is_none() && version.is_none(),
     }
@@ -57,19 +67,34 @@ pub fn is_ready(root: &Path, change: &Change) -> bool {
 }
 
 pub fn has_content(objects: &Objects, changes: &[Change]) -> Result<()> {
-    changes.iter().filter_map(|change| change.after).try_for_each(|version| objects.get(version.content).map(drop))
+    changes
+        .iter()
+        .filter_map(|change| change.after)
+        .try_for_each(|version| objects.get(version.content).map(drop))
 }
 
 /// Nothing is touched unless all the content is there. A folder goes with its last file, unless it is `lasting`.
-pub fn apply(root: &Path, objects: &Objects, changes: &[Change], lasting: &[RelPath]) -> Result<Vec<RelPath>> {
+pub fn apply(
+    root: &Path,
+    objects: &Objects,
+    changes: &[Change],
+    lasting: &[RelPath],
+) -> Result<Vec<RelPath>> {
     has_content(objects, changes)?;
     let top = OwnedFd::from(File::open(root)?);
     let mut left = Vec::new();
     // Deletions come first: a folder may be giving way to a file of its name.
-    let (deletions, writes): (Vec<&Change>, Vec<&Change>) = changes.iter().partition(|change| change.after.is_none());
-    for change in deletions.into_iter().chain(writes).filter(|change| !holds(root, &change.path, change.after)) {
-        let content =
-            change.after.map(|version| objects.get(version.content).map(|bytes| (version, bytes))).transpose()?;
+    let (deletions, writes): (Vec<&Change>, Vec<&Change>) =
+        changes.iter().partition(|change| change.after.is_none());
+    for change in deletions
+        .into_iter()
+        .chain(writes)
+        .filter(|change| !holds(root, &change.path, change.after))
+    {
+        let content = change
+            .after
+            .map(|version| objects.get(version.content).map(|bytes| (version, bytes)))
+            .transpose()?;
         let made = match holds(root, &change.path, change.before) {
             true => write(&top, change.path.as_path(), content, lasting),
             false => Err(io::ErrorKind::AlreadyExists.into()),
@@ -77,7 +102,12 @@ pub fn apply(root: &Path, objects: &Objects, changes: &[Change], lasting: &[RelP
         use io::ErrorKind::{AlreadyExists, DirectoryNotEmpty, IsADirectory, NotADirectory};
         match made {
             Ok(()) => {}
-            Err(error) if matches!(error.kind(), AlreadyExists | IsADirectory | NotADirectory | DirectoryNotEmpty) => {
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    AlreadyExists | IsADirectory | NotADirectory | DirectoryNotEmpty
+                ) =>
+            {
                 left.push(change.path.clone())
             }
             Err(error) => return Err(WorkspaceError(format!("{}: {error}", change.path))),
@@ -108,8 +138,16 @@ fn folder(top: &OwnedFd, path: &Path, make: bool) -> io::Result<OwnedFd> {
     }
 }
 
-fn write(top: &OwnedFd, path: &Path, content: Option<(Version, Vec<u8>)>, lasting: &[RelPath]) -> io::Result<()> {
-    let (parent, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
+fn write(
+    top: &OwnedFd,
+    path: &Path,
+    content: Option<(Version, Vec<u8>)>,
+    lasting: &[RelPath],
+) -> io::Result<()> {
+    let (parent, name) = path
+        .parent()
+        .zip(path.file_name())
+        .ok_or(io::ErrorKind::InvalidInput)?;
     let inside = folder(top, parent, content.is_some())?;
     let Some((version, bytes)) = content else {
         rustix::fs::unlinkat(&inside, name, AtFlags::empty())?;
@@ -127,6 +165,8 @@ fn write(top: &OwnedFd, path: &Path, content: Option<(Version, Vec<u8>)>, lastin
         return Ok(rustix::fs::renameat(&inside, &draft, &inside, name)
             .inspect_err(|_| _ = rustix::fs::unlinkat(&inside, &draft, AtFlags::empty()))?);
     }
-    let owner = rustix::fs::statat(&inside, name, AtFlags::SYMLINK_NOFOLLOW).ok().map(|old| (old.st_uid, old.st_gid));
+    let owner = rustix::fs::statat(&inside, name, AtFlags::SYMLINK_NOFOLLOW)
+        .ok()
+        .map(|old| (old.st_uid, old.st_gid));
     troupe_sandbox::replace(&inside, name, &bytes, Some((version.mode, owner)), true)
 }

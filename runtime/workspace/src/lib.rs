@@ -39,6 +39,10 @@ impl From<troupe_sandbox::SandboxError> for WorkspaceError {
 pub type Result<T> = std::result::Result<T, WorkspaceError>;
 
 /// Runs blocking work off the caller's thread. A panic in it becomes an error.
-pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.map_err(|error| WorkspaceError(error.to_string()))?
+pub async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    tokio::task::spawn_blocking(work)
+        .await
+        .map_err(|error| WorkspaceError(error.to_string()))?
 }

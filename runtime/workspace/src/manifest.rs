@@ -16,7 +16,11 @@ pub enum Held {
 
 impl Held {
     pub fn version(self) -> Option<Version> {
-        if let Self::Kept(version) = self { Some(version) } else { None }
+        if let Self::Kept(version) = self {
+            Some(version)
+        } else {
+            None
+        }
     }
 
     pub fn reason(self) -> Option<&'static str> {
@@ -50,14 +54,21 @@ fn damaged(error: postcard::Error) -> WorkspaceError {
 
 /// About one path in 512, chosen by its name alone so that a new file moves no other boundary.
 fn ends_piece(path: &RelPath) -> bool {
-    path.0.iter().fold(0x811c_9dc5_u32, |hash, byte| (hash ^ u32::from(*byte)).wrapping_mul(0x0100_0193)) >> 23 == 0
+    path.0.iter().fold(0x811c_9dc5_u32, |hash, byte| {
+        (hash ^ u32::from(*byte)).wrapping_mul(0x0100_0193)
+    }) >> 23
+        == 0
 }
 
 impl Manifest {
     pub fn store(&self, objects: &Objects) -> Result<Digest> {
-        let piece = |entries: &[Entry]| Ok(objects.put(&postcard::to_stdvec(entries).map_err(damaged)?)?);
-        let pieces: Vec<Digest> =
-            self.entries.split_inclusive(|entry| ends_piece(&entry.path)).map(piece).collect::<Result<_>>()?;
+        let piece =
+            |entries: &[Entry]| Ok(objects.put(&postcard::to_stdvec(entries).map_err(damaged)?)?);
+        let pieces: Vec<Digest> = self
+            .entries
+            .split_inclusive(|entry| ends_piece(&entry.path))
+            .map(piece)
+            .collect::<Result<_>>()?;
         Ok(objects.put(&postcard::to_stdvec(&pieces).map_err(damaged)?)?)
     }
 
@@ -93,7 +104,10 @@ impl Manifest {
     }
 
     pub fn get(&self, path: &[u8]) -> Option<&Entry> {
-        self.entries.binary_search_by(|entry| entry.path.0.as_slice().cmp(path)).ok().map(|n| &self.entries[n])
+        self.entries
+            .binary_search_by(|entry| entry.path.0.as_slice().cmp(path))
+            .ok()
+            .map(|n| &self.entries[n])
     }
 
     pub fn version(&self, path: &RelPath) -> Option<Version> {
@@ -109,29 +123,57 @@ impl Manifest {
 
     /// What is known of a path: its own entry, or that of the unentered folder that may hold it.
     pub fn held(&self, path: &RelPath) -> Option<Held> {
-        let folders = path.0.iter().enumerate().filter(|(_, byte)| **byte == b'/').map(|(n, _)| &path.0[..=n]);
-        [&path.0[..]].into_iter().chain(folders).find_map(|path| self.get(path)).map(|entry| entry.held)
+        let folders = path
+            .0
+            .iter()
+            .enumerate()
+            .filter(|(_, byte)| **byte == b'/')
+            .map(|(n, _)| &path.0[..=n]);
+        [&path.0[..]]
+            .into_iter()
+            .chain(folders)
+            .find_map(|path| self.get(path))
+            .map(|entry| entry.held)
     }
 
     /// What differs in `after`. A file that was out of sight on either side is never taken for added or deleted.
     pub fn changes(&self, after: &Self) -> (Vec<Change>, Vec<Skipped>) {
         let (mut changes, mut skipped) = (Vec::new(), Vec::new());
-        for (old, new) in joined(&self.entries, &after.entries, |entry| &entry.path.0, |entry| &entry.path.0)
-            .filter(|(old, new)| old != new)
+        for (old, new) in joined(
+            &self.entries,
+            &after.entries,
+            |entry| &entry.path.0,
+            |entry| &entry.path.0,
+        )
+        .filter(|(old, new)| old != new)
         {
-            let Some(path) = old.or(new).map(|entry| entry.path.clone()) else { continue };
+            let Some(path) = old.or(new).map(|entry| entry.path.clone()) else {
+                continue;
+            };
             let (was, is) = (self.held(&path), after.held(&path));
-            let stats = [old, new].map(|entry| entry.map(|entry| (entry.stat.size, entry.stat.modified)));
+            let stats =
+                [old, new].map(|entry| entry.map(|entry| (entry.stat.size, entry.stat.modified)));
             match [was, is].into_iter().flatten().find_map(Held::reason) {
                 None => {
                     let (before, after) = (was.and_then(Held::version), is.and_then(Held::version));
-                    changes.extend((before != after).then_some(Change { path, before, after }));
+                    changes.extend((before != after).then_some(Change {
+                        path,
+                        before,
+                        after,
+                    }));
                 }
                 Some(_)
                     if path.0.ends_with(b"/")
-                        && (new.is_some() || !after.below(&path.0[..path.0.len() - 1]).is_empty()) => {}
-                Some(_) if stats[0] == stats[1] || old.is_none() && was.is_some() || new.is_none() && is.is_some() => {}
-                Some(reason) => skipped.push(Skipped { path, reason: reason.into() }),
+                        && (new.is_some()
+                            || !after.below(&path.0[..path.0.len() - 1]).is_empty()) => {}
+                Some(_)
+                    if stats[0] == stats[1]
+                        || old.is_none() && was.is_some()
+                        || new.is_none() && is.is_some() => {}
+                Some(reason) => skipped.push(Skipped {
+                    path,
+                    reason: reason.into(),
+                }),
             }
         }
         (changes, skipped)
@@ -158,6 +200,9 @@ pub fn joined<'a, A, B>(
                 }
             }
         };
-        Some((left.next_if(|_| order.is_le()), right.next_if(|_| order.is_ge())))
+        Some((
+            left.next_if(|_| order.is_le()),
+            right.next_if(|_| order.is_ge()),
+        ))
     })
 }

@@ -33,12 +33,19 @@ fn age(path: &Path) -> Duration {
 }
 
 fn children(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+    fs::read_dir(folder)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path())
 }
 
 impl Objects {
     pub fn new(folder: PathBuf) -> Self {
-        Self { folder, unsynced: Mutex::default() }
+        Self {
+            folder,
+            unsynced: Mutex::default(),
+        }
     }
 
     fn path(&self, digest: Digest) -> PathBuf {
@@ -47,16 +54,17 @@ impl Objects {
     }
 
     pub fn check_format(&self) -> Result<()> {
-        match fs::read_to_string(self.folder.join("format")).ok().filter(|format| !format.is_empty()) {
+        match fs::read_to_string(self.folder.join("format"))
+            .ok()
+            .filter(|format| !format.is_empty())
+        {
             Some(format) if format == FORMAT => Ok(()),
             Some(format) => Err(WorkspaceError(format!(
                 "{} is in format {format}, from a newer troupe; upgrade to use it",
                 self.folder.display()
             ))),
-            None => {
-                Ok(private_dir(&self.folder.join("refs"))
-                    .and_then(|()| fs::write(self.folder.join("format"), FORMAT))?)
-            }
+            None => Ok(private_dir(&self.folder.join("refs"))
+                .and_then(|()| fs::write(self.folder.join("format"), FORMAT))?),
         }
     }
 
@@ -71,8 +79,9 @@ impl Objects {
             _ => {}
         }
         let folder = path.parent().unwrap_or(&self.folder);
-        let mut draft = tempfile::NamedTempFile::new_in(folder)
-            .or_else(|_| private_dir(folder).and_then(|()| tempfile::NamedTempFile::new_in(folder)))?;
+        let mut draft = tempfile::NamedTempFile::new_in(folder).or_else(|_| {
+            private_dir(folder).and_then(|()| tempfile::NamedTempFile::new_in(folder))
+        })?;
         draft.write_all(bytes)?;
         draft.persist(&path)?;
         self.unsynced.lock().push(path);
@@ -82,10 +91,13 @@ impl Objects {
     pub fn get(&self, digest: Digest) -> Result<Vec<u8>> {
         match fs::read(self.path(digest)) {
             Ok(bytes) if Digest::of(&bytes) == digest => Ok(bytes),
-            Ok(_) => Err(WorkspaceError(format!("the stored copy {} is damaged", self.path(digest).display()))),
-            Err(_) => {
-                Err(WorkspaceError("the stored copy is gone: snapshots are kept for `snapshots.keep_days`".into()))
-            }
+            Ok(_) => Err(WorkspaceError(format!(
+                "the stored copy {} is damaged",
+                self.path(digest).display()
+            ))),
+            Err(_) => Err(WorkspaceError(
+                "the stored copy is gone: snapshots are kept for `snapshots.keep_days`".into(),
+            )),
         }
     }
 
@@ -95,7 +107,9 @@ impl Objects {
         if paths.len() > SYNC_EACH {
             rustix::fs::syncfs(File::open(&self.folder)?)?;
         } else {
-            paths.iter().try_for_each(|path| File::open(path)?.sync_all())?;
+            paths
+                .iter()
+                .try_for_each(|path| File::open(path)?.sync_all())?;
         }
         paths.clear();
         Ok(())
@@ -103,8 +117,14 @@ impl Objects {
 
     /// Keeps these manifests or contents for as long as the run's snapshots are kept.
     pub fn refer(&self, run: &RunId, manifests: &[Digest], contents: &[Digest]) -> io::Result<()> {
-        let lines = manifests.iter().map(|id| format!("m {id}\n")).chain(contents.iter().map(|id| format!("c {id}\n")));
-        let mut file = File::options().append(true).create(true).open(self.folder.join("refs").join(run.as_str()))?;
+        let lines = manifests
+            .iter()
+            .map(|id| format!("m {id}\n"))
+            .chain(contents.iter().map(|id| format!("c {id}\n")));
+        let mut file = File::options()
+            .append(true)
+            .create(true)
+            .open(self.folder.join("refs").join(run.as_str()))?;
         file.write_all(lines.collect::<String>().as_bytes())
     }
 
@@ -137,7 +157,9 @@ impl Objects {
     pub fn prune_all(stores: &Path, keep: Duration) {
         let stamp = stores.join("pruned");
         if age(&stamp) > DAY && fs::write(&stamp, "").is_ok() {
-            children(stores).filter(|folder| folder.is_dir()).for_each(|folder| Self::new(folder).prune(keep, false));
+            children(stores)
+                .filter(|folder| folder.is_dir())
+                .for_each(|folder| Self::new(folder).prune(keep, false));
         }
     }
 
@@ -151,9 +173,16 @@ impl Objects {
                 fs::remove_file(refs).ok();
                 continue;
             }
-            let Ok(lines) = fs::read_to_string(refs) else { return };
+            let Ok(lines) = fs::read_to_string(refs) else {
+                return;
+            };
             for (kind, id) in lines.lines().filter_map(|line| line.split_once(' ')) {
-                if kind == "m" { &mut manifests } else { &mut live }.extend(Digest::from_hex(id));
+                if kind == "m" {
+                    &mut manifests
+                } else {
+                    &mut live
+                }
+                .extend(Digest::from_hex(id));
             }
         }
         if children(&self.folder.join("refs")).next().is_none()
@@ -162,9 +191,13 @@ impl Objects {
             fs::remove_dir_all(&self.folder).ok();
             return;
         }
-        manifests.into_iter().chain(self.latest()).for_each(|id| Manifest::mark(self, id, &mut live));
+        manifests
+            .into_iter()
+            .chain(self.latest())
+            .for_each(|id| Manifest::mark(self, id, &mut live));
         let live: HashSet<PathBuf> = live.into_iter().map(|digest| self.path(digest)).collect();
         let all = children(&self.folder.join("objects")).flat_map(|folder| children(&folder));
-        all.filter(|path| !live.contains(path) && age(path) > GRACE).for_each(|path| _ = fs::remove_file(path));
+        all.filter(|path| !live.contains(path) && age(path) > GRACE)
+            .for_each(|path| _ = fs::remove_file(path));
     }
 }

@@ -27,9 +27,17 @@ pub struct Stat {
 
 impl Stat {
     pub fn of(metadata: &fs::Metadata) -> Self {
-        let (modified, changed) =
-            ((metadata.mtime(), metadata.mtime_nsec() as u32), (metadata.ctime(), metadata.ctime_nsec() as u32));
-        Self { mode: metadata.mode(), size: metadata.len(), inode: metadata.ino(), modified, changed }
+        let (modified, changed) = (
+            (metadata.mtime(), metadata.mtime_nsec() as u32),
+            (metadata.ctime(), metadata.ctime_nsec() as u32),
+        );
+        Self {
+            mode: metadata.mode(),
+            size: metadata.len(),
+            inode: metadata.ino(),
+            modified,
+            changed,
+        }
     }
 
     pub fn is_link(&self) -> bool {
@@ -81,15 +89,21 @@ pub struct Rules {
 
 impl Rules {
     pub fn read(file: &Path, prefix: &Path) -> Option<Self> {
-        let text = fs::symlink_metadata(file)
-            .ok()
-            .filter(|found| found.len() < 10_000_000 && (found.is_file() || !file.ends_with(".gitignore")));
+        let text = fs::symlink_metadata(file).ok().filter(|found| {
+            found.len() < 10_000_000 && (found.is_file() || !file.ends_with(".gitignore"))
+        });
         let text = text.and_then(|_| fs::read(file).ok())?;
         let mut builder = GitignoreBuilder::new(".");
         // To git a brace is an ordinary character.
         let lines = troupe_core::text::tidy(&String::from_utf8_lossy(&text));
-        let lines = lines.replace("\\{", "{").replace("\\}", "}").replace('{', "[{]").replace('}', "[}]");
-        lines.lines().for_each(|line| _ = builder.add_line(None, line));
+        let lines = lines
+            .replace("\\{", "{")
+            .replace("\\}", "}")
+            .replace('{', "[{]")
+            .replace('}', "[}]");
+        lines
+            .lines()
+            .for_each(|line| _ = builder.add_line(None, line));
         Some(Self {
             matcher: builder.build().ok().filter(|matcher| !matcher.is_empty())?,
             prefix: prefix.into(),
@@ -116,10 +130,20 @@ struct Walk<'a> {
 impl Scan<'_> {
     /// In git's order of paths.
     pub fn run(&self) -> Result<Vec<Found>> {
-        let walk = Walk { scan: self, began: Instant::now(), seen: AtomicUsize::new(0) };
-        fs::read_dir(self.root).map_err(|error| WorkspaceError(format!("{}: {error}", self.root.display())))?;
+        let walk = Walk {
+            scan: self,
+            began: Instant::now(),
+            seen: AtomicUsize::new(0),
+        };
+        fs::read_dir(self.root)
+            .map_err(|error| WorkspaceError(format!("{}: {error}", self.root.display())))?;
         let mut parts = Vec::new();
-        walk.folder(&[], Stat::default(), &self.outer.iter().collect::<Vec<_>>(), &mut parts)?;
+        walk.folder(
+            &[],
+            Stat::default(),
+            &self.outer.iter().collect::<Vec<_>>(),
+            &mut parts,
+        )?;
         let mut all = Vec::with_capacity(parts.iter().map(Vec::len).sum());
         parts.into_iter().for_each(|part| all.extend(part));
         Ok(all)
@@ -127,11 +151,22 @@ impl Scan<'_> {
 }
 
 impl Walk<'_> {
-    fn folder(&self, prefix: &[u8], own: Stat, rules: &[&Rules], parts: &mut Vec<Vec<Found>>) -> Result<()> {
+    fn folder(
+        &self,
+        prefix: &[u8],
+        own: Stat,
+        rules: &[&Rules],
+        parts: &mut Vec<Vec<Found>>,
+    ) -> Result<()> {
         let folder = self.scan.root.join(std::ffi::OsStr::from_bytes(prefix));
-        let here = |kind| Found { path: RelPath(prefix.to_vec()), stat: own, kind };
-        let Some(listing) =
-            fs::read_dir(&folder).ok().filter(|_| prefix.iter().filter(|b| **b == b'/').count() < MAX_DEPTH)
+        let here = |kind| Found {
+            path: RelPath(prefix.to_vec()),
+            stat: own,
+            kind,
+        };
+        let Some(listing) = fs::read_dir(&folder)
+            .ok()
+            .filter(|_| prefix.iter().filter(|b| **b == b'/').count() < MAX_DEPTH)
         else {
             parts.push(vec![here(Kind::Unreadable)]);
             return Ok(());
@@ -152,30 +187,57 @@ impl Walk<'_> {
             else {
                 continue;
             };
-            let path = RelPath([prefix, name.as_bytes(), if stat.is_dir() { b"/" } else { b"" }].concat());
+            let path = RelPath(
+                [
+                    prefix,
+                    name.as_bytes(),
+                    if stat.is_dir() { b"/" } else { b"" },
+                ]
+                .concat(),
+            );
             if !(self.scan.skip)(path.as_path()) {
-                entries.push(Found { path, stat, kind: Kind::File });
+                entries.push(Found {
+                    path,
+                    stat,
+                    kind: Kind::File,
+                });
             }
             if entries.len() > self.scan.max_files {
                 break;
             }
         }
         self.within_limits(entries.len())?;
-        let own_rules = has_rules.then(|| Rules::read(&folder.join(".gitignore"), Path::new(""))).flatten();
-        let own_rules = own_rules.map(|rules| Rules { skipped: prefix.len(), ..rules });
+        let own_rules = has_rules
+            .then(|| Rules::read(&folder.join(".gitignore"), Path::new("")))
+            .flatten();
+        let own_rules = own_rules.map(|rules| Rules {
+            skipped: prefix.len(),
+            ..rules
+        });
         let rules: Vec<&Rules> = rules.iter().copied().chain(&own_rules).collect();
         entries.sort_unstable_by(|a, b| a.path.cmp(&b.path));
         for entry in &mut entries {
             let path = entry.path.0.strip_suffix(b"/").unwrap_or(&entry.path.0);
-            if rules.iter().rev().find_map(|rules| rules.judge(path, entry.stat.is_dir())) == Some(true) {
+            if rules
+                .iter()
+                .rev()
+                .find_map(|rules| rules.judge(path, entry.stat.is_dir()))
+                == Some(true)
+            {
                 entry.kind = Kind::Ignored;
             }
         }
         let descends = |entry: &Found| entry.stat.is_dir() && entry.kind == Kind::File;
-        let below = entries.iter().filter(|entry| descends(entry)).collect::<Vec<_>>().into_par_iter().map(|entry| {
-            let mut parts = Vec::new();
-            self.folder(&entry.path.0, entry.stat, &rules, &mut parts).map(|()| parts)
-        });
+        let below = entries
+            .iter()
+            .filter(|entry| descends(entry))
+            .collect::<Vec<_>>()
+            .into_par_iter()
+            .map(|entry| {
+                let mut parts = Vec::new();
+                self.folder(&entry.path.0, entry.stat, &rules, &mut parts)
+                    .map(|()| parts)
+            });
         let mut below = below.collect::<Result<Vec<_>>>()?.into_iter();
         let mut files = Vec::new();
         for entry in entries {
@@ -199,7 +261,10 @@ impl Walk<'_> {
             )));
         }
         if self.began.elapsed() > MAX_TIME {
-            return Err(WorkspaceError(format!("listing the folder took over {} s; {cure}", MAX_TIME.as_secs())));
+            return Err(WorkspaceError(format!(
+                "listing the folder took over {} s; {cure}",
+                MAX_TIME.as_secs()
+            )));
         }
         Ok(())
     }

@@ -21,10 +21,17 @@ pub struct History {
 
 /// Joins changes of one path that follow on from each other.
 fn chain(all: &mut Vec<Change>, more: &[Change]) {
-    let mut latest: BTreeMap<RelPath, usize> =
-        all.iter().enumerate().map(|(n, change)| (change.path.clone(), n)).collect();
+    let mut latest: BTreeMap<RelPath, usize> = all
+        .iter()
+        .enumerate()
+        .map(|(n, change)| (change.path.clone(), n))
+        .collect();
     for change in more {
-        match latest.get(&change.path).map(|n| &mut all[*n]).filter(|earlier| earlier.after == change.before) {
+        match latest
+            .get(&change.path)
+            .map(|n| &mut all[*n])
+            .filter(|earlier| earlier.after == change.before)
+        {
             Some(earlier) => earlier.after = change.after,
             None => {
                 latest.insert(change.path.clone(), all.len());
@@ -44,18 +51,27 @@ impl History {
             if matches!(record.event, Event::TurnStart(_) | Event::TurnResume(_))
                 && !std::mem::replace(&mut closed, true)
             {
-                history.unmeasured.iter_mut().for_each(|open| open.footprint = footprint.clone());
+                history
+                    .unmeasured
+                    .iter_mut()
+                    .for_each(|open| open.footprint = footprint.clone());
             }
             footprint.apply(record);
             closed &= !matches!(record.event, Event::Snapshot(_));
             match &record.event {
-                Event::TaskLanding(landing) => {
-                    history.add(&Changes { turn: 1, files: landing.files.clone(), ..Changes::default() })
-                }
+                Event::TaskLanding(landing) => history.add(&Changes {
+                    turn: 1,
+                    files: landing.files.clone(),
+                    ..Changes::default()
+                }),
                 Event::TurnStart(start) => history.last_turn = start.turn,
                 Event::Snapshot(Snapshot { turn, id, error }) => {
                     let before = id.ok_or_else(|| error.clone().unwrap_or_default());
-                    history.unmeasured = Some(Unmeasured { turn: *turn, before, footprint: Footprint::default() });
+                    history.unmeasured = Some(Unmeasured {
+                        turn: *turn,
+                        before,
+                        footprint: Footprint::default(),
+                    });
                 }
                 Event::Changes(changes) => {
                     history.unmeasured = None;
@@ -64,20 +80,31 @@ impl History {
                 Event::Undo(undo) => history.unfinished = Some((record.seq, undo.clone())),
                 Event::Undone(undone) => {
                     let mut undo = history.unfinished.take().map(|(_, undo)| undo);
-                    undo.iter_mut().for_each(|undo| undo.files.retain(|change| !undone.kept.contains(&change.path)));
-                    history.latest_undo = undo.filter(|undo| !undo.files.is_empty()).or(history.latest_undo);
+                    undo.iter_mut().for_each(|undo| {
+                        undo.files
+                            .retain(|change| !undone.kept.contains(&change.path))
+                    });
+                    history.latest_undo = undo
+                        .filter(|undo| !undo.files.is_empty())
+                        .or(history.latest_undo);
                 }
                 _ => {}
             }
         }
-        history.unmeasured.iter_mut().filter(|_| !closed).for_each(|open| open.footprint = footprint.clone());
+        history
+            .unmeasured
+            .iter_mut()
+            .filter(|_| !closed)
+            .for_each(|open| open.footprint = footprint.clone());
         history
     }
 
     /// A turn may be measured in parts: before and after a crash, or one landing at a time.
     pub fn add(&mut self, changes: &Changes) {
-        let turn =
-            self.turns.entry(changes.turn).or_insert_with(|| Changes { turn: changes.turn, ..Changes::default() });
+        let turn = self.turns.entry(changes.turn).or_insert_with(|| Changes {
+            turn: changes.turn,
+            ..Changes::default()
+        });
         chain(&mut turn.files, &changes.files);
         turn.skipped.extend(changes.skipped.iter().cloned());
         turn.folders.extend(changes.folders.iter().cloned());
@@ -89,19 +116,27 @@ impl History {
 
     /// The changes of `turn`, or of the last turn that changed anything. A failed snapshot is an error.
     pub fn changes(&self, turn: Option<u32>) -> Result<Changes> {
-        let changed =
-            |changes: &&Changes| !changes.files.is_empty() || !changes.skipped.is_empty() || changes.error.is_some();
+        let changed = |changes: &&Changes| {
+            !changes.files.is_empty() || !changes.skipped.is_empty() || changes.error.is_some()
+        };
         let found = match turn {
             Some(turn) if turn == 0 || turn > self.last_turn => {
-                return Err(WorkspaceError(format!("there is no turn {turn}; the last is {}", self.last_turn)));
+                return Err(WorkspaceError(format!(
+                    "there is no turn {turn}; the last is {}",
+                    self.last_turn
+                )));
             }
             Some(turn) => self.turns.get(&turn),
             None => self.turns.values().rev().find(changed),
         };
         match found {
-            Some(Changes { turn, error: Some(error), .. }) => {
-                Err(WorkspaceError(format!("turn {turn} has no snapshot: {error}")))
-            }
+            Some(Changes {
+                turn,
+                error: Some(error),
+                ..
+            }) => Err(WorkspaceError(format!(
+                "turn {turn} has no snapshot: {error}"
+            ))),
             found => Ok(found.cloned().unwrap_or_default()),
         }
     }
@@ -110,7 +145,11 @@ impl History {
     pub fn next_undo(&self, turn: Option<u32>) -> Result<Undo> {
         let reverse = |files: &[Change]| files.iter().rev().map(Change::reversed).collect();
         match self.latest_undo.as_ref().filter(|_| turn.is_none()) {
-            Some(undo) => Ok(Undo { turn: undo.turn, redo: !undo.redo, files: reverse(&undo.files) }),
+            Some(undo) => Ok(Undo {
+                turn: undo.turn,
+                redo: !undo.redo,
+                files: reverse(&undo.files),
+            }),
             None => self.changes(turn).map(|changes| Undo {
                 turn: changes.turn,
                 redo: false,

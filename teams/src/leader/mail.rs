@@ -64,8 +64,15 @@ impl Handler<Attach> for TeamLeader {
     type Result = Vec<Envelope>;
 
     fn handle(&mut self, Attach(task, session): Attach, _: &mut Context<Self>) -> Self::Result {
-        self.running.entry(task.clone()).and_modify(|slot| *slot = Some(session));
-        self.board.mail.iter().filter(|mail| mail.to.as_ref() == Some(&task)).map(letter).collect()
+        self.running
+            .entry(task.clone())
+            .and_modify(|slot| *slot = Some(session));
+        self.board
+            .mail
+            .iter()
+            .filter(|mail| mail.to.as_ref() == Some(&task))
+            .map(letter)
+            .collect()
     }
 }
 
@@ -79,29 +86,53 @@ impl Handler<Post> for TeamLeader {
             Recipient::Session(session)
                 if !session.is_root() && *session != self.shared.run.id.root().child(LEADER) =>
             {
-                Some(self.board.tasks.iter().find(|task| task.session == *session))
+                Some(
+                    self.board
+                        .tasks
+                        .iter()
+                        .find(|task| task.session == *session),
+                )
             }
             _ => None,
         };
         let to = task.flatten().map(|task| task.spec.id.clone());
         let refusal = match task {
-            _ if self.board.mail.iter().any(|mail| mail.id == id) => return Box::pin(async { Ok(()) }),
-            None if self.shared.team.leader.is_none() => Some("this team has no leader; write to a task".into()),
+            _ if self.board.mail.iter().any(|mail| mail.id == id) => {
+                return Box::pin(async { Ok(()) });
+            }
+            None if self.shared.team.leader.is_none() => {
+                Some("this team has no leader; write to a task".into())
+            }
             Some(None) => Some("there is no such task".into()),
-            Some(Some(task)) if task.is_over() => Some(format!("task `{}` has ended", task.spec.id)),
+            Some(Some(task)) if task.is_over() => {
+                Some(format!("task `{}` has ended", task.spec.id))
+            }
             _ if text.len() > MAX_MAIL_BYTES
                 || self.board.mail.iter().filter(|mail| mail.to == to).count() >= MAX_MAIL_EACH =>
             {
-                Some(format!("a mailbox takes {MAX_MAIL_EACH} messages of up to {MAX_MAIL_BYTES} bytes"))
+                Some(format!(
+                    "a mailbox takes {MAX_MAIL_EACH} messages of up to {MAX_MAIL_BYTES} bytes"
+                ))
             }
             _ => None,
         };
         if let Some(refusal) = refusal {
             return Box::pin(async { Err(refusal) });
         }
-        let mail = Mail { id, from, to, text: self.shared.run.secrets.known().mask(&text).into_owned() };
-        let session = mail.to.as_ref().and_then(|task| self.running.get(task)?.clone());
-        let (envelope, stored) = (letter(&mail), self.append(vec![Event::Mail(mail)], Durability::Synced));
+        let mail = Mail {
+            id,
+            from,
+            to,
+            text: self.shared.run.secrets.known().mask(&text).into_owned(),
+        };
+        let session = mail
+            .to
+            .as_ref()
+            .and_then(|task| self.running.get(task)?.clone());
+        let (envelope, stored) = (
+            letter(&mail),
+            self.append(vec![Event::Mail(mail)], Durability::Synced),
+        );
         Box::pin(async move {
             stored.await.map_err(|error| error.to_string())?;
             if let Some(session) = session {

@@ -57,7 +57,10 @@ pub fn mangled<'a>(samples: &'a [&str], count: u64) -> impl Iterator<Item = Stri
         let mut random = Rng::with_seed(seed);
         let mut text = samples[random.usize(..samples.len())].to_owned();
         for _ in 0..random.usize(1..=4) {
-            let (range, donor) = (span(&text, &mut random), samples[random.usize(..samples.len())]);
+            let (range, donor) = (
+                span(&text, &mut random),
+                samples[random.usize(..samples.len())],
+            );
             match random.u8(..12) {
                 0 => text.truncate(range.start),
                 1 | 2 => text.replace_range(range, ""),
@@ -70,26 +73,60 @@ pub fn mangled<'a>(samples: &'a [&str], count: u64) -> impl Iterator<Item = Stri
         }
         text
     });
-    samples.iter().map(|&sample| sample.to_owned()).chain(damaged)
+    samples
+        .iter()
+        .map(|&sample| sample.to_owned())
+        .chain(damaged)
 }
 
 /// Lines of JSON with one value at a time replaced by one of every other type. They still parse, so they get further.
 pub fn retyped(lines: &str) -> impl Iterator<Item = String> {
-    let values: Vec<Value> = lines.lines().map(|line| serde_json::from_str(line).expect("a sample is JSON")).collect();
+    let values: Vec<Value> = lines
+        .lines()
+        .map(|line| serde_json::from_str(line).expect("a sample is JSON"))
+        .collect();
     let (whole, mut pointers) = (Value::Array(values), Vec::new());
     point(&whole, "", &mut pointers);
-    let others = [json!(null), json!(true), json!(u64::MAX), json!(-1.5), json!("文"), json!([[]]), json!({"a": {}})];
+    let others = [
+        json!(null),
+        json!(true),
+        json!(u64::MAX),
+        json!(-1.5),
+        json!("文"),
+        json!([[]]),
+        json!({"a": {}}),
+    ];
     let replaced = move |(pointer, other): (String, Value)| {
         let mut changed = whole.clone();
-        changed.pointer_mut(&pointer).into_iter().for_each(|value| *value = other.clone());
-        changed.as_array().into_iter().flatten().map(|line| format!("{line}\n")).collect()
+        changed
+            .pointer_mut(&pointer)
+            .into_iter()
+            .for_each(|value| *value = other.clone());
+        changed
+            .as_array()
+            .into_iter()
+            .flatten()
+            .map(|line| format!("{line}\n"))
+            .collect()
     };
-    pointers.into_iter().flat_map(move |pointer| others.clone().map(|other| (pointer.clone(), other))).map(replaced)
+    pointers
+        .into_iter()
+        .flat_map(move |pointer| others.clone().map(|other| (pointer.clone(), other)))
+        .map(replaced)
 }
 
 fn point(value: &Value, path: &str, pointers: &mut Vec<String>) {
-    let fields = value.as_object().into_iter().flatten().map(|(key, inner)| (key.clone(), inner));
-    let items = value.as_array().into_iter().flatten().enumerate().map(|(n, inner)| (n.to_string(), inner));
+    let fields = value
+        .as_object()
+        .into_iter()
+        .flatten()
+        .map(|(key, inner)| (key.clone(), inner));
+    let items = value
+        .as_array()
+        .into_iter()
+        .flatten()
+        .enumerate()
+        .map(|(n, inner)| (n.to_string(), inner));
     for (key, inner) in fields.chain(items) {
         pointers.push(format!("{path}/{key}"));
         point(inner, &format!("{path}/{key}"), pointers);

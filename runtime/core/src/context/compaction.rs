@@ -49,7 +49,12 @@ fn percent(budget: u32, percent: u32) -> u32 {
 
 impl View {
     /// The next rewrite. It is asked again after each, until it says `None` or `Full`.
-    pub(crate) fn compaction(&self, policy: &Policy, next_seq: Seq, pressure: Pressure) -> Compaction {
+    pub(crate) fn compaction(
+        &self,
+        policy: &Policy,
+        next_seq: Seq,
+        pressure: Pressure,
+    ) -> Compaction {
         let budget = self.budget(policy.max_context_tokens);
         let tight = self.size() > percent(budget, TRIGGER_PERCENT);
         let heavy = self.image_bytes() > Image::MAX_ENCODED_TOGETHER;
@@ -57,14 +62,25 @@ impl View {
         if !tight && !heavy && !pressure.forced && old_turns.is_none() {
             return Compaction::None;
         }
-        let newest = self.start_of_newest(if pressure.forced { 0 } else { percent(budget, KEEP_PERCENT) }, next_seq);
+        let newest = self.start_of_newest(
+            if pressure.forced {
+                0
+            } else {
+                percent(budget, KEEP_PERCENT)
+            },
+            next_seq,
+        );
         let old_results = prune(newest, 300, false);
         let pruned = self.with(&old_results);
         let enough = pruned.size() <= percent(budget, PRUNED_ENOUGH_PERCENT);
         if pruned.estimate() < self.estimate() && (heavy || tight && enough) {
             return Compaction::Prune(old_results);
         }
-        let before = if tight || pressure.forced { Some(newest) } else { old_turns };
+        let before = if tight || pressure.forced {
+            Some(newest)
+        } else {
+            old_turns
+        };
         if let Some(before) = before.filter(|_| pressure.may_summarise) {
             let least = if tight { percent(budget, 5) } else { 1 };
             let room = SUMMARY_TOKENS.min(percent(budget, 10)).max(1);
@@ -74,7 +90,10 @@ impl View {
             }
             let before = before.min(fits);
             if self.droppable(before) >= least {
-                let part = Summarise { before, instruction: INSTRUCTION.into() };
+                let part = Summarise {
+                    before,
+                    instruction: INSTRUCTION.into(),
+                };
                 let left = budget.saturating_sub(self.size_before(before));
                 return Compaction::Summarise {
                     part,
@@ -87,8 +106,9 @@ impl View {
 
     /// With no summary to be had, the request goes as it is while it fits, and is cut down locally once not.
     fn last_resort(&self, budget: u32, newest: Seq, next_seq: Seq) -> Compaction {
-        let fits =
-            |view: &Self| view.size() <= percent(budget, 95) && view.image_bytes() <= Image::MAX_ENCODED_TOGETHER;
+        let fits = |view: &Self| {
+            view.size() <= percent(budget, 95) && view.image_bytes() <= Image::MAX_ENCODED_TOGETHER
+        };
         if fits(self) {
             return Compaction::None;
         }
@@ -102,7 +122,10 @@ impl View {
         match cuts.into_iter().find(|cut| fits(&self.with(cut))) {
             Some(cut) => Compaction::Prune(cut),
             None if self.size() < budget => Compaction::None,
-            None => Compaction::Full { size: self.size(), budget },
+            None => Compaction::Full {
+                size: self.size(),
+                budget,
+            },
         }
     }
 
@@ -113,7 +136,11 @@ impl View {
     }
 
     fn image_bytes(&self) -> usize {
-        self.items.iter().flat_map(|item| item.message.images()).map(|image| image.base64.len()).sum()
+        self.items
+            .iter()
+            .flat_map(|item| item.message.images())
+            .map(|image| image.base64.len())
+            .sum()
     }
 
     /// A message with the results of its calls, which no cut may part.
@@ -141,7 +168,9 @@ impl View {
             total += unit.iter().map(|item| item.estimate).sum::<u32>();
             self.scaled(total) > tokens
         };
-        self.units().find(overflows).map_or(Seq::MAX, |unit| unit[0].seq)
+        self.units()
+            .find(overflows)
+            .map_or(Seq::MAX, |unit| unit[0].seq)
     }
 
     /// Where the last `keep` finished turns begin, once there are twice as many.
@@ -150,23 +179,43 @@ impl View {
         let mut turns: Vec<u32> = prompts.map(|item| item.turn).collect();
         turns.dedup();
         let finished = turns.len().saturating_sub(1);
-        let first =
-            *turns.get(finished.checked_sub(keep as usize)?).filter(|_| finished >= (2 * keep as usize).max(1))?;
-        self.items.iter().find(|item| item.turn == first).map(|item| item.seq)
+        let first = *turns
+            .get(finished.checked_sub(keep as usize)?)
+            .filter(|_| finished >= (2 * keep as usize).max(1))?;
+        self.items
+            .iter()
+            .find(|item| item.turn == first)
+            .map(|item| item.seq)
     }
 
     fn size_before(&self, before: Seq) -> u32 {
-        let items: u32 = self.items.iter().filter(|item| item.seq < before).map(|item| item.estimate).sum();
+        let items: u32 = self
+            .items
+            .iter()
+            .filter(|item| item.seq < before)
+            .map(|item| item.estimate)
+            .sum();
         self.scaled(self.setup_estimate + items + estimate(INSTRUCTION) + super::MESSAGE_TOKENS)
     }
 
     /// What a summary up to `before` would take away, an earlier summary aside.
     fn droppable(&self, before: Seq) -> u32 {
-        let kept = |item: &Item| self.is_current_prompt(item) || matches!(item.role, Role::Section(_) | Role::Summary);
-        self.items.iter().filter(|item| item.seq < before && !kept(item)).map(|item| item.estimate).sum()
+        let kept = |item: &Item| {
+            self.is_current_prompt(item) || matches!(item.role, Role::Section(_) | Role::Summary)
+        };
+        self.items
+            .iter()
+            .filter(|item| item.seq < before && !kept(item))
+            .map(|item| item.estimate)
+            .sum()
     }
 }
 
 fn prune(before: Seq, keep_bytes: usize, everything: bool) -> Prune {
-    Prune { before, keep_bytes, note: "\n[The rest was pruned to save room.]".into(), everything }
+    Prune {
+        before,
+        keep_bytes,
+        note: "\n[The rest was pruned to save room.]".into(),
+        everything,
+    }
 }

@@ -18,7 +18,13 @@ pub struct Draft {
 }
 
 impl View {
-    pub(crate) fn draft(&self, request: Request, policy: &Policy, steps: u32, broken: Option<PrefixBreak>) -> Draft {
+    pub(crate) fn draft(
+        &self,
+        request: Request,
+        policy: &Policy,
+        steps: u32,
+        broken: Option<PrefixBreak>,
+    ) -> Draft {
         let items = &request.items;
         let entry = Ledger {
             request: request.number,
@@ -30,19 +36,28 @@ impl View {
             output_messages: items.len(),
             dropped_messages: self.dropped,
             pruned_messages: items.iter().filter(|item| item.pruned).count(),
-            deduplicated_messages: items.iter().filter(|item| matches!(item.role, Role::Pointer { .. })).count(),
+            deduplicated_messages: items
+                .iter()
+                .filter(|item| matches!(item.role, Role::Pointer { .. }))
+                .count(),
             context_budget_tokens: self.budget(policy.max_context_tokens),
             output_budget_tokens: 0,
             estimated_input_tokens: 0,
             tokens: Tokens::default(),
             prefix_break: broken,
         };
-        Draft { request: Arc::new(request), entry }
+        Draft {
+            request: Arc::new(request),
+            entry,
+        }
     }
 }
 
 pub(super) fn schemas(tools: &[ToolSpec]) -> String {
-    tools.iter().map(|tool| format!("{} {} {}\n", tool.name, tool.description, tool.parameters)).collect()
+    tools
+        .iter()
+        .map(|tool| format!("{} {} {}\n", tool.name, tool.description, tool.parameters))
+        .collect()
 }
 
 /// Counts each message once, and each opening once however many sessions share it.
@@ -56,7 +71,11 @@ const REMEMBERED: usize = 64;
 
 impl Counter {
     pub fn new(tokenizer: Arc<dyn Tokenizer>) -> Self {
-        Self { tokenizer, sections: HashMap::new(), tools: Vec::new() }
+        Self {
+            tokenizer,
+            sections: HashMap::new(),
+            tools: Vec::new(),
+        }
     }
 
     pub fn count(&mut self, draft: Draft) -> Ledger {
@@ -67,21 +86,37 @@ impl Counter {
         }
         let count = |text: &str| self.tokenizer.count(text);
         let tools = &request.setup.tools;
-        let known =
-            self.tools.iter().find(|(known, _)| Arc::ptr_eq(known, tools) || known == tools).map(|known| known.1);
+        let known = self
+            .tools
+            .iter()
+            .find(|(known, _)| Arc::ptr_eq(known, tools) || known == tools)
+            .map(|known| known.1);
         entry.tokens.tool_schema_tokens = known.unwrap_or_else(|| count(&schemas(tools)));
         if known.is_none() {
-            self.tools.push((tools.clone(), entry.tokens.tool_schema_tokens));
+            self.tools
+                .push((tools.clone(), entry.tokens.tool_schema_tokens));
         }
         for section in &request.setup.system {
-            let tokens = *self.sections.entry(section.text.clone()).or_insert_with(|| count(&section.text));
+            let tokens = *self
+                .sections
+                .entry(section.text.clone())
+                .or_insert_with(|| count(&section.text));
             *entry.tokens.column(section.source) += tokens;
         }
         for item in &request.items {
-            *entry.tokens.column(item.source) += item.tokens.get_or_init(|| size_of_message(&item.message, count));
+            *entry.tokens.column(item.source) += item
+                .tokens
+                .get_or_init(|| size_of_message(&item.message, count));
         }
-        entry.estimated_input_tokens = entry.tokens.by_source().iter().map(|(_, tokens)| tokens).sum();
-        let room = entry.context_budget_tokens.saturating_sub(entry.estimated_input_tokens);
+        entry.estimated_input_tokens = entry
+            .tokens
+            .by_source()
+            .iter()
+            .map(|(_, tokens)| tokens)
+            .sum();
+        let room = entry
+            .context_budget_tokens
+            .saturating_sub(entry.estimated_input_tokens);
         entry.output_budget_tokens = request.max_output_tokens.unwrap_or(room);
         entry
     }

@@ -52,7 +52,16 @@ const IMAGE_TOKENS: u32 = 1200;
 impl Item {
     pub fn new(seq: Seq, turn: u32, source: Source, role: Role, message: Message) -> Self {
         let estimate = size_of_message(&message, estimate);
-        Self { seq, turn, source, role, message, pruned: false, estimate, tokens: OnceLock::new() }
+        Self {
+            seq,
+            turn,
+            source,
+            role,
+            message,
+            pruned: false,
+            estimate,
+            tokens: OnceLock::new(),
+        }
     }
 
     fn rewritten(&self, role: Role, message: Message) -> Self {
@@ -74,21 +83,46 @@ fn setup_estimate(setup: &Setup) -> u32 {
 
 /// For a provider that reports no usage of its own.
 pub fn estimated_usage(request: &Request, reply: &Reply) -> Usage {
-    let input = request.items.iter().map(|item| item.estimate).chain([setup_estimate(&request.setup)]);
-    let calls = reply.calls.iter().flat_map(|call| [&call.name, &call.arguments]);
-    let output = [&reply.text, &reply.reasoning].into_iter().chain(calls).map(|text| estimate(text));
-    Usage { input_tokens: input.map(u64::from).sum(), output_tokens: output.map(u64::from).sum(), ..Usage::default() }
-        .priced(request.setup.model.price)
+    let input = request
+        .items
+        .iter()
+        .map(|item| item.estimate)
+        .chain([setup_estimate(&request.setup)]);
+    let calls = reply
+        .calls
+        .iter()
+        .flat_map(|call| [&call.name, &call.arguments]);
+    let output = [&reply.text, &reply.reasoning]
+        .into_iter()
+        .chain(calls)
+        .map(|text| estimate(text));
+    Usage {
+        input_tokens: input.map(u64::from).sum(),
+        output_tokens: output.map(u64::from).sum(),
+        ..Usage::default()
+    }
+    .priced(request.setup.model.price)
 }
 
 fn size_of_message(message: &Message, count: impl Fn(&str) -> u32) -> u32 {
-    let calls: u32 =
-        message.calls().iter().map(|call| MESSAGE_TOKENS + count(&call.name) + count(&call.arguments)).sum();
+    let calls: u32 = message
+        .calls()
+        .iter()
+        .map(|call| MESSAGE_TOKENS + count(&call.name) + count(&call.arguments))
+        .sum();
     let reasoning = match message {
-        Message::Assistant { reasoning, opaque: Some(_), .. } => count(reasoning),
+        Message::Assistant {
+            reasoning,
+            opaque: Some(_),
+            ..
+        } => count(reasoning),
         _ => 0,
     };
-    MESSAGE_TOKENS + count(message.text()) + calls + reasoning + IMAGE_TOKENS * message.images().len() as u32
+    MESSAGE_TOKENS
+        + count(message.text())
+        + calls
+        + reasoning
+        + IMAGE_TOKENS * message.images().len() as u32
 }
 
 #[derive(Clone, Debug, Default)]
@@ -135,20 +169,37 @@ impl View {
 
     pub fn budget(&self, max_context_tokens: Option<u32>) -> u32 {
         let window = self.setup.as_ref().map(|setup| setup.model.context_window);
-        [window, self.learned_window, max_context_tokens].into_iter().flatten().min().unwrap_or(u32::MAX)
+        [window, self.learned_window, max_context_tokens]
+            .into_iter()
+            .flatten()
+            .min()
+            .unwrap_or(u32::MAX)
     }
 
     /// The latest text of a section of the prompt.
     pub(crate) fn section(&self, name: &str) -> Option<&Arc<str>> {
-        let update =
-            self.items.iter().rev().find(|item| matches!(&item.role, Role::Section(section) if section == name));
-        let first = || self.setup.as_ref()?.system.iter().find(|section| section.name == name).map(|s| &s.text);
+        let update = self
+            .items
+            .iter()
+            .rev()
+            .find(|item| matches!(&item.role, Role::Section(section) if section == name));
+        let first = || {
+            self.setup
+                .as_ref()?
+                .system
+                .iter()
+                .find(|section| section.name == name)
+                .map(|s| &s.text)
+        };
         update.map(|item| item.message.text()).or_else(first)
     }
 
     /// The whole result in the context that has exactly this text.
     pub(crate) fn result_with(&self, text: &str) -> Option<&Item> {
-        self.items.iter().map(Arc::as_ref).find(|item| item.is_whole_result() && **item.message.text() == *text)
+        self.items
+            .iter()
+            .map(Arc::as_ref)
+            .find(|item| item.is_whole_result() && **item.message.text() == *text)
     }
 
     pub(crate) fn push(&mut self, item: Item) {
@@ -176,7 +227,10 @@ impl View {
     pub(crate) fn calibrate(&mut self, reported: u64) {
         let estimate = self.estimate().max(1);
         if reported > 0 {
-            self.calibration = Some(((reported as f64 / f64::from(estimate)).clamp(0.5, 4.0), estimate));
+            self.calibration = Some((
+                (reported as f64 / f64::from(estimate)).clamp(0.5, 4.0),
+                estimate,
+            ));
         }
     }
 
@@ -193,10 +247,16 @@ impl View {
             let item = &self.items[n];
             let kept = item.seq >= prune.before
                 || self.is_current_prompt(item)
-                || matches!(item.role, Role::Pointer { .. } | Role::Section(_) | Role::Summary)
+                || matches!(
+                    item.role,
+                    Role::Pointer { .. } | Role::Section(_) | Role::Summary
+                )
                 || !(item.is_result() || prune.everything);
             if !kept && let Some(message) = shortened(&item.message, prune) {
-                self.items[n] = Arc::new(Item { pruned: true, ..item.rewritten(item.role.clone(), message) });
+                self.items[n] = Arc::new(Item {
+                    pruned: true,
+                    ..item.rewritten(item.role.clone(), message)
+                });
             }
         }
         self.mend_pointers(Some(prune));
@@ -205,11 +265,20 @@ impl View {
 
     pub(crate) fn summarise(&mut self, summary: &Summary, seq: Seq) {
         let old = std::mem::take(&mut self.items);
-        let (position, message) = (summary.before.saturating_sub(1), Message::user(summary.text.clone()));
-        let mut items = vec![Arc::new(Item::new(position, 0, Source::History, Role::Summary, message))];
+        let (position, message) = (
+            summary.before.saturating_sub(1),
+            Message::user(summary.text.clone()),
+        );
+        let mut items = vec![Arc::new(Item::new(
+            position,
+            0,
+            Source::History,
+            Role::Summary,
+            message,
+        ))];
         for (n, item) in old.iter().enumerate() {
-            let latest_section =
-                matches!(item.role, Role::Section(_)) && !old[n + 1..].iter().any(|i| i.role == item.role);
+            let latest_section = matches!(item.role, Role::Section(_))
+                && !old[n + 1..].iter().any(|i| i.role == item.role);
             if item.seq >= summary.before || latest_section || self.is_current_prompt(item) {
                 items.push(item.clone());
             } else if item.role != Role::Summary {
@@ -225,19 +294,35 @@ impl View {
     fn mend_pointers(&mut self, prune: Option<&Prune>) {
         for n in 0..self.items.len() {
             let item = &self.items[n];
-            let (Role::Pointer { to, original }, Message::Tool { call, is_error, .. }) = (&item.role, &item.message)
+            let (Role::Pointer { to, original }, Message::Tool { call, is_error, .. }) =
+                (&item.role, &item.message)
             else {
                 continue;
             };
-            if self.items[..n].iter().any(|earlier| earlier.seq == *to && earlier.is_whole_result()) {
+            if self.items[..n]
+                .iter()
+                .any(|earlier| earlier.seq == *to && earlier.is_whole_result())
+            {
                 continue;
             }
-            let whole =
-                Message::Tool { call: call.clone(), text: original.clone(), images: Vec::new(), is_error: *is_error };
-            self.items[n] = Arc::new(match prune.filter(|p| item.seq < p.before).and_then(|p| shortened(&whole, p)) {
-                Some(short) => Item { pruned: true, ..item.rewritten(Role::Plain, short) },
-                None => item.rewritten(Role::Plain, whole),
-            });
+            let whole = Message::Tool {
+                call: call.clone(),
+                text: original.clone(),
+                images: Vec::new(),
+                is_error: *is_error,
+            };
+            self.items[n] = Arc::new(
+                match prune
+                    .filter(|p| item.seq < p.before)
+                    .and_then(|p| shortened(&whole, p))
+                {
+                    Some(short) => Item {
+                        pruned: true,
+                        ..item.rewritten(Role::Plain, short)
+                    },
+                    None => item.rewritten(Role::Plain, whole),
+                },
+            );
         }
     }
 
@@ -260,9 +345,19 @@ impl View {
         let items = match &mark.summarise {
             None => self.items.clone(),
             Some(part) => {
-                let ask =
-                    Item::new(part.before, 0, Source::History, Role::Plain, Message::user(part.instruction.clone()));
-                self.items.iter().filter(|item| item.seq < part.before).cloned().chain([Arc::new(ask)]).collect()
+                let ask = Item::new(
+                    part.before,
+                    0,
+                    Source::History,
+                    Role::Plain,
+                    Message::user(part.instruction.clone()),
+                );
+                self.items
+                    .iter()
+                    .filter(|item| item.seq < part.before)
+                    .cloned()
+                    .chain([Arc::new(ask)])
+                    .collect()
             }
         };
         Some(Request {
@@ -287,19 +382,40 @@ fn shortened(message: &Message, prune: &Prune) -> Option<Message> {
     };
     let shorter = match message {
         Message::User { text, .. } => Message::user(short(text)),
-        Message::Tool { call, text, is_error, .. } => {
-            Message::Tool { call: call.clone(), text: short(text), images: Vec::new(), is_error: *is_error }
-        }
-        Message::Assistant { text, reasoning, calls, opaque } => {
+        Message::Tool {
+            call,
+            text,
+            is_error,
+            ..
+        } => Message::Tool {
+            call: call.clone(),
+            text: short(text),
+            images: Vec::new(),
+            is_error: *is_error,
+        },
+        Message::Assistant {
+            text,
+            reasoning,
+            calls,
+            opaque,
+        } => {
             let call = |call: &ToolCall| match long(&call.arguments) {
                 true => {
                     let start = text::head(&call.arguments, prune.keep_bytes / 2);
-                    ToolCall { arguments: serde_json::json!({ "shortened": start }).to_string(), ..call.clone() }
+                    ToolCall {
+                        arguments: serde_json::json!({ "shortened": start }).to_string(),
+                        ..call.clone()
+                    }
                 }
                 false => call.clone(),
             };
             let calls = calls.iter().map(call).collect();
-            Message::Assistant { text: short(text), reasoning: short(reasoning), calls, opaque: opaque.clone() }
+            Message::Assistant {
+                text: short(text),
+                reasoning: short(reasoning),
+                calls,
+                opaque: opaque.clone(),
+            }
         }
     };
     (shorter != *message).then_some(shorter)

@@ -166,13 +166,28 @@ impl Record {
             #[serde(default)]
             ignorable: bool,
         }
-        let Envelope { seq, time, session, kind, data, ignorable } = serde_json::from_slice(json)?;
+        let Envelope {
+            seq,
+            time,
+            session,
+            kind,
+            data,
+            ignorable,
+        } = serde_json::from_slice(json)?;
         let event = match Event::parse(&kind, data.get()) {
             Some(event) => event?,
-            None if ignorable => Event::Unknown(Unknown { kind, data: data.to_owned() }),
+            None if ignorable => Event::Unknown(Unknown {
+                kind,
+                data: data.to_owned(),
+            }),
             None => return Err(ParseError::UnknownKind(kind)),
         };
-        Ok(Self { seq, time, session, event })
+        Ok(Self {
+            seq,
+            time,
+            session,
+            event,
+        })
     }
 }
 

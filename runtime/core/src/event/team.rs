@@ -32,9 +32,17 @@ pub struct TeamStart {
 impl TeamStart {
     /// What a task must pass. Its own check takes the place of the team's only if a person wrote it, not the leader.
     pub fn checks_of(&self, task: &TaskSpec, writes: bool) -> Vec<String> {
-        let shared = self.check.as_ref().filter(|_| writes && (self.planned || task.check.is_none()));
-        let mut checks: Vec<String> =
-            task.check.iter().chain(shared).filter(|check| !check.trim().is_empty()).cloned().collect();
+        let shared = self
+            .check
+            .as_ref()
+            .filter(|_| writes && (self.planned || task.check.is_none()));
+        let mut checks: Vec<String> = task
+            .check
+            .iter()
+            .chain(shared)
+            .filter(|check| !check.trim().is_empty())
+            .cloned()
+            .collect();
         checks.dedup();
         checks
     }
@@ -50,13 +58,20 @@ pub struct Budget {
 
 impl Budget {
     pub fn is_positive(&self) -> bool {
-        [self.cost, self.minutes].into_iter().flatten().all(|limit| limit > 0.0)
+        [self.cost, self.minutes]
+            .into_iter()
+            .flatten()
+            .all(|limit| limit > 0.0)
     }
 }
 
 impl Default for Budget {
     fn default() -> Self {
-        Self { tokens: 10_000_000, cost: None, minutes: None }
+        Self {
+            tokens: 10_000_000,
+            cost: None,
+            minutes: None,
+        }
     }
 }
 

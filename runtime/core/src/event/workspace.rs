@@ -49,7 +49,9 @@ impl Digest {
     }
 
     pub fn from_hex(hex: &str) -> Option<Self> {
-        blake3::Hash::from_hex(hex).ok().map(|hash| Self(hash.into()))
+        blake3::Hash::from_hex(hex)
+            .ok()
+            .map(|hash| Self(hash.into()))
     }
 }
 
@@ -61,7 +63,11 @@ impl fmt::Display for Digest {
 
 impl Serialize for Digest {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        if serializer.is_human_readable() { serializer.collect_str(self) } else { serializer.serialize_bytes(&self.0) }
+        if serializer.is_human_readable() {
+            serializer.collect_str(self)
+        } else {
+            serializer.serialize_bytes(&self.0)
+        }
     }
 }
 
@@ -69,7 +75,10 @@ impl<'de> Deserialize<'de> for Digest {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let digest = match deserializer.is_human_readable() {
             true => Self::from_hex(&String::deserialize(deserializer)?),
-            false => <&[u8]>::deserialize(deserializer)?.try_into().ok().map(Self),
+            false => <&[u8]>::deserialize(deserializer)?
+                .try_into()
+                .ok()
+                .map(Self),
         };
         digest.ok_or_else(|| serde::de::Error::custom("not a hash"))
     }
@@ -99,7 +108,10 @@ impl fmt::Display for RelPath {
 
 impl Serialize for RelPath {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        match serializer.is_human_readable().then(|| str::from_utf8(&self.0)) {
+        match serializer
+            .is_human_readable()
+            .then(|| str::from_utf8(&self.0))
+        {
             Some(Ok(text)) => serializer.serialize_str(text),
             _ => serializer.serialize_bytes(&self.0),
         }
@@ -150,7 +162,11 @@ pub struct Change {
 impl Change {
     #[must_use]
     pub fn reversed(&self) -> Self {
-        Self { path: self.path.clone(), before: self.after, after: self.before }
+        Self {
+            path: self.path.clone(),
+            before: self.after,
+            after: self.before,
+        }
     }
 
     pub fn letter(&self) -> char {

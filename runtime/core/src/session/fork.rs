@@ -8,16 +8,37 @@ use jiff::Timestamp;
 
 /// The first `turns` finished turns of `source` (all of them, for `None`) as the log of `id`.
 /// Fails with the number of finished turns when there are fewer.
-pub fn fork(source: &[Record], turns: Option<u32>, id: &SessionId, now: Timestamp) -> Result<Vec<Record>, u32> {
-    let ended = |record: &Record| if let Event::TurnEnd(end) = &record.event { Some(end.turn) } else { None };
+pub fn fork(
+    source: &[Record],
+    turns: Option<u32>,
+    id: &SessionId,
+    now: Timestamp,
+) -> Result<Vec<Record>, u32> {
+    let ended = |record: &Record| {
+        if let Event::TurnEnd(end) = &record.event {
+            Some(end.turn)
+        } else {
+            None
+        }
+    };
     let finished = source.iter().rev().find_map(ended).unwrap_or(0);
     let last = turns.unwrap_or(finished);
     if last > finished {
         return Err(finished);
     }
-    let end = source.iter().position(|record| ended(record) == Some(last)).map_or(1, |n| n + 1).min(source.len());
+    let end = source
+        .iter()
+        .position(|record| ended(record) == Some(last))
+        .map_or(1, |n| n + 1)
+        .min(source.len());
     let mut records = source[..end].to_vec();
-    let request = |record: &Record| if let Event::Request(mark) = &record.event { Some(mark.request) } else { None };
+    let request = |record: &Record| {
+        if let Event::Request(mark) = &record.event {
+            Some(mark.request)
+        } else {
+            None
+        }
+    };
     let requests = records.iter().rev().find_map(request).unwrap_or(0);
     // A turn's ledger and checkpoints are logged after its end.
     let trails = |record: &&Record| match &record.event {
@@ -30,8 +51,16 @@ pub fn fork(source: &[Record], turns: Option<u32>, id: &SessionId, now: Timestam
     // What was still queued is the source's future, not the fork's.
     let waiting = super::State::fold(&records).inbox;
     records.extend(waiting.into_iter().map(|envelope| {
-        let event = Event::Dropped(crate::event::Dropped { id: envelope.id, reason: "forked".into() });
-        Record { seq: 0, time: now, session: id.clone(), event }
+        let event = Event::Dropped(crate::event::Dropped {
+            id: envelope.id,
+            reason: "forked".into(),
+        });
+        Record {
+            seq: 0,
+            time: now,
+            session: id.clone(),
+            event,
+        }
     }));
     for (seq, record) in (0..).zip(&mut records) {
         if let Event::SessionStart(start) = &mut record.event {

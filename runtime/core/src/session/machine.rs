@@ -4,8 +4,8 @@ use super::{Conclusion, Delivery, Effect, Envelope, Input, Plan, State, Step};
 use crate::{
     context::{Compaction, Pressure},
     event::{
-        AssistantMessage, CallStatus, Cut, Dropped, Event, Limit, ModeSet, Origin, Outcome, Record, RequestMark,
-        ToolResult, TurnEnd, TurnStart, UserMessage,
+        AssistantMessage, CallStatus, Cut, Dropped, Event, Limit, ModeSet, Origin, Outcome, Record,
+        RequestMark, ToolResult, TurnEnd, TurnStart, UserMessage,
     },
     ids::{MessageId, SessionId},
     model::{Message, ModelSpec, Purpose, Setup, Source},
@@ -63,19 +63,30 @@ enum Phase {
 }
 
 fn empty_step() -> Step {
-    Step { records: Vec::new(), durability: Durability::Written, effects: Vec::new() }
+    Step {
+        records: Vec::new(),
+        durability: Durability::Written,
+        effects: Vec::new(),
+    }
 }
 
 impl Machine {
     pub fn restore(id: SessionId, records: &[Record]) -> Self {
-        let ledger =
-            |record: &Record| if let Event::Ledger(entry) = &record.event { Some(entry.request) } else { None };
+        let ledger = |record: &Record| {
+            if let Event::Ledger(entry) = &record.event {
+                Some(entry.request)
+            } else {
+                None
+            }
+        };
         let counted: HashSet<u32> = records.iter().filter_map(ledger).collect();
         let (mut state, mut step) = (State::default(), empty_step());
         for record in records {
             state.apply(record);
             match &record.event {
-                Event::Request(mark) if counted.contains(&mark.request) => _ = state.view.take_break(),
+                Event::Request(mark) if counted.contains(&mark.request) => {
+                    _ = state.view.take_break()
+                }
                 Event::Request(mark) => step.effects.extend(state.draft(mark).map(Effect::Count)),
                 _ => {}
             }
@@ -104,7 +115,12 @@ impl Machine {
 
     pub fn conclusion(&self) -> Conclusion {
         let unstarted = |(outcome, reason): (Outcome, String)| Conclusion {
-            end: TurnEnd { turn: self.state.turns, outcome, limit: None, reason },
+            end: TurnEnd {
+                turn: self.state.turns,
+                outcome,
+                limit: None,
+                reason,
+            },
             answer: Arc::default(),
             usage: self.state.usage,
         };
@@ -123,25 +139,36 @@ impl Machine {
             Input::Recover { resume } if was_idle => self.recover(resume, None),
             Input::Abandon(reason) if was_idle => self.recover(false, Some(reason)),
             Input::Message(envelope) => self.receive(envelope),
-            Input::Withdraw(id) if self.phase != Phase::Preparing => self.drop_message(id, "withdrawn".into()),
+            Input::Withdraw(id) if self.phase != Phase::Preparing => {
+                self.drop_message(id, "withdrawn".into())
+            }
             Input::Compact => self.compact = true,
             Input::Cancel => self.cancel(),
             Input::Prepared(plan) if self.phase == Phase::Preparing => self.begin(*plan),
-            Input::Unprepared { reason, drop_prompt } if self.phase == Phase::Preparing => {
+            Input::Unprepared {
+                reason,
+                drop_prompt,
+            } if self.phase == Phase::Preparing => {
                 if let Some(prompt) = self.state.next_prompt().filter(|_| drop_prompt) {
                     self.drop_message(prompt.id.clone(), reason.clone());
                 }
                 self.give_up(Outcome::Failed, reason);
             }
-            Input::Reviewed(objection) if self.phase == Phase::Reviewing => self.reviewed(objection),
+            Input::Reviewed(objection) if self.phase == Phase::Reviewing => {
+                self.reviewed(objection)
+            }
             Input::Streamed(chunk) if running && self.is_asking() => self.log(Event::Chunk(chunk)),
             Input::Replied(reply) if running && self.is_asking() => self.replied(*reply),
-            Input::RequestFailed(error) if running && self.is_asking() => self.request_failed(error),
+            Input::RequestFailed(error) if running && self.is_asking() => {
+                self.request_failed(error)
+            }
             Input::OverBudget(reason) if running && self.is_asking() => {
                 self.end(Outcome::Stopped, Some(Limit::Budget), reason)
             }
             Input::Starting(start)
-                if running && !self.live.cancelled && self.state.open_slot(&start.call_id).is_some() =>
+                if running
+                    && !self.live.cancelled
+                    && self.state.open_slot(&start.call_id).is_some() =>
             {
                 if start.access != Access::Read {
                     self.sync();
@@ -160,7 +187,12 @@ impl Machine {
         if matches!(event, Event::Changes(_) | Event::Undo(_) | Event::Undone(_)) {
             self.sync();
         }
-        let record = Record { seq: self.state.next_seq, time: self.now, session: self.id.clone(), event };
+        let record = Record {
+            seq: self.state.next_seq,
+            time: self.now,
+            session: self.id.clone(),
+            event,
+        };
         self.state.apply(&record);
         self.step.records.push(Arc::new(record));
     }
@@ -170,11 +202,19 @@ impl Machine {
     }
 
     pub(super) fn tell(&mut self, origin: Origin, text: impl Into<Arc<str>>) {
-        self.log(Event::User(UserMessage { text: text.into(), origin, id: None, section: None }));
+        self.log(Event::User(UserMessage {
+            text: text.into(),
+            origin,
+            id: None,
+            section: None,
+        }));
     }
 
     fn is_asking(&self) -> bool {
-        self.state.turn.as_ref().is_some_and(|turn| turn.request.is_some())
+        self.state
+            .turn
+            .as_ref()
+            .is_some_and(|turn| turn.request.is_some())
     }
 
     fn receive(&mut self, envelope: Envelope) {
@@ -196,7 +236,11 @@ impl Machine {
     }
 
     fn deliver(&mut self, envelope: &Envelope) {
-        let origin = if envelope.delivery == Delivery::Note { Origin::Troupe } else { Origin::User };
+        let origin = if envelope.delivery == Delivery::Note {
+            Origin::Troupe
+        } else {
+            Origin::User
+        };
         self.log(Event::User(UserMessage {
             text: envelope.text.clone(),
             origin,
@@ -209,12 +253,21 @@ impl Machine {
     fn recover(&mut self, resume: bool, failure: Option<String>) {
         self.halted = !resume;
         let Some(turn) = &self.state.turn else {
-            self.carry_on = resume && self.state.last_end.as_ref().is_some_and(|end| end.outcome != Outcome::Done);
+            self.carry_on = resume
+                && self
+                    .state
+                    .last_end
+                    .as_ref()
+                    .is_some_and(|end| end.outcome != Outcome::Done);
             return;
         };
         let (has_prompt, answered) = (turn.has_prompt, turn.answered);
         self.keep_streamed_text();
-        let unknown = self.state.slots().iter().any(|s| s.result.is_none() && s.started == Some(Access::Write));
+        let unknown = self
+            .state
+            .slots()
+            .iter()
+            .any(|s| s.result.is_none() && s.started == Some(Access::Write));
         // The calls after one whose outcome is unknown may depend on it, so the model decides on them anew.
         if unknown || !resume {
             self.answer_open_calls(true);
@@ -223,39 +276,71 @@ impl Machine {
             self.log_resume(self.state.policy.clone());
             match failure {
                 Some(reason) => self.end(Outcome::Failed, None, reason),
-                None => self.end(if answered { Outcome::Done } else { Outcome::Interrupted }, None, String::new()),
+                None => self.end(
+                    if answered {
+                        Outcome::Done
+                    } else {
+                        Outcome::Interrupted
+                    },
+                    None,
+                    String::new(),
+                ),
             }
         }
     }
 
     fn log_resume(&mut self, policy: Option<Arc<crate::policy::Policy>>) {
         let purpose = self.state.purpose.unwrap_or(Purpose::Turn);
-        self.log(Event::TurnResume(TurnStart { turn: self.state.turns, policy, purpose, continues: true }));
+        self.log(Event::TurnResume(TurnStart {
+            turn: self.state.turns,
+            policy,
+            purpose,
+            continues: true,
+        }));
     }
 
     fn keep_streamed_text(&mut self) {
-        let request = self.state.turn.as_ref().and_then(|turn| turn.request.clone());
+        let request = self
+            .state
+            .turn
+            .as_ref()
+            .and_then(|turn| turn.request.clone());
         if let Some((_, streamed)) =
             request.filter(|(mark, streamed)| mark.summarise.is_none() && !streamed.text.is_empty())
         {
             let (text, reasoning) = (streamed.text.into(), streamed.reasoning.into());
-            let message =
-                AssistantMessage { text, reasoning, cut: Some(Cut::Interrupted), ..AssistantMessage::default() };
+            let message = AssistantMessage {
+                text,
+                reasoning,
+                cut: Some(Cut::Interrupted),
+                ..AssistantMessage::default()
+            };
             self.log(Event::Assistant(Box::new(message)));
         }
         self.state.close_request();
     }
 
     fn answer_open_calls(&mut self, running_too: bool) {
-        let open = self.state.slots().iter().filter(|slot| slot.result.is_none());
+        let open = self
+            .state
+            .slots()
+            .iter()
+            .filter(|slot| slot.result.is_none());
         let results: Vec<ToolResult> = open
             .filter_map(|slot| match slot.started {
-                None => Some(ToolResult::error(slot.call.id.clone(), CallStatus::NotStarted, NOT_STARTED)),
-                Some(_) => (running_too || !slot.running)
-                    .then(|| ToolResult::error(slot.call.id.clone(), CallStatus::Unknown, OUTCOME_UNKNOWN)),
+                None => Some(ToolResult::error(
+                    slot.call.id.clone(),
+                    CallStatus::NotStarted,
+                    NOT_STARTED,
+                )),
+                Some(_) => (running_too || !slot.running).then(|| {
+                    ToolResult::error(slot.call.id.clone(), CallStatus::Unknown, OUTCOME_UNKNOWN)
+                }),
             })
             .collect();
-        results.into_iter().for_each(|result| self.log(Event::Result(Box::new(result))));
+        results
+            .into_iter()
+            .for_each(|result| self.log(Event::Result(Box::new(result))));
     }
 
     fn cancel(&mut self) {
@@ -286,14 +371,26 @@ impl Machine {
         self.unstarted = None;
         let (policy, resuming) = (plan.policy.clone(), self.state.has_open_turn());
         let continues = std::mem::take(&mut self.carry_on);
-        let prompt = self.state.next_prompt().filter(|_| !resuming && !continues).cloned();
-        if self.state.policy.as_ref().is_none_or(|last| last.mode != policy.mode) {
+        let prompt = self
+            .state
+            .next_prompt()
+            .filter(|_| !resuming && !continues)
+            .cloned();
+        if self
+            .state
+            .policy
+            .as_ref()
+            .is_none_or(|last| last.mode != policy.mode)
+        {
             self.log(Event::Mode(ModeSet { mode: policy.mode }));
         }
         if resuming {
             self.log_resume(Some(policy));
         } else {
-            let purpose = prompt.as_ref().map_or(self.state.purpose, |prompt| prompt.purpose).unwrap_or(Purpose::Turn);
+            let purpose = prompt
+                .as_ref()
+                .map_or(self.state.purpose, |prompt| prompt.purpose)
+                .unwrap_or(Purpose::Turn);
             self.log(Event::TurnStart(TurnStart {
                 turn: self.state.turns + 1,
                 policy: Some(policy),
@@ -301,9 +398,14 @@ impl Machine {
                 continues,
             }));
         }
-        self.step.effects.push(Effect::Began { turn: self.state.turns });
+        self.step.effects.push(Effect::Began {
+            turn: self.state.turns,
+        });
         self.set_up(plan.model.clone(), &plan);
-        self.live = Live { plan: Some(plan.clone()), ..Live::default() };
+        self.live = Live {
+            plan: Some(plan.clone()),
+            ..Live::default()
+        };
         if !self.state.slots().is_empty() {
             return self.dispatch();
         }
@@ -311,25 +413,45 @@ impl Machine {
             return;
         }
         if prompt.is_none()
-            && self.state.view.items().last().is_some_and(|last| matches!(last.message, Message::Assistant { .. }))
+            && self
+                .state
+                .view
+                .items()
+                .last()
+                .is_some_and(|last| matches!(last.message, Message::Assistant { .. }))
         {
-            self.tell(Origin::Troupe, "Your reply above was cut short. Carry on, and give your answer in full.");
+            self.tell(
+                Origin::Troupe,
+                "Your reply above was cut short. Carry on, and give your answer in full.",
+            );
         }
         self.update_sections(&plan);
-        let notes: Vec<Envelope> = self.state.inbox.iter().filter(|e| e.delivery == Delivery::Note).cloned().collect();
+        let notes: Vec<Envelope> = self
+            .state
+            .inbox
+            .iter()
+            .filter(|e| e.delivery == Delivery::Note)
+            .cloned()
+            .collect();
         // The first message of all is the prompt; later, news comes before the prompt that may depend on it.
         if !self.state.view.items().is_empty() {
             notes.iter().for_each(|note| self.deliver(note));
         }
         prompt.iter().for_each(|prompt| self.deliver(prompt));
-        plan.notes.into_iter().for_each(|(origin, text)| self.tell(origin, text));
+        plan.notes
+            .into_iter()
+            .for_each(|(origin, text)| self.tell(origin, text));
     }
 
     /// The system prompt stays as the session began, so that the provider's cache stays valid.
     pub(super) fn set_up(&mut self, model: ModelSpec, plan: &Plan) {
         let current = self.state.view.setup();
         let system = current.map_or_else(|| plan.sections.clone(), |setup| setup.system.clone());
-        let setup = Setup { model, system, tools: plan.tools.clone() };
+        let setup = Setup {
+            model,
+            system,
+            tools: plan.tools.clone(),
+        };
         if current.is_none_or(|current| **current != setup) {
             self.log(Event::Setup(Arc::new(setup)));
         }
@@ -341,9 +463,17 @@ impl Machine {
                 "" => format!("Update: the earlier {} no longer apply.", section.name),
                 text => format!("Update, in place of any earlier {}:\n{text}", section.name),
             };
-            let known = self.state.view.section(&section.name).map_or("", |text| text);
+            let known = self
+                .state
+                .view
+                .section(&section.name)
+                .map_or("", |text| text);
             if known != &*section.text && known != update {
-                let origin = if section.source == Source::Skill { Origin::Skill } else { Origin::Troupe };
+                let origin = if section.source == Source::Skill {
+                    Origin::Skill
+                } else {
+                    Origin::Troupe
+                };
                 self.log(Event::User(UserMessage {
                     text: update.into(),
                     origin,
@@ -364,7 +494,10 @@ impl Machine {
             Some(text) => self.end(
                 Outcome::Stopped,
                 Some(Limit::Repeats),
-                format!("the answer was refused {} times: {text}", MAX_OBJECTIONS + 1),
+                format!(
+                    "the answer was refused {} times: {text}",
+                    MAX_OBJECTIONS + 1
+                ),
             ),
             None if self.steering().is_empty() => self.end(Outcome::Done, None, String::new()),
             None => {}
@@ -373,7 +506,12 @@ impl Machine {
 
     pub(super) fn end(&mut self, outcome: Outcome, limit: Option<Limit>, reason: String) {
         let turn = self.state.turns;
-        self.log(Event::TurnEnd(TurnEnd { turn, outcome, limit, reason }));
+        self.log(Event::TurnEnd(TurnEnd {
+            turn,
+            outcome,
+            limit,
+            reason,
+        }));
         self.sync();
         self.step.effects.push(Effect::Ended { turn });
         self.halted |= matches!(outcome, Outcome::Failed | Outcome::Stopped);
@@ -382,7 +520,12 @@ impl Machine {
     }
 
     fn steering(&self) -> Vec<Envelope> {
-        self.state.inbox.iter().filter(|envelope| envelope.delivery != Delivery::Queue).cloned().collect()
+        self.state
+            .inbox
+            .iter()
+            .filter(|envelope| envelope.delivery != Delivery::Queue)
+            .cloned()
+            .collect()
     }
 
     /// Goes on until something must be waited for.
@@ -393,7 +536,9 @@ impl Machine {
         let unfinished = self.state.has_open_turn() || self.carry_on;
         if self.is_idle() && !self.halted && (unfinished || self.state.next_prompt().is_some()) {
             self.phase = Phase::Preparing;
-            self.step.effects.push(Effect::Prepare(self.state.next_prompt().filter(|_| !unfinished).cloned()));
+            self.step.effects.push(Effect::Prepare(
+                self.state.next_prompt().filter(|_| !unfinished).cloned(),
+            ));
         }
     }
 
@@ -401,7 +546,11 @@ impl Machine {
         let answered = |state: &State| state.turn.as_ref().is_some_and(|turn| turn.answered);
         if self.live.cancelled {
             return self.end(
-                if answered(&self.state) { Outcome::Done } else { Outcome::Interrupted },
+                if answered(&self.state) {
+                    Outcome::Done
+                } else {
+                    Outcome::Interrupted
+                },
                 None,
                 String::new(),
             );
@@ -409,26 +558,35 @@ impl Machine {
         if let Some(warning) = self.live.warning.take() {
             self.tell(Origin::Troupe, warning);
         }
-        self.steering().iter().for_each(|envelope| self.deliver(envelope));
+        self.steering()
+            .iter()
+            .for_each(|envelope| self.deliver(envelope));
         if answered(&self.state) {
             self.phase = Phase::Reviewing;
-            return self.step.effects.push(Effect::Review { answer: self.state.answer.clone() });
+            return self.step.effects.push(Effect::Review {
+                answer: self.state.answer.clone(),
+            });
         }
         if self.state.loops.idle_summaries >= MAX_IDLE_SUMMARIES {
-            let reason =
-                "the context keeps filling with the same reads; use a model with a larger window or a smaller task";
+            let reason = "the context keeps filling with the same reads; use a model with a larger window or a smaller task";
             return self.end(Outcome::Stopped, Some(Limit::Context), reason.into());
         }
         self.ask();
     }
 
     fn ask(&mut self) {
-        let Some(policy) = self.state.policy.clone() else { return };
+        let Some(policy) = self.state.policy.clone() else {
+            return;
+        };
         loop {
             let view = &self.state.view;
             let (size, budget) = (view.size(), view.budget(policy.max_context_tokens));
-            let may_summarise = self.live.summaries < 4 && self.live.summary_failed_at.is_none_or(|at| size > at);
-            let pressure = Pressure { may_summarise, forced: std::mem::take(&mut self.compact) };
+            let may_summarise =
+                self.live.summaries < 4 && self.live.summary_failed_at.is_none_or(|at| size > at);
+            let pressure = Pressure {
+                may_summarise,
+                forced: std::mem::take(&mut self.compact),
+            };
             let request = self.state.requests + 1;
             let mark = match view.compaction(&policy, self.state.next_seq, pressure) {
                 Compaction::Prune(prune) => {
@@ -436,31 +594,53 @@ impl Machine {
                     continue;
                 }
                 Compaction::Full { size, budget } => {
-                    let said = self.live.refusal.as_ref().map(|said| format!(" ({said})")).unwrap_or_default();
+                    let said = self
+                        .live
+                        .refusal
+                        .as_ref()
+                        .map(|said| format!(" ({said})"))
+                        .unwrap_or_default();
                     let reason = format!(
                         "the request needs about {size} tokens and the context holds {budget}{said}; shorten the prompt, or \
                          raise `model.context_window` if the model has more room"
                     );
                     return self.end(Outcome::Failed, Some(Limit::Context), reason);
                 }
-                Compaction::Summarise { part, max_output_tokens } => {
+                Compaction::Summarise {
+                    part,
+                    max_output_tokens,
+                } => {
                     self.live.summaries += 1;
                     let max_output_tokens = Some(max_output_tokens);
-                    RequestMark { request, purpose: Purpose::Summary, max_output_tokens, summarise: Some(part) }
+                    RequestMark {
+                        request,
+                        purpose: Purpose::Summary,
+                        max_output_tokens,
+                        summarise: Some(part),
+                    }
                 }
                 Compaction::None => {
                     self.live.summaries = 0;
                     // Some providers count the output that is asked for against the window, by a count of their own.
                     let cap = view.setup().and_then(|setup| setup.model.max_output_tokens);
                     let room = view.budget(None).saturating_sub(size);
-                    let max_output_tokens = cap.map(|cap| cap.min(room - (size / 20).min(room / 2)).max(1));
+                    let max_output_tokens =
+                        cap.map(|cap| cap.min(room - (size / 20).min(room / 2)).max(1));
                     let purpose = self.state.purpose.unwrap_or(Purpose::Turn);
-                    RequestMark { request, purpose, max_output_tokens, summarise: None }
+                    RequestMark {
+                        request,
+                        purpose,
+                        max_output_tokens,
+                        summarise: None,
+                    }
                 }
             };
             debug_assert!(mark.summarise.is_some() || size <= budget);
             self.log(Event::Request(mark.clone()));
-            return self.step.effects.extend(self.state.draft(&mark).map(Effect::Request));
+            return self
+                .step
+                .effects
+                .extend(self.state.draft(&mark).map(Effect::Request));
         }
     }
 }

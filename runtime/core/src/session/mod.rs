@@ -54,7 +54,13 @@ pub struct Envelope {
 
 impl Envelope {
     pub fn new(id: MessageId, text: impl Into<Arc<str>>, delivery: Delivery) -> Self {
-        Self { id, text: text.into(), delivery, images: Vec::new(), purpose: None }
+        Self {
+            id,
+            text: text.into(),
+            delivery,
+            images: Vec::new(),
+            purpose: None,
+        }
     }
 }
 

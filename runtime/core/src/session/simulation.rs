@@ -68,13 +68,19 @@ impl World {
 
     fn say(&mut self, delivery: Delivery) {
         let text: Arc<str> = format!("prompt {}", self.random.u64(..)).into();
-        self.feed(Input::Message(Envelope::new(MessageId::new(&text), text, delivery)));
+        self.feed(Input::Message(Envelope::new(
+            MessageId::new(&text),
+            text,
+            delivery,
+        )));
     }
 
     fn prose(&mut self) -> String {
         // Few seeds, so that results repeat and become pointers.
         let mut random = fastrand::Rng::with_seed(self.random.u64(..12));
-        (0..random.usize(..=self.words)).map(|_| ["the ", "数据 ", "x9Fz ", "{\"a\":1} "][random.usize(..4)]).collect()
+        (0..random.usize(..=self.words))
+            .map(|_| ["the ", "数据 ", "x9Fz ", "{\"a\":1} "][random.usize(..4)])
+            .collect()
     }
 
     fn plan(&self) -> Plan {
@@ -102,7 +108,10 @@ impl World {
             params: serde_json::Map::new(),
             price: None,
         };
-        let sections = vec![Section::new("rules", format!("rules {}", self.log.len() / 200))];
+        let sections = vec![Section::new(
+            "rules",
+            format!("rules {}", self.log.len() / 200),
+        )];
         Plan {
             policy: Arc::new(policy),
             model,
@@ -133,16 +142,24 @@ impl World {
     fn answer(&mut self, request: Arc<Request>) {
         self.check(&request);
         self.requests.push(request.clone());
-        let mut reply = Reply { text: "said".into(), ..Reply::default() };
+        let mut reply = Reply {
+            text: "said".into(),
+            ..Reply::default()
+        };
         match self.random.u8(..20) {
-            0 => return drop(self.feed(Input::RequestFailed(ModelError::new(Fault::Fatal, "down")))),
+            0 => {
+                return drop(self.feed(Input::RequestFailed(ModelError::new(Fault::Fatal, "down"))));
+            }
             1 => reply.truncated = true,
             2 => self.say(Delivery::Steer),
             3 if self.replies_left > 0 => self.say(Delivery::Queue),
             _ => {}
         }
         if request.purpose != Purpose::Summary {
-            self.feed(Input::Streamed(Chunk { text: "sa".into(), ..Chunk::default() }));
+            self.feed(Input::Streamed(Chunk {
+                text: "sa".into(),
+                ..Chunk::default()
+            }));
             if self.random.u8(..30) == 0 {
                 return drop(self.feed(Input::Cancel));
             }
@@ -161,8 +178,16 @@ impl World {
             1 => serde_json::json!({ "content": self.prose() }).to_string(),
             _ => format!("{{\"n\":{}}}", self.random.u32(..)),
         };
-        let id = if self.random.bool() { String::new() } else { format!("c{}", self.random.u64(..)) };
-        ToolCall { id: CallId::new(id), name: name.into(), arguments }
+        let id = if self.random.bool() {
+            String::new()
+        } else {
+            format!("c{}", self.random.u64(..))
+        };
+        ToolCall {
+            id: CallId::new(id),
+            name: name.into(),
+            arguments,
+        }
     }
 
     fn execute(&mut self, mut calls: Vec<Admitted>) {
@@ -171,15 +196,29 @@ impl World {
             if self.random.u8(..60) == 0 {
                 self.feed(Input::Cancel);
             }
-            let access = if call.name() == "write" { Access::Write } else { Access::Read };
-            let started = !self.feed(Input::Starting(CallStart { call_id: call.id().clone(), access })).is_empty();
-            assert!(!started || access == Access::Read || self.written.insert(call.id().clone()), "a write ran twice");
+            let access = if call.name() == "write" {
+                Access::Write
+            } else {
+                Access::Read
+            };
+            let started = !self
+                .feed(Input::Starting(CallStart {
+                    call_id: call.id().clone(),
+                    access,
+                }))
+                .is_empty();
+            assert!(
+                !started || access == Access::Read || self.written.insert(call.id().clone()),
+                "a write ran twice"
+            );
             started
         });
         self.random.shuffle(&mut calls);
         for call in calls {
-            let result =
-                ToolResult { is_error: false, ..ToolResult::error(call.id().clone(), CallStatus::Ran, self.prose()) };
+            let result = ToolResult {
+                is_error: false,
+                ..ToolResult::error(call.id().clone(), CallStatus::Ran, self.prose())
+            };
             self.feed(Input::Finished(Box::new(result)));
         }
     }
@@ -188,19 +227,34 @@ impl World {
         let (mut owed, mut size) = (VecDeque::new(), estimate(&request.setup.system_text()));
         for (n, item) in request.items.iter().enumerate() {
             size += estimate(item.message.text())
-                + item.message.calls().iter().map(|c| estimate(&c.arguments)).sum::<u32>();
+                + item
+                    .message
+                    .calls()
+                    .iter()
+                    .map(|c| estimate(&c.arguments))
+                    .sum::<u32>();
             if let Message::Tool { call, .. } = &item.message {
-                assert_eq!(owed.pop_front(), Some(call), "a result is parted from its call");
+                assert_eq!(
+                    owed.pop_front(),
+                    Some(call),
+                    "a result is parted from its call"
+                );
             } else {
                 assert!(owed.is_empty(), "a call is parted from its result");
                 owed.extend(item.message.calls().iter().map(|call| &call.id));
             }
             for call in item.message.calls() {
-                assert!(serde_json::from_str::<serde_json::Value>(&call.arguments).unwrap().is_object());
+                assert!(
+                    serde_json::from_str::<serde_json::Value>(&call.arguments)
+                        .unwrap()
+                        .is_object()
+                );
             }
             if let Role::Pointer { original, .. } = &item.role {
                 assert!(
-                    request.items[..n].iter().any(|earlier| earlier.message.text() == original),
+                    request.items[..n]
+                        .iter()
+                        .any(|earlier| earlier.message.text() == original),
                     "a pointer dangles"
                 );
             }
@@ -211,29 +265,67 @@ impl World {
             "{size} tokens in a window of {}",
             self.window
         );
-        if let Some(prompt) = self.prompt.as_ref().filter(|_| request.purpose != Purpose::Summary) {
-            assert!(request.items.iter().any(|item| item.message.text() == prompt), "the prompt was dropped");
+        if let Some(prompt) = self
+            .prompt
+            .as_ref()
+            .filter(|_| request.purpose != Purpose::Summary)
+        {
+            assert!(
+                request
+                    .items
+                    .iter()
+                    .any(|item| item.message.text() == prompt),
+                "the prompt was dropped"
+            );
         }
     }
 
     /// Every call has one result, every turn one end, and every message that was accepted is delivered once.
     fn check_log(&self) {
         let ids = |pick: &dyn Fn(&Event) -> Option<String>| {
-            let mut ids: Vec<String> = self.log.iter().filter_map(|record| pick(&record.event)).collect();
+            let mut ids: Vec<String> = self
+                .log
+                .iter()
+                .filter_map(|record| pick(&record.event))
+                .collect();
             ids.sort();
             ids
         };
         assert_eq!(
-            ids(&|event| if let Event::Call(call) = event { Some(call.id.to_string()) } else { None }),
-            ids(&|event| if let Event::Result(result) = event { Some(result.call_id.to_string()) } else { None }),
+            ids(&|event| if let Event::Call(call) = event {
+                Some(call.id.to_string())
+            } else {
+                None
+            }),
+            ids(&|event| if let Event::Result(result) = event {
+                Some(result.call_id.to_string())
+            } else {
+                None
+            }),
         );
         assert_eq!(
-            ids(&|event| if let Event::TurnStart(start) = event { Some(start.turn.to_string()) } else { None }),
-            ids(&|event| if let Event::TurnEnd(end) = event { Some(end.turn.to_string()) } else { None }),
+            ids(&|event| if let Event::TurnStart(start) = event {
+                Some(start.turn.to_string())
+            } else {
+                None
+            }),
+            ids(&|event| if let Event::TurnEnd(end) = event {
+                Some(end.turn.to_string())
+            } else {
+                None
+            }),
         );
         assert_eq!(
-            ids(&|event| if let Event::Queued(queued) = event { Some(queued.id.to_string()) } else { None }),
-            ids(&|event| if let Event::User(message) = event { Some(message.id.as_ref()?.to_string()) } else { None }),
+            ids(&|event| if let Event::Queued(queued) = event {
+                Some(queued.id.to_string())
+            } else {
+                None
+            }),
+            ids(&|event| if let Event::User(message) = event {
+                Some(message.id.as_ref()?.to_string())
+            } else {
+                None
+            }),
         );
     }
 
@@ -259,7 +351,12 @@ fn a_crash_after_any_event_recovers_to_a_valid_history() {
             first.run();
         }
         for crash in 1..=first.log.len() {
-            let mut second = World::new(seed * 1000 + crash as u64, first.log[..crash].to_vec(), 3000, 300);
+            let mut second = World::new(
+                seed * 1000 + crash as u64,
+                first.log[..crash].to_vec(),
+                3000,
+                300,
+            );
             if crash % 3 == 0 {
                 second.feed(Input::Recover { resume: false });
                 second.say(Delivery::Queue);
@@ -275,7 +372,12 @@ fn a_crash_after_any_event_recovers_to_a_valid_history() {
 fn no_request_exceeds_its_budget_parts_a_call_from_its_result_or_drops_the_prompt() {
     let mut rewrites = HashSet::new();
     for seed in 0..40 {
-        let mut world = World::new(seed, Vec::new(), 3000 + 400 * seed as u32, [200, 900, 5000][seed as usize % 3]);
+        let mut world = World::new(
+            seed,
+            Vec::new(),
+            3000 + 400 * seed as u32,
+            [200, 900, 5000][seed as usize % 3],
+        );
         for _ in 0..7 {
             world.replies_left = 10;
             world.say(Delivery::Queue);
@@ -284,12 +386,29 @@ fn no_request_exceeds_its_budget_parts_a_call_from_its_result_or_drops_the_promp
         assert!(world.log.iter().all(
             |r| !matches!(&r.event, Event::TurnEnd(end) if end.outcome == Outcome::Failed && end.limit == Some(crate::event::Limit::Context))
         ));
-        rewrites.extend(world.log.iter().map(|record| record.event.kind().to_owned()));
+        rewrites.extend(
+            world
+                .log
+                .iter()
+                .map(|record| record.event.kind().to_owned()),
+        );
         for request in world.requests.iter().step_by(9) {
-            let messages =
-                |request: &Request| request.items.iter().map(|item| item.message.clone()).collect::<Vec<_>>();
-            assert_eq!(messages(&replay(&world.log, request.number).unwrap()), messages(request));
+            let messages = |request: &Request| {
+                request
+                    .items
+                    .iter()
+                    .map(|item| item.message.clone())
+                    .collect::<Vec<_>>()
+            };
+            assert_eq!(
+                messages(&replay(&world.log, request.number).unwrap()),
+                messages(request)
+            );
         }
     }
-    assert!(["context/prune", "context/summary", "context/summary-failed"].iter().all(|kind| rewrites.contains(*kind)));
+    assert!(
+        ["context/prune", "context/summary", "context/summary-failed"]
+            .iter()
+            .all(|kind| rewrites.contains(*kind))
+    );
 }

@@ -5,8 +5,8 @@ use crate::{
     approval::{Decision, Rule},
     context::{Draft, Item, Role, View},
     event::{
-        AssistantMessage, Choices, Chunk, Event, Origin, Record, RequestMark, SessionStart, ToolResult, TurnEnd,
-        TurnStart, UserMessage,
+        AssistantMessage, Choices, Chunk, Event, Origin, Record, RequestMark, SessionStart,
+        ToolResult, TurnEnd, TurnStart, UserMessage,
     },
     ids::{CallId, MessageId, Seq},
     model::{Message, Purpose, Request, Source, ToolCall, Usage},
@@ -92,14 +92,25 @@ const RECENT_REPLIES: usize = 200;
 impl Loops {
     /// How many times in a row `calls`, or the pair of replies that they end, would have come.
     pub fn repeats(&self, calls: &[ToolCall]) -> u32 {
-        let newest: Vec<u64> = [signature(calls)].into_iter().chain(self.recent.iter().rev().copied()).collect();
-        let cycles = |period: usize| newest.chunks_exact(period).take_while(|c| *c == &newest[..period]).count();
+        let newest: Vec<u64> = [signature(calls)]
+            .into_iter()
+            .chain(self.recent.iter().rev().copied())
+            .collect();
+        let cycles = |period: usize| {
+            newest
+                .chunks_exact(period)
+                .take_while(|c| *c == &newest[..period])
+                .count()
+        };
         cycles(1).max(cycles(2)) as u32
     }
 
     fn replied(&mut self, calls: &[ToolCall]) {
         let signature = signature(calls);
-        self.progressed |= !self.windows.iter().any(|window| window.contains(&signature));
+        self.progressed |= !self
+            .windows
+            .iter()
+            .any(|window| window.contains(&signature));
         self.windows[0].insert(signature);
         self.recent.push_back(signature);
         if self.recent.len() > RECENT_REPLIES {
@@ -108,7 +119,11 @@ impl Loops {
     }
 
     fn summarised(&mut self) {
-        self.idle_summaries = if std::mem::take(&mut self.progressed) { 0 } else { self.idle_summaries + 1 };
+        self.idle_summaries = if std::mem::take(&mut self.progressed) {
+            0
+        } else {
+            self.idle_summaries + 1
+        };
         self.windows.rotate_right(1);
         self.windows[0].clear();
     }
@@ -180,7 +195,10 @@ impl State {
 
     fn begin(&mut self, start: &TurnStart) {
         self.turns = start.turn;
-        self.turn = Some(Turn { has_prompt: start.continues, ..Turn::default() });
+        self.turn = Some(Turn {
+            has_prompt: start.continues,
+            ..Turn::default()
+        });
         self.policy.clone_from(&start.policy);
         self.purpose = Some(start.purpose);
         self.loops = Loops::default();
@@ -192,7 +210,10 @@ impl State {
 
     fn resume(&mut self, resume: &TurnStart) {
         self.policy.clone_from(&resume.policy);
-        let pauses = resume.policy.as_ref().is_some_and(|policy| policy.step_limit == StepLimit::Pause);
+        let pauses = resume
+            .policy
+            .as_ref()
+            .is_some_and(|policy| policy.step_limit == StepLimit::Pause);
         let Some(turn) = &mut self.turn else { return };
         turn.request = None;
         if pauses {
@@ -213,8 +234,14 @@ impl State {
     }
 
     fn hear(&mut self, seq: Seq, message: &UserMessage) {
-        let queued = self.inbox.iter().position(|envelope| Some(&envelope.id) == message.id.as_ref());
-        let images = queued.and_then(|n| self.inbox.remove(n)).map(|envelope| envelope.images).unwrap_or_default();
+        let queued = self
+            .inbox
+            .iter()
+            .position(|envelope| Some(&envelope.id) == message.id.as_ref());
+        let images = queued
+            .and_then(|n| self.inbox.remove(n))
+            .map(|envelope| envelope.images)
+            .unwrap_or_default();
         let role = match (&message.section, message.origin) {
             (Some(section), _) => Role::Section(section.clone()),
             (None, Origin::User) => Role::Prompt,
@@ -235,7 +262,10 @@ impl State {
             self.view.turn,
             source,
             role,
-            Message::User { text: message.text.clone(), images },
+            Message::User {
+                text: message.text.clone(),
+                images,
+            },
         ));
     }
 
@@ -243,11 +273,19 @@ impl State {
         if let Some(usage) = message.usage {
             self.view.calibrate(usage.input_tokens);
         }
-        self.answer = if message.calls == 0 { message.text.clone() } else { Arc::default() };
+        self.answer = if message.calls == 0 {
+            message.text.clone()
+        } else {
+            Arc::default()
+        };
         let Some(turn) = &mut self.turn else { return };
         turn.request = None;
         turn.answered = message.calls == 0 && message.cut.is_none();
-        turn.batch = Some(Batch { seq, message: message.clone(), slots: Vec::new() });
+        turn.batch = Some(Batch {
+            seq,
+            message: message.clone(),
+            slots: Vec::new(),
+        });
         self.settle();
     }
 
@@ -264,7 +302,13 @@ impl State {
                 streamed.reasoning.push_str(&chunk.reasoning);
             }
             (Event::Call(call), _, Some(batch)) => {
-                batch.slots.push(Slot { seq, call: call.clone(), started: None, running: false, result: None });
+                batch.slots.push(Slot {
+                    seq,
+                    call: call.clone(),
+                    started: None,
+                    running: false,
+                    result: None,
+                });
             }
             (Event::CallStart(start), _, Some(batch)) => {
                 self.loops.progressed |= start.access != Access::Read;
@@ -275,8 +319,13 @@ impl State {
                     .for_each(|s| (s.started, s.running) = (Some(start.access), true));
             }
             (Event::Result(result), _, Some(batch)) => {
-                self.seen.extend(result.seen.clone().map(|seen| (seen.path, seen.hash)));
-                if let Some(slot) = batch.slots.iter_mut().find(|slot| slot.call.id == result.call_id) {
+                self.seen
+                    .extend(result.seen.clone().map(|seen| (seen.path, seen.hash)));
+                if let Some(slot) = batch
+                    .slots
+                    .iter_mut()
+                    .find(|slot| slot.call.id == result.call_id)
+                {
                     slot.result = Some((seq, (**result).clone()));
                 }
                 self.settle();
@@ -288,8 +337,17 @@ impl State {
     /// Moves a batch into the context once every call has its result.
     fn settle(&mut self) {
         let Some(turn) = &mut self.turn else { return };
-        let complete = |b: &mut Batch| b.slots.len() >= b.message.calls && b.slots.iter().all(|s| s.result.is_some());
-        let Some(Batch { seq, message, slots }) = turn.batch.take_if(complete) else { return };
+        let complete = |b: &mut Batch| {
+            b.slots.len() >= b.message.calls && b.slots.iter().all(|s| s.result.is_some())
+        };
+        let Some(Batch {
+            seq,
+            message,
+            slots,
+        }) = turn.batch.take_if(complete)
+        else {
+            return;
+        };
         let mut calls: Vec<ToolCall> = slots.iter().map(|slot| slot.call.clone()).collect();
         if !calls.is_empty() {
             turn.steps += 1;
@@ -297,46 +355,88 @@ impl State {
         }
         // Providers refuse a history whose arguments are not a JSON object.
         for call in &mut calls {
-            if !serde_json::from_str::<Value>(&call.arguments).is_ok_and(|value| value.is_object()) {
+            if !serde_json::from_str::<Value>(&call.arguments).is_ok_and(|value| value.is_object())
+            {
                 call.arguments = "{}".into();
             }
         }
-        let AssistantMessage { text, reasoning, opaque, .. } = message;
-        let reply = Message::Assistant { text, reasoning, calls, opaque };
-        self.view.push(Item::new(seq, self.view.turn, Source::History, Role::Plain, reply));
+        let AssistantMessage {
+            text,
+            reasoning,
+            opaque,
+            ..
+        } = message;
+        let reply = Message::Assistant {
+            text,
+            reasoning,
+            calls,
+            opaque,
+        };
+        self.view.push(Item::new(
+            seq,
+            self.view.turn,
+            Source::History,
+            Role::Plain,
+            reply,
+        ));
         for (seq, result) in slots.into_iter().filter_map(|slot| slot.result) {
-            let ToolResult { call_id: call, text, images, is_error, .. } = result;
+            let ToolResult {
+                call_id: call,
+                text,
+                images,
+                is_error,
+                ..
+            } = result;
             if result.ends_turn {
                 turn.answered = true;
                 self.answer = text.clone();
             }
-            let original = result.same_as.and_then(|to| self.view.items().iter().find(|item| item.seq == to));
-            let role = original
-                .map_or(Role::Plain, |item| Role::Pointer { to: item.seq, original: item.message.text().clone() });
+            let original = result
+                .same_as
+                .and_then(|to| self.view.items().iter().find(|item| item.seq == to));
+            let role = original.map_or(Role::Plain, |item| Role::Pointer {
+                to: item.seq,
+                original: item.message.text().clone(),
+            });
             let source = result.source.unwrap_or(Source::ToolResult);
             self.view.push(Item::new(
                 seq,
                 self.view.turn,
                 source,
                 role,
-                Message::Tool { call, text, images, is_error },
+                Message::Tool {
+                    call,
+                    text,
+                    images,
+                    is_error,
+                },
             ));
         }
     }
 
     pub(super) fn slots(&self) -> &[Slot] {
-        self.turn.as_ref().and_then(|turn| turn.batch.as_ref()).map_or(&[], |batch| &batch.slots)
+        self.turn
+            .as_ref()
+            .and_then(|turn| turn.batch.as_ref())
+            .map_or(&[], |batch| &batch.slots)
     }
 
     pub(super) fn open_slot(&self, id: &CallId) -> Option<&Slot> {
-        self.slots().iter().find(|slot| slot.call.id == *id && slot.result.is_none())
+        self.slots()
+            .iter()
+            .find(|slot| slot.call.id == *id && slot.result.is_none())
     }
 
     /// The request that `mark` stands for, ready to be counted.
     pub(super) fn draft(&mut self, mark: &RequestMark) -> Option<Draft> {
         let broken = self.view.take_break();
         let steps = self.turn.as_ref()?.steps;
-        Some(self.view.draft(self.view.request(mark)?, self.policy.as_ref()?, steps, broken))
+        Some(self.view.draft(
+            self.view.request(mark)?,
+            self.policy.as_ref()?,
+            steps,
+            broken,
+        ))
     }
 
     pub fn has_open_turn(&self) -> bool {
@@ -345,7 +445,9 @@ impl State {
 
     /// The message that the next turn would start with.
     pub fn next_prompt(&self) -> Option<&Envelope> {
-        self.inbox.iter().find(|envelope| envelope.delivery != Delivery::Note)
+        self.inbox
+            .iter()
+            .find(|envelope| envelope.delivery != Delivery::Note)
     }
 
     pub fn has_received(&self, id: &MessageId) -> bool {
@@ -354,12 +456,19 @@ impl State {
 
     /// Whether `resume` would find nothing to do.
     pub fn is_finished(&self) -> bool {
-        let done = self.last_end.as_ref().is_none_or(|end| end.outcome == crate::event::Outcome::Done);
+        let done = self
+            .last_end
+            .as_ref()
+            .is_none_or(|end| end.outcome == crate::event::Outcome::Done);
         done && self.turn.is_none() && self.next_prompt().is_none()
     }
 
     pub fn conclusion(&self) -> Option<Conclusion> {
-        Some(Conclusion { end: self.last_end.clone()?, answer: self.answer.clone(), usage: self.usage })
+        Some(Conclusion {
+            end: self.last_end.clone()?,
+            answer: self.answer.clone(),
+            usage: self.usage,
+        })
     }
 }
 

@@ -16,7 +16,11 @@ pub struct CallReader<'a> {
 
 impl<'a> CallReader<'a> {
     pub fn new(tools: &'a [ToolSpec]) -> Self {
-        Self { tools, all: String::new(), shown: 0 }
+        Self {
+            tools,
+            all: String::new(),
+            shown: 0,
+        }
     }
 
     /// The part of what has come so far that is surely not a call.
@@ -25,7 +29,12 @@ impl<'a> CallReader<'a> {
         let start = self.all.trim_start();
         let end = match self.all.find(OPEN) {
             _ if self.tools.is_empty() => self.all.len(),
-            _ if start.starts_with('{') || start.starts_with(LLAMA_TAG) || LLAMA_TAG.starts_with(start) => 0,
+            _ if start.starts_with('{')
+                || start.starts_with(LLAMA_TAG)
+                || LLAMA_TAG.starts_with(start) =>
+            {
+                0
+            }
             Some(at) => at,
             None => self.all.len() - unfinished(&self.all, OPEN),
         };
@@ -41,7 +50,12 @@ impl<'a> CallReader<'a> {
         }
         let mut parts = rest.split(OPEN);
         let text = parts.next().unwrap_or_default().to_owned();
-        (text, parts.map(|block| call(block.split(CLOSE).next().unwrap_or_default())).collect())
+        (
+            text,
+            parts
+                .map(|block| call(block.split(CLOSE).next().unwrap_or_default()))
+                .collect(),
+        )
     }
 }
 
@@ -54,7 +68,11 @@ fn call(json: &str) -> ToolCall {
         None if value.is_object() => "{}".into(),
         None => json.trim().into(),
     };
-    ToolCall { id: CallId::new(""), name: value["name"].as_str().unwrap_or("unreadable_call").into(), arguments }
+    ToolCall {
+        id: CallId::new(""),
+        name: value["name"].as_str().unwrap_or("unreadable_call").into(),
+        arguments,
+    }
 }
 
 #[cfg(test)]
@@ -64,7 +82,10 @@ mod tests {
     #[test]
     fn any_text_in_pieces_is_read_as_it_would_be_whole() {
         let tools: [ToolSpec; 1] =
-            [serde_json::from_str(r#"{"name":"glob","description":"","parameters":{}}"#).unwrap()];
+            [
+                serde_json::from_str(r#"{"name":"glob","description":"","parameters":{}}"#)
+                    .unwrap(),
+            ];
         let read = |pieces: &mut dyn Iterator<Item = &str>| {
             let mut reader = CallReader::new(&tools);
             let shown: String = pieces.map(|piece| reader.text_of(piece)).collect();
@@ -75,9 +96,17 @@ mod tests {
             r#"好<tool_call>{"name":"glob","arguments":{"a":1}}</tool_call>"#,
             r#" <|python_tag|>{"name":"glob","parameters":{}}"#,
         ];
-        assert!(samples.iter().all(|sample| read(&mut [*sample].into_iter()).1[0].name == "glob"));
+        assert!(
+            samples
+                .iter()
+                .all(|sample| read(&mut [*sample].into_iter()).1[0].name == "glob")
+        );
         for (seed, text) in (0..).zip(troupe_mangle::mangled(&samples, 2000)) {
-            assert_eq!(read(&mut troupe_mangle::pieces(&text, seed)), read(&mut [&*text].into_iter()), "{text:?}");
+            assert_eq!(
+                read(&mut troupe_mangle::pieces(&text, seed)),
+                read(&mut [&*text].into_iter()),
+                "{text:?}"
+            );
         }
     }
 }

@@ -8,44 +8,65 @@ use serde_json::Value;
 use std::path::Path;
 
 pub enum Network {
-    Llama { model: llama::Llama, cache: llama::Cache, empty: llama::Cache },
+    Llama {
+        model: llama::Llama,
+        cache: llama::Cache,
+        empty: llama::Cache,
+    },
     Qwen2(qwen2::ModelForCausalLM),
     Qwen3(qwen3::ModelForCausalLM),
 }
 
 impl Network {
     pub fn load(folder: &Path, mut config: Value) -> Result<Self, Failure> {
-        let family = config["model_type"].as_str().unwrap_or("unknown").to_owned();
+        let family = config["model_type"]
+            .as_str()
+            .unwrap_or("unknown")
+            .to_owned();
         if !["llama", "qwen2", "qwen3"].contains(&family.as_str()) {
-            return Err(
-                format!("it is a `{family}` model, and the embedded runtime takes llama, qwen2 and qwen3").into()
-            );
+            return Err(format!(
+                "it is a `{family}` model, and the embedded runtime takes llama, qwen2 and qwen3"
+            )
+            .into());
         }
         // Later versions of transformers nest the first and leave the second null.
         if config["rope_theta"].is_null() && config["rope_parameters"].is_object() {
             config["rope_theta"] = config["rope_parameters"]["rope_theta"].clone();
-            config["rope_scaling"] =
-                Some(config["rope_parameters"].clone()).filter(|rope| rope["rope_type"] == "llama3").into();
+            config["rope_scaling"] = Some(config["rope_parameters"].clone())
+                .filter(|rope| rope["rope_type"] == "llama3")
+                .into();
         }
         if family == "qwen2" && config["use_sliding_window"] != true {
             config["sliding_window"] = config["max_position_embeddings"].clone();
         }
         // SAFETY: the files are mapped only while the weights are copied out, and troupe replaces them by renaming.
-        let weights =
-            unsafe { VarBuilder::from_mmaped_safetensors(&crate::hub::weights(folder)?, DType::F32, &Device::Cpu)? };
+        let weights = unsafe {
+            VarBuilder::from_mmaped_safetensors(
+                &crate::hub::weights(folder)?,
+                DType::F32,
+                &Device::Cpu,
+            )?
+        };
         let malformed = |error| format!("config.json: {error}");
         Ok(match family.as_str() {
-            "qwen2" => {
-                Self::Qwen2(qwen2::ModelForCausalLM::new(&serde_json::from_value(config).map_err(malformed)?, weights)?)
-            }
-            "qwen3" => {
-                Self::Qwen3(qwen3::ModelForCausalLM::new(&serde_json::from_value(config).map_err(malformed)?, weights)?)
-            }
+            "qwen2" => Self::Qwen2(qwen2::ModelForCausalLM::new(
+                &serde_json::from_value(config).map_err(malformed)?,
+                weights,
+            )?),
+            "qwen3" => Self::Qwen3(qwen3::ModelForCausalLM::new(
+                &serde_json::from_value(config).map_err(malformed)?,
+                weights,
+            )?),
             _ => {
-                let config =
-                    serde_json::from_value::<llama::LlamaConfig>(config).map_err(malformed)?.into_config(false);
+                let config = serde_json::from_value::<llama::LlamaConfig>(config)
+                    .map_err(malformed)?
+                    .into_config(false);
                 let empty = llama::Cache::new(true, DType::F32, &config, &Device::Cpu)?;
-                Self::Llama { model: llama::Llama::load(weights, &config)?, cache: empty.clone(), empty }
+                Self::Llama {
+                    model: llama::Llama::load(weights, &config)?,
+                    cache: empty.clone(),
+                    empty,
+                }
             }
         })
     }

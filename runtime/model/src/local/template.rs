@@ -16,17 +16,33 @@ pub struct Template {
 }
 
 impl Template {
-    pub fn load(folder: &Path, config: &Value, tokenizer: &tokenizers::Tokenizer) -> Result<Self, Failure> {
+    pub fn load(
+        folder: &Path,
+        config: &Value,
+        tokenizer: &tokenizers::Tokenizer,
+    ) -> Result<Self, Failure> {
         let listed = &config["chat_template"];
-        let named =
-            |name: &str| listed.as_array()?.iter().find(|template| template["name"] == name)?["template"].as_str();
-        let inline = listed.as_str().or_else(|| named("tool_use")).or_else(|| named("default")).map(str::to_owned);
-        let source = std::fs::read_to_string(folder.join("chat_template.jinja")).ok().or(inline);
+        let named = |name: &str| {
+            listed
+                .as_array()?
+                .iter()
+                .find(|template| template["name"] == name)?["template"]
+                .as_str()
+        };
+        let inline = listed
+            .as_str()
+            .or_else(|| named("tool_use"))
+            .or_else(|| named("default"))
+            .map(str::to_owned);
+        let source = std::fs::read_to_string(folder.join("chat_template.jinja"))
+            .ok()
+            .or(inline);
         let source = source.ok_or("it has no chat template; choose an instruction-tuned model")?;
         let mut environment = Environment::new();
         environment.set_trim_blocks(true);
         environment.set_lstrip_blocks(true);
-        environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+        environment
+            .set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
         environment.add_filter("tojson", to_json);
         environment.add_function("raise_exception", |message: String| {
             Err::<String, _>(Error::new(ErrorKind::InvalidOperation, message))
@@ -36,10 +52,18 @@ impl Template {
         });
         let has_tools = source.contains("tools");
         environment.add_template_owned("chat", source)?;
-        let token =
-            |name: &str| config[name].as_str().or(config[name]["content"].as_str()).unwrap_or_default().to_owned();
-        let special =
-            tokenizer.get_added_tokens_decoder().into_values().filter(|token| token.special).map(|token| token.content);
+        let token = |name: &str| {
+            config[name]
+                .as_str()
+                .or(config[name]["content"].as_str())
+                .unwrap_or_default()
+                .to_owned()
+        };
+        let special = tokenizer
+            .get_added_tokens_decoder()
+            .into_values()
+            .filter(|token| token.special)
+            .map(|token| token.content);
         Ok(Self {
             environment,
             has_tools,
@@ -51,14 +75,18 @@ impl Template {
 
     /// Text that spells a control token must not act as one.
     fn inert(&self, text: &str) -> String {
-        self.special.iter().filter(|token| text.contains(*token)).fold(text.to_owned(), |text, token| {
-            let (first, rest) = token.split_at(token.ceil_char_boundary(1));
-            text.replace(token, &format!("{first}\u{200b}{rest}"))
-        })
+        self.special
+            .iter()
+            .filter(|token| text.contains(*token))
+            .fold(text.to_owned(), |text, token| {
+                let (first, rest) = token.split_at(token.ceil_char_boundary(1));
+                text.replace(token, &format!("{first}\u{200b}{rest}"))
+            })
     }
 
     pub fn render(&self, request: &Request) -> Result<String, Failure> {
-        let mut messages = vec![json!({"role": "system", "content": self.inert(&request.setup.system_text())})];
+        let mut messages =
+            vec![json!({"role": "system", "content": self.inert(&request.setup.system_text())})];
         for item in &request.items {
             let role = match item.message {
                 Message::Assistant { .. } => "assistant",
@@ -67,7 +95,8 @@ impl Template {
             };
             let mut message = json!({"role": role, "content": self.inert(item.message.text())});
             let calls = item.message.calls().iter().map(|call| {
-                let arguments: Value = serde_json::from_str(&self.inert(&call.arguments)).unwrap_or_default();
+                let arguments: Value =
+                    serde_json::from_str(&self.inert(&call.arguments)).unwrap_or_default();
                 json!({"type": "function", "function": {"name": call.name, "arguments": arguments}})
             });
             if calls.len() > 0 {
@@ -75,13 +104,22 @@ impl Template {
             }
             messages.push(message);
         }
-        let mut context =
-            json!({"messages": messages, "add_generation_prompt": true, "bos_token": self.bos, "eos_token": self.eos});
+        let mut context = json!({"messages": messages, "add_generation_prompt": true, "bos_token": self.bos, "eos_token": self.eos});
         if self.has_tools && !request.setup.tools.is_empty() {
-            context["tools"] =
-                request.setup.tools.iter().map(|tool| json!({"type": "function", "function": tool})).collect();
+            context["tools"] = request
+                .setup
+                .tools
+                .iter()
+                .map(|tool| json!({"type": "function", "function": tool}))
+                .collect();
         }
-        context["enable_thinking"] = request.setup.model.params.get("enable_thinking").cloned().unwrap_or(false.into());
+        context["enable_thinking"] = request
+            .setup
+            .model
+            .params
+            .get("enable_thinking")
+            .cloned()
+            .unwrap_or(false.into());
         Ok(self.environment.get_template("chat")?.render(context)?)
     }
 }
@@ -90,25 +128,41 @@ impl Template {
 fn to_json(value: &minijinja::Value, options: Kwargs) -> Result<String, Error> {
     struct Spaced;
     impl serde_json::ser::Formatter for Spaced {
-        fn begin_array_value<W: ?Sized + std::io::Write>(&mut self, out: &mut W, first: bool) -> std::io::Result<()> {
+        fn begin_array_value<W: ?Sized + std::io::Write>(
+            &mut self,
+            out: &mut W,
+            first: bool,
+        ) -> std::io::Result<()> {
             out.write_all(if first { b"" } else { b", " })
         }
 
-        fn begin_object_key<W: ?Sized + std::io::Write>(&mut self, out: &mut W, first: bool) -> std::io::Result<()> {
+        fn begin_object_key<W: ?Sized + std::io::Write>(
+            &mut self,
+            out: &mut W,
+            first: bool,
+        ) -> std::io::Result<()> {
             self.begin_array_value(out, first)
         }
 
-        fn begin_object_value<W: ?Sized + std::io::Write>(&mut self, out: &mut W) -> std::io::Result<()> {
+        fn begin_object_value<W: ?Sized + std::io::Write>(
+            &mut self,
+            out: &mut W,
+        ) -> std::io::Result<()> {
             out.write_all(b": ")
         }
     }
     let mut json = Vec::new();
-    let written = match options.get::<Option<usize>>("indent")?.map(|width| vec![b' '; width.min(16)]) {
+    let written = match options
+        .get::<Option<usize>>("indent")?
+        .map(|width| vec![b' '; width.min(16)])
+    {
         Some(indent) => value.serialize(&mut serde_json::Serializer::with_formatter(
             &mut json,
             serde_json::ser::PrettyFormatter::with_indent(&indent),
         )),
-        None => value.serialize(&mut serde_json::Serializer::with_formatter(&mut json, Spaced)),
+        None => value.serialize(&mut serde_json::Serializer::with_formatter(
+            &mut json, Spaced,
+        )),
     };
     written.map_err(|error| Error::new(ErrorKind::BadSerialization, error.to_string()))?;
     Ok(String::from_utf8_lossy(&json).into_owned())

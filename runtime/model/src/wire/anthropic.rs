@@ -1,6 +1,8 @@
 //! Anthropic's Messages.
 
-use super::{Format, Progress, body, count, object, own_opaque, string, visible_images, visible_text};
+use super::{
+    Format, Progress, body, count, object, own_opaque, string, visible_images, visible_text,
+};
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 use std::borrow::Cow;
@@ -40,13 +42,21 @@ enum Block<'a> {
 }
 
 fn parsed<S: Serializer>(arguments: &str, serializer: S) -> Result<S::Ok, S::Error> {
-    serde_json::from_str::<Value>(arguments).unwrap_or_else(|_| json!({})).serialize(serializer)
+    serde_json::from_str::<Value>(arguments)
+        .unwrap_or_else(|_| json!({}))
+        .serialize(serializer)
 }
 
 /// Ids from other providers may hold characters that this one refuses.
 fn id(call: &CallId) -> Cow<'_, str> {
-    let (id, refused) = (call.as_str(), |c: char| !c.is_ascii_alphanumeric() && !matches!(c, '-' | '_'));
-    if id.contains(refused) { id.replace(refused, "_").into() } else { id.into() }
+    let (id, refused) = (call.as_str(), |c: char| {
+        !c.is_ascii_alphanumeric() && !matches!(c, '-' | '_')
+    });
+    if id.contains(refused) {
+        id.replace(refused, "_").into()
+    } else {
+        id.into()
+    }
 }
 
 fn blocks<'a>(item: &'a Item, request: &Request) -> Vec<Block<'a>> {
@@ -61,13 +71,21 @@ fn blocks<'a>(item: &'a Item, request: &Request) -> Vec<Block<'a>> {
         Message::User { .. } => images.chain(text).collect(),
         Message::Tool { call, is_error, .. } => {
             let content = text.into_iter().chain(images).collect();
-            vec![Block::ToolResult { tool_use_id: id(call), content, is_error: *is_error }]
+            vec![Block::ToolResult {
+                tool_use_id: id(call),
+                content,
+                is_error: *is_error,
+            }]
         }
         Message::Assistant { calls, .. } => {
             // A signature is bound to all that came before it, so a rewrite voids the earlier ones.
-            let signed = own_opaque(&item.message, model).filter(|_| item.seq > request.rewritten_at);
-            let used =
-                calls.iter().map(|call| Block::ToolUse { id: id(&call.id), name: &call.name, input: &call.arguments });
+            let signed =
+                own_opaque(&item.message, model).filter(|_| item.seq > request.rewritten_at);
+            let used = calls.iter().map(|call| Block::ToolUse {
+                id: id(&call.id),
+                name: &call.name,
+                input: &call.arguments,
+            });
             let mut blocks: Vec<Block<'_>> = text.into_iter().chain(used).collect();
             for thought in signed.and_then(Value::as_array).into_iter().flatten() {
                 let at = (count(&thought["at"]) as usize).min(blocks.len());
@@ -81,7 +99,11 @@ fn blocks<'a>(item: &'a Item, request: &Request) -> Vec<Block<'a>> {
 pub fn encode(request: &Request) -> Vec<u8> {
     let mut turns: Vec<Turn<'_>> = Vec::with_capacity(request.items.len());
     for item in &request.items {
-        let role = if matches!(item.message, Message::Assistant { .. }) { "assistant" } else { "user" };
+        let role = if matches!(item.message, Message::Assistant { .. }) {
+            "assistant"
+        } else {
+            "user"
+        };
         match (blocks(item, request), turns.last_mut()) {
             (blocks, Some(last)) if last.role == role => last.content.extend(blocks),
             (blocks, _) if blocks.is_empty() => {}
@@ -119,26 +141,38 @@ pub struct Blocks {
 impl Format for Blocks {
     fn read(&mut self, event: &Value, progress: &mut Progress<'_>) -> Result<(), ModelError> {
         let (index, delta) = (count(&event["index"]), &event["delta"]);
-        let usage = event["usage"].as_object().or(event["message"]["usage"].as_object());
+        let usage = event["usage"]
+            .as_object()
+            .or(event["message"]["usage"].as_object());
         self.usage.extend(
-            usage.into_iter().flatten().filter(|(_, n)| count(n) > 0).map(|(name, n)| (name.clone(), n.clone())),
+            usage
+                .into_iter()
+                .flatten()
+                .filter(|(_, n)| count(n) > 0)
+                .map(|(name, n)| (name.clone(), n.clone())),
         );
         match string(&event["type"]) {
             "content_block_start" if event["content_block"].is_object() => {
-                progress.gathered.plain(string(&event["content_block"]["text"]));
-                self.blocks.push((index, event["content_block"].clone(), String::new()));
+                progress
+                    .gathered
+                    .plain(string(&event["content_block"]["text"]));
+                self.blocks
+                    .push((index, event["content_block"].clone(), String::new()));
             }
             "content_block_delta" => {
                 progress.gathered.plain(string(&delta["text"]));
                 progress.gathered.reasoning(string(&delta["thinking"]));
-                if let Some((_, block, streamed)) = self.blocks.iter_mut().rfind(|block| block.0 == index) {
+                if let Some((_, block, streamed)) =
+                    self.blocks.iter_mut().rfind(|block| block.0 == index)
+                {
                     streamed.extend([
                         string(&delta["partial_json"]),
                         string(&delta["thinking"]),
                         string(&delta["text"]),
                     ]);
                     if let Some(part) = delta["signature"].as_str() {
-                        block["signature"] = format!("{}{part}", string(&block["signature"])).into();
+                        block["signature"] =
+                            format!("{}{part}", string(&block["signature"])).into();
                     }
                 }
             }
@@ -146,8 +180,10 @@ impl Format for Blocks {
                 return Err(ModelError::new(Fault::Fatal, "the model refused to answer"));
             }
             "message_delta" => {
-                progress.gathered.reply.truncated |=
-                    matches!(string(&delta["stop_reason"]), "max_tokens" | "model_context_window_exceeded");
+                progress.gathered.reply.truncated |= matches!(
+                    string(&delta["stop_reason"]),
+                    "max_tokens" | "model_context_window_exceeded"
+                );
             }
             "message_stop" => self.finish(progress),
             _ => {}
@@ -163,7 +199,11 @@ impl Blocks {
             match string(&block["type"]) {
                 "text" => has_text |= !streamed.trim().is_empty(),
                 "tool_use" => {
-                    let arguments = if streamed.is_empty() { block["input"].to_string() } else { streamed };
+                    let arguments = if streamed.is_empty() {
+                        block["input"].to_string()
+                    } else {
+                        streamed
+                    };
                     reply.calls.push(ToolCall {
                         id: CallId::new(string(&block["id"])),
                         name: string(&block["name"]).into(),
@@ -172,7 +212,8 @@ impl Blocks {
                 }
                 kind @ ("thinking" | "redacted_thinking") => {
                     if kind == "thinking" {
-                        block["thinking"] = format!("{}{streamed}", string(&block["thinking"])).into();
+                        block["thinking"] =
+                            format!("{}{streamed}", string(&block["thinking"])).into();
                     }
                     thoughts.push(
                         json!({"at": thoughts.len() + usize::from(has_text) + reply.calls.len(), "block": block}),
@@ -182,9 +223,13 @@ impl Blocks {
             }
         }
         let tokens = |name: &str| self.usage.get(name).map_or(0, count);
-        let (cached_tokens, cache_write_tokens) =
-            (tokens("cache_read_input_tokens"), tokens("cache_creation_input_tokens"));
-        let input_tokens = tokens("input_tokens").saturating_add(cached_tokens).saturating_add(cache_write_tokens);
+        let (cached_tokens, cache_write_tokens) = (
+            tokens("cache_read_input_tokens"),
+            tokens("cache_creation_input_tokens"),
+        );
+        let input_tokens = tokens("input_tokens")
+            .saturating_add(cached_tokens)
+            .saturating_add(cache_write_tokens);
         reply.usage = Some(troupe_core::model::Usage {
             input_tokens,
             output_tokens: tokens("output_tokens"),

@@ -1,6 +1,9 @@
 //! Chat Completions, read tolerantly enough for every server that claims to speak it.
 
-use super::{Content, Format, Progress, body, count, object, own_opaque, string, visible_images, visible_text};
+use super::{
+    Content, Format, Progress, body, count, object, own_opaque, string, visible_images,
+    visible_text,
+};
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 use std::borrow::Cow;
@@ -30,11 +33,19 @@ struct Calls<'a>(&'a [ToolCall], &'a Value);
 
 impl Serialize for Calls<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_seq(self.0.iter().enumerate().map(|(n, call)| WireCall {
-            id: &call.id,
-            r#type: "function",
-            function: Function { name: &call.name, arguments: &call.arguments },
-            extra_content: self.1.as_object().and_then(|extra| extra.get(&n.to_string())),
+        serializer.collect_seq(self.0.iter().enumerate().map(|(n, call)| {
+            WireCall {
+                id: &call.id,
+                r#type: "function",
+                function: Function {
+                    name: &call.name,
+                    arguments: &call.arguments,
+                },
+                extra_content: self
+                    .1
+                    .as_object()
+                    .and_then(|extra| extra.get(&n.to_string())),
+            }
         }))
     }
 }
@@ -55,12 +66,23 @@ struct Function<'a> {
 }
 
 fn user<'a>(text: Cow<'a, str>, images: &[Image]) -> Wire<'a> {
-    let pictures = images.iter().map(|image| json!({"type": "image_url", "image_url": {"url": image.data_url()}}));
+    let pictures = images
+        .iter()
+        .map(|image| json!({"type": "image_url", "image_url": {"url": image.data_url()}}));
     let content = match images {
         [] => Content::Text(text),
-        _ => Content::Parts([json!({"type": "text", "text": text})].into_iter().chain(pictures).collect()),
+        _ => Content::Parts(
+            [json!({"type": "text", "text": text})]
+                .into_iter()
+                .chain(pictures)
+                .collect(),
+        ),
     };
-    Wire { role: "user", content, ..Wire::default() }
+    Wire {
+        role: "user",
+        content,
+        ..Wire::default()
+    }
 }
 
 pub fn encode(request: &Request) -> Vec<u8> {
@@ -75,17 +97,23 @@ pub fn encode(request: &Request) -> Vec<u8> {
     let mut thinking = model.api == Api::DeepSeek;
     let mut pictures: Vec<Image> = Vec::new();
     for (n, item) in request.items.iter().enumerate() {
-        let (text, images) = (visible_text(&item.message, model), visible_images(&item.message, model));
+        let (text, images) = (
+            visible_text(&item.message, model),
+            visible_images(&item.message, model),
+        );
         match &item.message {
             Message::User { .. } => messages.push(user(text, images)),
-            Message::Assistant { reasoning, calls, .. } => {
+            Message::Assistant {
+                reasoning, calls, ..
+            } => {
                 let opaque = own_opaque(&item.message, model).unwrap_or(&Value::Null);
                 thinking |= opaque["field"] == "reasoning_content";
                 messages.push(Wire {
                     role: "assistant",
                     content: Content::Text(text),
                     reasoning_content: thinking.then_some(reasoning),
-                    reasoning: (opaque["field"] == "reasoning" && !calls.is_empty()).then_some(reasoning),
+                    reasoning: (opaque["field"] == "reasoning" && !calls.is_empty())
+                        .then_some(reasoning),
                     reasoning_details: opaque.get("details"),
                     tool_calls: (!calls.is_empty()).then(|| Calls(calls, &opaque["extra"])),
                     tool_call_id: None,
@@ -101,16 +129,30 @@ pub fn encode(request: &Request) -> Vec<u8> {
                 // A tool message holds only text, and nothing may come between a step's results.
                 pictures.extend_from_slice(images);
                 if !pictures.is_empty()
-                    && !request.items.get(n + 1).is_some_and(|next| matches!(next.message, Message::Tool { .. }))
+                    && !request
+                        .items
+                        .get(n + 1)
+                        .is_some_and(|next| matches!(next.message, Message::Tool { .. }))
                 {
-                    messages.push(user("The images from the results above:".into(), &std::mem::take(&mut pictures)));
+                    messages.push(user(
+                        "The images from the results above:".into(),
+                        &std::mem::take(&mut pictures),
+                    ));
                 }
             }
         }
     }
-    let tools: Vec<Value> =
-        request.setup.tools.iter().map(|tool| json!({"type": "function", "function": tool})).collect();
-    let cap = if model.api == Api::OpenAiChat { "max_completion_tokens" } else { "max_tokens" };
+    let tools: Vec<Value> = request
+        .setup
+        .tools
+        .iter()
+        .map(|tool| json!({"type": "function", "function": tool}))
+        .collect();
+    let cap = if model.api == Api::OpenAiChat {
+        "max_completion_tokens"
+    } else {
+        "max_tokens"
+    };
     let fields = json!({
         "model": model.name,
         "stream": true,
@@ -149,7 +191,11 @@ impl Format for Chunks {
             .for_each(|detail| add_detail(&mut progress.opaque, detail));
         progress.gathered.text(string(&delta["content"]));
         progress.gathered.text(string(&delta["refusal"]));
-        delta["tool_calls"].as_array().into_iter().flatten().for_each(|piece| self.add_to_call(piece, progress));
+        delta["tool_calls"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .for_each(|piece| self.add_to_call(piece, progress));
         match string(&choice["finish_reason"]) {
             "" => {}
             reason @ ("error" | "abort" | "insufficient_system_resource") => {
@@ -159,7 +205,10 @@ impl Format for Chunks {
                 ));
             }
             "content_filter" => {
-                return Err(ModelError::new(Fault::Fatal, "the provider's content filter stopped the reply"));
+                return Err(ModelError::new(
+                    Fault::Fatal,
+                    "the provider's content filter stopped the reply",
+                ));
             }
             reason => {
                 progress.finished = true;
@@ -174,21 +223,33 @@ impl Chunks {
     /// A new id starts a new call, even under an index that is in use. So does a name after whole arguments.
     fn add_to_call(&mut self, piece: &Value, progress: &mut Progress<'_>) {
         let calls = &mut progress.gathered.reply.calls;
-        let (index, id, name) = (piece["index"].as_u64(), string(&piece["id"]), string(&piece["function"]["name"]));
+        let (index, id, name) = (
+            piece["index"].as_u64(),
+            string(&piece["id"]),
+            string(&piece["function"]["name"]),
+        );
         let arguments = match &piece["function"]["arguments"] {
             whole @ Value::Object(_) => whole.to_string(),
             part => string(part).to_owned(),
         };
-        let latest = self.0.iter().rposition(|known| index.is_none() || *known == index);
+        let latest = self
+            .0
+            .iter()
+            .rposition(|known| index.is_none() || *known == index);
         let continues = |n: &usize| {
             let call = &calls[*n];
-            let restarts =
-                !name.is_empty() && !arguments.is_empty() && serde_json::from_str::<Value>(&call.arguments).is_ok();
+            let restarts = !name.is_empty()
+                && !arguments.is_empty()
+                && serde_json::from_str::<Value>(&call.arguments).is_ok();
             (id.is_empty() || call.id.as_str().is_empty() || call.id.as_str() == id) && !restarts
         };
         let n = latest.filter(continues).unwrap_or(calls.len());
         if n == calls.len() {
-            calls.push(ToolCall { id: CallId::new(""), name: String::new(), arguments: String::new() });
+            calls.push(ToolCall {
+                id: CallId::new(""),
+                name: String::new(),
+                arguments: String::new(),
+            });
             self.0.push(index);
         }
         if !id.is_empty() {
@@ -206,10 +267,18 @@ impl Chunks {
 
 /// OpenRouter streams a block of reasoning in pieces, and wants it back whole.
 fn add_detail(opaque: &mut Value, detail: &Value) {
-    let Some(fields) = detail.as_object() else { return };
-    let mut details = if let Value::Array(details) = opaque["details"].take() { details } else { Vec::new() };
+    let Some(fields) = detail.as_object() else {
+        return;
+    };
+    let mut details = if let Value::Array(details) = opaque["details"].take() {
+        details
+    } else {
+        Vec::new()
+    };
     let same = |last: &&mut Value| {
-        last["type"] == detail["type"] && last["index"] == detail["index"] && detail["data"].is_null()
+        last["type"] == detail["type"]
+            && last["index"] == detail["index"]
+            && detail["data"].is_null()
     };
     match details.last_mut().filter(same) {
         None => details.push(detail.clone()),
@@ -230,7 +299,8 @@ fn usage(usage: &Value) -> Usage {
     Usage {
         input_tokens: count(&usage["prompt_tokens"]),
         output_tokens: count(&usage["completion_tokens"]),
-        cached_tokens: count(&usage["prompt_cache_hit_tokens"]).max(count(&details["cached_tokens"])),
+        cached_tokens: count(&usage["prompt_cache_hit_tokens"])
+            .max(count(&details["cached_tokens"])),
         cache_write_tokens: count(&details["cache_write_tokens"]),
         cost: usage["cost"].as_f64(),
     }

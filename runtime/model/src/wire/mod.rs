@@ -35,12 +35,23 @@ pub(crate) fn path(api: Api) -> &'static str {
 }
 
 /// `{…fields, …params, key: conversation}`. The conversation comes last, so that a body only grows at its end.
-fn body(request: &Request, mut fields: Map<String, Value>, key: &str, conversation: &impl Serialize) -> Vec<u8> {
+fn body(
+    request: &Request,
+    mut fields: Map<String, Value>,
+    key: &str,
+    conversation: &impl Serialize,
+) -> Vec<u8> {
     fields.extend(request.setup.model.params.clone());
     fields.retain(|name, value| !value.is_null() && name != key);
     let mut body = Value::Object(fields).to_string().into_bytes();
     body.pop();
-    body.reserve(request.items.iter().map(|item| item.message.text().len() + USUAL_WRAPPING_BYTES).sum());
+    body.reserve(
+        request
+            .items
+            .iter()
+            .map(|item| item.message.text().len() + USUAL_WRAPPING_BYTES)
+            .sum(),
+    );
     body.extend(format!(",\"{key}\":").bytes());
     serde_json::to_writer(&mut body, conversation).ok();
     body.push(b'}');
@@ -61,12 +72,22 @@ impl Default for Content<'_> {
 }
 
 fn object(value: Value) -> Map<String, Value> {
-    if let Value::Object(fields) = value { fields } else { Map::new() }
+    if let Value::Object(fields) = value {
+        fields
+    } else {
+        Map::new()
+    }
 }
 
 /// A message's reasoning state, if the model being asked is the one that made it.
 fn own_opaque<'a>(message: &'a Message, model: &ModelSpec) -> Option<&'a Value> {
-    let Message::Assistant { opaque: Some(opaque), .. } = message else { return None };
+    let Message::Assistant {
+        opaque: Some(opaque),
+        ..
+    } = message
+    else {
+        return None;
+    };
     (opaque.model.split_once(':') == Some((&model.provider, &model.name))).then_some(&opaque.data)
 }
 
@@ -104,11 +125,17 @@ pub(crate) struct Progress<'a> {
 
 /// No model writes this much, but a broken server or a loop can.
 fn within_limits(reply: &Reply) -> Result<(), ModelError> {
-    let bytes =
-        reply.text.len() + reply.reasoning.len() + reply.calls.iter().map(|call| call.arguments.len()).sum::<usize>();
+    let bytes = reply.text.len()
+        + reply.reasoning.len()
+        + reply
+            .calls
+            .iter()
+            .map(|call| call.arguments.len())
+            .sum::<usize>();
     if bytes > MAX_REPLY_BYTES || reply.calls.len() > MAX_CALLS {
-        let message =
-            format!("the reply is over the limit of 16 MB or {MAX_CALLS} calls; set `model.max_output_tokens`");
+        let message = format!(
+            "the reply is over the limit of 16 MB or {MAX_CALLS} calls; set `model.max_output_tokens`"
+        );
         return Err(ModelError::new(Fault::Fatal, message));
     }
     Ok(())
@@ -134,7 +161,12 @@ impl<'a> Decoder<'a> {
         Self {
             model,
             format,
-            progress: Progress { gathered: Gathered::new(stream), opaque: Value::Null, finished: false, closed: false },
+            progress: Progress {
+                gathered: Gathered::new(stream),
+                opaque: Value::Null,
+                finished: false,
+                closed: false,
+            },
         }
     }
 
@@ -150,10 +182,15 @@ impl<'a> Decoder<'a> {
                 Ok(())
             }
             data => match serde_json::from_str::<Value>(data) {
-                Ok(event) if event["error"].is_null() && event["object"] != "error" && event["type"] != "error" => self
-                    .format
-                    .read(&event, &mut self.progress)
-                    .and_then(|()| within_limits(&self.progress.gathered.reply)),
+                Ok(event)
+                    if event["error"].is_null()
+                        && event["object"] != "error"
+                        && event["type"] != "error" =>
+                {
+                    self.format
+                        .read(&event, &mut self.progress)
+                        .and_then(|()| within_limits(&self.progress.gathered.reply))
+                }
                 // An event that cannot be read may have held part of a call.
                 _ => Err(crate::fault::classify(None, None, data)),
             },
@@ -162,10 +199,21 @@ impl<'a> Decoder<'a> {
 
     /// `None` for a reply that was cut off.
     pub fn finish(self) -> Option<Reply> {
-        let Progress { gathered, opaque, finished, closed } = self.progress;
+        let Progress {
+            gathered,
+            opaque,
+            finished,
+            closed,
+        } = self.progress;
         let mut reply = gathered.finish();
-        let whole_calls = reply.calls.iter().all(|call| serde_json::from_str::<Value>(&call.arguments).is_ok());
-        reply.opaque = (!opaque.is_null()).then(|| Opaque { model: self.model.label(), data: opaque });
+        let whole_calls = reply
+            .calls
+            .iter()
+            .all(|call| serde_json::from_str::<Value>(&call.arguments).is_ok());
+        reply.opaque = (!opaque.is_null()).then(|| Opaque {
+            model: self.model.label(),
+            data: opaque,
+        });
         reply.usage = reply.usage.map(|usage| usage.priced(self.model.price));
         (finished || closed && whole_calls).then_some(reply)
     }
@@ -221,10 +269,23 @@ mod tests {
 
     #[test]
     fn whatever_a_server_sends_the_reply_is_what_was_streamed() {
-        for (api, events) in [(Api::Chat, CHAT), (Api::Anthropic, ANTHROPIC), (Api::Responses, RESPONSES)] {
+        for (api, events) in [
+            (Api::Chat, CHAT),
+            (Api::Anthropic, ANTHROPIC),
+            (Api::Responses, RESPONSES),
+        ] {
             let reply = decoded(api, events).0.unwrap();
-            assert_eq!((&*reply.text, &*reply.calls[0].name, &*reply.calls[0].arguments), ("答案", "glob", "{}"));
-            for events in troupe_mangle::mangled(&[events], 1500).chain(troupe_mangle::retyped(events)) {
+            assert_eq!(
+                (
+                    &*reply.text,
+                    &*reply.calls[0].name,
+                    &*reply.calls[0].arguments
+                ),
+                ("答案", "glob", "{}")
+            );
+            for events in
+                troupe_mangle::mangled(&[events], 1500).chain(troupe_mangle::retyped(events))
+            {
                 let (reply, shown) = decoded(api, &events);
                 assert!(reply.is_none_or(|reply| reply.text == shown), "{events}");
             }
@@ -238,11 +299,15 @@ mod tests {
             name: "glob".into(),
             arguments: String::new(),
         };
-        let reply =
-            |bytes, calls| Reply { text: "x".repeat(bytes), calls: vec![call.clone(); calls], ..Reply::default() };
+        let reply = |bytes, calls| Reply {
+            text: "x".repeat(bytes),
+            calls: vec![call.clone(); calls],
+            ..Reply::default()
+        };
         assert!(within_limits(&reply(MAX_REPLY_BYTES, MAX_CALLS)).is_ok());
         assert!(
-            within_limits(&reply(MAX_REPLY_BYTES + 1, 0)).is_err() && within_limits(&reply(0, MAX_CALLS + 1)).is_err()
+            within_limits(&reply(MAX_REPLY_BYTES + 1, 0)).is_err()
+                && within_limits(&reply(0, MAX_CALLS + 1)).is_err()
         );
     }
 }

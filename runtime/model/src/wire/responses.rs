@@ -1,6 +1,9 @@
 //! OpenAI's Responses, with nothing stored at the provider.
 
-use super::{Content, Format, Progress, body, count, object, own_opaque, string, visible_images, visible_text};
+use super::{
+    Content, Format, Progress, body, count, object, own_opaque, string, visible_images,
+    visible_text,
+};
 use serde::Serialize;
 use serde_json::{Value, json};
 use troupe_core::{
@@ -21,10 +24,7 @@ enum Input<'a> {
         output: Content<'a>,
     },
     #[serde(untagged)]
-    Said {
-        role: &'a str,
-        content: Content<'a>,
-    },
+    Said { role: &'a str, content: Content<'a> },
     #[serde(untagged)]
     Reasoning(&'a Value),
 }
@@ -38,30 +38,51 @@ fn parts(message: &Message, model: &ModelSpec) -> Content<'static> {
 }
 
 pub fn encode(request: &Request) -> Vec<u8> {
-    let (model, mut input) = (&request.setup.model, Vec::with_capacity(request.items.len()));
+    let (model, mut input) = (
+        &request.setup.model,
+        Vec::with_capacity(request.items.len()),
+    );
     for message in request.items.iter().map(|item| &item.message) {
         match message {
-            Message::User { .. } => input.push(Input::Said { role: "user", content: parts(message, model) }),
+            Message::User { .. } => input.push(Input::Said {
+                role: "user",
+                content: parts(message, model),
+            }),
             Message::Tool { call, .. } => {
                 let output = if visible_images(message, model).is_empty() {
                     Content::Text(visible_text(message, model))
                 } else {
                     parts(message, model)
                 };
-                input.push(Input::FunctionCallOutput { call_id: call, output });
+                input.push(Input::FunctionCallOutput {
+                    call_id: call,
+                    output,
+                });
             }
             // Reasoning with nothing after it is refused.
             Message::Assistant { text, calls, .. } if text.is_empty() && calls.is_empty() => {}
             Message::Assistant { text, calls, .. } => {
-                let reasoning = own_opaque(message, model).and_then(Value::as_array).into_iter().flatten();
+                let reasoning = own_opaque(message, model)
+                    .and_then(Value::as_array)
+                    .into_iter()
+                    .flatten();
                 input.extend(reasoning.map(Input::Reasoning));
                 let content = Content::Text((**text).into());
-                input.extend((!text.is_empty()).then_some(Input::Said { role: "assistant", content }));
-                input.extend(calls.iter().map(|ToolCall { id, name, arguments }| Input::FunctionCall {
-                    call_id: id,
-                    name,
-                    arguments,
+                input.extend((!text.is_empty()).then_some(Input::Said {
+                    role: "assistant",
+                    content,
                 }));
+                input.extend(calls.iter().map(
+                    |ToolCall {
+                         id,
+                         name,
+                         arguments,
+                     }| Input::FunctionCall {
+                        call_id: id,
+                        name,
+                        arguments,
+                    },
+                ));
             }
         }
     }
@@ -85,8 +106,13 @@ pub struct Items;
 impl Format for Items {
     fn read(&mut self, event: &Value, progress: &mut Progress<'_>) -> Result<(), ModelError> {
         let (item, response) = (&event["item"], &event["response"]);
-        match (string(&event["type"]).trim_start_matches("response."), string(&item["type"])) {
-            ("output_text.delta" | "refusal.delta", _) => progress.gathered.plain(string(&event["delta"])),
+        match (
+            string(&event["type"]).trim_start_matches("response."),
+            string(&item["type"]),
+        ) {
+            ("output_text.delta" | "refusal.delta", _) => {
+                progress.gathered.plain(string(&event["delta"]))
+            }
             ("reasoning_summary_text.delta" | "reasoning_text.delta", _) => {
                 progress.gathered.reasoning(string(&event["delta"]))
             }
@@ -111,10 +137,17 @@ impl Format for Items {
                 }
             }
             ("failed", _) => {
-                return Err(crate::fault::classify(None, None, &json!({"error": response["error"]}).to_string()));
+                return Err(crate::fault::classify(
+                    None,
+                    None,
+                    &json!({"error": response["error"]}).to_string(),
+                ));
             }
             ("incomplete", _) if response["incomplete_details"]["reason"] == "content_filter" => {
-                return Err(ModelError::new(Fault::Fatal, "the provider's content filter stopped the reply"));
+                return Err(ModelError::new(
+                    Fault::Fatal,
+                    "the provider's content filter stopped the reply",
+                ));
             }
             (kind @ ("completed" | "incomplete"), _) => {
                 let (reply, usage) = (&mut progress.gathered.reply, &response["usage"]);

@@ -13,23 +13,50 @@ use troupe_core::{
 /// An image, known by its content and not by its name. It blocks.
 pub fn load_image(name: &str, source: impl Read) -> Result<Image, ToolError> {
     let mut bytes = Vec::new();
-    if source.take(Image::MAX_BYTES as u64 + 1).read_to_end(&mut bytes)? > Image::MAX_BYTES {
-        return fail(format!("{name} is over 5 MB, the limit for an image; scale it down"));
+    if source
+        .take(Image::MAX_BYTES as u64 + 1)
+        .read_to_end(&mut bytes)?
+        > Image::MAX_BYTES
+    {
+        return fail(format!(
+            "{name} is over 5 MB, the limit for an image; scale it down"
+        ));
     }
     let kind = match bytes.as_slice() {
         [0x89, b'P', b'N', b'G', ..] => "png",
         [0xff, 0xd8, 0xff, ..] => "jpeg",
         [b'G', b'I', b'F', b'8', ..] => "gif",
-        [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'E', b'B', b'P', ..] => "webp",
+        [
+            b'R',
+            b'I',
+            b'F',
+            b'F',
+            _,
+            _,
+            _,
+            _,
+            b'W',
+            b'E',
+            b'B',
+            b'P',
+            ..,
+        ] => "webp",
         _ => return fail(format!("{name} is not a PNG, JPEG, GIF or WebP image")),
     };
-    Ok(Image { mime: format!("image/{kind}"), base64: STANDARD.encode(bytes).into() })
+    Ok(Image {
+        mime: format!("image/{kind}"),
+        base64: STANDARD.encode(bytes).into(),
+    })
 }
 
 struct ViewImage(ToolSpec);
 
 pub fn tool() -> Arc<DynTool> {
-    Arc::new(ViewImage(spec("view_image", "Look at a PNG, JPEG, GIF or WebP file.", &[("path", "string", "")])))
+    Arc::new(ViewImage(spec(
+        "view_image",
+        "Look at a PNG, JPEG, GIF or WebP file.",
+        &[("path", "string", "")],
+    )))
 }
 
 #[async_trait]
@@ -52,8 +79,11 @@ impl Tool<Site> for ViewImage {
             path: String,
         }
         let Arguments { path } = call.arguments()?;
-        let image =
-            site.with_files(move |_, files| load_image(&path, files.open(&files.locate(&path, false)?.path)?)).await?;
+        let image = site
+            .with_files(move |_, files| {
+                load_image(&path, files.open(&files.locate(&path, false)?.path)?)
+            })
+            .await?;
         site.host.show(image).await
     }
 }

@@ -17,7 +17,14 @@ use std::sync::Arc;
 const MAX_EDIT_BYTES: u64 = 32_000_000;
 
 pub fn tools() -> Vec<Arc<DynTool>> {
-    vec![read::tool(), write::write_tool(), write::edit_tool(), search::glob_tool(), search::grep_tool(), image::tool()]
+    vec![
+        read::tool(),
+        write::write_tool(),
+        write::edit_tool(),
+        search::glob_tool(),
+        search::grep_tool(),
+        image::tool(),
+    ]
 }
 
 fn fingerprint(bytes: &[u8]) -> String {

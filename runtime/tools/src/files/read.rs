@@ -74,10 +74,18 @@ impl Tool<Site> for ReadFile {
 }
 
 /// A text file's first `bytes`, masked. It blocks.
-pub fn read_text(files: &Files, secrets: &crate::Secrets, path: &str, bytes: usize) -> Result<String, ToolError> {
+pub fn read_text(
+    files: &Files,
+    secrets: &crate::Secrets,
+    path: &str,
+    bytes: usize,
+) -> Result<String, ToolError> {
     let place = files.locate(path, false)?;
     let mut content = Vec::new();
-    files.open(&place.path)?.take(2 * bytes as u64).read_to_end(&mut content)?;
+    files
+        .open(&place.path)?
+        .take(2 * bytes as u64)
+        .read_to_end(&mut content)?;
     if is_binary(&content) {
         return fail(format!("{path} is not a UTF-8 text file"));
     }
@@ -89,7 +97,12 @@ pub fn read_text(files: &Files, secrets: &crate::Secrets, path: &str, bytes: usi
 
 type Page = (String, Option<(String, String)>);
 
-fn read(files: &Files, secrets: &crate::Secrets, arguments: &Arguments, bytes: usize) -> Result<Page, ToolError> {
+fn read(
+    files: &Files,
+    secrets: &crate::Secrets,
+    arguments: &Arguments,
+    bytes: usize,
+) -> Result<Page, ToolError> {
     let place = files.locate(&arguments.path, false)?;
     let (shown, reached) = (files.shown(&place.path), files.reach(&place.path));
     if reached.is_dir() {
@@ -97,7 +110,9 @@ fn read(files: &Files, secrets: &crate::Secrets, arguments: &Arguments, bytes: u
     }
     let (mut file, mut start) = (files.open(&place.path)?, Vec::new());
     start.reserve(file.metadata()?.len().min(MAX_EDIT_BYTES) as usize + 1);
-    (&mut file).take(MAX_EDIT_BYTES + 1).read_to_end(&mut start)?;
+    (&mut file)
+        .take(MAX_EDIT_BYTES + 1)
+        .read_to_end(&mut start)?;
     if is_binary(&start) {
         return fail(format!(
             "{shown} is binary, or text in UTF-16; use view_image for an image, or a command to convert it"
@@ -105,27 +120,62 @@ fn read(files: &Files, secrets: &crate::Secrets, arguments: &Arguments, bytes: u
     }
     secrets.notice(&reached);
     let hash = (start.len() as u64 <= MAX_EDIT_BYTES).then(|| (shown, fingerprint(&start)));
-    Ok((page(BufReader::new(start.as_slice().chain(file)), &secrets.current(), arguments, bytes)?, hash))
+    Ok((
+        page(
+            BufReader::new(start.as_slice().chain(file)),
+            &secrets.current(),
+            arguments,
+            bytes,
+        )?,
+        hash,
+    ))
 }
 
-fn page(mut reader: impl BufRead, masker: &Masker, arguments: &Arguments, bytes: usize) -> Result<String, ToolError> {
-    let (first, room) = (arguments.offset.unwrap_or(1).max(1), bytes.saturating_sub(NOTE_BYTES));
+fn page(
+    mut reader: impl BufRead,
+    masker: &Masker,
+    arguments: &Arguments,
+    bytes: usize,
+) -> Result<String, ToolError> {
+    let (first, room) = (
+        arguments.offset.unwrap_or(1).max(1),
+        bytes.saturating_sub(NOTE_BYTES),
+    );
     let (mut out, mut line, mut garbled) = (String::new(), Vec::new(), false);
     for number in 1..first {
         if reader.skip_until(b'\n')? == 0 {
-            return fail(format!("offset {first} is past the end: the file has {}", text::count(number - 1, "line")));
+            return fail(format!(
+                "offset {first} is past the end: the file has {}",
+                text::count(number - 1, "line")
+            ));
         }
     }
     for number in first.. {
         line.clear();
-        if (&mut reader).take(MAX_EDIT_BYTES).read_until(b'\n', &mut line)? == 0 {
+        if (&mut reader)
+            .take(MAX_EDIT_BYTES)
+            .read_until(b'\n', &mut line)?
+            == 0
+        {
             break;
         }
         let decoded = String::from_utf8_lossy(&line);
-        let content = decoded.strip_suffix('\n').map_or(&*decoded, |line| line.strip_suffix('\r').unwrap_or(line));
-        let content = masker.mask(if number == 1 { text::without_bom(content) } else { content });
-        let column = if number == first { content.ceil_char_boundary(arguments.column.unwrap_or(0)) } else { 0 };
-        let limited = arguments.limit.is_some_and(|limit| limit > 0 && number - first >= limit);
+        let content = decoded
+            .strip_suffix('\n')
+            .map_or(&*decoded, |line| line.strip_suffix('\r').unwrap_or(line));
+        let content = masker.mask(if number == 1 {
+            text::without_bom(content)
+        } else {
+            content
+        });
+        let column = if number == first {
+            content.ceil_char_boundary(arguments.column.unwrap_or(0))
+        } else {
+            0
+        };
+        let limited = arguments
+            .limit
+            .is_some_and(|limit| limit > 0 && number - first >= limit);
         if number > first && (limited || out.len() + content.len() + 8 > room) {
             write!(out, "[More follows: use offset={number}.]")?;
             break;
@@ -134,12 +184,18 @@ fn page(mut reader: impl BufRead, masker: &Masker, arguments: &Arguments, bytes:
         let part = text::head(&content[column..], room);
         writeln!(out, "{number}\t{part}")?;
         if column + part.len() < content.len() {
-            write!(out, "[The line goes on: use offset={number}, column={}.]", column + part.len())?;
+            write!(
+                out,
+                "[The line goes on: use offset={number}, column={}.]",
+                column + part.len()
+            )?;
             break;
         }
     }
     Ok(match () {
-        () if garbled => out + "[This is not UTF-8. Unreadable bytes show as \u{fffd}; only ASCII text can be edited.]",
+        () if garbled => {
+            out + "[This is not UTF-8. Unreadable bytes show as \u{fffd}; only ASCII text can be edited.]"
+        }
         () if out.is_empty() => "(nothing: the file ends here)".into(),
         () => out,
     })
@@ -147,11 +203,21 @@ fn page(mut reader: impl BufRead, masker: &Masker, arguments: &Arguments, bytes:
 
 fn list(files: &Files, folder: &Path, bytes: usize) -> Result<String, ToolError> {
     let name = |entry: std::fs::DirEntry| {
-        format!("{}{}", entry.file_name().display(), if entry.path().is_dir() { "/" } else { "" })
+        format!(
+            "{}{}",
+            entry.file_name().display(),
+            if entry.path().is_dir() { "/" } else { "" }
+        )
     };
-    let entries =
-        std::fs::read_dir(files.reach(folder))?.flatten().filter(|entry| !files.hides(&folder.join(entry.file_name())));
+    let entries = std::fs::read_dir(files.reach(folder))?
+        .flatten()
+        .filter(|entry| !files.hides(&folder.join(entry.file_name())));
     let mut names: Vec<String> = entries.take(100_000).map(name).collect();
     names.sort();
-    Ok(text::cut(&names.join("\n"), bytes.saturating_sub(NOTE_BYTES), "\n[More follows: use glob.]").into_owned())
+    Ok(text::cut(
+        &names.join("\n"),
+        bytes.saturating_sub(NOTE_BYTES),
+        "\n[More follows: use glob.]",
+    )
+    .into_owned())
 }

@@ -21,7 +21,11 @@ struct Writer {
 pub fn write_tool() -> Arc<DynTool> {
     let parameters = [("path", "string", ""), ("content", "string", "")];
     Arc::new(Writer {
-        spec: spec("write_file", "Create a file, or replace one that you have read.", &parameters),
+        spec: spec(
+            "write_file",
+            "Create a file, or replace one that you have read.",
+            &parameters,
+        ),
         edits: false,
     })
 }
@@ -33,7 +37,14 @@ pub fn edit_tool() -> Arc<DynTool> {
         ("new", "string", ""),
         ("replace_all?", "boolean", ""),
     ];
-    Arc::new(Writer { spec: spec("edit_file", "Replace text in a file that you have read.", &parameters), edits: true })
+    Arc::new(Writer {
+        spec: spec(
+            "edit_file",
+            "Replace text in a file that you have read.",
+            &parameters,
+        ),
+        edits: true,
+    })
 }
 
 #[derive(Deserialize)]
@@ -67,7 +78,9 @@ struct Draft {
 fn target(call: &Call, files: &Files) -> Result<(Place, bool), ToolError> {
     let Target { path } = call.arguments()?;
     if path.ends_with('/') {
-        return fail(format!("{path} names a folder; give a file's path, and its folders are made for it"));
+        return fail(format!(
+            "{path} names a folder; give a file's path, and its folders are made for it"
+        ));
     }
     // With no sandbox there is no private /tmp to write in.
     let place = files.locate(&path, call.policy.sandbox != SandboxLevel::FullAccess)?;
@@ -84,7 +97,11 @@ fn target(call: &Call, files: &Files) -> Result<(Place, bool), ToolError> {
     Ok((place, beyond))
 }
 
-fn current(site: &Site, files: &Files, place: &Place) -> Result<Option<(Metadata, Vec<u8>)>, ToolError> {
+fn current(
+    site: &Site,
+    files: &Files,
+    place: &Place,
+) -> Result<Option<(Metadata, Vec<u8>)>, ToolError> {
     let (shown, mut bytes) = (files.shown(&place.path), Vec::new());
     let mut file = match files.open(&place.path) {
         Err(FileError::Missing(_)) => return Ok(None),
@@ -92,21 +109,37 @@ fn current(site: &Site, files: &Files, place: &Place) -> Result<Option<(Metadata
     };
     let metadata = file.metadata()?;
     if metadata.len() > MAX_EDIT_BYTES {
-        return fail(format!("{shown} is over 32 MB, the limit for editing; use a command"));
+        return fail(format!(
+            "{shown} is over 32 MB, the limit for editing; use a command"
+        ));
     }
     file.read_to_end(&mut bytes)?;
     match site.last_seen(&shown) {
-        None => fail(format!("{shown} exists; read it with read_file before you change it")),
-        Some(hash) if hash != fingerprint(&bytes) => {
-            fail(format!("{shown} has changed since you read it; read it again"))
+        None => fail(format!(
+            "{shown} exists; read it with read_file before you change it"
+        )),
+        Some(hash) if hash != fingerprint(&bytes) => fail(format!(
+            "{shown} has changed since you read it; read it again"
+        )),
+        Some(_) if metadata.permissions().readonly() => {
+            fail(format!("{shown} is marked read-only"))
         }
-        Some(_) if metadata.permissions().readonly() => fail(format!("{shown} is marked read-only")),
         Some(_) => Ok(Some((metadata, bytes))),
     }
 }
 
-fn draft(edits: bool, call: &Call, site: &Site, files: &Files, place: &Place) -> Result<Draft, ToolError> {
-    let (old, shown, masker) = (current(site, files, place)?, files.shown(&place.path), site.secrets.current());
+fn draft(
+    edits: bool,
+    call: &Call,
+    site: &Site,
+    files: &Files,
+    place: &Place,
+) -> Result<Draft, ToolError> {
+    let (old, shown, masker) = (
+        current(site, files, place)?,
+        files.shown(&place.path),
+        site.secrets.current(),
+    );
     let before = old.as_ref().map_or(&[][..], |(_, bytes)| bytes);
     if !edits {
         let Whole { content } = call.arguments()?;
@@ -117,8 +150,16 @@ fn draft(edits: bool, call: &Call, site: &Site, files: &Files, place: &Place) ->
             ));
         }
         let new = edit::in_style_of(before, &content);
-        let kept = if new.len() == content.len() { "" } else { ", keeping its BOM or CRLF line endings" };
-        return Ok(Draft { summary: format!("Wrote {} to {shown}{kept}.", text::count(new.len(), "byte")), old, new });
+        let kept = if new.len() == content.len() {
+            ""
+        } else {
+            ", keeping its BOM or CRLF line endings"
+        };
+        return Ok(Draft {
+            summary: format!("Wrote {} to {shown}{kept}.", text::count(new.len(), "byte")),
+            old,
+            new,
+        });
     }
     let part: Part = call.arguments()?;
     if old.is_none() {
@@ -144,7 +185,11 @@ fn draft(edits: bool, call: &Call, site: &Site, files: &Files, place: &Place) ->
                 ),
             })
         })?;
-    Ok(Draft { summary: format!("Changed {} in {shown}.", text::count(places, "place")), old, new })
+    Ok(Draft {
+        summary: format!("Changed {} in {shown}.", text::count(places, "place")),
+        old,
+        new,
+    })
 }
 
 #[async_trait]
@@ -164,16 +209,28 @@ impl Tool<Site> for Writer {
     async fn review(&self, call: &Call, site: &Arc<Site>) -> Result<Vec<Ask>, ToolError> {
         let (call, edits) = (call.clone(), self.edits);
         site.with_files(move |site, files| {
-            let (place, true) = target(&call, files)? else { return Ok(Vec::new()) };
-            let (Draft { old, new, .. }, path) =
-                (draft(edits, &call, site, files, &place)?, place.path.display().to_string());
-            let subject = troupe_workspace::patch::preview(&path, old.as_ref().map(|(_, bytes)| &bytes[..]), &new);
+            let (place, true) = target(&call, files)? else {
+                return Ok(Vec::new());
+            };
+            let (Draft { old, new, .. }, path) = (
+                draft(edits, &call, site, files, &place)?,
+                place.path.display().to_string(),
+            );
+            let subject = troupe_workspace::patch::preview(
+                &path,
+                old.as_ref().map(|(_, bytes)| &bytes[..]),
+                &new,
+            );
             let reason = format!("write {path}, which the sandbox does not cover");
             Ok(vec![Ask {
                 need: Need::Write,
                 reason,
                 subject,
-                rules: vec![Rule { need: Need::Write, words: vec![path], exact: true }],
+                rules: vec![Rule {
+                    need: Need::Write,
+                    words: vec![path],
+                    exact: true,
+                }],
             }])
         })
         .await
@@ -189,12 +246,20 @@ impl Tool<Site> for Writer {
             if place.standing == Standing::Temporary {
                 troupe_sandbox::private_dir(&site.sandbox.layout().tmp())?;
             }
-            let Draft { old, new, mut summary } = draft(edits, &call, site, files, &place)?;
+            let Draft {
+                old,
+                new,
+                mut summary,
+            } = draft(edits, &call, site, files, &place)?;
             files.write(&place, &new, old.as_ref().map(|(metadata, _)| metadata))?;
-            if old.is_some_and(|(metadata, _)| std::os::unix::fs::MetadataExt::nlink(&metadata) > 1) {
+            if old.is_some_and(|(metadata, _)| std::os::unix::fs::MetadataExt::nlink(&metadata) > 1)
+            {
                 summary += " Its other hard links keep the old content.";
             }
-            Ok(Output { seen: Some(site.saw(files.shown(&place.path), fingerprint(&new))), ..summary.into() })
+            Ok(Output {
+                seen: Some(site.saw(files.shown(&place.path), fingerprint(&new))),
+                ..summary.into()
+            })
         })
         .await
     }

@@ -26,7 +26,8 @@ pub(super) async fn pump(
     stop: impl Future<Output = ()>,
     mut take: impl FnMut(&[u8]),
 ) -> (Exit, bool) {
-    let (mut stop, mut buffer, mut open, mut stopped) = (std::pin::pin!(stop), vec![0; CHUNK], true, false);
+    let (mut stop, mut buffer, mut open, mut stopped) =
+        (std::pin::pin!(stop), vec![0; CHUNK], true, false);
     let exit = loop {
         tokio::select! {
             read = output.read(&mut buffer), if open => match read {
@@ -50,7 +51,9 @@ pub(super) async fn pump(
             }
         }
         if let Ok(mut survivors) = pipe::Receiver::from_file_unchecked(rest) {
-            tokio::spawn(async move { tokio::io::copy(&mut survivors, &mut tokio::io::sink()).await });
+            tokio::spawn(
+                async move { tokio::io::copy(&mut survivors, &mut tokio::io::sink()).await },
+            );
         }
     }
     (exit, stopped)
@@ -64,7 +67,11 @@ pub async fn run_command(
     cancel: &CancellationToken,
     bytes: usize,
 ) -> Result<Ran, ToolError> {
-    let command = launch.argv.last().map(|command| command.to_string_lossy().into_owned()).unwrap_or_default();
+    let command = launch
+        .argv
+        .last()
+        .map(|command| command.to_string_lossy().into_owned())
+        .unwrap_or_default();
     let (mut process, output) = site.sandbox.spawn(launch).await?;
     let mut capture = Capture::new(site.spill_folder());
     let stop = async { _ = tokio::time::timeout(timeout, cancel.cancelled()).await };
@@ -89,12 +96,24 @@ pub async fn run_command(
             .filter(|word| word.rsplit('/').next().is_some_and(is_env_file))
             .filter_map(|word| files.locate(word, false).ok());
         named.for_each(|place| site.secrets.notice(&files.reach(&place.path)));
-        let notes = if notes.is_empty() { String::new() } else { format!("[{}]", notes.join("; ")) };
-        let (mut text, full_bytes) = capture.finish(&site.secrets.current(), bytes.saturating_sub(notes.len() + 1));
+        let notes = if notes.is_empty() {
+            String::new()
+        } else {
+            format!("[{}]", notes.join("; "))
+        };
+        let (mut text, full_bytes) = capture.finish(
+            &site.secrets.current(),
+            bytes.saturating_sub(notes.len() + 1),
+        );
         if !notes.is_empty() && !text.is_empty() && !text.ends_with('\n') {
             text.push('\n');
         }
-        Ok(Ran { text: text + &notes, succeeded: exit == Exit::Code(0) && !cut_short, cut_short, full_bytes })
+        Ok(Ran {
+            text: text + &notes,
+            succeeded: exit == Exit::Code(0) && !cut_short,
+            cut_short,
+            full_bytes,
+        })
     })
     .await
 }

@@ -29,13 +29,26 @@ struct Job {
 
 impl Job {
     fn status(&self) -> String {
-        self.exit.borrow().as_ref().map_or("running".into(), ToString::to_string)
+        self.exit
+            .borrow()
+            .as_ref()
+            .map_or("running".into(), ToString::to_string)
     }
 }
 
 pub async fn start(site: &Arc<Site>, launch: Launch, command: String) -> Result<Output, ToolError> {
-    if site.jobs.0.lock().iter().filter(|job| job.exit.borrow().is_none()).count() >= MAX_RUNNING {
-        return fail(format!("{MAX_RUNNING} jobs are running already; kill one first"));
+    if site
+        .jobs
+        .0
+        .lock()
+        .iter()
+        .filter(|job| job.exit.borrow().is_none())
+        .count()
+        >= MAX_RUNNING
+    {
+        return fail(format!(
+            "{MAX_RUNNING} jobs are running already; kill one first"
+        ));
     }
     let (mut process, output) = site.sandbox.spawn(launch).await?;
     let job = Arc::new(Job {
@@ -50,17 +63,31 @@ pub async fn start(site: &Arc<Site>, launch: Launch, command: String) -> Result<
         // Masked as it arrives, since the model may read up to the middle of a secret.
         let mut keep = |bytes: &[u8], last| {
             pending.extend_from_slice(bytes);
-            secrets.iter().for_each(|secrets| job.unread.lock().push(&secrets.known().drain(&mut pending, last)));
+            secrets.iter().for_each(|secrets| {
+                job.unread
+                    .lock()
+                    .push(&secrets.known().drain(&mut pending, last))
+            });
         };
-        let (exit, killed) = pump(&mut process, output, job.kill.cancelled(), |bytes| keep(bytes, false)).await;
+        let (exit, killed) = pump(&mut process, output, job.kill.cancelled(), |bytes| {
+            keep(bytes, false)
+        })
+        .await;
         keep(b"", true);
         if let Some(site) = owner.upgrade() {
-            site.sandbox.release(process).await.notices().for_each(|notice| site.host.log(notice));
+            site.sandbox
+                .release(process)
+                .await
+                .notices()
+                .for_each(|notice| site.host.log(notice));
         }
         let awaited = job.exit.receiver_count() > 0;
         job.exit.send_replace(Some(exit));
         if let Some(site) = owner.upgrade().filter(|_| !killed && !awaited) {
-            site.host.note(format!("Job {id} has ended ({}). Read its output with the job tool.", job.status()));
+            site.host.note(format!(
+                "Job {id} has ended ({}). Read its output with the job tool.",
+                job.status()
+            ));
         }
     });
     Ok(format!("Started job {id}. Read its output or kill it with the job tool.").into())
@@ -89,7 +116,11 @@ pub fn tool() -> Arc<DynTool> {
         ("id?", "integer", ""),
         ("wait_s?", "number", "Wait this long for it to end"),
     ];
-    Arc::new(JobTool(spec("job", "Read a background job's new output, kill it, or list the jobs.", &parameters)))
+    Arc::new(JobTool(spec(
+        "job",
+        "Read a background job's new output, kill it, or list the jobs.",
+        &parameters,
+    )))
 }
 
 #[async_trait]
@@ -103,20 +134,36 @@ impl Tool<Site> for JobTool {
     }
 
     fn access(&self, call: &Call, _: &Site) -> Access {
-        if call.admitted.arguments()["action"] == "kill" { Access::Write } else { Access::Read }
+        if call.admitted.arguments()["action"] == "kill" {
+            Access::Write
+        } else {
+            Access::Read
+        }
     }
 
     async fn run(&self, call: &Call, site: &Arc<Site>) -> Result<Output, ToolError> {
-        let (Arguments { id, action, wait_s }, jobs) = (call.arguments()?, site.jobs.0.lock().clone());
+        let (Arguments { id, action, wait_s }, jobs) =
+            (call.arguments()?, site.jobs.0.lock().clone());
         if id.is_none() && action.as_deref() == Some("kill") {
             return fail("give the `id` of the job to kill");
         }
         let Some(id) = id.filter(|_| action.as_deref() != Some("list")) else {
             let lines: Vec<String> = (1..)
                 .zip(&jobs)
-                .map(|(id, job)| format!("{id}: {} ({})", text::one_line(&job.command, 100), job.status()))
+                .map(|(id, job)| {
+                    format!(
+                        "{id}: {} ({})",
+                        text::one_line(&job.command, 100),
+                        job.status()
+                    )
+                })
                 .collect();
-            return Ok(if lines.is_empty() { "There are no jobs.".into() } else { lines.join("\n") }.into());
+            return Ok(if lines.is_empty() {
+                "There are no jobs.".into()
+            } else {
+                lines.join("\n")
+            }
+            .into());
         };
         let Some(job) = id.checked_sub(1).and_then(|n| jobs.get(n)) else {
             return fail(format!("there is no job {id}; jobs end when troupe exits"));
@@ -127,15 +174,28 @@ impl Tool<Site> for JobTool {
                 job.kill.cancel();
                 MAX_WAIT_S
             }
-            Some(other) => return fail(format!("`{other}` is not an action; use output, kill or list")),
+            Some(other) => {
+                return fail(format!(
+                    "`{other}` is not an action; use output, kill or list"
+                ));
+            }
         };
         let mut exit = job.exit.subscribe();
         let ended = async { _ = exit.wait_for(Option::is_some).await };
-        tokio::time::timeout(Duration::from_secs_f64(seconds), call.cancel.run_until_cancelled(ended)).await.ok();
+        tokio::time::timeout(
+            Duration::from_secs_f64(seconds),
+            call.cancel.run_until_cancelled(ended),
+        )
+        .await
+        .ok();
         let status = job.status();
         let unread = std::mem::replace(&mut *job.unread.lock(), Capture::new(site.spill_folder()));
         let bytes = call.policy.max_tool_result_bytes.saturating_sub(100);
-        let text = if unread.is_empty() { "(no new output)".into() } else { site.captured(unread, bytes).await? };
+        let text = if unread.is_empty() {
+            "(no new output)".into()
+        } else {
+            site.captured(unread, bytes).await?
+        };
         Ok(format!("{}\n[job {id}: {status}]", text.trim_end()).into())
     }
 }

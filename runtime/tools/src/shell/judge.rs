@@ -8,14 +8,27 @@ use troupe_core::approval::{Need, Rule};
 use troupe_sandbox::{Files, Standing};
 
 /// They change nothing and reach nothing, whatever is granted.
-const HARMLESS: &[&str] = &["cd", "echo", "true", "false", "pwd", "ls", "cat", "head", "tail", "wc", "grep", "sleep"];
+const HARMLESS: &[&str] = &[
+    "cd", "echo", "true", "false", "pwd", "ls", "cat", "head", "tail", "wc", "grep", "sleep",
+];
 /// Their second word says what they do.
 const WITH_SUBCOMMANDS: &[&str] = &[
-    "git", "cargo", "npm", "pnpm", "yarn", "bun", "pip", "pip3", "uv", "poetry", "go", "gem", "bundle", "composer",
-    "mvn", "gh",
+    "git", "cargo", "npm", "pnpm", "yarn", "bun", "pip", "pip3", "uv", "poetry", "go", "gem",
+    "bundle", "composer", "mvn", "gh",
 ];
 /// These subcommands run whatever follows them.
-const RUNNERS: &[&str] = &["run", "exec", "x", "dlx", "tool", "config", "api", "submodule", "rebase", "bisect"];
+const RUNNERS: &[&str] = &[
+    "run",
+    "exec",
+    "x",
+    "dlx",
+    "tool",
+    "config",
+    "api",
+    "submodule",
+    "rebase",
+    "bisect",
+];
 /// They can be made again.
 const DISPOSABLE: &[&str] = &[
     "node_modules",
@@ -38,7 +51,8 @@ const SOURCES: &[&str] = &["src", "lib", "app", "internal", "pkg", "cmd", "tests
 /// A quick look that spares most commands the parser.
 pub fn may_destroy(command: &str) -> bool {
     let bare = command.replace(['\\', '\'', '"'], "");
-    bare.split(|c: char| !c.is_ascii_alphanumeric()).any(|word| ["rm", "git", "find", "shred"].contains(&word))
+    bare.split(|c: char| !c.is_ascii_alphanumeric())
+        .any(|word| ["rm", "git", "find", "shred"].contains(&word))
 }
 
 /// The narrowest rule for each part of the script. None at all if some part cannot be judged.
@@ -52,7 +66,11 @@ pub fn rules(script: &Script, need: Need) -> Vec<Rule> {
                     && !subcommand.starts_with(['-', '+'])
                     && !RUNNERS.contains(&subcommand) =>
             {
-                Some(Rule { need, words: vec![name.into(), subcommand.into()], exact: false })
+                Some(Rule {
+                    need,
+                    words: vec![name.into(), subcommand.into()],
+                    exact: false,
+                })
             }
             _ => (known.len() == words.len()).then(|| Rule {
                 need,
@@ -62,9 +80,19 @@ pub fn rules(script: &Script, need: Need) -> Vec<Rule> {
         }
     };
     // What `rm` removes depends on where it runs.
-    let harmless = |name: &str| HARMLESS.contains(&name) && !(need == Need::Destroy && name == "cd");
-    let parts = script.commands.iter().filter(|words| !words.first().and_then(Option::as_deref).is_some_and(harmless));
-    parts.map(rule).collect::<Option<_>>().filter(|_| !script.opaque).unwrap_or_default()
+    let harmless =
+        |name: &str| HARMLESS.contains(&name) && !(need == Need::Destroy && name == "cd");
+    let parts = script.commands.iter().filter(|words| {
+        !words
+            .first()
+            .and_then(Option::as_deref)
+            .is_some_and(harmless)
+    });
+    parts
+        .map(rule)
+        .collect::<Option<_>>()
+        .filter(|_| !script.opaque)
+        .unwrap_or_default()
 }
 
 /// Why the script could destroy work in the workspace, and what it needs for that. In a private copy only wiping all
@@ -75,14 +103,21 @@ pub fn destruction(script: &Script, files: &Files, private: bool) -> Option<(Nee
         let (name, arguments) = words.split_first()?;
         let known: Vec<&str> = arguments.iter().flatten().map(String::as_str).collect();
         let flag = |letter: char, long: &str| {
-            known
-                .iter()
-                .any(|word| *word == long || word.starts_with('-') && !word.starts_with("--") && word.contains(letter))
+            known.iter().any(|word| {
+                *word == long
+                    || word.starts_with('-') && !word.starts_with("--") && word.contains(letter)
+            })
         };
-        let mut targets = arguments.iter().filter(|word| !word.as_ref().is_some_and(|word| word.starts_with('-')));
+        let mut targets = arguments
+            .iter()
+            .filter(|word| !word.as_ref().is_some_and(|word| word.starts_with('-')));
         let within = |target: &Option<String>| {
             let target = target.as_deref()?;
-            Some(if target.starts_with(['/', '~']) { target.into() } else { format!("{}/{target}", folder.as_ref()?) })
+            Some(if target.starts_with(['/', '~']) {
+                target.into()
+            } else {
+                format!("{}/{target}", folder.as_ref()?)
+            })
         };
         let harm = match program(name) {
             "cd" | "pushd" => {
@@ -95,10 +130,18 @@ pub fn destruction(script: &Script, files: &Files, private: bool) -> Option<(Nee
                 targets.find_map(|target| {
                     [within(target), target.clone()]
                         .into_iter()
-                        .filter(|reading| reading != &Some("*".into()) || folder.as_deref() == Some("."))
+                        .filter(|reading| {
+                            reading != &Some("*".into()) || folder.as_deref() == Some(".")
+                        })
                         .find_map(|reading| {
                             removal(
-                                reading.map(|path| if path.contains('/') { path } else { format!("./{path}") }),
+                                reading.map(|path| {
+                                    if path.contains('/') {
+                                        path
+                                    } else {
+                                        format!("./{path}")
+                                    }
+                                }),
                                 recursive,
                                 files,
                                 private,
@@ -109,11 +152,18 @@ pub fn destruction(script: &Script, files: &Files, private: bool) -> Option<(Nee
             "find"
                 if known.iter().any(|word| ["-delete", "rm"].contains(word))
                     && !known.windows(3).any(|three| {
-                        !["-not", "!"].contains(&three[0]) && three[1].ends_with("name") && three[2] != "*"
+                        !["-not", "!"].contains(&three[0])
+                            && three[1].ends_with("name")
+                            && three[2] != "*"
                     }) =>
             {
                 removal(
-                    within(targets.next().filter(|_| !known[0].starts_with('-')).unwrap_or(&Some(".".into()))),
+                    within(
+                        targets
+                            .next()
+                            .filter(|_| !known[0].starts_with('-'))
+                            .unwrap_or(&Some(".".into())),
+                    ),
                     true,
                     files,
                     private,
@@ -121,20 +171,33 @@ pub fn destruction(script: &Script, files: &Files, private: bool) -> Option<(Nee
             }
             "shred" if !private => Some("it overwrites files for good".into()),
             "git" if !private => {
-                let at = (0..known.len())
-                    .find(|n| !(known[*n].starts_with('-') || *n > 0 && ["-C", "-c"].contains(&known[n - 1])))?;
+                let at = (0..known.len()).find(|n| {
+                    !(known[*n].starts_with('-') || *n > 0 && ["-C", "-c"].contains(&known[n - 1]))
+                })?;
                 let destroys = match known[at] {
                     "clean" => !flag('n', "--dry-run"),
                     "reset" => known.contains(&"--hard"),
                     "checkout" | "switch" => {
-                        known.iter().any(|word| ["--", ".", "--discard-changes"].contains(word)) || flag('f', "--force")
+                        known
+                            .iter()
+                            .any(|word| ["--", ".", "--discard-changes"].contains(word))
+                            || flag('f', "--force")
                     }
                     "restore" => !flag('S', "--staged") || flag('W', "--worktree"),
                     "stash" => known.contains(&"drop") || known.contains(&"clear"),
                     _ => false,
                 };
-                let need = if known[at] == "clean" { Need::Destroy } else { Need::Git };
-                return destroys.then(|| (need, format!("`git {}` discards work that is not committed", known[at])));
+                let need = if known[at] == "clean" {
+                    Need::Destroy
+                } else {
+                    Need::Git
+                };
+                return destroys.then(|| {
+                    (
+                        need,
+                        format!("`git {}` discards work that is not committed", known[at]),
+                    )
+                });
             }
             _ => None,
         };
@@ -142,22 +205,36 @@ pub fn destruction(script: &Script, files: &Files, private: bool) -> Option<(Nee
     })
 }
 
-fn removal(target: Option<String>, recursive: bool, files: &Files, private: bool) -> Option<String> {
+fn removal(
+    target: Option<String>,
+    recursive: bool,
+    files: &Files,
+    private: bool,
+) -> Option<String> {
     let Some(target) = target else {
-        return (recursive && !private).then(|| "it removes folders that only the shell can name".into());
+        return (recursive && !private)
+            .then(|| "it removes folders that only the shell can name".into());
     };
-    let (folder, name) = target.trim_end_matches('/').rsplit_once('/').unwrap_or(("", &target));
+    let (folder, name) = target
+        .trim_end_matches('/')
+        .rsplit_once('/')
+        .unwrap_or(("", &target));
     let everything = name.contains('*') && name.chars().all(|c| "*.?[]!^{},".contains(c));
     if recursive
         && !private
         && !everything
         && target.contains(['*', '?', '[', '{'])
         && !name.starts_with("*.")
-        && !DISPOSABLE.iter().any(|known| target.split('/').any(|part| part == *known))
+        && !DISPOSABLE
+            .iter()
+            .any(|known| target.split('/').any(|part| part == *known))
     {
-        return (!target.starts_with("/tmp/")).then(|| "it removes whatever folders its pattern matches".into());
+        return (!target.starts_with("/tmp/"))
+            .then(|| "it removes whatever folders its pattern matches".into());
     }
-    let place = files.locate(if everything { folder } else { &target }, false).ok()?;
+    let place = files
+        .locate(if everything { folder } else { &target }, false)
+        .ok()?;
     if files.workspace().starts_with(&place.path) && (recursive || everything) {
         return Some("it removes the whole workspace".into());
     }
@@ -167,8 +244,13 @@ fn removal(target: Option<String>, recursive: bool, files: &Files, private: bool
         in_sources |= SOURCES.contains(&part);
         DISPOSABLE.contains(&part) && !(in_sources && part.chars().all(char::is_alphabetic))
     });
-    let holds_work = std::fs::read_dir(files.reach(&place.path)).is_ok_and(|mut entries| entries.next().is_some());
-    ((recursive || everything) && !private && place.standing == Standing::Workspace && holds_work && !disposable)
+    let holds_work = std::fs::read_dir(files.reach(&place.path))
+        .is_ok_and(|mut entries| entries.next().is_some());
+    ((recursive || everything)
+        && !private
+        && place.standing == Standing::Workspace
+        && holds_work
+        && !disposable)
         .then(|| format!("it removes the folder {}", files.shown(&place.path)))
 }
 
@@ -229,16 +311,32 @@ mod tests {
     #[tokio::test]
     async fn destructive_commands_are_told_from_ordinary_ones() {
         let root = tempfile::tempdir().unwrap();
-        for file in ["src/a", "src/build/c", "src/__pycache__/d", "target/b"].map(|name| root.path().join(name)) {
-            std::fs::create_dir_all(file.parent().unwrap()).and_then(|()| std::fs::write(file, "")).unwrap();
+        for file in ["src/a", "src/build/c", "src/__pycache__/d", "target/b"]
+            .map(|name| root.path().join(name))
+        {
+            std::fs::create_dir_all(file.parent().unwrap())
+                .and_then(|()| std::fs::write(file, ""))
+                .unwrap();
         }
-        let layout =
-            Layout { workspace: root.path().canonicalize().unwrap(), state: "/none".into(), ..Layout::default() };
-        let files = Sandbox::new(layout, Backends { bubblewrap: false, landlock: false, overlays: false })
-            .files()
-            .await
-            .unwrap();
-        let destroys = |command: &str| may_destroy(command) && destruction(&parse(command), &files, false).is_some();
+        let layout = Layout {
+            workspace: root.path().canonicalize().unwrap(),
+            state: "/none".into(),
+            ..Layout::default()
+        };
+        let files = Sandbox::new(
+            layout,
+            Backends {
+                bubblewrap: false,
+                landlock: false,
+                overlays: false,
+            },
+        )
+        .files()
+        .await
+        .unwrap();
+        let destroys = |command: &str| {
+            may_destroy(command) && destruction(&parse(command), &files, false).is_some()
+        };
         for command in [
             "rm -rf .",
             "rm -rf src*",
@@ -279,12 +377,14 @@ mod tests {
             assert!(!destroys(command), "{command}");
         }
         let pieces = [
-            "rm", " ", "-rf", "git", "find", "-delete", "cd", "\"", "'", "$(", ")", "|", ">", "&", "汉", "\n",
-            "sh -c ", "env", "*", "/",
+            "rm", " ", "-rf", "git", "find", "-delete", "cd", "\"", "'", "$(", ")", "|", ">", "&",
+            "汉", "\n", "sh -c ", "env", "*", "/",
         ];
         for seed in 0..1500 {
             let mut random = fastrand::Rng::with_seed(seed);
-            let command: String = (0..random.usize(..14)).map(|_| pieces[random.usize(..pieces.len())]).collect();
+            let command: String = (0..random.usize(..14))
+                .map(|_| pieces[random.usize(..pieces.len())])
+                .collect();
             destroys(&command);
             assert!(!covered(&command), "{command}");
         }

@@ -43,10 +43,26 @@ pub fn tools() -> Vec<Arc<DynTool>> {
         &[
             ("command", "string", ""),
             ("timeout_s?", "number", "Default 600"),
-            ("read_only?", "boolean", "It changes no files, so it may run beside others"),
-            ("background?", "boolean", "Start it as a job, such as a server"),
-            ("escalate?", "string", "Why it needs more than the sandbox; the user is asked"),
-            ("needs?", "network|git|full", "With escalate: network to download, git to commit, full as a last resort"),
+            (
+                "read_only?",
+                "boolean",
+                "It changes no files, so it may run beside others",
+            ),
+            (
+                "background?",
+                "boolean",
+                "Start it as a job, such as a server",
+            ),
+            (
+                "escalate?",
+                "string",
+                "Why it needs more than the sandbox; the user is asked",
+            ),
+            (
+                "needs?",
+                "network|git|full",
+                "With escalate: network to download, git to commit, full as a last resort",
+            ),
         ],
     ));
     vec![Arc::new(shell), jobs::tool()]
@@ -54,18 +70,29 @@ pub fn tools() -> Vec<Arc<DynTool>> {
 
 impl Arguments {
     fn level(&self, call: &Call) -> SandboxLevel {
-        if self.read_only == Some(true) { SandboxLevel::ReadOnly } else { call.policy.sandbox }
+        if self.read_only == Some(true) {
+            SandboxLevel::ReadOnly
+        } else {
+            call.policy.sandbox
+        }
     }
 
     fn escalation(&self) -> Result<Option<(Need, String)>, ToolError> {
         let given = |text: &Option<String>| text.clone().filter(|text| !text.trim().is_empty());
-        match (given(&self.escalate), given(&self.needs).map(|needs| needs.parse())) {
-            (None, Some(Ok(need @ (Need::Network | Need::Git | Need::Full)))) if self.escalate.is_none() => {
+        match (
+            given(&self.escalate),
+            given(&self.needs).map(|needs| needs.parse()),
+        ) {
+            (None, Some(Ok(need @ (Need::Network | Need::Git | Need::Full))))
+                if self.escalate.is_none() =>
+            {
                 Ok(Some((need, "no reason was given".into())))
             }
             (None, _) => Ok(None),
             (Some(reason), None) => Ok(Some((Need::Network, reason))),
-            (Some(reason), Some(Ok(need @ (Need::Network | Need::Git | Need::Full)))) => Ok(Some((need, reason))),
+            (Some(reason), Some(Ok(need @ (Need::Network | Need::Git | Need::Full)))) => {
+                Ok(Some((need, reason)))
+            }
             _ => fail("`needs` must be network, git or full"),
         }
     }
@@ -87,7 +114,11 @@ impl Tool<Site> for Shell {
                 && arguments.background != Some(true)
                 && matches!(arguments.escalation(), Ok(None))
         };
-        if call.arguments().is_ok_and(reads) { Access::Read } else { Access::Write }
+        if call.arguments().is_ok_and(reads) {
+            Access::Read
+        } else {
+            Access::Write
+        }
     }
 
     fn is_command(&self) -> bool {
@@ -96,36 +127,59 @@ impl Tool<Site> for Shell {
 
     async fn review(&self, call: &Call, site: &Arc<Site>) -> Result<Vec<Ask>, ToolError> {
         let arguments: Arguments = call.arguments()?;
-        let (level, escalation, command) = (arguments.level(call), arguments.escalation()?, arguments.command);
+        let (level, escalation, command) = (
+            arguments.level(call),
+            arguments.escalation()?,
+            arguments.command,
+        );
         if command.len() > MAX_COMMAND_BYTES || command.contains('\0') {
-            return fail("a command may be 131,000 bytes at most, with no NUL; write a script to a file and run that");
+            return fail(
+                "a command may be 131,000 bytes at most, with no NUL; write a script to a file and run that",
+            );
         }
         refuse_masks(&site.secrets.known(), &command, b"")?;
         let layout = site.sandbox.layout();
-        if layout.private && escalation.as_ref().is_some_and(|(need, _)| *need == Need::Git) {
+        if layout.private
+            && escalation
+                .as_ref()
+                .is_some_and(|(need, _)| *need == Need::Git)
+        {
             return fail(
                 "A team's task cannot commit: its changes land in the user's files once they pass their check.",
             );
         }
         let escalation = escalation.filter(|(need, _)| !(*need == Need::Network && layout.network));
         if level == SandboxLevel::FullAccess
-            || escalation.is_none() && (level == SandboxLevel::ReadOnly || !judge::may_destroy(&command))
+            || escalation.is_none()
+                && (level == SandboxLevel::ReadOnly || !judge::may_destroy(&command))
         {
             return Ok(Vec::new());
         }
         let private = layout.private;
         site.with_files(move |_, files| {
             let script = parse::parse(&command);
-            let ask =
-                |(need, reason)| Ask { need, reason, subject: command.clone(), rules: judge::rules(&script, need) };
-            Ok(match (judge::destruction(&script, files, private), escalation) {
-                // One key grants both. What destroys work is asked about every time.
-                (Some((_, harm)), Some((need, reason))) => {
-                    vec![Ask { rules: Vec::new(), ..ask((need, format!("{reason}; {harm}"))) }]
-                }
-                (Some(harm @ (Need::Git, _)), None) => vec![Ask { rules: Vec::new(), ..ask(harm) }],
-                (harm, escalation) => harm.into_iter().chain(escalation).map(ask).collect(),
-            })
+            let ask = |(need, reason)| Ask {
+                need,
+                reason,
+                subject: command.clone(),
+                rules: judge::rules(&script, need),
+            };
+            Ok(
+                match (judge::destruction(&script, files, private), escalation) {
+                    // One key grants both. What destroys work is asked about every time.
+                    (Some((_, harm)), Some((need, reason))) => {
+                        vec![Ask {
+                            rules: Vec::new(),
+                            ..ask((need, format!("{reason}; {harm}")))
+                        }]
+                    }
+                    (Some(harm @ (Need::Git, _)), None) => vec![Ask {
+                        rules: Vec::new(),
+                        ..ask(harm)
+                    }],
+                    (harm, escalation) => harm.into_iter().chain(escalation).map(ask).collect(),
+                },
+            )
         })
         .await
     }
@@ -133,8 +187,14 @@ impl Tool<Site> for Shell {
     async fn run(&self, call: &Call, site: &Arc<Site>) -> Result<Output, ToolError> {
         let arguments: Arguments = call.arguments()?;
         let granted = call.granted.filter(|need| *need != Need::Destroy);
-        let profile = site.sandbox.layout().profile(arguments.level(call), granted);
-        let launch = Launch { alone: granted.is_some(), ..Launch::shell(&arguments.command, profile) };
+        let profile = site
+            .sandbox
+            .layout()
+            .profile(arguments.level(call), granted);
+        let launch = Launch {
+            alone: granted.is_some(),
+            ..Launch::shell(&arguments.command, profile)
+        };
         if arguments.background == Some(true) {
             return jobs::start(site, launch, arguments.command).await;
         }

@@ -22,7 +22,9 @@ fn client() -> reqwest::ClientBuilder {
 }
 
 fn failure(error: reqwest::Error) -> ToolError {
-    let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
+    let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| {
+        error.source()
+    });
     ToolError(causes.last().map(ToString::to_string).unwrap_or_default())
 }
 

@@ -13,14 +13,24 @@ const RAW: [&str; 4] = ["script", "style", "textarea", "title"];
 pub fn to_text(kind: &str, bytes: &[u8]) -> Result<String, ToolError> {
     let is_html = kind.contains("html");
     // Many pages name their encoding only in a `<meta>` tag.
-    let head = if is_html { &bytes[..bytes.len().min(1024)] } else { &[] };
+    let head = if is_html {
+        &bytes[..bytes.len().min(1024)]
+    } else {
+        &[]
+    };
     let declared = format!("{kind} {}", String::from_utf8_lossy(head).to_lowercase());
-    let label = declared
-        .split_once("charset=")
-        .and_then(|(_, rest)| rest.trim_start_matches(['"', '\'']).split(['"', '\'', ' ', ';', '>']).next());
+    let label = declared.split_once("charset=").and_then(|(_, rest)| {
+        rest.trim_start_matches(['"', '\''])
+            .split(['"', '\'', ' ', ';', '>'])
+            .next()
+    });
     let encoding = label.and_then(|label| encoding_rs::Encoding::for_label(label.as_bytes()));
     let content = encoding.unwrap_or(encoding_rs::UTF_8).decode(bytes).0;
-    if is_html { to_markdown(&content) } else { Ok(content.into_owned()) }
+    if is_html {
+        to_markdown(&content)
+    } else {
+        Ok(content.into_owned())
+    }
 }
 
 /// Asked before parsing, whose time grows with the square of the depth.
@@ -28,12 +38,22 @@ fn nests_too_deep(html: &str) -> bool {
     let (html, mut open) = (html.to_ascii_lowercase(), Vec::new());
     for tag in html.split('<').skip(1) {
         let named = tag.strip_prefix('/').unwrap_or(tag);
-        let name = named.split(|c: char| c.is_ascii_whitespace() || "/>".contains(c)).next().unwrap_or_default();
-        let closes_itself =
-            || tag.split_once('>').is_some_and(|(inside, _)| inside.ends_with('/')) && open.contains(&"svg");
+        let name = named
+            .split(|c: char| c.is_ascii_whitespace() || "/>".contains(c))
+            .next()
+            .unwrap_or_default();
+        let closes_itself = || {
+            tag.split_once('>')
+                .is_some_and(|(inside, _)| inside.ends_with('/'))
+                && open.contains(&"svg")
+        };
         match open.last() {
             Some(raw) if RAW.contains(raw) && (named == tag || name != *raw) => {}
-            _ if named != tag => open.truncate(open.iter().rposition(|known| *known == name).unwrap_or(open.len())),
+            _ if named != tag => open.truncate(
+                open.iter()
+                    .rposition(|known| *known == name)
+                    .unwrap_or(open.len()),
+            ),
             _ if !name.starts_with(|c: char| c.is_ascii_alphabetic()) => {}
             _ if FLAT.split(' ').any(|flat| flat == name) || closes_itself() => {}
             _ if open.len() == MAX_DEPTH => return true,
@@ -46,7 +66,9 @@ fn nests_too_deep(html: &str) -> bool {
 /// The converter recurses, and a page chooses how deep: it gets a stack that holds the most that is let through.
 fn to_markdown(html: &str) -> Result<String, ToolError> {
     if nests_too_deep(html) {
-        return fail(format!("the page nests more than {MAX_DEPTH} elements deep"));
+        return fail(format!(
+            "the page nests more than {MAX_DEPTH} elements deep"
+        ));
     }
     let html = html.replace("src=\"data:", "data-src=\"");
     let convert = move || {
@@ -55,8 +77,12 @@ fn to_markdown(html: &str) -> Result<String, ToolError> {
             .build()
             .convert(&html)
     };
-    let thread = std::thread::Builder::new().stack_size(1 << 30).spawn(convert)?;
-    Ok(thread.join().map_err(|_| ToolError("the page cannot be read as HTML".into()))??)
+    let thread = std::thread::Builder::new()
+        .stack_size(1 << 30)
+        .spawn(convert)?;
+    Ok(thread
+        .join()
+        .map_err(|_| ToolError("the page cannot be read as HTML".into()))??)
 }
 
 #[cfg(test)]
@@ -66,20 +92,33 @@ mod tests {
     #[test]
     fn only_real_nesting_counts_towards_the_limit() {
         let many = |piece: &str| piece.repeat(MAX_DEPTH + 1);
-        let flat = [format!("<script>{}</script>", many("i<n;")), format!("<svg>{}</svg>", many("<circle r='1'/>"))];
-        for html in flat.into_iter().chain([many("<DIV><b>a</div>"), many("<li>"), "<div>".repeat(MAX_DEPTH)]) {
+        let flat = [
+            format!("<script>{}</script>", many("i<n;")),
+            format!("<svg>{}</svg>", many("<circle r='1'/>")),
+        ];
+        for html in flat.into_iter().chain([
+            many("<DIV><b>a</div>"),
+            many("<li>"),
+            "<div>".repeat(MAX_DEPTH),
+        ]) {
             assert!(!nests_too_deep(&html), "{:.40}", html);
         }
-        assert!(["<div>", "<div/>", "<div></x>"].iter().all(|piece| nests_too_deep(&many(piece))));
+        assert!(
+            ["<div>", "<div/>", "<div></x>"]
+                .iter()
+                .all(|piece| nests_too_deep(&many(piece)))
+        );
     }
 
     #[test]
     fn any_page_is_read_and_plain_text_is_left_as_it_is() {
-        let page =
-            "<meta charset='gbk'><title>t</title><h1>标题</h1><table><tr><td><a href=x>b</a></table><svg><g/></svg>";
+        let page = "<meta charset='gbk'><title>t</title><h1>标题</h1><table><tr><td><a href=x>b</a></table><svg><g/></svg>";
         for text in troupe_mangle::mangled(&[page], 300) {
             assert!(to_text("text/html", text.as_bytes()).is_ok(), "{text:?}");
-            assert_eq!(to_text("text/plain", text.as_bytes()).unwrap(), troupe_core::text::without_bom(&text));
+            assert_eq!(
+                to_text("text/plain", text.as_bytes()).unwrap(),
+                troupe_core::text::without_bom(&text)
+            );
         }
     }
 }

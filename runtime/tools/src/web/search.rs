@@ -31,16 +31,26 @@ struct Search(ToolSpec, Vec<Engine>);
 
 pub fn search_tool(engines: Vec<Engine>) -> Arc<DynTool> {
     Arc::new(Search(
-        spec("web_search", "Search the web. Cite the URLs that you use.", &[("query", "string", "")]),
+        spec(
+            "web_search",
+            "Search the web. Cite the URLs that you use.",
+            &[("query", "string", "")],
+        ),
         engines,
     ))
 }
 
 impl Engine {
     async fn search(&self, query: &str) -> Result<String, ToolError> {
-        let (client, base) =
-            (client().build().map_err(failure)?, self.url.as_deref().map(|url| url.trim_end_matches('/')));
-        let key = || self.key.as_deref().ok_or_else(|| ToolError("it has no `api_key`".into()));
+        let (client, base) = (
+            client().build().map_err(failure)?,
+            self.url.as_deref().map(|url| url.trim_end_matches('/')),
+        );
+        let key = || {
+            self.key
+                .as_deref()
+                .ok_or_else(|| ToolError("it has no `api_key`".into()))
+        };
         let request = match self.kind {
             EngineKind::SearXNG => {
                 let base = base.ok_or_else(|| ToolError("it has no `url`".into()))?;
@@ -50,7 +60,9 @@ impl Engine {
                 )?)
             }
             EngineKind::Tavily => {
-                let post = client.post(base.unwrap_or("https://api.tavily.com/search")).bearer_auth(key()?);
+                let post = client
+                    .post(base.unwrap_or("https://api.tavily.com/search"))
+                    .bearer_auth(key()?);
                 post.header("Content-Type", "application/json")
                     .body(json!({"query": query, "max_results": RESULTS}).to_string())
             }
@@ -62,14 +74,23 @@ impl Engine {
                 client.get(url).header("X-Subscription-Token", key()?)
             }
         };
-        let response = request.header("Accept", "application/json").send().await.map_err(failure)?;
+        let response = request
+            .header("Accept", "application/json")
+            .send()
+            .await
+            .map_err(failure)?;
         if !response.status().is_success() {
             return fail(format!("HTTP {}", response.status()));
         }
         let json: Value = serde_json::from_slice(&body(response).await?.0)?;
-        let results = json["results"].as_array().or(json["web"]["results"].as_array()).into_iter().flatten();
+        let results = json["results"]
+            .as_array()
+            .or(json["web"]["results"].as_array())
+            .into_iter()
+            .flatten();
         let lines = (1..=RESULTS).zip(results).map(|(n, result)| {
-            let field = |name: &str, chars| one_line(result[name].as_str().unwrap_or_default(), chars);
+            let field =
+                |name: &str, chars| one_line(result[name].as_str().unwrap_or_default(), chars);
             format!(
                 "\n{n}. {}\n   {}\n   {}{}",
                 field("title", 150),
@@ -105,8 +126,15 @@ impl Tool<Site> for Search {
         }
         let (Arguments { query }, mut faults) = (call.arguments()?, String::new());
         for engine in &self.1 {
-            match call.cancel.run_until_cancelled(engine.search(&query)).await.unwrap_or_else(|| fail("interrupted")) {
-                Ok(results) => return Ok(format!("{faults}Results from {:?}:{results}", engine.kind).into()),
+            match call
+                .cancel
+                .run_until_cancelled(engine.search(&query))
+                .await
+                .unwrap_or_else(|| fail("interrupted"))
+            {
+                Ok(results) => {
+                    return Ok(format!("{faults}Results from {:?}:{results}", engine.kind).into());
+                }
                 Err(ToolError(fault)) => faults += &format!("{:?} failed: {fault}.\n", engine.kind),
             }
         }

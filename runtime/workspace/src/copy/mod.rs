@@ -79,11 +79,21 @@ impl PrivateCopy {
     ) -> Result<Self> {
         let original = layout.workspace.clone();
         let sandbox = |tree: Option<&PathBuf>| {
-            let overlay =
-                Overlay { lower: workspace.root.clone(), upper: folder.join("upper"), work: folder.join("work") };
-            let (workspace, overlay) =
-                tree.map_or((workspace.root.clone(), Some(overlay)), |tree| (tree.clone(), None));
-            let mut layout = Layout { workspace, overlay, private: true, ..layout.clone() };
+            let overlay = Overlay {
+                lower: workspace.root.clone(),
+                upper: folder.join("upper"),
+                work: folder.join("work"),
+            };
+            let (workspace, overlay) = tree
+                .map_or((workspace.root.clone(), Some(overlay)), |tree| {
+                    (tree.clone(), None)
+                });
+            let mut layout = Layout {
+                workspace,
+                overlay,
+                private: true,
+                ..layout.clone()
+            };
             // A check that followed an absolute path back to the original would not be testing the work.
             if tree.is_some() {
                 layout.hidden.push(original.clone());
@@ -93,10 +103,15 @@ impl PrivateCopy {
         };
         let (ours, place, owner) = (workspace.clone(), folder.clone(), run.clone());
         let (mut saved, is_new) = blocking(move || match fs::read(place.join("state.json")) {
-            Ok(json) => Ok((serde_json::from_slice(&json).map_err(io::Error::from)?, false)),
+            Ok(json) => Ok((
+                serde_json::from_slice(&json).map_err(io::Error::from)?,
+                false,
+            )),
             Err(_) => {
                 remove_tree(&place)?;
-                ["upper", "work"].iter().try_for_each(|name| private_dir(&place.join(name)))?;
+                ["upper", "work"]
+                    .iter()
+                    .try_for_each(|name| private_dir(&place.join(name)))?;
                 Ok((
                     Saved {
                         format: FORMAT,
@@ -130,7 +145,10 @@ impl PrivateCopy {
             last_seen: Default::default(),
             written: Default::default(),
         };
-        let copy = Self { inner: Arc::new(inner), sandbox: chosen };
+        let copy = Self {
+            inner: Arc::new(inner),
+            sandbox: chosen,
+        };
         if is_new {
             copy.with(move |inner, _| inner.save(saved)).await?;
         }
@@ -153,12 +171,17 @@ impl PrivateCopy {
 
     /// What the member changed.
     pub async fn changes(&self) -> Result<Vec<Change>> {
-        self.with(|inner, view| inner.changes(view).map(|(changes, _)| changes)).await
+        self.with(|inner, view| inner.changes(view).map(|(changes, _)| changes))
+            .await
     }
 
     pub async fn is_untouched(&self) -> Result<bool> {
-        self.with(|inner, view| inner.changes(view).map(|(changes, stuck)| changes.is_empty() && stuck.is_empty()))
-            .await
+        self.with(|inner, view| {
+            inner
+                .changes(view)
+                .map(|(changes, stuck)| changes.is_empty() && stuck.is_empty())
+        })
+        .await
     }
 
     pub async fn merge(&self) -> Result<Merged> {
@@ -170,7 +193,12 @@ impl PrivateCopy {
     pub async fn adopt(&self, merged: &Merged) -> Result<()> {
         let (base, pending) = (merged.onto, Some(merged.changes.clone()));
         let save = move |inner: &Inner, _: &Path| {
-            inner.save(Saved { base, pending: pending.clone(), shown: Vec::new(), ..inner.state() })
+            inner.save(Saved {
+                base,
+                pending: pending.clone(),
+                shown: Vec::new(),
+                ..inner.state()
+            })
         };
         self.with(save.clone()).await?;
         if merged.behind {
@@ -182,20 +210,42 @@ impl PrivateCopy {
 
     /// Brings the copy back to the merge that it adopted.
     pub async fn settle(&self) -> Result<()> {
-        let Saved { pending: Some(pending), tree, base, .. } = self.inner.state() else { return Ok(()) };
+        let Saved {
+            pending: Some(pending),
+            tree,
+            base,
+            ..
+        } = self.inner.state()
+        else {
+            return Ok(());
+        };
         if tree.is_none() {
-            let own = self.with(|inner, view| inner.list(view, &Manifest::default())).await?;
+            let own = self
+                .with(|inner, view| inner.list(view, &Manifest::default()))
+                .await?;
             // The layers of a mounted overlay must not be touched.
             self.sandbox.stop().await;
             let inner = self.inner.clone();
             blocking(move || inner.clear_upper(&own, base)).await?;
         }
         self.with(move |inner, view| {
-            let stale = if tree.is_some() { inner.changes(view)?.0 } else { Vec::new() };
-            apply::apply(view, &inner.workspace.objects, &stale.iter().map(Change::reversed).collect::<Vec<_>>(), &[])?;
+            let stale = if tree.is_some() {
+                inner.changes(view)?.0
+            } else {
+                Vec::new()
+            };
+            apply::apply(
+                view,
+                &inner.workspace.objects,
+                &stale.iter().map(Change::reversed).collect::<Vec<_>>(),
+                &[],
+            )?;
             // A file that the person edited just now still takes the merge here; landing notices the edit.
             let forced = |change: &Change| {
-                Ok(Change { before: inner.version(view, &change.path).ok().flatten(), ..change.clone() })
+                Ok(Change {
+                    before: inner.version(view, &change.path).ok().flatten(),
+                    ..change.clone()
+                })
             };
             apply::apply(
                 view,
@@ -203,7 +253,10 @@ impl PrivateCopy {
                 &pending.iter().map(forced).collect::<Result<Vec<_>>>()?,
                 &[],
             )?;
-            inner.save(Saved { pending: None, ..inner.state() })
+            inner.save(Saved {
+                pending: None,
+                ..inner.state()
+            })
         })
         .await
     }
@@ -219,8 +272,10 @@ impl Inner {
     }
 
     fn save(&self, saved: Saved) -> Result<()> {
-        let (folder, json) =
-            (fs::File::open(&self.folder)?.into(), serde_json::to_vec(&saved).map_err(io::Error::from)?);
+        let (folder, json) = (
+            fs::File::open(&self.folder)?.into(),
+            serde_json::to_vec(&saved).map_err(io::Error::from)?,
+        );
         troupe_sandbox::replace(&folder, "state.json".as_ref(), &json, None, true)?;
         *self.saved.lock() = saved;
         Ok(())
@@ -228,16 +283,26 @@ impl Inner {
 
     /// The copy's files that are not ignored: of an overlay, only those that were written.
     fn list(&self, view: &Path, base: &Manifest) -> Result<Vec<Found>> {
-        let (root, upper, is_overlay) = (&self.workspace.root, self.upper(), self.state().tree.is_none());
+        let (root, upper, is_overlay) = (
+            &self.workspace.root,
+            self.upper(),
+            self.state().tree.is_none(),
+        );
         let rules = Repository::discover(root)
             .and_then(Result::ok)
             .map(|repository| repository.rules_above(root))
             .unwrap_or_default();
-        let skip =
-            |path: &Path| path.starts_with(".troupe") || is_overlay && fs::symlink_metadata(upper.join(path)).is_err();
+        let skip = |path: &Path| {
+            path.starts_with(".troupe")
+                || is_overlay && fs::symlink_metadata(upper.join(path)).is_err()
+        };
         let mut found = self.workspace.scan(root, view, &rules, skip)?;
-        let kept: Vec<&[u8]> =
-            base.entries.iter().filter(|entry| entry.held.version().is_some()).map(|entry| &entry.path.0[..]).collect();
+        let kept: Vec<&[u8]> = base
+            .entries
+            .iter()
+            .filter(|entry| entry.held.version().is_some())
+            .map(|entry| &entry.path.0[..])
+            .collect();
         drop_caches(&mut found, &kept);
         if !is_overlay {
             add_tracked(view, &mut found, &kept, &[]);
@@ -251,7 +316,12 @@ impl Inner {
         }
         let read = apply::read(&view.join(path.as_path()), self.workspace.limits.file_bytes)?;
         Ok(read
-            .map(|(mode, bytes)| self.workspace.objects.put(&bytes).map(|content| Version { content, mode }))
+            .map(|(mode, bytes)| {
+                self.workspace
+                    .objects
+                    .put(&bytes)
+                    .map(|content| Version { content, mode })
+            })
             .transpose()?)
     }
 
@@ -266,23 +336,41 @@ impl Inner {
             let (changes, skipped) = base.changes(&seen);
             paths.extend(changes.into_iter().map(|change| change.path));
             paths.extend(
-                skipped.into_iter().map(|skipped| skipped.path).filter(|path| seen.held(path) != Some(Held::Ignored)),
+                skipped
+                    .into_iter()
+                    .map(|skipped| skipped.path)
+                    .filter(|path| seen.held(path) != Some(Held::Ignored)),
             );
         } else {
-            paths.extend(found.into_iter().filter(|found| found.kind == Kind::File).map(|found| found.path));
+            paths.extend(
+                found
+                    .into_iter()
+                    .filter(|found| found.kind == Kind::File)
+                    .map(|found| found.path),
+            );
             for (covering, _) in coverings(&self.upper()) {
                 paths.extend(
-                    base.get(&covering.0).into_iter().chain(base.below(&covering.0)).map(|entry| entry.path.clone()),
+                    base.get(&covering.0)
+                        .into_iter()
+                        .chain(base.below(&covering.0))
+                        .map(|entry| entry.path.clone()),
                 );
             }
         }
         let (mut changes, mut stuck) = (Vec::new(), Vec::new());
-        for path in paths.into_iter().filter(|path| !path.as_path().starts_with(".troupe")) {
+        for path in paths
+            .into_iter()
+            .filter(|path| !path.as_path().starts_with(".troupe"))
+        {
             match (base.held(&path), self.version(view, &path)) {
                 (Some(Held::Ignored), _) => {}
                 (held @ (None | Some(Held::Kept(_))), Ok(after)) => {
                     let before = held.and_then(Held::version);
-                    changes.extend((before != after).then_some(Change { path, before, after }));
+                    changes.extend((before != after).then_some(Change {
+                        path,
+                        before,
+                        after,
+                    }));
                 }
                 _ => stuck.push(path),
             }
@@ -292,40 +380,76 @@ impl Inner {
     }
 
     /// The kernel may have served either version, so the one that the work is nearer to is taken as its start.
-    fn closer(&self, path: &RelPath, opening: Option<Version>, work: Option<Version>) -> Option<Version> {
-        let Some(shown) = self.saved.lock().shown.iter().find(|(other, _)| other == path).map(|(_, shown)| *shown)
+    fn closer(
+        &self,
+        path: &RelPath,
+        opening: Option<Version>,
+        work: Option<Version>,
+    ) -> Option<Version> {
+        let Some(shown) = self
+            .saved
+            .lock()
+            .shown
+            .iter()
+            .find(|(other, _)| other == path)
+            .map(|(_, shown)| *shown)
         else {
             return opening;
         };
-        let side =
-            |version: Option<Version>| Some(Side::new(&path.0, 0, self.workspace.objects.get(version?.content).ok()?));
-        let distance = |from: Option<Version>| {
-            Some(FileDiff::new(side(from), side(work)).counts()).map(|(added, removed)| added + removed)
+        let side = |version: Option<Version>| {
+            Some(Side::new(
+                &path.0,
+                0,
+                self.workspace.objects.get(version?.content).ok()?,
+            ))
         };
-        if opening.is_some() && shown.is_some() && distance(shown) < distance(opening) { shown } else { opening }
+        let distance = |from: Option<Version>| {
+            Some(FileDiff::new(side(from), side(work)).counts())
+                .map(|(added, removed)| added + removed)
+        };
+        if opening.is_some() && shown.is_some() && distance(shown) < distance(opening) {
+            shown
+        } else {
+            opening
+        }
     }
 
     fn merge(&self, view: &Path) -> Result<Merged> {
         let ((mine, stuck), objects) = (self.changes(view)?, &self.workspace.objects);
         let onto = self.workspace.snapshot(&self.run)?;
-        let (current, behind) =
-            (self.workspace.manifest(onto)?, !self.workspace.changes(self.state().base, onto)?.0.is_empty());
-        let too_large =
-            "it is too large to land (`snapshots.max_file_mb`); restore it, delete it or add it to .gitignore";
+        let (current, behind) = (
+            self.workspace.manifest(onto)?,
+            !self
+                .workspace
+                .changes(self.state().base, onto)?
+                .0
+                .is_empty(),
+        );
+        let too_large = "it is too large to land (`snapshots.max_file_mb`); restore it, delete it or add it to .gitignore";
         let mut conflicts: Vec<_> = stuck.into_iter().map(|path| (path, too_large)).collect();
         let mut changes = BTreeMap::new();
-        for Change { path, before, after } in mine {
+        for Change {
+            path,
+            before,
+            after,
+        } in mine
+        {
             match current.held(&path) {
                 Some(Held::Ignored) => continue,
-                Some(Held::TooLarge | Held::OverTotal | Held::Unreadable) => conflicts.push((path.clone(), too_large)),
+                Some(Held::TooLarge | Held::OverTotal | Held::Unreadable) => {
+                    conflicts.push((path.clone(), too_large))
+                }
                 _ => {}
             }
             let before = self.closer(&path, before, after);
-            let (theirs, unsettled) =
-                (current.version(&path), after.map(|after| objects.get(after.content)).transpose()?);
+            let (theirs, unsettled) = (
+                current.version(&path),
+                after.map(|after| objects.get(after.content)).transpose()?,
+            );
             let outcome = merge(objects, before, after, theirs)?;
-            let leftover =
-                unsettled.is_some_and(|bytes| has_markers(&bytes)).then_some("it still holds conflict markers");
+            let leftover = unsettled
+                .is_some_and(|bytes| has_markers(&bytes))
+                .then_some("it still holds conflict markers");
             conflicts.extend(outcome.conflict.or(leftover).map(|why| (path.clone(), why)));
             let folder = path
                 .as_path()
@@ -334,26 +458,56 @@ impl Inner {
                 .map(|folder| self.workspace.root.join(folder))
                 .find(|folder| folder.is_dir());
             if outcome.version != theirs
-                && folder.is_some_and(|folder| rustix::fs::access(folder, rustix::fs::Access::WRITE_OK).is_err())
+                && folder.is_some_and(|folder| {
+                    rustix::fs::access(folder, rustix::fs::Access::WRITE_OK).is_err()
+                })
             {
                 conflicts.push((path.clone(), "its folder is read-only in the project"));
             }
             if outcome.version != theirs {
-                changes.insert(path.clone(), Change { path, before: theirs, after: outcome.version });
+                changes.insert(
+                    path.clone(),
+                    Change {
+                        path,
+                        before: theirs,
+                        after: outcome.version,
+                    },
+                );
             }
         }
-        let stays =
-            |path: &RelPath| changes.get(path).map_or(current.get(&path.0).is_some(), |change| change.after.is_some());
-        let blocked = |path: &RelPath| {
-            path.as_path().ancestors().skip(1).any(|folder| stays(&folder.into()))
-                || current.below(&path.0).iter().any(|entry| stays(&entry.path))
+        let stays = |path: &RelPath| {
+            changes
+                .get(path)
+                .map_or(current.get(&path.0).is_some(), |change| {
+                    change.after.is_some()
+                })
         };
-        let clashes = changes.values().filter(|change| change.after.is_some() && blocked(&change.path));
+        let blocked = |path: &RelPath| {
+            path.as_path()
+                .ancestors()
+                .skip(1)
+                .any(|folder| stays(&folder.into()))
+                || current
+                    .below(&path.0)
+                    .iter()
+                    .any(|entry| stays(&entry.path))
+        };
+        let clashes = changes
+            .values()
+            .filter(|change| change.after.is_some() && blocked(&change.path));
         conflicts.extend(clashes.map(|change| {
-            (change.path.clone(), "one side has a file where the other has a folder; the other side's is in place")
+            (
+                change.path.clone(),
+                "one side has a file where the other has a folder; the other side's is in place",
+            )
         }));
         let changes: Vec<Change> = changes.into_values().collect();
         self.workspace.hold(&self.run, &changes)?;
-        Ok(Merged { changes, conflicts, onto, behind })
+        Ok(Merged {
+            changes,
+            conflicts,
+            onto,
+            behind,
+        })
     }
 }

@@ -24,15 +24,26 @@ impl PrivateCopy {
         self.with(|inner, view| {
             let (mut saved, root) = (inner.state(), &inner.workspace.root);
             let (base, known) = (inner.workspace.manifest(saved.base)?, saved.shown.len());
-            for Found { path, .. } in
-                inner.list(view, &Manifest::default())?.into_iter().filter(|found| found.kind == Kind::File)
+            for Found { path, .. } in inner
+                .list(view, &Manifest::default())?
+                .into_iter()
+                .filter(|found| found.kind == Kind::File)
             {
-                if inner.written.lock().insert(path.clone()) && !saved.shown.iter().any(|(other, _)| *other == path) {
-                    let shown = inner.version(root, &path).ok().filter(|shown| *shown != base.version(&path));
+                if inner.written.lock().insert(path.clone())
+                    && !saved.shown.iter().any(|(other, _)| *other == path)
+                {
+                    let shown = inner
+                        .version(root, &path)
+                        .ok()
+                        .filter(|shown| *shown != base.version(&path));
                     saved.shown.extend(shown.map(|shown| (path, shown)));
                 }
             }
-            if saved.shown.len() > known { inner.save(saved) } else { Ok(()) }
+            if saved.shown.len() > known {
+                inner.save(saved)
+            } else {
+                Ok(())
+            }
         })
         .await
     }
@@ -45,7 +56,11 @@ impl PrivateCopy {
             .map(|change| change.path.clone())
             .collect();
         let shield = move |inner: &Inner, view: &Path| {
-            for path in paths.iter().map(RelPath::as_path).filter(|path| stat_below(&inner.upper(), path).is_none()) {
+            for path in paths
+                .iter()
+                .map(RelPath::as_path)
+                .filter(|path| stat_below(&inner.upper(), path).is_none())
+            {
                 match stat_below(view, path) {
                     Some(_) if landed => _ = fs::remove_file(view.join(path)),
                     // Opening a file for writing copies it up as it is.
@@ -74,10 +89,16 @@ impl Inner {
             base.held(path) == Some(Held::Ignored)
                 || base.held(&RelPath([&path.0[..], b"/"].concat())) == Some(Held::Ignored)
         };
-        for (path, kind) in coverings(&upper).into_iter().filter(|(path, _)| !ignored(path)) {
-            let is_own = own.binary_search_by(|found| found.path.cmp(&path)).is_ok_and(|n| own[n].kind == Kind::File);
+        for (path, kind) in coverings(&upper)
+            .into_iter()
+            .filter(|(path, _)| !ignored(path))
+        {
+            let is_own = own
+                .binary_search_by(|found| found.path.cmp(&path))
+                .is_ok_and(|n| own[n].kind == Kind::File);
             if kind.is_dir() {
-                rustix::fs::removexattr(upper.join(path.as_path()), OPAQUE).map_err(io::Error::from)?;
+                rustix::fs::removexattr(upper.join(path.as_path()), OPAQUE)
+                    .map_err(io::Error::from)?;
             } else if kind.is_char_device() || is_own || base.version(&path).is_some() {
                 fs::remove_file(upper.join(path.as_path()))?;
             }
@@ -90,8 +111,14 @@ impl Inner {
 pub(super) fn coverings(upper: &Path) -> Vec<(RelPath, fs::FileType)> {
     let (mut found, mut pending) = (Vec::new(), vec![PathBuf::new()]);
     while let Some(folder) = pending.pop() {
-        for entry in fs::read_dir(upper.join(&folder)).into_iter().flatten().flatten() {
-            let (Ok(kind), path) = (entry.file_type(), folder.join(entry.file_name())) else { continue };
+        for entry in fs::read_dir(upper.join(&folder))
+            .into_iter()
+            .flatten()
+            .flatten()
+        {
+            let (Ok(kind), path) = (entry.file_type(), folder.join(entry.file_name())) else {
+                continue;
+            };
             if !kind.is_dir() || rustix::fs::getxattr(entry.path(), OPAQUE, &mut [0; 1]).is_ok() {
                 found.push((path.as_path().into(), kind));
             }

@@ -64,15 +64,28 @@ impl Repository {
         let mut repo = gix::open_opts(top.join(".git"), options).map_err(failed)?;
         // Converting a file for git would run these, outside any sandbox.
         let mut config = repo.config_snapshot_mut();
-        let filters: Vec<_> =
-            config.sections_and_ids_by_name("filter").into_iter().flatten().map(|(_, id)| id).collect();
-        filters.into_iter().for_each(|id| _ = config.remove_section_by_id(id));
+        let filters: Vec<_> = config
+            .sections_and_ids_by_name("filter")
+            .into_iter()
+            .flatten()
+            .map(|(_, id)| id)
+            .collect();
+        filters
+            .into_iter()
+            .for_each(|id| _ = config.remove_section_by_id(id));
         config.commit().map_err(failed)?;
         let index = match repo.index_path().exists() {
             true => repo.open_index().map_err(failed)?,
-            false => gix::index::File::from_state(gix::index::State::new(repo.object_hash()), repo.index_path()),
+            false => gix::index::File::from_state(
+                gix::index::State::new(repo.object_hash()),
+                repo.index_path(),
+            ),
         };
-        Ok(Self { repo, index, top: top.into() })
+        Ok(Self {
+            repo,
+            index,
+            top: top.into(),
+        })
     }
 
     pub fn top(&self) -> &Path {
@@ -82,9 +95,14 @@ impl Repository {
     /// The ignore rules that reach `folder` from outside it, weakest first.
     pub(crate) fn rules_above(&self, folder: &Path) -> Vec<Rules> {
         let home = || Some(PathBuf::from(std::env::var_os("HOME")?));
-        let configured = self.repo.config_snapshot().string("core.excludesFile").map(|path| path.to_string());
+        let configured = self
+            .repo
+            .config_snapshot()
+            .string("core.excludesFile")
+            .map(|path| path.to_string());
         let configured = configured.and_then(|path| {
-            path.strip_prefix("~/").map_or(Some(self.top.join(&path)), |rest| Some(home()?.join(rest)))
+            path.strip_prefix("~/")
+                .map_or(Some(self.top.join(&path)), |rest| Some(home()?.join(rest)))
         });
         let usual = || {
             Some(
@@ -99,17 +117,33 @@ impl Repository {
             .into_iter()
             .chain([self.repo.common_dir().join("info/exclude")])
             .map(|file| (file, self.top.as_path()));
-        let above: Vec<&Path> = folder.ancestors().skip(1).take_while(|outer| outer.starts_with(&self.top)).collect();
-        let files = general.chain(above.into_iter().rev().map(|outer| (outer.join(".gitignore"), outer)));
-        files.filter_map(|(file, from)| Rules::read(&file, folder.strip_prefix(from).ok()?)).collect()
+        let above: Vec<&Path> = folder
+            .ancestors()
+            .skip(1)
+            .take_while(|outer| outer.starts_with(&self.top))
+            .collect();
+        let files = general.chain(
+            above
+                .into_iter()
+                .rev()
+                .map(|outer| (outer.join(".gitignore"), outer)),
+        );
+        files
+            .filter_map(|(file, from)| Rules::read(&file, folder.strip_prefix(from).ok()?))
+            .collect()
     }
 
     /// The paths in the index that lie below `folder`, relative to it.
     pub(crate) fn tracked_below(&self, folder: &Path) -> Vec<&[u8]> {
-        let mut prefix = troupe_core::event::RelPath::from(folder.strip_prefix(&self.top).unwrap_or(folder)).0;
+        let mut prefix =
+            troupe_core::event::RelPath::from(folder.strip_prefix(&self.top).unwrap_or(folder)).0;
         prefix.extend((!prefix.is_empty()).then_some(b'/'));
-        let mut paths: Vec<&[u8]> =
-            self.index.entries().iter().filter_map(|entry| entry.path(&self.index).strip_prefix(&prefix[..])).collect();
+        let mut paths: Vec<&[u8]> = self
+            .index
+            .entries()
+            .iter()
+            .filter_map(|entry| entry.path(&self.index).strip_prefix(&prefix[..]))
+            .collect();
         paths.dedup();
         paths
     }
@@ -119,14 +153,29 @@ impl Repository {
         let skip = |path: &Path| hidden.contains(&top.join(path));
         self.compare(
             cwd,
-            &Scan { root: &self.top, outer: &self.rules_above(&self.top), skip: &skip, max_files }.run()?,
+            &Scan {
+                root: &self.top,
+                outer: &self.rules_above(&self.top),
+                skip: &skip,
+                max_files,
+            }
+            .run()?,
             hidden,
         )
     }
 
     /// What `git status -sb`, `git diff --stat HEAD` and `git diff HEAD` print in `cwd`, each within its cap.
-    pub(crate) fn state(&self, cwd: &Path, found: &[Found], hidden: &[PathBuf]) -> Result<GitState> {
-        let Overview { branch, status, files } = self.compare(cwd, found, hidden)?;
+    pub(crate) fn state(
+        &self,
+        cwd: &Path,
+        found: &[Found],
+        hidden: &[PathBuf],
+    ) -> Result<GitState> {
+        let Overview {
+            branch,
+            status,
+            files,
+        } = self.compare(cwd, found, hidden)?;
         let mut diff = Vec::new();
         for file in &files {
             if diff.len() <= 2 * DIFF_BYTES {
@@ -135,14 +184,24 @@ impl Repository {
         }
         diff.truncate(2 * DIFF_BYTES);
         let diff = with_replaced_secrets(&Masker::default(), &files).drain(&mut diff, true);
-        let (diff_stat, diff) = (crate::stat::table(&files), String::from_utf8_lossy(&diff).into_owned());
-        Ok(GitState { branch, status: Some(status), diff_stat: Some(diff_stat), diff: Some(diff) })
+        let (diff_stat, diff) = (
+            crate::stat::table(&files),
+            String::from_utf8_lossy(&diff).into_owned(),
+        );
+        Ok(GitState {
+            branch,
+            status: Some(status),
+            diff_stat: Some(diff_stat),
+            diff: Some(diff),
+        })
     }
 }
 
 /// Cuts each text to its cap. Secrets are masked first, so that a cut cannot leave half of one.
 pub fn capped(state: GitState, mask: impl Fn(&str) -> String) -> GitState {
-    let cap = |text: Option<String>, bytes| text.map(|text| text::cut(&mask(&text), bytes, NOTE).into_owned());
+    let cap = |text: Option<String>, bytes| {
+        text.map(|text| text::cut(&mask(&text), bytes, NOTE).into_owned())
+    };
     GitState {
         branch: state.branch,
         status: cap(state.status, STATUS_BYTES),
@@ -154,6 +213,13 @@ pub fn capped(state: GitState, mask: impl Fn(&str) -> String) -> GitState {
 /// `known`, and the values that were committed in a `.env` file and are in none now.
 pub fn with_replaced_secrets(known: &Masker, files: &[FileDiff]) -> Masker {
     let old = files.iter().filter_map(|file| file.old.as_ref());
-    let replaced = old.filter(|side| String::from_utf8_lossy(&side.path).rsplit('/').next().is_some_and(is_env_file));
-    replaced.fold(known.clone(), |masker, side| masker.with_env_file(&String::from_utf8_lossy(&side.bytes)))
+    let replaced = old.filter(|side| {
+        String::from_utf8_lossy(&side.path)
+            .rsplit('/')
+            .next()
+            .is_some_and(is_env_file)
+    });
+    replaced.fold(known.clone(), |masker, side| {
+        masker.with_env_file(&String::from_utf8_lossy(&side.bytes))
+    })
 }
