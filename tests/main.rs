@@ -18,6 +18,7 @@ mod providers;
 mod sandbox;
 mod server;
 mod settings;
+mod stored;
 mod support;
 mod teams;
 mod terminal;

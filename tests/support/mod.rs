@@ -80,6 +80,8 @@ pub struct Stage {
     /// A long command that only this test runs.
     pub nap: String,
     pub env: Vec<(String, String)>,
+    /// A command that troupe is started through.
+    pub launcher: Vec<String>,
 }
 
 impl Stage {
@@ -128,6 +130,7 @@ impl Stage {
             model,
             nap: format!("sleep 900.{}", fastrand::u32(..)),
             env,
+            launcher: Vec::new(),
         }
     }
 
@@ -183,8 +186,10 @@ impl Stage {
     }
 
     pub fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = self.program(env!("CARGO_BIN_EXE_troupe"));
-        command.args(arguments);
+        let launcher = self.launcher.iter().map(String::as_str);
+        let words: Vec<&str> = launcher.chain([env!("CARGO_BIN_EXE_troupe")]).collect();
+        let mut command = self.program(words[0]);
+        command.args(&words[1..]).args(arguments);
         command
     }
 
