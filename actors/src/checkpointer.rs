@@ -22,16 +22,29 @@ pub(crate) enum Checkpoint {
     },
 }
 
+/// Asks whether the turn has changed a file since it began, or since the last survey.
+#[derive(Message)]
+#[rtype("bool")]
+pub(crate) struct Survey {
+    pub turn: u32,
+    pub footprint: Footprint,
+}
+
 type Before = Option<Result<Digest, String>>;
 
 pub(crate) struct Checkpointer {
     run: Arc<Run>,
     before: Before,
+    surveyed: Option<Digest>,
 }
 
 impl Checkpointer {
     pub fn new(run: Arc<Run>) -> Self {
-        Self { run, before: None }
+        Self {
+            run,
+            before: None,
+            surveyed: None,
+        }
     }
 }
 
@@ -52,8 +65,46 @@ impl Handler<Checkpoint> for Checkpointer {
                     Some(Err(error.to_string())),
                 )
             });
+            this.surveyed = before.clone().and_then(Result::ok);
             this.before = before;
             events
+        })))
+    }
+}
+
+impl Handler<Survey> for Checkpointer {
+    type Result = AtomicResponse<Self, bool>;
+
+    fn handle(
+        &mut self,
+        Survey { turn, footprint }: Survey,
+        _: &mut Context<Self>,
+    ) -> Self::Result {
+        let run = self.run.clone();
+        let earlier = self.surveyed;
+        let survey = blocking(move || {
+            let workspace = run.setting().workspace.clone();
+            let now = workspace.snapshot(&run.id)?;
+            let before = earlier.ok_or_else(String::new);
+            let changes = workspace.measure(
+                &Unmeasured {
+                    turn,
+                    before,
+                    footprint,
+                },
+                || Ok(now),
+            );
+            Ok((
+                now,
+                !changes.files.is_empty() || !changes.skipped.is_empty(),
+            ))
+        });
+        AtomicResponse::new(Box::pin(survey.into_actor(self).map(|survey, this, _| {
+            let Ok((now, changed)) = survey else {
+                return false;
+            };
+            this.surveyed = Some(now);
+            changed
         })))
     }
 }

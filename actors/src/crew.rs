@@ -1,6 +1,6 @@
 //! What a session is, and what its actor shares with the tasks that work for it. It outlives a restart.
 
-use crate::{Meter, Run, SessionHandle, retriever::RetrieverActor, setting::Setting};
+use crate::{Connected, Meter, Run, SessionHandle, retriever::RetrieverActor, setting::Setting};
 use actix::Addr;
 use parking_lot::Mutex;
 use std::{
@@ -10,9 +10,8 @@ use std::{
 use troupe_core::{
     event::{Choices, Event, Record},
     ids::SessionId,
-    model::{ModelSpec, Usage},
+    model::Usage,
     policy::Policy,
-    ports::Model,
 };
 use troupe_sandbox::{EarlyLoopback, Sandbox};
 use troupe_tools::{DynTool, Site, hooks::Filter};
@@ -95,10 +94,10 @@ pub(crate) struct Turn {
     pub tools: Vec<Arc<DynTool>>,
     pub filters: Vec<Arc<dyn Filter>>,
     /// The model, then its fallback.
-    pub models: Vec<(ModelSpec, Arc<dyn Model>)>,
+    pub models: Vec<Connected>,
     pub bases: Vec<String>,
     pub choices: Choices,
-    /// The budget of this session's children.
+    /// The budget of this turn, its children included.
     pub meter: Arc<Meter>,
     pub cancel: tokio_util::sync::CancellationToken,
 }

@@ -13,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, Span};
 use troupe_core::{
     approval::{Ask, DecidedBy, Decision, Need},
+    calls,
     event::{ApprovalDecided, CallStart, CallStatus, Event, ToolResult},
     policy::matches,
     session::Input,
@@ -21,7 +22,20 @@ use troupe_core::{
 use troupe_tools::{
     DynTool,
     hooks::{Moment, consult},
+    patch_as_calls,
 };
+
+/// Arguments that other agents' tools have for a model to explain itself.
+const COMMENTARY: &[&str] = &[
+    "description",
+    "explanation",
+    "reason",
+    "thought",
+    "instruction",
+    "activeForm",
+    "priority",
+    "id",
+];
 
 pub(crate) struct Job {
     pub call: Call,
@@ -173,14 +187,22 @@ impl Job {
         output = site
             .fit(output, policy.max_tool_result_bytes.min(call.page_bytes))
             .await;
-        let after = Moment::AfterTool {
-            tool: call.admitted.name(),
-            arguments: call.admitted.arguments(),
-            result: &output.text,
-            is_error: output.is_error,
+        let remarks = async {
+            let mut remarks = Vec::new();
+            for (tool, arguments) in &self.as_hooks_see_it() {
+                let after = Moment::AfterTool {
+                    tool,
+                    arguments,
+                    result: &output.text,
+                    is_error: output.is_error,
+                };
+                remarks.extend(consult(filters, after, policy, site).await?);
+            }
+            remarks.dedup();
+            Ok::<_, String>(remarks)
         };
         let remarks = cancel
-            .run_until_cancelled(consult(filters, after, policy, site))
+            .run_until_cancelled(remarks)
             .await
             .unwrap_or(Ok(Vec::new()));
         output.is_error |= remarks.is_err();
@@ -196,8 +218,10 @@ impl Job {
             seen,
             ends_turn,
             full_bytes,
+            exit_code,
             ..
         } = output;
+        let mut seen = seen.into_iter();
         let status = if interrupted {
             CallStatus::Interrupted
         } else {
@@ -212,9 +236,51 @@ impl Job {
             source,
             same_as: None,
             full_bytes,
-            seen,
+            seen: seen.next(),
+            also_seen: seen.collect(),
+            exit_code,
             ends_turn,
         })
+    }
+
+    /// The call, and for a patch the edits in it, so that a hook on `edit_file` guards every model.
+    fn as_hooks_see_it(&self) -> Vec<(&str, serde_json::Value)> {
+        if self.turn.filters.is_empty() {
+            return Vec::new();
+        }
+        let call = &self.call.admitted;
+        let mut calls = vec![(call.name(), call.arguments().clone())];
+        if call.name() == "apply_patch" {
+            calls.extend(patch_as_calls(call.arguments()));
+        }
+        calls
+    }
+
+    /// A note on the arguments that the tool does not take. A call that could do harm without them is refused.
+    fn unknown_arguments(&self, tool: &DynTool) -> Result<Option<String>, ToolError> {
+        let spec = tool.spec();
+        let unknown = calls::unknown(self.call.admitted.arguments(), &spec.parameters);
+        if unknown.is_empty() {
+            return Ok(None);
+        }
+        let known = spec.parameters["properties"]
+            .as_object()
+            .into_iter()
+            .flatten();
+        let known: Vec<&str> = known.map(|(name, _)| name.as_str()).collect();
+        let fault = format!(
+            "`{}` takes no `{}`; its arguments are {}",
+            spec.name,
+            troupe_core::text::one_line(&unknown.join("`, `"), 200),
+            known.join(", ")
+        );
+        let is_commentary = unknown
+            .iter()
+            .all(|name| COMMENTARY.contains(&name.as_str()));
+        if self.access == Access::Read || is_commentary {
+            return Ok(Some(format!("Ignored: {fault}.")));
+        }
+        Err(ToolError(format!("Not run: {fault}.")))
     }
 
     /// Everything that comes before a call may start: its tool, the hooks, the approvals and the checkpoint.
@@ -224,24 +290,28 @@ impl Job {
             Some(tool) => tool,
             None => host::server_tool(&self.crew, &turn, &name).await?,
         };
-        if !turn
-            .policy
-            .visible_tools
-            .iter()
-            .any(|pattern| matches(pattern, &name))
+        if self.tool.is_none() {
+            self.call.admitted.conform_to(&tool.spec().parameters);
+        }
+        let mut added = Vec::from_iter(self.unknown_arguments(&*tool)?);
+        if name != "apply_patch"
+            && !turn
+                .policy
+                .visible_tools
+                .iter()
+                .any(|pattern| matches(pattern, &name))
         {
             self.crew.run.count_look_up(tool.spec());
         }
         if self.access != Access::Read || !turn.filters.is_empty() {
             self.checkpointed.cancelled().await;
         }
-        let before = Moment::BeforeTool {
-            tool: &name,
-            arguments: self.call.admitted.arguments(),
-        };
-        let added = consult(&turn.filters, before, &turn.policy, &turn.site)
-            .await
-            .map_err(|reason| Refused(CallStatus::Denied, reason))?;
+        for (tool, arguments) in &self.as_hooks_see_it() {
+            let before = Moment::BeforeTool { tool, arguments };
+            let said = consult(&turn.filters, before, &turn.policy, &turn.site).await;
+            added.extend(said.map_err(|reason| Refused(CallStatus::Denied, reason))?);
+        }
+        added.dedup();
         for ask in tool.review(&self.call, &turn.site).await? {
             let need = ask.need;
             self.approve(ask).await?;

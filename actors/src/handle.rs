@@ -223,6 +223,12 @@ impl SessionHandle {
             )));
         }
         message.text = self.0.run.secrets.known().mask(&message.text).into();
+        if let Some(until) = &message.until
+            && self.0.run.secrets.known().mask(&until.command) != until.command
+        {
+            let fault = "the `until` command holds a secret, which would be logged and shown to the model; refer to it by its variable";
+            return Err(ConfigError(fault.into()).into());
+        }
         // Its id makes it safe to send again.
         self.0
             .link

@@ -324,7 +324,7 @@ impl Host for SessionHost {
 
     async fn show(&self, image: Image) -> Result<Output, ToolError> {
         let (crew, turn) = self.working()?;
-        if turn.models[0].0.vision {
+        if turn.models[0].spec.vision {
             return Ok(Output {
                 images: vec![image],
                 ..String::from("The image is attached.").into()

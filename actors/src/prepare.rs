@@ -4,7 +4,8 @@ use crate::{
     Meter, Part, RunError,
     crew::{Crew, Turn},
     host::{self, SessionHost},
-    opening::{sections, shown_tools},
+    models,
+    opening::{self, sections, shown_tools},
     retriever::retrieve,
     rights::policy,
     run::blocking,
@@ -12,18 +13,17 @@ use crate::{
 };
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use tokio_util::sync::CancellationToken;
-use troupe_config::{Config, Endpoint};
+use troupe_config::ToolChoice;
 use troupe_core::{
     event::{Choices, Origin, SessionStart},
-    model::{ModelSpec, Setup, Usage},
+    model::{Setup, ToolStyle, Usage},
     pace::Steady,
     policy::{KnowledgeUse, Policy},
-    ports::Model,
     session::{Envelope, Input, Plan, State},
 };
 use troupe_sandbox::Sandbox;
 use troupe_tools::{
-    Site,
+    Encodings, Site,
     hooks::{Moment, consult},
     passages,
     skills::{self},
@@ -38,6 +38,8 @@ pub(crate) struct Known {
     pub setup: Option<Arc<Setup>>,
     seen: BTreeMap<String, String>,
     context: Vec<Arc<str>>,
+    /// What a turn that is taken up again has used.
+    usage: Usage,
 }
 
 impl Known {
@@ -49,6 +51,7 @@ impl Known {
             policy: state.policy.clone(),
             setup: state.view.setup().cloned(),
             seen: state.seen.clone(),
+            usage: state.turn_usage(),
             context: state
                 .view
                 .items()
@@ -130,20 +133,24 @@ async fn gather(
     } else {
         run.setting()
     };
+    let preset = known.start.as_ref().and_then(|start| start.preset.clone());
+    let preset = preset.unwrap_or_default();
+    let model_name = known.choices.model.as_deref().or(preset.model.as_deref());
     let site = site(crew, &known, &setting).await;
-    let files = site
-        .sandbox
-        .files()
-        .await
-        .map_err(|error| RunError::Failed(error.to_string()))?;
+    let (models, files, changed_files) = tokio::join!(
+        models::of_session(crew, &setting.config, model_name),
+        site.sandbox.files(),
+        opening::changed_files(crew, &known, &setting),
+    );
+    let models = models?;
+    let files = files.map_err(|error| RunError::Failed(error.to_string()))?;
     let crew = crew.clone();
     blocking(move || {
         let (registry, config, brief) = (&crew.run.runtime.registry, &setting.config, &crew.brief);
-        let preset = known
-            .start
-            .as_ref()
-            .and_then(|start| start.preset.clone())
-            .unwrap_or_default();
+        let encodings = config.settings.encodings.iter();
+        site.set_encodings(Encodings::new(
+            encodings.map(|(glob, named)| (glob.as_str(), named.0)),
+        ));
         let policy = Arc::new(policy(brief, &known, config, &preset, prompt.as_ref()));
         if brief.is_root() && policy.allows("shell") {
             site.sandbox.warm(brief.loopback.clone());
@@ -173,15 +180,11 @@ async fn gather(
             .chain(brief.filters.clone())
             .collect();
         let turn = Turn {
-            models: models(
-                &crew,
-                config,
-                known.choices.model.as_deref().or(preset.model.as_deref()),
-            )?,
+            models,
             meter: brief.meter.clone().unwrap_or_else(|| {
                 Arc::new(Meter::new(
                     config.settings.budget,
-                    Usage::default(),
+                    known.usage,
                     Duration::ZERO,
                 ))
             }),
@@ -198,7 +201,35 @@ async fn gather(
             bases,
             cancel,
         };
-        let sections = sections(&crew, &turn, &preset, &files, &skills, &mut warnings);
+        let sections = sections(
+            &crew,
+            &turn,
+            &preset,
+            &files,
+            &skills,
+            changed_files,
+            &mut warnings,
+        );
+        let model = &turn.models[0];
+        let is_text = model.spec.tool_style == ToolStyle::Text;
+        let was_text = known
+            .setup
+            .as_ref()
+            .is_some_and(|setup| setup.model.tool_style == ToolStyle::Text);
+        if let Some(reason) = &model.text_reason
+            && !was_text
+            && !turn.policy.tools.is_empty()
+        {
+            let label = model.spec.label();
+            warnings.push(format!(
+                "{label} {reason}, so it is asked in plain text (`model.tools`)."
+            ));
+        }
+        let text = (model.tools != ToolChoice::Native).then(|| {
+            // Looking for the prompt's files takes time, which a model with native calls is spared.
+            let prompt = prompt.as_ref().filter(|_| is_text || was_text);
+            opening::text_plan(&crew, &turn, &sections, prompt, &files)
+        });
         let called = prompt
             .as_ref()
             .and_then(|prompt| prompt.text.strip_prefix('/')?.split_whitespace().next());
@@ -208,8 +239,10 @@ async fn gather(
             .and_then(|skill| skill.load(&files, None).ok());
         let plan = Plan {
             policy: turn.policy.clone(),
-            model: turn.models[0].0.clone(),
-            fallback: turn.models.get(1).map(|(spec, _)| spec.clone()),
+            model: model.spec.clone(),
+            fallback: turn.models.get(1).map(|fallback| fallback.spec.clone()),
+            catalog: turn.tools.iter().map(|tool| tool.spec().clone()).collect(),
+            text,
             tools: shown_tools(&turn, &known, !skills.is_empty()),
             sections,
             notes: called
@@ -268,44 +301,4 @@ pub(crate) async fn site(crew: &Arc<Crew>, known: &Known, setting: &Setting) -> 
             known.seen.clone(),
         )))
         .clone()
-}
-
-type Connected = (ModelSpec, Arc<dyn Model>);
-
-fn models(crew: &Crew, config: &Config, name: Option<&str>) -> Result<Vec<Connected>, RunError> {
-    let connect = |endpoint: Endpoint| {
-        let (providers, spec) = (&crew.run.runtime.registry.providers, &endpoint.spec);
-        let missing = || {
-            format!(
-                "this build cannot run {}; for the embedded model, install troupe with the `local-model` feature",
-                spec.label()
-            )
-        };
-        let provider = providers
-            .get(&spec.provider)
-            .or_else(|| providers.get(spec.api.as_str()))
-            .ok_or_else(|| RunError::Failed(missing()))?;
-        Ok((
-            spec.clone(),
-            provider
-                .connect(&endpoint)
-                .map_err(|error| RunError::Failed(error.message))?,
-        ))
-    };
-    if crew.brief.part == Part::Vision {
-        let mut endpoint = config.other_model(name)?;
-        endpoint.spec.vision = true;
-        return Ok(vec![connect(endpoint)?]);
-    }
-    let fallback = config
-        .settings
-        .model
-        .fallback
-        .as_deref()
-        .map(|name| config.other_model(Some(name)));
-    [config.model(name)]
-        .into_iter()
-        .chain(fallback)
-        .map(|endpoint| connect(endpoint?))
-        .collect()
 }

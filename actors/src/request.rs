@@ -1,7 +1,7 @@
 //! One model request: its place in the pool, its budget, its retries and its stream.
 
 use crate::{
-    crew::Crew,
+    crew::{Crew, Turn},
     session::{Feed, SessionActor},
 };
 use actix::Addr;
@@ -14,10 +14,11 @@ use tokio_util::sync::CancellationToken;
 use troupe_core::{
     context::estimated_usage,
     event::{Chunk, Event, Retry},
-    model::{Delta, Fault, ModelError, Purpose, Reply, Request, Usage},
+    model::{Delta, Fault, ModelError, Purpose, Reply, Request, ToolCall, ToolStyle, Usage},
     secrets::Masker,
-    session::Input,
+    session::{Blocks, Input},
 };
+use troupe_tools::text_style;
 
 /// Streamed text is logged in batches this far apart.
 const BATCH: Duration = Duration::from_millis(60);
@@ -61,20 +62,18 @@ fn backoff(fault: Fault, attempt: u32, unreachable_for: Duration) -> Option<Dura
 pub(crate) async fn ask(
     crew: Arc<Crew>,
     request: Arc<Request>,
+    prompt: Arc<str>,
     streamed: Arc<Streamed>,
     session: Addr<SessionActor>,
     work: CancellationToken,
 ) -> Input {
     let spec = &request.setup.model;
-    let Some(model) = crew.turn().and_then(|turn| {
-        Some(
-            turn.models
-                .iter()
-                .find(|(known, _)| known == spec)?
-                .1
-                .clone(),
-        )
-    }) else {
+    let connected = |turn: Arc<Turn>| {
+        let mut models = turn.models.iter();
+        let found = models.find(|known| known.spec.label() == spec.label())?;
+        Some((found.model.clone(), turn.clone()))
+    };
+    let Some((model, turn)) = crew.turn().and_then(connected) else {
         return Input::RequestFailed(ModelError::new(
             Fault::Fatal,
             format!("{} is not loaded", spec.label()),
@@ -109,12 +108,7 @@ pub(crate) async fn ask(
     loop {
         attempt += 1;
         let slot = pool.enter().await;
-        if let Some(reason) = crew
-            .brief
-            .meter
-            .as_ref()
-            .and_then(|meter| meter.exhausted())
-        {
+        if let Some(reason) = turn.meter.exhausted() {
             return Input::OverBudget(reason);
         }
         let since = *reached.get_or_insert_with(Instant::now);
@@ -129,20 +123,21 @@ pub(crate) async fn ask(
         let mut error = match result {
             Ok(mut reply) => {
                 flush(true);
-                reply
-                    .calls
-                    .iter_mut()
-                    .for_each(|call| call.arguments = masker.mask(&call.arguments).into_owned());
-                account(&crew, reply.usage, || estimated_usage(&request, &reply));
-                let (text, reasoning) = (
-                    masker.mask(&reply.text).into_owned(),
-                    masker.mask(&reply.reasoning).into_owned(),
-                );
-                return Input::Replied(Box::new(Reply {
-                    text,
-                    reasoning,
-                    ..reply
-                }));
+                drop(slot);
+                account(&crew, &turn, reply.usage, || {
+                    estimated_usage(&request, &reply)
+                });
+                mask_calls(&mut reply.calls, &masker);
+                reply.text = masker.mask(&reply.text).into_owned();
+                reply.reasoning = masker.mask(&reply.reasoning).into_owned();
+                if spec.tool_style == ToolStyle::Native
+                    || turn.policy.tools.is_empty()
+                    || request.purpose == Purpose::Summary
+                {
+                    return Input::Replied(Box::new(reply));
+                }
+                let blocks = interpret(&turn, reply.text.clone(), prompt).await;
+                return Input::RepliedInText(Box::new(reply), blocks);
             }
             Err(error) => ModelError {
                 message: masker.mask(&error.message).into(),
@@ -150,13 +145,21 @@ pub(crate) async fn ask(
             },
         };
         if error.usage.is_some() {
-            account(&crew, error.usage, || {
+            account(&crew, &turn, error.usage, || {
                 estimated_usage(&request, &Reply::default())
             });
         }
         streamed.take(&masker, true);
         reached = reached.filter(|_| error.kind == Fault::Unreachable);
         let Some(wait) = backoff(error.kind, attempt, since.elapsed()) else {
+            if error.kind == Fault::Silent {
+                feed(Input::Log(Event::Retry(Retry {
+                    attempt,
+                    wait_ms: 0,
+                    error: error.message.clone(),
+                    usage: error.usage,
+                })));
+            }
             if let Fault::Passing { wait: Some(wait) } | Fault::RateLimit { wait: Some(wait) } =
                 error.kind
                 && wait > LONGEST_RETRY_AFTER
@@ -183,16 +186,31 @@ pub(crate) async fn ask(
     }
 }
 
+fn mask_calls(calls: &mut [ToolCall], masker: &Masker) {
+    for call in calls {
+        call.arguments = masker.mask(&call.arguments).into_owned();
+    }
+}
+
+async fn interpret(turn: &Turn, reply: String, prompt: Arc<str>) -> Blocks {
+    let policy = turn.policy.clone();
+    let blocks = turn.site.with_files(move |site, files| {
+        let mut blocks = text_style::interpret(&reply, &prompt, &policy, site, files);
+        if let Blocks::Calls(calls) = &mut blocks {
+            mask_calls(calls, &site.secrets.current());
+        }
+        Ok(blocks)
+    });
+    blocks
+        .await
+        .unwrap_or_else(|error| Blocks::Unusable(error.0))
+}
+
 /// A provider that reports no usage, or only zeros, still spends the budget, by our own estimate.
-fn account(crew: &Crew, reported: Option<Usage>, estimated: impl Fn() -> Usage) {
+fn account(crew: &Crew, turn: &Turn, reported: Option<Usage>, estimated: impl Fn() -> Usage) {
     [&*crew.brief.tally, &crew.run.runtime.usage]
         .iter()
         .for_each(|tally| *tally.lock() += reported.unwrap_or_default());
-    if let Some(meter) = &crew.brief.meter {
-        meter.add(
-            reported
-                .filter(|usage| usage.tokens() > 0)
-                .unwrap_or_else(estimated),
-        );
-    }
+    let counted = reported.filter(|usage| usage.tokens() > 0);
+    turn.meter.add(counted.unwrap_or_else(estimated));
 }

@@ -5,7 +5,9 @@ use crate::{Brief, Part};
 use troupe_config::{Config, ConfigError};
 use troupe_core::{
     event::{Choices, Preset},
-    policy::{Approval, Mode, ModeChoice, Policy, SandboxLevel, StepLimit, common_tools},
+    policy::{
+        Approval, FILE_WRITERS, Mode, ModeChoice, Policy, SandboxLevel, StepLimit, common_tools,
+    },
     session::Envelope,
     suggest::suggest,
 };
@@ -14,8 +16,9 @@ use troupe_core::{
 pub(crate) fn may_write(policy: &Policy) -> bool {
     policy.sandbox > SandboxLevel::ReadOnly
         || policy.approval == Approval::Ask
-            && ["shell", "write_file", "edit_file"]
+            && FILE_WRITERS
                 .iter()
+                .chain(&["shell"])
                 .any(|tool| policy.allows(tool))
 }
 
@@ -53,7 +56,10 @@ fn chosen(mut policy: Policy, choices: &Choices, preset: &Preset) -> Policy {
         .unwrap_or(policy.sandbox)
         .min(preset.sandbox.unwrap_or(SandboxLevel::FullAccess));
     policy.approval = choices.approval.unwrap_or(policy.approval);
-    policy.max_steps = choices.max_steps.unwrap_or(policy.max_steps);
+    if let Some(steps) = choices.max_steps {
+        policy.max_steps = steps;
+        policy.renewals = 0;
+    }
     policy
 }
 
@@ -97,6 +103,10 @@ pub(crate) fn policy(
         (Part::Root, _) => StepLimit::Pause,
         (_, Some(_)) => StepLimit::Fail,
         (_, None) => StepLimit::Off,
+    };
+    policy.until = match prompt {
+        Some(prompt) => prompt.until.clone(),
+        None => known.policy.as_ref().and_then(|last| last.until.clone()),
     };
     if brief.part == Part::Scheduled {
         (policy.sandbox, policy.approval) = (

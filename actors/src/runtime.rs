@@ -79,11 +79,11 @@ impl Runtime {
                 .loop_policies
                 .register("steady", BUILT_IN, Arc::new(Steady)),
         );
-        built_in.push(
-            registry
-                .sections
-                .register("rules of conduct", BUILT_IN, Arc::new(Conduct)),
-        );
+        built_in.push(registry.sections.register(
+            crate::opening::CONDUCT,
+            BUILT_IN,
+            Arc::new(Conduct),
+        ));
         Self(Arc::new(Shared {
             registry,
             desk: Desk::default(),

@@ -2,7 +2,7 @@
 
 use crate::{
     RunError,
-    checkpointer::{Checkpoint, Checkpointer},
+    checkpointer::{Checkpoint, Checkpointer, Survey},
     crew::Crew,
     executor::Job,
     handle::closed,
@@ -354,6 +354,7 @@ impl SessionActor {
                 let asked = request::ask(
                     crew,
                     draft.request.clone(),
+                    self.machine.state().view.latest_prompt(),
                     self.streamed.clone(),
                     ctx.address(),
                     work.clone(),
@@ -363,6 +364,34 @@ impl SessionActor {
             }
             Effect::Count(draft) => self.count(draft, ctx),
             Effect::Run { calls, page_bytes } => self.dispatch(calls, page_bytes, work, ctx),
+            Effect::Check {
+                command,
+                timeout,
+                page_bytes,
+            } => {
+                let Some(turn) = crew.turn() else { return };
+                let checkpointed = self.checkpointed.clone();
+                let check = async move {
+                    checkpointed.cancelled().await;
+                    // On a task of its own, so that a cancel winds the command down and does not drop it.
+                    let check =
+                        tokio::spawn(crate::until::check(turn, command, timeout, page_bytes));
+                    check.await.map_or(Input::Cancel, Input::Checked)
+                };
+                self.spawn(check, |_| Input::Cancel, work, ctx);
+            }
+            Effect::Survey { turn } => {
+                let footprint = self.footprint.clone();
+                let checkpointer = self.checkpointer.clone();
+                let survey = async move {
+                    let Some(checkpointer) = checkpointer else {
+                        return Input::Surveyed(false);
+                    };
+                    let changed = checkpointer.send(Survey { turn, footprint }).await;
+                    Input::Surveyed(changed.unwrap_or(false))
+                };
+                self.spawn(survey, |_| Input::Surveyed(false), work, ctx);
+            }
             Effect::Review { answer } => {
                 let review = async move {
                     let Some(turn) = crew.turn().filter(|_| crew.brief.depth == 0) else {

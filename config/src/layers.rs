@@ -9,6 +9,7 @@ use std::{collections::BTreeMap, path::Path, sync::LazyLock};
 use toml::{Table, Value};
 use troupe_core::{
     event::{Choices, Preset},
+    policy::Mode,
     secrets::is_secret_name,
 };
 
@@ -22,6 +23,7 @@ static BUILT_IN: LazyLock<Table> = LazyLock::new(|| {
     .expect("the built-in settings are valid TOML")
 });
 
+const BUILT_IN_NAME: &str = "built-in";
 const FLAG: &str = "-c ";
 const VARIABLES: [(&str, &str); 3] = [
     ("TROUPE_MODEL", "name"),
@@ -52,7 +54,7 @@ impl Config {
     pub fn load(dirs: &Dirs, cwd: &Path, choices: &Choices) -> Result<Self, ConfigError> {
         let project = Project::find(dirs, cwd);
         let mut stack = Stack {
-            layers: vec![Document::of("built-in".into(), BUILT_IN.clone())],
+            layers: vec![Document::of(BUILT_IN_NAME.into(), BUILT_IN.clone())],
             merged: BUILT_IN.clone(),
         };
         let mut warnings = Vec::new();
@@ -127,6 +129,12 @@ impl Config {
             layers: stack.layers,
             secret_pairs,
         };
+        for mode in Mode::ALL {
+            let is_set = |key| !config.is_built_in(&["modes", mode.as_str(), key]);
+            if is_set("max_steps") && !is_set("renewals") {
+                config.settings.modes.forbid_renewals(*mode);
+            }
+        }
         config
             .warnings
             .extend(config.check_hidden().err().map(|fault| fault.0));
@@ -170,6 +178,10 @@ impl Config {
             .rfind(sets)
             .map(|layer| layer.place(&path.iter().map(|&key| key.into()).collect::<KeyPath>()))
             .unwrap_or_default()
+    }
+
+    pub(crate) fn is_built_in(&self, path: &[&str]) -> bool {
+        self.source_of(path) == BUILT_IN_NAME
     }
 
     /// Whether a `-c` flag sets this key.

@@ -2,6 +2,7 @@
 
 mod dirs;
 pub mod document;
+mod effort;
 mod layers;
 mod mcp_file;
 mod models;

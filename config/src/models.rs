@@ -1,15 +1,25 @@
 //! From a model's name to its provider, address and key.
 
-use crate::{Config, ConfigError, Provider, Secret};
-use troupe_core::model::{Api, ModelSpec};
+use crate::{Config, ConfigError, Provider, Secret, ToolChoice, effort};
+use troupe_core::model::{Api, ModelSpec, Quirk, ServedModel, ToolStyle};
 
 const UNKNOWN_WINDOW: u32 = 128_000;
+/// Ollama sets memory aside for the whole window, so it is not given all that a model could take.
+const OLLAMA_WINDOW: u32 = 32_768;
+const OLLAMA_TEXT_WINDOW: u32 = 16_384;
+const OLLAMA_PORT: u16 = 11434;
+/// Below this, a model does far better with code blocks than with calls.
+const SMALL_PARAMETERS: u64 = 6_500_000_000;
 /// The provider that `model.base_url` describes.
 const CUSTOM: &str = "custom";
 
+/// With no model named, the first provider that has a key is used. A person's own lie between these.
+const FIRST_CHOICES: [&str; 3] = ["deepseek", "openai", "anthropic"];
+const LAST_CHOICES: [&str; 4] = ["gemini", "qwen", "kimi", "glm"];
+
 const NO_MODEL: &str = "no model is set. There are three ways to get one:
   1. A provider's key:    export DEEPSEEK_API_KEY=…  (or OPENAI_API_KEY, ANTHROPIC_API_KEY)
-  2. Your own server:     export TROUPE_BASE_URL=http://127.0.0.1:11434/v1 TROUPE_MODEL=NAME
+  2. Your own server:     --model ollama:NAME, or export TROUPE_BASE_URL=URL TROUPE_MODEL=NAME
   3. The embedded model:  --model local:HuggingFaceTB/SmolLM2-135M-Instruct";
 
 #[derive(Clone, Debug, PartialEq)]
@@ -18,6 +28,105 @@ pub struct Endpoint {
     pub base_url: String,
     pub key: Option<Secret>,
     pub probe: bool,
+    pub tools: ToolChoice,
+    /// Which facts come from the settings, and so hold whatever the server says.
+    pub(crate) has_api: bool,
+    pub(crate) has_window: bool,
+    pub(crate) has_vision: bool,
+    pub(crate) effort: Option<crate::Effort>,
+}
+
+impl Endpoint {
+    /// A hosted model whose window is known has nothing to add.
+    pub fn is_worth_asking(&self) -> bool {
+        !(self.has_window && self.base_url.starts_with("https://"))
+    }
+
+    /// The model as it is to be asked, given what its server says. Also gives the reason, if troupe
+    /// chose the text style by itself.
+    pub fn spec_as_served(&self, served: ServedModel) -> (ModelSpec, Option<String>) {
+        let mut spec = self.spec.clone();
+        if !self.has_api {
+            spec.api = served.api.unwrap_or(spec.api);
+        }
+        if !self.has_vision {
+            spec.vision = served.vision.unwrap_or(spec.vision);
+        }
+        let reason = self.reason_for_text(served);
+        if self.tools == ToolChoice::Text || reason.is_some() {
+            spec.tool_style = ToolStyle::Text;
+        }
+        if !self.has_window {
+            let usual = match (spec.api, spec.tool_style) {
+                (Api::Ollama, ToolStyle::Native) => OLLAMA_WINDOW,
+                (Api::Ollama, ToolStyle::Text) => OLLAMA_TEXT_WINDOW,
+                _ => UNKNOWN_WINDOW,
+            };
+            let window = served.window.unwrap_or(usual);
+            spec.context_window = window.min(served.largest_window.unwrap_or(window));
+        }
+        if let Some(effort) = self.effort {
+            spec.params
+                .extend(effort::params(effort, &spec, host(&self.base_url)));
+        }
+        (spec, reason)
+    }
+
+    fn reason_for_text(&self, served: ServedModel) -> Option<String> {
+        if self.tools != ToolChoice::Auto {
+            return None;
+        }
+        if served.takes_tools == Some(false) {
+            return Some("has no tools in its template".into());
+        }
+        let parameters = served
+            .parameters
+            .or_else(|| size_in_name(&self.spec.name))?;
+        let billions = parameters as f64 / 1e9;
+        (parameters < SMALL_PARAMETERS).then(|| format!("is a small model ({billions:.1}B)"))
+    }
+}
+
+/// The parameters that a name such as `qwen3:4b` states. `30b-a3b` has thirty billion.
+fn size_in_name(name: &str) -> Option<u64> {
+    let name = name.to_lowercase();
+    let size = |word: &str| {
+        let (number, unit) = match word.strip_suffix('b') {
+            Some(number) => (number, 1e9),
+            // `1m` is a window.
+            None => (
+                word.strip_suffix('m').filter(|number| number.len() == 3)?,
+                1e6,
+            ),
+        };
+        let number: f64 = number
+            .parse()
+            .ok()
+            .filter(|_| word.starts_with(char::is_numeric))?;
+        Some((number * unit) as u64)
+    };
+    name.split(['-', ':', '/', '_']).filter_map(size).max()
+}
+
+fn host(base_url: &str) -> &str {
+    base_url.split('/').nth(2).unwrap_or_default()
+}
+
+/// The address in `OLLAMA_HOST`, which may lack its scheme and its port.
+fn ollama_url(typed: &str) -> String {
+    let typed = typed
+        .trim()
+        .trim_end_matches('/')
+        .replace("0.0.0.0", "127.0.0.1");
+    if typed.contains("://") {
+        format!("{typed}/v1")
+    } else if typed.starts_with(':') {
+        format!("http://127.0.0.1{typed}/v1")
+    } else if typed.contains(':') && !typed.ends_with(']') {
+        format!("http://{typed}/v1")
+    } else {
+        format!("http://{typed}:{OLLAMA_PORT}/v1")
+    }
 }
 
 impl Provider {
@@ -39,8 +148,31 @@ impl Config {
     /// A session's own model: `name`, or the configured one, with the facts under `[model]`.
     pub fn model(&self, name: Option<&str>) -> Result<Endpoint, ConfigError> {
         let mut endpoint = self.other_model(name.or(self.settings.model.name.as_deref()))?;
-        self.settings.model.describe(&mut endpoint.spec);
+        self.settings.model.describe(&mut endpoint);
+        endpoint.effort = self.settings.model.effort;
         Ok(endpoint)
+    }
+
+    /// Where Ollama serves `name`, if not at its usual address and no setting says.
+    fn moved_ollama(&self, name: &str) -> Option<String> {
+        if !self.is_built_in(&["providers", "ollama", "base_url"]) {
+            return None;
+        }
+        let model = &self.settings.model;
+        let serves_it = model
+            .name
+            .as_deref()
+            .map(|own| own.trim_start_matches("ollama:"))
+            == Some(name);
+        let from_ollama = || {
+            std::env::var("OLLAMA_HOST")
+                .ok()
+                .filter(|host| !host.trim().is_empty())
+        };
+        let own_server = model.base_url.clone().filter(|_| serves_it);
+        // `--model ollama:NAME` never sends to a hosted server what was meant to stay at home.
+        let own_server = own_server.filter(|url| url.starts_with("http://"));
+        from_ollama().map(|host| ollama_url(&host)).or(own_server)
     }
 
     /// A model as its provider describes it: a fallback, or one that looks at images.
@@ -66,9 +198,11 @@ impl Config {
             ..Provider::default()
         };
         let keyed = || {
-            let order = ["deepseek", "openai", "anthropic"]
+            let others = providers.keys().map(String::as_str);
+            let order = FIRST_CHOICES
                 .into_iter()
-                .chain(providers.keys().map(String::as_str));
+                .chain(others.filter(|name| !LAST_CHOICES.contains(name)))
+                .chain(LAST_CHOICES);
             order
                 .filter_map(|name| Some((name, providers.get(name)?)))
                 .find(|(_, provider)| provider.key().is_some())
@@ -104,9 +238,12 @@ impl Config {
                 "provider `{provider_name}` needs a key; set {variable}"
             )));
         }
-        let base_url = provider
-            .base_url
+        let moved = self
+            .moved_ollama(name)
+            .filter(|_| provider_name == "ollama");
+        let base_url = moved
             .as_deref()
+            .or(provider.base_url.as_deref())
             .unwrap_or_default()
             .trim()
             .trim_end_matches('/');
@@ -114,7 +251,10 @@ impl Config {
             .strip_suffix("/chat/completions")
             .unwrap_or(base_url)
             .to_owned();
-        let api = provider.api.unwrap_or_else(|| guess_api(&base_url, name));
+        let api = provider.api.unwrap_or_else(|| match provider_name {
+            "ollama" => Api::Ollama,
+            _ => guess_api(&base_url, name),
+        });
         if api != Api::Local
             && !["http://", "https://"]
                 .iter()
@@ -124,29 +264,27 @@ impl Config {
                 "the base URL `{base_url}` of provider `{provider_name}` must begin with http:// or https://"
             )));
         }
-        let mut spec = ModelSpec {
-            provider: provider_name.into(),
-            name: name.into(),
-            api,
-            context_window: UNKNOWN_WINDOW,
-            max_output_tokens: None,
-            // Whoever names a model for images says that the usual one cannot see.
-            vision: provider_name == CUSTOM && model.vision_model.is_none(),
-            params: serde_json::Map::new(),
-            price: None,
-        };
-        provider.describe(&mut spec);
-        provider
-            .models
-            .get(name)
-            .iter()
-            .for_each(|facts| facts.describe(&mut spec));
-        Ok(Endpoint {
+        let mut spec = ModelSpec::new(provider_name, name, api, UNKNOWN_WINDOW);
+        // Whoever names a model for images says that the usual one cannot see.
+        spec.vision = provider_name == CUSTOM && model.vision_model.is_none();
+        spec.quirks
+            .extend(known_quirk(provider_name, &base_url, name));
+        let mut endpoint = Endpoint {
             spec,
             base_url,
             key: provider.key(),
             probe: model.probe.unwrap_or(true),
-        })
+            tools: ToolChoice::Auto,
+            has_api: provider.api.is_some(),
+            has_window: false,
+            has_vision: false,
+            effort: None,
+        };
+        provider.describe(&mut endpoint);
+        if let Some(facts) = provider.models.get(name) {
+            facts.describe(&mut endpoint);
+        }
+        Ok(endpoint)
     }
 
     /// Models that can be chosen by name, the configured one first.
@@ -177,8 +315,18 @@ impl Config {
     }
 }
 
+/// The quirks that no error would reveal, or that every switch of model would run into.
+fn known_quirk(provider: &str, base_url: &str, model: &str) -> Option<Quirk> {
+    let is_openrouter = provider == "openrouter" || host(base_url) == "openrouter.ai";
+    if is_openrouter && model.contains("claude") {
+        return Some(Quirk::CacheMarks);
+    }
+    let is_gemini = provider == "gemini" || host(base_url) == "generativelanguage.googleapis.com";
+    is_gemini.then_some(Quirk::SignedCalls)
+}
+
 fn guess_api(base_url: &str, model: &str) -> Api {
-    match base_url.split('/').nth(2).unwrap_or_default() {
+    match host(base_url) {
         "api.openai.com" => Api::OpenAiChat,
         "api.anthropic.com" => Api::Anthropic,
         host if host == "api.deepseek.com"
@@ -187,5 +335,41 @@ fn guess_api(base_url: &str, model: &str) -> Api {
             Api::DeepSeek
         }
         _ => Api::Chat,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_states_its_whole_size_or_none() {
+        for (name, millions) in [
+            ("qwen3:4b-instruct-q4_K_M", Some(4000)),
+            ("Qwen/Qwen3-30B-A3B", Some(30_000)),
+            ("HuggingFaceTB/SmolLM2-135M-Instruct", Some(135)),
+            ("llama3.2:1.5b", Some(1500)),
+            ("qwen-long-1m", None),
+            ("mixtral:8x7b", None),
+            ("infb", None),
+        ] {
+            assert_eq!(
+                size_in_name(name),
+                millions.map(|n| n * 1_000_000),
+                "{name}"
+            );
+        }
+    }
+
+    #[test]
+    fn ollama_s_own_variable_may_lack_a_scheme_or_a_port() {
+        for (typed, url) in [
+            ("0.0.0.0", "http://127.0.0.1:11434/v1"),
+            (":8080", "http://127.0.0.1:8080/v1"),
+            ("box:8080", "http://box:8080/v1"),
+            ("https://box/", "https://box/v1"),
+        ] {
+            assert_eq!(ollama_url(typed), url);
+        }
     }
 }

@@ -21,6 +21,8 @@ pub struct Settings {
     pub model: ModelSettings,
     pub providers: BTreeMap<String, Provider>,
     pub modes: Modes,
+    /// From a glob to the encoding of the files that it matches.
+    pub encodings: BTreeMap<String, Encoding>,
     pub pool: Pools,
     pub sandbox: SandboxSettings,
     pub budget: Budget,
@@ -42,6 +44,13 @@ impl Settings {
         if !self.budget.is_positive() {
             return Err(("budget", "takes a `cost` and `minutes` above zero".into()));
         }
+        if let Some(error) = self
+            .encodings
+            .keys()
+            .find_map(|glob| globset::Glob::new(glob).err())
+        {
+            return Err(("encodings", format!("takes globs as its keys: {error}")));
+        }
         if !(-1.0..=1.0).contains(&self.knowledge.similarity_threshold) {
             return Err((
                 "knowledge.similarity_threshold",
@@ -50,6 +59,39 @@ impl Settings {
         }
         Ok(())
     }
+}
+
+/// A text encoding, by any of its usual names.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Encoding(pub &'static encoding_rs::Encoding);
+
+impl TryFrom<String> for Encoding {
+    type Error = String;
+
+    fn try_from(label: String) -> Result<Self, String> {
+        let usual = match label.trim().to_lowercase().as_str() {
+            "cp936" => "gbk".into(),
+            "cp932" => "shift_jis".into(),
+            "cp949" => "euc-kr".into(),
+            "cp950" => "big5".into(),
+            "latin-1" => "latin1".into(),
+            _ => label.clone(),
+        };
+        let found = encoding_rs::Encoding::for_label_no_replacement(usual.as_bytes());
+        found.map(Self).ok_or_else(|| {
+            format!("`{label}` is no encoding; use a name such as gbk, big5, shift_jis, latin1 or utf-16le")
+        })
+    }
+}
+
+named_enum! {
+    /// How the model is asked to act. `auto` goes by its size, its template and how its calls fare.
+    pub enum ToolChoice { Auto = "auto", Native = "native", Text = "text" }
+}
+
+named_enum! {
+    pub enum Effort { Low = "low", Medium = "medium", High = "high" }
 }
 
 /// Never printed.
@@ -74,12 +116,19 @@ macro_rules! with_model_facts {
             pub context_window: Option<NonZeroU32>,
             pub max_output_tokens: Option<NonZeroU32>,
             pub vision: Option<bool>,
+            pub tools: Option<ToolChoice>,
             pub price: Option<Price>,
             pub params: serde_json::Map<String, serde_json::Value>,
         }
 
         impl $name {
-            pub(crate) fn describe(&self, spec: &mut troupe_core::model::ModelSpec) {
+            pub(crate) fn describe(&self, endpoint: &mut crate::Endpoint) {
+                endpoint.has_window |= self.context_window.is_some();
+                endpoint.has_vision |= self.vision.is_some();
+                if let Some(tools) = self.tools.filter(|tools| *tools != ToolChoice::Auto) {
+                    endpoint.tools = tools;
+                }
+                let spec = &mut endpoint.spec;
                 spec.context_window = self.context_window.map_or(spec.context_window, NonZeroU32::get);
                 spec.max_output_tokens = self.max_output_tokens.map(NonZeroU32::get).or(spec.max_output_tokens);
                 spec.vision = self.vision.unwrap_or(spec.vision);
@@ -97,6 +146,7 @@ with_model_facts! {
         pub api_key: Option<Secret>,
         pub api: Option<Api>,
         pub fallback: Option<String>,
+        pub effort: Option<Effort>,
         /// Describes images to a model that cannot see.
         pub vision_model: Option<String>,
         /// Off for a server that answers nothing else while it works on a request.
@@ -137,6 +187,7 @@ struct ModeSettings {
     extra_tools: Vec<String>,
     visible_tools: Vec<String>,
     max_steps: u32,
+    renewals: u32,
     history_turns: NonZeroU32,
     sandbox: SandboxLevel,
     approval: Approval,
@@ -147,6 +198,16 @@ struct ModeSettings {
 }
 
 impl Modes {
+    /// Makes this mode's `max_steps` the end of a turn.
+    pub(crate) fn forbid_renewals(&mut self, mode: Mode) {
+        let settings = match mode {
+            Mode::Qa => &mut self.qa,
+            Mode::Research => &mut self.research,
+            Mode::Coding => &mut self.coding,
+            Mode::Execution => &mut self.execution,
+        };
+        settings.renewals = 0;
+    }
     pub fn policy(&self, mode: Mode) -> Policy {
         let settings = match mode {
             Mode::Qa => &self.qa,
@@ -159,6 +220,7 @@ impl Modes {
             tools: [&settings.tools[..], &settings.extra_tools].concat(),
             visible_tools: [&settings.visible_tools[..], &settings.extra_tools].concat(),
             max_steps: settings.max_steps,
+            renewals: settings.renewals,
             step_limit: StepLimit::Pause,
             history_turns: settings.history_turns.get(),
             sandbox: settings.sandbox,
@@ -167,6 +229,7 @@ impl Modes {
             max_context_tokens: settings.max_context_tokens.map(NonZeroU32::get),
             knowledge_base: settings.knowledge_base,
             recall: settings.recall,
+            until: None,
         }
     }
 }

@@ -36,7 +36,8 @@ fn is_harmless(path: &[&str], value: &Value, below: &Table) -> bool {
     };
     match path {
         _ if old == Some(value) => true,
-        ["model", "context_window" | "max_output_tokens"]
+        ["model", "context_window" | "max_output_tokens" | "effort"]
+        | ["encodings", _]
         | ["pool", _]
         | ["sandbox", "hidden"]
         | [
@@ -47,6 +48,7 @@ fn is_harmless(path: &[&str], value: &Value, below: &Table) -> bool {
             "modes",
             _,
             "max_steps"
+            | "renewals"
             | "history_turns"
             | "max_tool_result_bytes"
             | "max_context_tokens"

@@ -2,7 +2,7 @@
 
 use crate::{
     views::approval::{describe_need, describe_rules},
-    views::transcript::{Kind, call_change, call_title, entry},
+    views::transcript::{Kind, call_changes, call_title, entry},
 };
 use anyhow::Result;
 use base64::{engine::general_purpose::STANDARD, read::DecoderReader};
@@ -40,13 +40,13 @@ fn update(event: &Event, cwd: &Path, stored: bool) -> Option<Value> {
         Event::Call(call) => {
             let kind = match call.name.as_str() {
                 "read_file" | "view_image" => "read",
-                "write_file" | "edit_file" => "edit",
+                "write_file" | "edit_file" | "apply_patch" => "edit",
                 "glob" | "grep" | "kb_search" | "history_search" | "web_search" => "search",
                 "shell" | "job" => "execute",
                 "web_fetch" => "fetch",
                 _ => "other",
             };
-            let diff = call_change(call)
+            let diff = call_changes(call).into_iter()
                 .map(|(path, old, new)| json!({ "type": "diff", "path": cwd.join(path).to_string_lossy(), "oldText": old, "newText": new }));
             let input: Option<Value> = serde_json::from_str(&call.arguments).ok();
             Some(

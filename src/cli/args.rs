@@ -2,6 +2,7 @@
 
 use clap::{Args, Parser, Subcommand};
 use std::path::PathBuf;
+use troupe_config::Effort;
 use troupe_core::{
     event::Choices,
     policy::{Approval, ModeChoice, SandboxLevel},
@@ -42,6 +43,9 @@ pub struct Flags {
     /// NAME, PROVIDER:NAME, or local:HUB_ID_OR_FOLDER for the embedded model
     #[arg(long)]
     pub model: Option<String>,
+    /// How hard the model thinks: low, medium or high
+    #[arg(long)]
+    pub effort: Option<Effort>,
     /// ask, or never to deny all that goes beyond the sandbox
     #[arg(long)]
     pub approval: Option<Approval>,
@@ -68,7 +72,10 @@ impl Flags {
                     .display()
             ))
         };
+        let mut settings = global.settings.clone();
+        settings.extend(self.effort.map(|effort| format!("model.effort={effort}")));
         Choices {
+            settings,
             mode: self.mode,
             model: self.model.map(|model| folder(&model).unwrap_or(model)),
             preset: self.preset,
@@ -113,6 +120,13 @@ pub struct TeamFlags {
     pub status_port: Option<u16>,
 }
 
+fn command(typed: &str) -> Result<String, &'static str> {
+    if typed.trim().is_empty() {
+        return Err("it is empty, and would always pass; give a command such as \"cargo test\"");
+    }
+    Ok(typed.into())
+}
+
 #[derive(Subcommand)]
 pub enum Command {
     /// Open the terminal UI, as `troupe` alone does
@@ -125,7 +139,7 @@ pub enum Command {
     },
     /// Run one turn in this directory
     #[command(
-        after_help = "Examples:\n  troupe run \"fix the failing test\"\n  git diff | troupe run --mode qa -\n  troupe run --session last \"now add a test\""
+        after_help = "Examples:\n  troupe run \"fix the failing test\"\n  troupe run --until \"cargo test\" \"fix the parser\"\n  git diff | troupe run --mode qa -\n  troupe run --session last \"now add a test\""
     )]
     Run {
         /// What to do; - reads it from standard input
@@ -137,6 +151,12 @@ pub enum Command {
         /// Attach an image
         #[arg(long, value_name = "FILE")]
         image: Vec<PathBuf>,
+        /// Go on until this command passes in the sandbox
+        #[arg(long, value_name = "COMMAND", value_parser = command)]
+        until: Option<String>,
+        /// How often its failure goes back to the model
+        #[arg(long, value_name = "N", default_value_t = 10, requires = "until")]
+        attempts: u32,
         #[command(flatten)]
         flags: Flags,
         #[command(flatten)]
@@ -280,7 +300,11 @@ pub enum Command {
     /// Write a starting team and settings
     Init,
     /// Check the model, the sandbox and the store
-    Doctor,
+    Doctor {
+        /// Try this model in place of the configured one
+        #[arg(long)]
+        model: Option<String>,
+    },
     /// Print completions for a shell
     #[command(
         after_help = "Examples:\n  troupe completions bash > ~/.local/share/bash-completion/completions/troupe\n  troupe completions zsh > ~/.zfunc/_troupe\n  troupe completions fish > ~/.config/fish/completions/troupe.fish"

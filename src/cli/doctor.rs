@@ -5,7 +5,7 @@ use crate::{App, app::current_dir};
 use anyhow::{Context, Result, bail};
 use troupe_config::Config;
 use troupe_core::{event::Choices, model::Api, policy::SandboxLevel};
-use troupe_model::HttpModel;
+
 use troupe_sandbox::{Backend, Launch, Layout, Overlay, Sandbox, private_dir, remove_tree};
 
 pub async fn doctor(app: &App, choices: &Choices) -> Result<Exit> {
@@ -78,16 +78,21 @@ fn store(app: &App) -> Result<String> {
 
 async fn model(app: &App, config: &Config, choices: &Choices) -> Result<String> {
     app.check(config, choices)?;
-    let endpoint = config.model(None)?;
-    if endpoint.spec.api != Api::Local {
-        HttpModel::new(&endpoint.base_url, endpoint.key.map(|key| key.0), true)?
-            .check(endpoint.spec.api)
-            .await?;
+    let endpoint = config.model(choices.model.as_deref())?;
+    let connected = troupe_actors::connect(&app.runtime.registry, endpoint).await?;
+    let spec = &connected.spec;
+    let found = format!(
+        "{}, with a window of {} tokens",
+        spec.label(),
+        spec.context_window
+    );
+    // Asking the embedded model would download it.
+    if spec.api == Api::Local {
+        return Ok(found);
     }
     Ok(format!(
-        "{}, with a window of {} tokens",
-        endpoint.spec.label(),
-        endpoint.spec.context_window
+        "{found}; {}",
+        super::probe::probe(&connected).await?
     ))
 }
 

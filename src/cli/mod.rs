@@ -9,6 +9,7 @@ pub(crate) mod explain;
 mod history;
 mod kb;
 pub(crate) mod output;
+mod probe;
 mod progress;
 mod run;
 mod settings;
@@ -115,6 +116,8 @@ async fn dispatch(app: App, command: Command, choices: Choices) -> Result<Exit> 
             prompt,
             session,
             image,
+            until,
+            attempts,
             flags,
             json,
         } => {
@@ -123,6 +126,7 @@ async fn dispatch(app: App, command: Command, choices: Choices) -> Result<Exit> 
                 prompt,
                 session,
                 image,
+                until.map(|command| troupe_core::policy::Until { command, attempts }),
                 flags.over(&choices),
                 json.json,
             )
@@ -163,7 +167,7 @@ async fn dispatch(app: App, command: Command, choices: Choices) -> Result<Exit> 
         Command::Rules { clear } => settings::rules(&app, clear),
         Command::Plugins(json) => settings::plugins(&app, &choices, json.json).await,
         Command::Init => settings::init(),
-        Command::Doctor => doctor::doctor(&app, &choices).await,
+        Command::Doctor { model } => doctor::doctor(&app, &Choices { model, ..choices }).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "troupe", &mut script);

@@ -16,7 +16,7 @@ use troupe_core::{
     event::{Choices, Limit, Outcome, RunKind},
     ids::RunId,
     model::Image,
-    policy::Mode,
+    policy::{Mode, Until},
     ports::{Command, Response},
     session::{Conclusion, Delivery, Envelope, Input},
     suggest::suggest,
@@ -70,6 +70,7 @@ pub async fn run(
     words: Vec<String>,
     session: Option<String>,
     images: Vec<PathBuf>,
+    until: Option<Until>,
     choices: Choices,
     json: bool,
 ) -> Result<Exit> {
@@ -120,6 +121,7 @@ pub async fn run(
     let sent = handle
         .feed(Input::Message(Envelope {
             images,
+            until,
             ..Envelope::new(message_id(), prompt, Delivery::Queue)
         }))
         .await;

@@ -44,12 +44,10 @@ pub fn to_html(markdown: &str) -> String {
         }),
         Event::End(TagEnd::Image) => Event::End(TagEnd::Link),
         // Alignment is written as an inline style, which the page's policy forbids.
-        Event::Start(Tag::Table(columns)) => {
-            Event::Start(Tag::Table(vec![
+        Event::Start(Tag::Table(columns)) => Event::Start(Tag::Table(vec![
                 pulldown_cmark::Alignment::None;
                 columns.len()
-            ]))
-        }
+            ])),
         other => other,
     });
     let mut out = String::new();

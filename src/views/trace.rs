@@ -71,7 +71,10 @@ impl Trace {
                         .into_iter()
                         .for_each(|request| request.ledger = Some((**entry).clone()));
                 }
-                Event::Assistant(message) => trace.answered(message.usage, &message.reasoning),
+                Event::Assistant(message) if !message.unasked => {
+                    trace.answered(message.usage, &message.reasoning)
+                }
+                Event::Window(window) => trace.answered(window.usage, ""),
                 Event::SummaryFailed(failed) => trace.answered(failed.usage, ""),
                 Event::Summary(summary) => {
                     trace.answered(summary.usage, "");

@@ -38,6 +38,14 @@ fn arguments(call: &ToolCall) -> (&str, Value) {
 /// The tool and its main argument, such as the exact command.
 pub fn call_title(call: &ToolCall) -> String {
     let (name, arguments) = arguments(call);
+    if name == "apply_patch" {
+        let mut paths: Vec<String> = call_changes(call)
+            .into_iter()
+            .map(|(path, ..)| path)
+            .collect();
+        paths.dedup();
+        return format!("{name} {}", paths.join(", "));
+    }
     let main = [
         "command", "pattern", "path", "query", "url", "name", "prompt", "question", "to",
     ]
@@ -46,20 +54,48 @@ pub fn call_title(call: &ToolCall) -> String {
     format!("{name} {}", main.unwrap_or(&one_line(&call.arguments, 200)))
 }
 
-/// The path, and the text before and after, of a call that changes a file.
-pub fn call_change(call: &ToolCall) -> Option<(String, Option<String>, String)> {
+/// A path, and a text in that file before and after.
+type TextChange = (String, Option<String>, String);
+
+/// What a call would change in files.
+pub fn call_changes(call: &ToolCall) -> Vec<TextChange> {
     let (name, arguments) = arguments(call);
-    let text = |key: &str| arguments[key].as_str().map(str::to_owned);
-    match name {
-        "edit_file" => Some((text("path")?, Some(text("old")?), text("new")?)),
-        "write_file" => Some((text("path")?, None, text("content")?)),
-        _ => None,
+    if name != "apply_patch" {
+        return text_changes(name, &arguments);
     }
+    let calls = troupe_tools::patch_as_calls(&arguments);
+    calls
+        .iter()
+        .flat_map(|(name, arguments)| text_changes(name, arguments))
+        .collect()
+}
+
+fn text_changes(name: &str, arguments: &Value) -> Vec<TextChange> {
+    let text = |value: &Value| value.as_str().map(str::to_owned);
+    let change = |edit: &Value| match name {
+        "edit_file" => Some((
+            text(&arguments["path"])?,
+            Some(text(&edit["old"])?),
+            text(&edit["new"])?,
+        )),
+        "write_file" => Some((text(&arguments["path"])?, None, text(&edit["content"])?)),
+        _ => None,
+    };
+    let several = arguments["edits"].as_array().into_iter().flatten();
+    [arguments]
+        .into_iter()
+        .chain(several)
+        .filter_map(change)
+        .collect()
 }
 
 /// The changed lines of such a call, marked as in a diff.
 pub fn call_diff(call: &ToolCall) -> Option<String> {
-    let (path, old, new) = call_change(call)?;
+    let diffs: Vec<String> = call_changes(call).into_iter().map(changed_lines).collect();
+    (!diffs.is_empty()).then(|| diffs.join("\n…\n"))
+}
+
+fn changed_lines((path, old, new): TextChange) -> String {
     let ended = |text: String| {
         if text.ends_with('\n') || text.is_empty() {
             text
@@ -73,13 +109,9 @@ pub fn call_diff(call: &ToolCall) -> Option<String> {
         ended(new).as_bytes(),
     );
     // An edit's lines are numbered from its own start, not the file's.
-    Some(
-        diff.lines()
-            .skip(3)
-            .map(|line| if line.starts_with("@@") { "…" } else { line })
-            .collect::<Vec<_>>()
-            .join("\n"),
-    )
+    let lines = diff.lines().skip(3);
+    let lines = lines.map(|line| if line.starts_with("@@") { "…" } else { line });
+    lines.collect::<Vec<_>>().join("\n")
 }
 
 pub fn describe_changes(changes: &Changes) -> Option<Entry> {
@@ -167,6 +199,21 @@ pub fn entry(event: &Event) -> Option<Entry> {
                 failed.reason
             ),
         ),
+        Event::Window(window) if window.usage.is_some() => (
+            Kind::Warning,
+            format!(
+                "The server read only part of the prompt; asking again within its window of {} tokens.",
+                window.tokens
+            ),
+        ),
+        Event::Renewal(_) => (
+            Kind::Status,
+            "The steps were used up, and are renewed.".into(),
+        ),
+        Event::Check(check) => {
+            let verdict = if check.passed { "passes" } else { "fails" };
+            (Kind::Status, format!("`{}` {verdict}.", check.command))
+        }
         Event::Window(window) => (
             Kind::Warning,
             format!(

@@ -228,7 +228,7 @@ impl Filter for Writes {
         if matches!(
             moment,
             Moment::AfterTool {
-                tool: "shell" | "write_file" | "edit_file",
+                tool: "shell" | "write_file" | "edit_file" | "apply_patch",
                 ..
             }
         ) {

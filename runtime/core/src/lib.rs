@@ -3,6 +3,7 @@
 //! This crate never learns how a request travels, where a log is kept or how a process is confined.
 
 pub mod approval;
+pub mod calls;
 pub mod context;
 pub mod event;
 pub mod ids;

@@ -8,7 +8,7 @@ use crate::{
 };
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 named_enum! {
     pub enum Purpose { Turn = "turn", Summary = "summary", Plan = "plan", Report = "report", Vision = "vision" }
@@ -24,8 +24,51 @@ named_enum! {
         OpenAiChat = "openai-chat",
         Anthropic = "anthropic",
         Responses = "responses",
+        /// Ollama's own API, which alone lets a request choose its window.
+        Ollama = "ollama",
         Local = "local",
     }
+}
+
+named_enum! {
+    /// How a model is asked to act.
+    #[derive(Default)]
+    pub enum ToolStyle {
+        /// It is sent the tools' schemas, and replies with calls.
+        #[default]
+        Native = "native",
+        /// It writes code blocks, which troupe turns into calls.
+        Text = "text",
+    }
+}
+
+named_enum! {
+    /// Something that one server wants in a request and others of its format do not.
+    pub enum Quirk {
+        /// Its template refuses two messages in a row from one side.
+        RolesInTurn = "roles-in-turn",
+        /// It takes an empty `reasoning_content` for a missing one.
+        NonEmptyReasoning = "non-empty-reasoning",
+        /// It caches only what is marked with `cache_control`.
+        CacheMarks = "cache-marks",
+        /// It wants a thought signature on every step, also on another model's.
+        SignedCalls = "signed-calls",
+    }
+}
+
+/// What a server says about one of its models. It may say nothing.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct ServedModel {
+    /// The format to speak, if it is not the one that the settings suggest.
+    pub api: Option<Api>,
+    /// The window that the server was set up with.
+    pub window: Option<u32>,
+    /// The largest window that a request may choose.
+    pub largest_window: Option<u32>,
+    pub parameters: Option<u64>,
+    /// Whether its chat template has a place for tools.
+    pub takes_tools: Option<bool>,
+    pub vision: Option<bool>,
 }
 
 /// All that shapes a request's body besides the conversation. It holds no address and no key.
@@ -41,9 +84,37 @@ pub struct ModelSpec {
     /// Added to the top level of the body.
     pub params: Map<String, Value>,
     pub price: Option<Price>,
+    #[serde(default, skip_serializing_if = "crate::event::is_default")]
+    pub tool_style: ToolStyle,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub quirks: BTreeSet<Quirk>,
 }
 
 impl ModelSpec {
+    /// A model of which nothing more is known.
+    pub fn new(provider: &str, name: &str, api: Api, context_window: u32) -> Self {
+        Self {
+            provider: provider.into(),
+            name: name.into(),
+            api,
+            context_window,
+            max_output_tokens: None,
+            vision: false,
+            params: Map::new(),
+            price: None,
+            tool_style: ToolStyle::Native,
+            quirks: BTreeSet::new(),
+        }
+    }
+    /// What the model may spend on thinking. A request's output limit must be higher.
+    pub fn thinking_tokens(&self) -> u32 {
+        let budget = self
+            .params
+            .get("thinking")
+            .and_then(|thinking| thinking["budget_tokens"].as_u64());
+        budget.map_or(0, |tokens| u32::try_from(tokens).unwrap_or(u32::MAX))
+    }
+
     pub fn label(&self) -> String {
         format!("{}:{}", self.provider, self.name)
     }
@@ -128,6 +199,17 @@ pub struct ToolCall {
     pub name: String,
     /// As the model wrote them, which may not be JSON.
     pub arguments: String,
+}
+
+impl ToolCall {
+    /// A call that troupe writes. The session gives it an id.
+    pub fn unnamed(name: &str, arguments: &Value) -> Self {
+        Self {
+            id: CallId::new(""),
+            name: name.into(),
+            arguments: arguments.to_string(),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -316,4 +398,10 @@ pub enum Fault {
     Overflow {
         window: Option<u32>,
     },
+    /// The same request in another shape would be taken.
+    Needs(Quirk),
+    /// The server cannot give this model tools.
+    NoTools,
+    /// The model said nothing, and would again unless it is spoken to.
+    Silent,
 }

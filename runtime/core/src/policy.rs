@@ -68,6 +68,9 @@ pub struct Policy {
     pub tools: Vec<String>,
     pub visible_tools: Vec<String>,
     pub max_steps: u32,
+    /// How often a turn that is getting somewhere is given `max_steps` again.
+    #[serde(default)]
+    pub renewals: u32,
     pub step_limit: StepLimit,
     pub history_turns: u32,
     pub sandbox: SandboxLevel,
@@ -76,7 +79,20 @@ pub struct Policy {
     pub max_context_tokens: Option<u32>,
     pub knowledge_base: KnowledgeUse,
     pub recall: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub until: Option<Until>,
 }
+
+/// A command that must pass before a turn is done.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Until {
+    pub command: String,
+    /// How often its failure is sent back to the model.
+    pub attempts: u32,
+}
+
+/// The built-in tools that change the files which they name, and no others.
+pub const FILE_WRITERS: [&str; 3] = ["write_file", "edit_file", "apply_patch"];
 
 /// Whether a tool name, or a narrower pattern, falls under `pattern`.
 pub fn matches(pattern: &str, name: &str) -> bool {
@@ -101,8 +117,11 @@ pub fn common_tools(a: &[String], b: &[String]) -> Vec<String> {
 pub const USE_TOOL: &str = "use_tool";
 
 impl Policy {
+    /// `apply_patch` does what `edit_file` and `write_file` do together, and comes with them.
     pub fn allows(&self, tool: &str) -> bool {
-        self.tools.iter().any(|pattern| matches(pattern, tool))
+        let is_listed = |tool: &str| self.tools.iter().any(|pattern| matches(pattern, tool));
+        is_listed(tool)
+            || tool == "apply_patch" && is_listed("edit_file") && is_listed("write_file")
     }
 
     /// This policy, less whatever `parent` may not do.
@@ -197,6 +216,11 @@ impl Admitted {
 
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// Repairs the arguments of a tool whose schema was not known when the call was logged.
+    pub fn conform_to(&mut self, schema: &Value) {
+        self.arguments = crate::calls::conform(self.arguments.take(), schema);
     }
 
     pub fn arguments(&self) -> &Value {

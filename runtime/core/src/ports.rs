@@ -4,7 +4,7 @@ use crate::{
     approval::{Answer, Prompt},
     event::{Hit, Record},
     ids::{RunId, Seq, SessionId},
-    model::{Delta, ModelError, Reply, Request},
+    model::{Delta, ModelError, ModelSpec, Reply, Request, ServedModel},
     session::Envelope,
 };
 use async_trait::async_trait;
@@ -19,6 +19,11 @@ pub trait Model: Send + Sync {
         request: &Request,
         stream: &(dyn for<'a> Fn(Delta<'a>) + Send + Sync),
     ) -> Result<Reply, ModelError>;
+
+    /// Asks the server about the model, before each turn. It should be quick, and never fails.
+    async fn describe(&self, _spec: &ModelSpec) -> ServedModel {
+        ServedModel::default()
+    }
 }
 
 /// Exact token counts. It may be slow, so it runs off the path of any request.

@@ -63,7 +63,9 @@ pub struct Output {
     /// The size before trimming.
     pub full_bytes: Option<u64>,
     pub source: Option<Source>,
-    pub seen: Option<Seen>,
+    pub seen: Vec<Seen>,
+    /// That of a command which ran to its end.
+    pub exit_code: Option<i32>,
     /// The text is the turn's answer, and the model is not asked again.
     pub ends_turn: bool,
 }

@@ -3,7 +3,7 @@
 use serde_json::Value;
 use std::time::Duration;
 use troupe_core::{
-    model::{Fault, ModelError},
+    model::{Fault, ModelError, Quirk},
     text,
 };
 
@@ -22,13 +22,43 @@ const OVERFLOW: &[&str] = &[
     "greater than the context length",
     "range of input length",
     "exceeded model token limit",
+    "prompt exceeds max length",
+    "longer than the model's context length",
+    "longer than the maximum model length",
+    "exceeds the context length",
+    "exceeds maximum context length",
+    "model_context_window_exceeded",
 ];
+/// DashScope gives its limit for a minute the code that others give an empty account.
+const THROTTLED: &[&str] = &["allocated quota exceeded", "throttling.allocationquota"];
+/// Refusals that a retry cannot change, though they come in a stream or with a 500.
+const FINAL: &[&str] = &[
+    "invalid_prompt",
+    "_policy\"",
+    "policy_violation",
+    "invalid_image",
+    "image input is not supported",
+    "data_inspection_failed",
+];
+const NO_TOOLS: &[&str] = &[
+    "does not support tools",
+    "tools param requires --jinja",
+    "requires --enable-auto-tool-choice",
+    "no endpoints found that support tool use",
+];
+/// GLM's codes, whose messages may be in Chinese.
+const OVERFLOW_CODE: u64 = 1261;
+const NO_BALANCE_CODE: u64 = 1113;
 const OUT_OF_MONEY: &[&str] = &[
     "insufficient_quota",
     "credit_balance_exhausted",
     "spend_limit_exceeded",
     "organization_usage_limit_exceeded",
     "enforced_spend_limit_reached",
+    "exceeded_current_quota_error",
+    "credit balance is too low",
+    "reached your specified api usage limits",
+    "arrearage",
     "perday",
 ];
 const WINDOW_FOLLOWS: &[&str] = &[
@@ -41,6 +71,7 @@ const WINDOW_FOLLOWS: &[&str] = &[
     "should be [1,",
     "context size",
     "context length",
+    "maximum model length",
 ];
 
 /// `status` is absent for an error inside a stream.
@@ -71,14 +102,15 @@ pub fn classify(status: Option<u16>, wait: Option<Duration>, body: &str) -> Mode
         number_after(&lower, "\"retrydelay\"").map(|seconds| Duration::from_secs(seconds.into()))
     });
     let (kind, cure) = match status {
-        _ if has(OUT_OF_MONEY) => (
+        _ if has(THROTTLED) && !has(&["free allocated"]) => (Fault::RateLimit { wait }, ""),
+        _ if has(OUT_OF_MONEY) || code == Some(NO_BALANCE_CODE) => (
             Fault::Account,
             "; the account is out of credit or over its limit",
         ),
         Some(402) if wait.is_none() => (Fault::Account, "; the account is out of credit"),
         Some(402 | 429) => (Fault::RateLimit { wait }, ""),
         None if has(&["rate_limit", "slow_down"]) => (Fault::RateLimit { wait }, ""),
-        _ if status == Some(413) || has(OVERFLOW) => {
+        _ if status == Some(413) || code == Some(OVERFLOW_CODE) || has(OVERFLOW) => {
             let window = WINDOW_FOLLOWS
                 .iter()
                 .filter_map(|words| number_after(&lower, words))
@@ -91,6 +123,19 @@ pub fn classify(status: Option<u16>, wait: Option<Duration>, body: &str) -> Mode
         {
             (Fault::Fatal, "; lower `model.max_output_tokens`")
         }
+        _ if has(&["must alternate", "should alternate"]) => (Fault::Needs(Quirk::RolesInTurn), ""),
+        _ if has(&["reasoning_content"]) && has(&["passed back", "is missing"]) => {
+            (Fault::Needs(Quirk::NonEmptyReasoning), "")
+        }
+        _ if has(&[
+            "missing a thought_signature",
+            "missing a `thought_signature",
+        ]) =>
+        {
+            (Fault::Needs(Quirk::SignedCalls), "")
+        }
+        _ if has(NO_TOOLS) => (Fault::NoTools, "; set `model.tools = \"text\"`"),
+        _ if has(FINAL) => (Fault::Fatal, ""),
         Some(401) => (Fault::Account, "; check the API key"),
         Some(403) => (
             Fault::Account,
@@ -213,7 +258,59 @@ mod tests {
             (
                 500,
                 r#"{"error":{"message":"Jinja Exception: roles must alternate"}}"#,
+                Fault::Needs(Quirk::RolesInTurn),
+            ),
+            (
+                500,
+                r#"{"error":{"message":"Jinja Exception: unknown filter"}}"#,
                 Fault::Fatal,
+            ),
+            (
+                500,
+                r#"{"error":{"message":"image input is not supported"}}"#,
+                Fault::Fatal,
+            ),
+            (0, r#"{"error":{"code":"invalid_prompt"}}"#, Fault::Fatal),
+            (0, r#"{"error":{"code":"cyber_policy"}}"#, Fault::Fatal),
+            (
+                400,
+                r#"{"error":"m does not support tools"}"#,
+                Fault::NoTools,
+            ),
+            (
+                429,
+                r#"{"error":{"code":"insufficient_quota","message":"Allocated quota exceeded"}}"#,
+                Fault::RateLimit { wait: None },
+            ),
+            (
+                429,
+                r#"{"error":{"type":"exceeded_current_quota_error"}}"#,
+                Fault::Account,
+            ),
+            (
+                429,
+                r#"{"error":{"code":"1113","message":"余额不足"}}"#,
+                Fault::Account,
+            ),
+            (
+                400,
+                r#"{"error":{"message":"Your credit balance is too low"}}"#,
+                Fault::Account,
+            ),
+            (
+                400,
+                r#"{"error":{"code":"1261","message":"Prompt 超长"}}"#,
+                overflow(None),
+            ),
+            (
+                400,
+                "The input (9000 tokens) is longer than the model's context length (8192 tokens).",
+                overflow(Some(8192)),
+            ),
+            (
+                400,
+                "The prompt (length 9000) is longer than the maximum model length of 8192.",
+                overflow(Some(8192)),
             ),
             (503, "<html>Loading model</html>", passing),
             (422, "{}", Fault::Fatal),

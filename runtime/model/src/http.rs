@@ -1,16 +1,22 @@
 //! One streamed request to a provider.
 
-use crate::{fault::classify, root_cause, think::Stream, wire};
+use crate::{describe, fault::classify, ollama_root, root_cause, think::Stream, wire};
 use async_trait::async_trait;
-use futures_util::{StreamExt, TryStreamExt};
+use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
 use reqwest::{Client, RequestBuilder, Response, header::HeaderMap};
+use serde_json::{Value, json};
 use std::{
     sync::{Arc, Mutex},
-    time::{Duration, SystemTime},
+    time::{Duration, Instant, SystemTime},
 };
 use tokio::time::{sleep, timeout};
+use tokio_util::{
+    bytes::Bytes,
+    codec::{FramedRead, LinesCodec},
+    io::StreamReader,
+};
 use troupe_core::{
-    model::{Api, Fault, ModelError, Reply, Request},
+    model::{Api, Fault, ModelError, ModelSpec, Reply, Request, ServedModel},
     ports::Model,
 };
 
@@ -22,12 +28,20 @@ const PROBE_PATIENCE: Duration = Duration::from_secs(12);
 const MAX_STREAM_BYTES: usize = 256_000_000;
 const ENDLESS: &str = "the reply's stream is over 256 MB; set `model.max_output_tokens`";
 const KEPT_BYTES: usize = 16_000;
+/// Ollama sends nothing while it reads the prompt, which on a CPU takes this long.
+const LOCAL_SILENCE: Duration = Duration::from_secs(1800);
+const DESCRIPTION_PATIENCE: Duration = Duration::from_secs(3);
+const MAX_DESCRIPTION_BYTES: usize = 8_000_000;
+/// A server may be started again with another window while troupe runs.
+const DESCRIPTION_LIFE: Duration = Duration::from_secs(300);
 
 pub struct HttpModel {
     client: Client,
     base_url: String,
     key: Option<String>,
     probe: bool,
+    /// Held while the server is asked, so that a team's members ask once.
+    described: tokio::sync::Mutex<Option<(Instant, ServedModel)>>,
 }
 
 impl HttpModel {
@@ -39,16 +53,17 @@ impl HttpModel {
             )
         };
         let url = reqwest::Url::parse(base_url).map_err(|error| fatal(error.to_string()))?;
+        let is_local = matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]"));
         // A redirect would carry the conversation, and some kinds of key, to a server that nobody named.
         let mut builder = Client::builder()
             .connect_timeout(CONNECT)
-            .read_timeout(SILENCE)
+            .read_timeout(if is_local { LOCAL_SILENCE } else { SILENCE })
             .redirect(reqwest::redirect::Policy::none());
         if url.scheme() == "http" {
             // Reading the system's certificates would be most of the time to the first request.
             builder = builder.tls_certs_only([]);
         }
-        if matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")) {
+        if is_local {
             builder = builder.no_proxy();
         }
         let client = builder
@@ -60,6 +75,7 @@ impl HttpModel {
             base_url: base_url.into(),
             key,
             probe,
+            described: tokio::sync::Mutex::default(),
         })
     }
 
@@ -86,7 +102,7 @@ impl HttpModel {
     }
 
     /// Whether the server is there and takes the key, asking nothing of a model.
-    pub async fn check(&self, api: Api) -> Result<(), ModelError> {
+    async fn check(&self, api: Api) -> Result<(), ModelError> {
         let request = self
             .signed(self.client.get(format!("{}/models", self.base_url)), api)
             .timeout(PROBE_PATIENCE);
@@ -100,6 +116,45 @@ impl HttpModel {
             }
             _ => Ok(()),
         }
+    }
+
+    /// The answer to a question about the server: `Null` if it is no JSON, `None` if there is none.
+    async fn query(&self, request: RequestBuilder) -> Option<Value> {
+        let request = self
+            .signed(request, Api::Chat)
+            .timeout(DESCRIPTION_PATIENCE);
+        let mut response = request.send().await.ok()?;
+        let mut body = Vec::new();
+        while body.len() < MAX_DESCRIPTION_BYTES
+            && let Some(chunk) = response.chunk().await.ok()?
+        {
+            body.extend_from_slice(&chunk);
+        }
+        Some(serde_json::from_slice(&body).unwrap_or_default())
+    }
+
+    /// `None` if the server did not answer, and so should be asked again next time.
+    async fn ask_about(&self, spec: &ModelSpec) -> Option<ServedModel> {
+        let listing = self.query(self.client.get(format!("{}/models", self.base_url)));
+        let listing = listing.await?;
+        let entry = describe::entry(&listing, &spec.name);
+        if spec.api == Api::Ollama || entry.is_some_and(describe::may_be_ollama) {
+            let show = self
+                .client
+                .post(format!("{}/api/show", ollama_root(&self.base_url)));
+            let shown = self
+                .query(show.body(json!({"model": spec.name}).to_string()))
+                .await?;
+            if let Some(served) = describe::from_ollama(&shown) {
+                return Some(served);
+            }
+        }
+        // A proxy in front of Ollama may pass on its `/v1` alone.
+        let served = entry.map(|entry| ServedModel {
+            api: Some(Api::Chat),
+            ..describe::from_entry(entry)
+        });
+        Some(served.unwrap_or_default())
     }
 
     /// Ends only if the server answers nothing at all, which tells a dead one from one that is loading a model.
@@ -176,7 +231,7 @@ impl HttpModel {
                     Ok(bytes)
                 })
             });
-        let mut events = std::pin::pin!(sse_stream::SseByteStream::new(bytes));
+        let mut events = events_of(bytes.boxed(), request.setup.model.api);
         let (mut decoder, mut broke) = (wire::Decoder::new(&request.setup.model, stream), None);
         while !decoder.is_closed() {
             let next = tokio::select! {
@@ -185,12 +240,12 @@ impl HttpModel {
             error = self.death(request.setup.model.api) => return Err(error),
             };
             match next {
-                Some(Ok(event)) => decoder.feed(event.data.as_deref().unwrap_or_default())?,
-                Some(Err(error)) if root_cause(&error) == ENDLESS => {
+                Some(Ok(event)) => decoder.feed(&event)?,
+                Some(Err(cause)) if cause.ends_with(ENDLESS) => {
                     return Err(ModelError::new(Fault::Fatal, ENDLESS));
                 }
-                Some(Err(error)) => {
-                    broke = Some(root_cause(&error));
+                Some(Err(cause)) => {
+                    broke = Some(cause);
                     break;
                 }
                 None => break,
@@ -207,7 +262,10 @@ impl HttpModel {
             .unwrap_or_default();
         let whole = || {
             Some(raw.trim()).filter(|raw| {
-                raw.starts_with(['{', '[']) && raw.contains("\"error\"") && !raw.contains("\ndata:")
+                request.setup.model.api != Api::Ollama
+                    && raw.starts_with(['{', '['])
+                    && raw.contains("\"error\"")
+                    && !raw.contains("\ndata:")
             })
         };
         if let Some(error) = raw
@@ -244,14 +302,31 @@ impl HttpModel {
             Some(reply)
                 if reply.text.trim().is_empty() && reply.calls.is_empty() && !reply.truncated =>
             {
-                Err(ModelError {
-                    usage: reply.usage,
-                    ..passing("the reply was empty".into())
-                })
+                let mut error = passing("the reply was empty".into());
+                error.usage = reply.usage;
+                if matches!(request.setup.model.api, Api::Anthropic | Api::Ollama) {
+                    error.kind = Fault::Silent;
+                }
+                Err(error)
             }
             Some(reply) => Ok(reply),
         }
     }
+}
+
+/// The text of each event in a reply's stream, or the cause of its breaking.
+fn events_of(
+    bytes: BoxStream<'static, std::io::Result<Bytes>>,
+    api: Api,
+) -> BoxStream<'static, Result<String, String>> {
+    if api == Api::Ollama {
+        let lines = FramedRead::new(StreamReader::new(bytes), LinesCodec::new());
+        return lines.map_err(|error| root_cause(&error)).boxed();
+    }
+    sse_stream::SseByteStream::new(bytes)
+        .map_ok(|event| event.data.unwrap_or_default())
+        .map_err(|error| root_cause(&error))
+        .boxed()
 }
 
 async fn start_of(mut response: Response) -> String {
@@ -284,13 +359,22 @@ fn retry_after(headers: &HeaderMap) -> Option<Duration> {
 
 #[async_trait]
 impl Model for HttpModel {
+    async fn describe(&self, spec: &ModelSpec) -> ServedModel {
+        if !self.probe || !matches!(spec.api, Api::Chat | Api::Ollama) {
+            return ServedModel::default();
+        }
+        let mut described = self.described.lock().await;
+        if described.is_none_or(|(when, _)| when.elapsed() > DESCRIPTION_LIFE) {
+            *described = self
+                .ask_about(spec)
+                .await
+                .map(|served| (Instant::now(), served));
+        }
+        described.map(|(_, served)| served).unwrap_or_default()
+    }
     async fn complete(&self, request: &Request, stream: Stream<'_>) -> Result<Reply, ModelError> {
         let api = request.setup.model.api;
-        let post = self.signed(
-            self.client
-                .post(format!("{}{}", self.base_url, wire::path(api))),
-            api,
-        );
+        let post = self.signed(self.client.post(wire::url(&self.base_url, api)), api);
         let post = post
             .header("Content-Type", "application/json")
             .header("Accept", "text/event-stream");
@@ -312,6 +396,10 @@ impl Model for HttpModel {
                     .any(|item| !item.message.images().is_empty())
             {
                 error.message += "; if the model cannot see images, set `model.vision = false`, and `model.vision_model` to one that can";
+            }
+            if status == 404 && api == Api::Ollama {
+                let name = &request.setup.model.name;
+                error.message += &format!("; `ollama pull {name}` fetches the model");
             }
             if status < 400 {
                 error = ModelError::new(

@@ -1,5 +1,6 @@
 //! Models: providers over HTTP, the embedded one, and token counts.
 
+mod describe;
 mod fault;
 mod http;
 #[cfg(feature = "local")]
@@ -15,6 +16,11 @@ pub use http::HttpModel;
 pub use local::LocalModel;
 pub use tokens::Tiktoken;
 pub use wire::encode;
+
+/// The address that Ollama's own API lies under, given the one for its `/v1`.
+fn ollama_root(base_url: &str) -> &str {
+    base_url.strip_suffix("/v1").unwrap_or(base_url)
+}
 
 /// An error with its causes, which is where reqwest keeps the useful part.
 pub fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {

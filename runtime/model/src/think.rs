@@ -6,6 +6,8 @@ pub type Stream<'a> = &'a (dyn for<'d> Fn(Delta<'d>) + Send + Sync);
 
 const OPEN: &str = "<think>";
 const CLOSE: &str = "</think>";
+/// Models put the tag at the end of a line. An answer that speaks of it seldom does.
+const UNOPENED_CLOSE: &str = "</think>\n";
 
 pub struct Gathered<'a> {
     pub reply: Reply,
@@ -98,6 +100,15 @@ impl<'a> Gathered<'a> {
         } else {
             self.plain(&held)
         }
+        // Some templates open the thought themselves, so the model writes only its end.
+        if self.reply.reasoning.is_empty()
+            && let Some((thought, answer)) = self.reply.text.split_once(UNOPENED_CLOSE)
+            && !thought.contains(OPEN)
+            && thought.matches("```").count() % 2 == 0
+        {
+            self.reply.reasoning = thought.into();
+            self.reply.text = answer.trim_start().into();
+        }
         self.reply
     }
 }
@@ -127,6 +138,16 @@ mod tests {
                 "{raw:?}"
             );
         }
+    }
+
+    #[test]
+    fn a_thought_that_is_only_closed_is_not_the_answer() {
+        assert_eq!(
+            gathered(["想\n</think>\n\n答"]),
+            ("想\n".into(), "答".into())
+        );
+        let speaks_of_it = "It ends with `</think>` alone.";
+        assert_eq!(gathered([speaks_of_it]).1, speaks_of_it);
     }
 
     #[test]

@@ -255,6 +255,19 @@ impl Files {
             .map_err(self.failure(&place.path))
     }
 
+    pub fn remove(&self, place: &Place) -> Result<(), FileError> {
+        let (Some(parent), Some(name)) = (place.path.parent(), place.path.file_name()) else {
+            return Err(FileError::NotAFile(place.path.clone()));
+        };
+        let unlink = |folder: OwnedFd| {
+            rustix::fs::unlinkat(&folder, name, AtFlags::empty())?;
+            Ok(rustix::fs::fsync(folder)?)
+        };
+        self.open_exactly(parent, OFlags::RDONLY | OFlags::DIRECTORY)
+            .and_then(unlink)
+            .map_err(self.failure(&place.path))
+    }
+
     fn make_folder(&self, path: &Path) -> io::Result<OwnedFd> {
         match (
             self.open_exactly(path, OFlags::RDONLY | OFlags::DIRECTORY),

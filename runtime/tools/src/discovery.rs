@@ -23,7 +23,7 @@ struct Discovery(ToolSpec);
 pub fn tools() -> Vec<Arc<DynTool>> {
     let search = spec(
         SEARCH,
-        "Find more tools by name or by words: todo, ask_user, history_search and any from MCP servers.",
+        "Find more tools by name or by words: history_search and any from MCP servers.",
         &[("query", "string", "")],
     );
     let call = spec(

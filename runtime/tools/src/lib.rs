@@ -2,6 +2,7 @@
 
 mod capture;
 mod discovery;
+pub mod environment;
 mod files;
 mod front_matter;
 pub mod hooks;
@@ -12,9 +13,10 @@ mod session;
 mod shell;
 mod site;
 pub mod skills;
+pub mod text_style;
 pub mod web;
 
-pub use files::{list_files, load_image, read_text};
+pub use files::{Encodings, list_files, load_image, patch_as_calls, read_text};
 pub use secrets::Secrets;
 pub use session::passages;
 pub use shell::{DEFAULT_TIMEOUT, Ran, run_command};

@@ -1,6 +1,6 @@
 //! Where a session's tools work: its sandbox, its secrets, its jobs, and its line to the runtime.
 
-use crate::{DynTool, Secrets, blocking, capture::Capture, shell::Jobs, skills::Skill};
+use crate::{DynTool, Encodings, Secrets, blocking, capture::Capture, shell::Jobs, skills::Skill};
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
@@ -57,6 +57,7 @@ pub struct Site {
     pub(crate) jobs: Jobs,
     seen: Mutex<BTreeMap<String, String>>,
     skills: Mutex<Vec<Skill>>,
+    encodings: Mutex<Arc<Encodings>>,
 }
 
 impl Site {
@@ -75,6 +76,7 @@ impl Site {
             jobs: Jobs::default(),
             seen: seen.into(),
             skills: Mutex::default(),
+            encodings: Mutex::default(),
         }
     }
 
@@ -93,6 +95,19 @@ impl Site {
 
     pub(crate) fn skills(&self) -> Vec<Skill> {
         self.skills.lock().clone()
+    }
+
+    pub fn set_encodings(&self, encodings: Encodings) {
+        *self.encodings.lock() = Arc::new(encodings);
+    }
+
+    pub(crate) fn encodings(&self) -> Arc<Encodings> {
+        self.encodings.lock().clone()
+    }
+
+    /// The files that the session has read or written, as the model writes their paths.
+    pub(crate) fn seen_paths(&self) -> Vec<String> {
+        self.seen.lock().keys().cloned().collect()
     }
 
     pub(crate) fn saw(&self, path: String, hash: String) -> Seen {

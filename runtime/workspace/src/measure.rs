@@ -63,7 +63,7 @@ impl Footprint {
                         .replace("&&", "")
                         .replace(">&", "")
                         .contains('&');
-                let is_file_tool = ["write_file", "edit_file"].contains(&call.name.as_str());
+                let is_file_tool = troupe_core::policy::FILE_WRITERS.contains(&call.name.as_str());
                 self.open.insert(
                     call.id.clone(),
                     Open {
@@ -72,6 +72,11 @@ impl Footprint {
                         span: None,
                     },
                 );
+            }
+            Event::Check(check) => {
+                self.anything = true;
+                self.spans
+                    .push((now.saturating_sub_unsigned(check.duration_ms), now));
             }
             Event::CallStart(start) if start.access != Access::Read => {
                 self.open.entry(start.call_id.clone()).or_default().span = Some(self.spans.len());
@@ -88,7 +93,7 @@ impl Footprint {
                 };
                 let known = result.status != troupe_core::event::CallStatus::Unknown;
                 self.files
-                    .extend(result.seen.iter().map(|seen| seen.path.clone()));
+                    .extend(result.all_seen().map(|seen| seen.path.clone()));
                 self.anything |= !is_file_tool || !known;
                 self.spans[span].1 = if lingers || !known { i64::MAX } else { now };
             }

@@ -17,6 +17,8 @@ pub struct History {
     /// The last undo, if no turn has changed files since.
     latest_undo: Option<Undo>,
     last_turn: u32,
+    /// For each turn that carried on another, the turn whose prompt it was.
+    continued: BTreeMap<u32, u32>,
 }
 
 /// Joins changes of one path that follow on from each other.
@@ -64,7 +66,13 @@ impl History {
                     files: landing.files.clone(),
                     ..Changes::default()
                 }),
-                Event::TurnStart(start) => history.last_turn = start.turn,
+                Event::TurnStart(start) => {
+                    if start.continues {
+                        let first = history.first_of(history.last_turn);
+                        history.continued.insert(start.turn, first);
+                    }
+                    history.last_turn = start.turn;
+                }
                 Event::Snapshot(Snapshot { turn, id, error }) => {
                     let before = id.ok_or_else(|| error.clone().unwrap_or_default());
                     history.unmeasured = Some(Unmeasured {
@@ -99,10 +107,15 @@ impl History {
         history
     }
 
-    /// A turn may be measured in parts: before and after a crash, or one landing at a time.
+    fn first_of(&self, turn: u32) -> u32 {
+        self.continued.get(&turn).copied().unwrap_or(turn)
+    }
+
+    /// A turn may be measured in parts: before and after a crash or a stop, or one landing at a time.
     pub fn add(&mut self, changes: &Changes) {
-        let turn = self.turns.entry(changes.turn).or_insert_with(|| Changes {
-            turn: changes.turn,
+        let first = self.first_of(changes.turn);
+        let turn = self.turns.entry(first).or_insert_with(|| Changes {
+            turn: first,
             ..Changes::default()
         });
         chain(&mut turn.files, &changes.files);
@@ -126,7 +139,7 @@ impl History {
                     self.last_turn
                 )));
             }
-            Some(turn) => self.turns.get(&turn),
+            Some(turn) => self.turns.get(&self.first_of(turn)),
             None => self.turns.values().rev().find(changed),
         };
         match found {

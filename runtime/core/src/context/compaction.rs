@@ -14,6 +14,9 @@ const KEEP_PERCENT: u32 = 16;
 /// Pruning alone must get this low, or the cache would be missed again a few steps later.
 const PRUNED_ENOUGH_PERCENT: u32 = 50;
 const SUMMARY_TOKENS: u32 = 8192;
+/// A shorter prompt may lean on the one before it, as "yes" does.
+const SELF_CONTAINED_TOKENS: u32 = 60;
+const EARLIER_PROMPTS_PERCENT: u32 = 15;
 
 const INSTRUCTION: &str = "Summarise the conversation so far for yourself: it will be replaced by your summary. \
 Call no tools. Keep what is needed to go on unprompted: what was asked and its limits, decisions, files read or \
@@ -71,6 +74,7 @@ impl View {
             next_seq,
         );
         let old_results = prune(newest, 300, false);
+        let keep = self.earlier_prompts(budget);
         let pruned = self.with(&old_results);
         let enough = pruned.size() <= percent(budget, PRUNED_ENOUGH_PERCENT);
         if pruned.estimate() < self.estimate() && (heavy || tight && enough) {
@@ -89,7 +93,7 @@ impl View {
                 return Compaction::Prune(old_results);
             }
             let before = before.min(fits);
-            if self.droppable(before) >= least {
+            if self.droppable(before, &keep) >= least {
                 let part = Summarise {
                     before,
                     instruction: INSTRUCTION.into(),
@@ -101,21 +105,45 @@ impl View {
                 };
             }
         }
-        self.last_resort(budget, newest, next_seq)
+        self.last_resort(budget, newest, next_seq, &keep)
+    }
+
+    /// The prompts that the current one leans on: back to the request that opened the task.
+    pub(crate) fn earlier_prompts(&self, budget: u32) -> Vec<Seq> {
+        let mut room = percent(budget, EARLIER_PROMPTS_PERCENT);
+        let mut keep = Vec::new();
+        let mut is_complete = false;
+        let prompts = self.items.iter().filter(|item| item.role == Role::Prompt);
+        for prompt in prompts.rev() {
+            if !self.is_current_prompt(prompt) {
+                if is_complete || prompt.estimate > room {
+                    break;
+                }
+                room -= prompt.estimate;
+                keep.push(prompt.seq);
+            }
+            is_complete = prompt.estimate >= SELF_CONTAINED_TOKENS;
+        }
+        keep
     }
 
     /// With no summary to be had, the request goes as it is while it fits, and is cut down locally once not.
-    fn last_resort(&self, budget: u32, newest: Seq, next_seq: Seq) -> Compaction {
+    fn last_resort(&self, budget: u32, newest: Seq, next_seq: Seq, keep: &[Seq]) -> Compaction {
         let fits = |view: &Self| {
             view.size() <= percent(budget, 95) && view.image_bytes() <= Image::MAX_ENCODED_TOGETHER
         };
         if fits(self) {
             return Compaction::None;
         }
+        let sparing = |before, keep_bytes| Prune {
+            keep: keep.to_vec(),
+            ..prune(before, keep_bytes, true)
+        };
         let cuts = [
             prune(newest, 300, false),
-            prune(newest, 300, true),
-            prune(next_seq, 2000, true),
+            sparing(newest, 300),
+            sparing(next_seq, 2000),
+            sparing(next_seq, 300),
             prune(next_seq, 300, true),
             prune(next_seq, 0, true),
         ];
@@ -175,7 +203,13 @@ impl View {
 
     /// Where the last `keep` finished turns begin, once there are twice as many.
     fn start_of_kept_turns(&self, keep: u32) -> Option<Seq> {
-        let prompts = self.items.iter().filter(|item| item.role == Role::Prompt);
+        // A prompt that outlived a summary is all that is left of its turn.
+        let summary = self.items.iter().find(|item| item.role == Role::Summary);
+        let summarised_to = summary.map(|summary| summary.seq);
+        let is_whole_turn = |item: &Item| Some(item.seq) > summarised_to;
+        let prompts = self.items.iter().filter(|item| {
+            self.is_current_prompt(item) || item.role == Role::Prompt && is_whole_turn(item)
+        });
         let mut turns: Vec<u32> = prompts.map(|item| item.turn).collect();
         turns.dedup();
         let finished = turns.len().saturating_sub(1);
@@ -199,9 +233,11 @@ impl View {
     }
 
     /// What a summary up to `before` would take away, an earlier summary aside.
-    fn droppable(&self, before: Seq) -> u32 {
+    fn droppable(&self, before: Seq, keep: &[Seq]) -> u32 {
         let kept = |item: &Item| {
-            self.is_current_prompt(item) || matches!(item.role, Role::Section(_) | Role::Summary)
+            self.is_current_prompt(item)
+                || keep.contains(&item.seq)
+                || matches!(item.role, Role::Section(_) | Role::Summary)
         };
         self.items
             .iter()
@@ -217,5 +253,6 @@ fn prune(before: Seq, keep_bytes: usize, everything: bool) -> Prune {
         keep_bytes,
         note: "\n[The rest was pruned to save room.]".into(),
         everything,
+        keep: Vec::new(),
     }
 }

@@ -1,8 +1,10 @@
 //! The model's view of a session: appended to, and rewritten only by compaction.
 
 mod compaction;
+mod cut;
 mod estimate;
 mod ledger;
+mod rendering;
 
 pub use compaction::{Compaction, Pressure};
 pub use estimate::estimate;
@@ -11,7 +13,7 @@ pub use ledger::{Counter, Draft};
 use crate::{
     event::{PrefixBreak, Prune, RequestMark, Summary},
     ids::Seq,
-    model::{Message, Reply, Request, Setup, Source, ToolCall, Usage},
+    model::{Message, Quirk, Reply, Request, Setup, Source, ToolCall, ToolStyle, Usage},
     text,
 };
 use std::sync::{Arc, OnceLock};
@@ -135,6 +137,7 @@ pub struct View {
     pub(crate) turn: u32,
     /// How the provider's last count compared with our estimate, and the estimate that it covers.
     calibration: Option<(f64, u32)>,
+    counted: Option<cut::Counted>,
     learned_window: Option<u32>,
     entered: usize,
     dropped: usize,
@@ -149,6 +152,14 @@ impl View {
 
     pub fn items(&self) -> &[Arc<Item>] {
         &self.items
+    }
+
+    /// What the person last said.
+    pub fn latest_prompt(&self) -> Arc<str> {
+        let prompt = self.items.iter().rfind(|item| item.role == Role::Prompt);
+        prompt
+            .map(|item| item.message.text().clone())
+            .unwrap_or_default()
     }
 
     /// Our own estimate, before any provider has corrected it.
@@ -213,10 +224,11 @@ impl View {
             if old.model.label() != setup.model.label() {
                 self.calibration = None;
                 self.rewrote(seq, PrefixBreak::Model);
-            } else if old.tools != setup.tools {
+            } else if old.tools != setup.tools || old.model.tool_style != setup.model.tool_style {
                 self.rewrote(seq, PrefixBreak::Tools);
             }
-            if old.model != setup.model {
+            let same_window = old.model.context_window == setup.model.context_window;
+            if old.model.label() != setup.model.label() || !same_window {
                 self.learned_window = None;
             }
         }
@@ -227,6 +239,10 @@ impl View {
     pub(crate) fn calibrate(&mut self, reported: u64) {
         let estimate = self.estimate().max(1);
         if reported > 0 {
+            self.counted = Some(cut::Counted {
+                tokens: u32::try_from(reported).unwrap_or(u32::MAX),
+                items: self.items.len(),
+            });
             self.calibration = Some((
                 (reported as f64 / f64::from(estimate)).clamp(0.5, 4.0),
                 estimate,
@@ -247,6 +263,7 @@ impl View {
             let item = &self.items[n];
             let kept = item.seq >= prune.before
                 || self.is_current_prompt(item)
+                || prune.keep.contains(&item.seq)
                 || matches!(
                     item.role,
                     Role::Pointer { .. } | Role::Section(_) | Role::Summary
@@ -279,7 +296,9 @@ impl View {
         for (n, item) in old.iter().enumerate() {
             let latest_section = matches!(item.role, Role::Section(_))
                 && !old[n + 1..].iter().any(|i| i.role == item.role);
-            if item.seq >= summary.before || latest_section || self.is_current_prompt(item) {
+            let kept_prompt = self.is_current_prompt(item)
+                || item.role == Role::Prompt && summary.keep.contains(&item.seq);
+            if item.seq >= summary.before || latest_section || kept_prompt {
                 items.push(item.clone());
             } else if item.role != Role::Summary {
                 self.dropped += 1;
@@ -332,6 +351,7 @@ impl View {
         if let Some((_, covered)) = &mut self.calibration {
             *covered = estimate.min(*covered);
         }
+        self.counted = None;
         self.rewritten_at = seq;
         self.broken = Some(cause);
     }
@@ -342,7 +362,8 @@ impl View {
 
     /// The request that `mark` stands for. Every word of it comes from the log.
     pub(crate) fn request(&self, mark: &RequestMark) -> Option<Request> {
-        let items = match &mark.summarise {
+        let setup = self.setup.clone()?;
+        let mut items = match &mark.summarise {
             None => self.items.clone(),
             Some(part) => {
                 let ask = Item::new(
@@ -360,10 +381,17 @@ impl View {
                     .collect()
             }
         };
+        let is_text = setup.model.tool_style == ToolStyle::Text;
+        if is_text {
+            items = rendering::as_text(&items);
+        }
+        if is_text || setup.model.quirks.contains(&Quirk::RolesInTurn) {
+            items = rendering::in_turn(&items);
+        }
         Some(Request {
             number: mark.request,
             purpose: mark.purpose,
-            setup: self.setup.clone()?,
+            setup,
             items,
             max_output_tokens: mark.max_output_tokens,
             rewritten_at: self.rewritten_at,

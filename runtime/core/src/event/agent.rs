@@ -107,6 +107,25 @@ pub struct TurnStart {
     pub continues: bool,
 }
 
+/// The turn was given its steps again.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Renewal {
+    /// From 1 in each turn.
+    pub number: u32,
+}
+
+/// The turn's `until` command has run.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Check {
+    pub command: String,
+    pub passed: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub timed_out: bool,
+    pub output: String,
+    pub duration_ms: u64,
+}
+
 named_enum! {
     pub enum Outcome { Done = "done", Failed = "failed", Stopped = "stopped", Interrupted = "interrupted" }
 }
@@ -119,6 +138,8 @@ named_enum! {
         Output = "output",
         Context = "context",
         Plan = "plan",
+        /// The command that had to pass never did.
+        Check = "check",
         /// The provider was down or refused the account, which is no fault of the work.
         Provider = "provider",
     }
@@ -209,6 +230,12 @@ pub struct AssistantMessage {
     pub calls: usize,
     #[serde(skip_serializing_if = "is_default")]
     pub cut: Option<Cut>,
+    /// If all of its calls succeed, its text is the turn's answer.
+    #[serde(skip_serializing_if = "is_default")]
+    pub concludes: bool,
+    /// troupe made these calls, and no model was asked.
+    #[serde(skip_serializing_if = "is_default")]
+    pub unasked: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub opaque: Option<Opaque>,
 }
@@ -257,6 +284,11 @@ pub struct ToolResult {
     pub full_bytes: Option<u64>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub seen: Option<Seen>,
+    /// The further files of a call that changed several.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub also_seen: Vec<Seen>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub exit_code: Option<i32>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub ends_turn: bool,
 }
@@ -273,8 +305,19 @@ impl ToolResult {
             same_as: None,
             full_bytes: None,
             seen: None,
+            also_seen: Vec::new(),
+            exit_code: None,
             ends_turn: false,
         }
+    }
+
+    pub fn all_seen(&self) -> impl Iterator<Item = &Seen> {
+        self.seen.iter().chain(&self.also_seen)
+    }
+
+    /// A command that ends with another code than 0 is no error, and no success either.
+    pub fn succeeded(&self) -> bool {
+        !self.is_error && self.exit_code.is_none_or(|code| code == 0)
     }
 }
 
@@ -287,12 +330,18 @@ pub struct Prune {
     pub note: String,
     /// Also messages and call arguments, not tool results alone.
     pub everything: bool,
+    /// Earlier prompts that stay whole, as the current one always does.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub keep: Vec<Seq>,
 }
 
 /// Puts `text` in place of what was logged before `before`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Summary {
     pub before: Seq,
+    /// Earlier prompts that stay, as the current one always does.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub keep: Vec<Seq>,
     pub text: Arc<str>,
     pub usage: Option<Usage>,
 }
@@ -303,10 +352,13 @@ pub struct SummaryFailed {
     pub usage: Option<Usage>,
 }
 
-/// The provider refused a request as too long, and showed its real window.
+/// A request was too long for the provider, which shows its real window.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Window {
     pub tokens: u32,
+    /// Present if it did not refuse, but answered a part of the prompt. That reply is not kept.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub usage: Option<Usage>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -63,6 +63,8 @@ events! {
         "inbox/dropped" => Dropped(Dropped),
         "turn/start" => TurnStart(TurnStart),
         "turn/resume" => TurnResume(TurnStart),
+        "turn/renewal" => Renewal(Renewal),
+        "turn/check" => Check(Check),
         "turn/end" => TurnEnd(TurnEnd),
         "agent/setup" => Setup(Arc<Setup>),
         "user/message" => User(UserMessage),
@@ -96,6 +98,7 @@ events! {
     }
     ignorable {
         "agent/mode" => Mode(ModeSet),
+        "agent/call-repaired" => Repaired(ToolCall),
         "agent/tool-denied" => Denied(Denied),
         "agent/approval" => Approval(Box<ApprovalDecided>),
         "agent/request-context" => Ledger(Box<Ledger>),
@@ -117,6 +120,7 @@ impl Event {
             Self::Summary(summary) => summary.usage,
             Self::SummaryFailed(failed) => failed.usage,
             Self::Retry(retry) => retry.usage,
+            Self::Window(window) => window.usage,
             _ => None,
         };
         usage.unwrap_or_default()
@@ -206,6 +210,6 @@ impl Serialize for Record {
     }
 }
 
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }

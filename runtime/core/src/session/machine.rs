@@ -1,6 +1,6 @@
 //! The life of a turn: how it begins, moves on, ends and recovers.
 
-use super::{Conclusion, Delivery, Effect, Envelope, Input, Plan, State, Step};
+use super::{Conclusion, Delivery, Effect, Envelope, Input, Plan, State, Step, text_style::Tries};
 use crate::{
     context::{Compaction, Pressure},
     event::{
@@ -8,7 +8,7 @@ use crate::{
         RequestMark, ToolResult, TurnEnd, TurnStart, UserMessage,
     },
     ids::{MessageId, SessionId},
-    model::{Message, ModelSpec, Purpose, Setup, Source},
+    model::{Message, ModelSpec, Purpose, Setup, Source, ToolStyle},
     ports::Durability,
     tool::Access,
 };
@@ -17,16 +17,22 @@ use std::{collections::HashSet, sync::Arc};
 
 const MAX_OBJECTIONS: u32 = 3;
 const MAX_IDLE_SUMMARIES: u32 = 3;
+/// Room for the reply, where the limit would leave none beyond the model's thinking.
+const ANSWER_TOKENS: u32 = 8192;
 const OUTCOME_UNKNOWN: &str = "Interrupted: troupe stopped while this call was running, so its outcome is unknown. \
 It was not repeated. Check what it did before you try it again.";
 const NOT_STARTED: &str = "Not run: the turn was interrupted before this call started.";
+
+const CUT_SHORT: &str = "Your reply above was cut short. Carry on, and give your answer in full.";
+const RESUMED: &str = "The user has resumed this turn. Whatever stopped it no longer holds: carry on, \
+and make again any call that was not run and is still needed.";
 
 pub struct Machine {
     id: SessionId,
     pub(super) state: State,
     /// What dies with the process: nothing here is needed to rebuild a request.
     pub(super) live: Live,
-    phase: Phase,
+    pub(super) phase: Phase,
     /// Queued messages wait for a person, because the last turn did not end well.
     halted: bool,
     /// The next turn carries on with the last one's prompt.
@@ -51,14 +57,22 @@ pub(super) struct Live {
     /// What the provider said at the last of them.
     pub refusal: Option<String>,
     pub cut_replies: u32,
+    /// Replies in a row that were empty, or held no call that could be run.
+    pub failed_replies: u32,
+    /// The prompt's files and test are still to be given to a model in the text style.
+    pub owes_attachments: bool,
+    pub tries: Tries,
     objections: u32,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Phase {
+pub(super) enum Phase {
     Idle,
     Preparing,
     Running,
+    /// The steps are used up, and a reply's calls wait to hear whether there are more.
+    Surveying,
+    Checking,
     Reviewing,
 }
 
@@ -157,8 +171,13 @@ impl Machine {
             Input::Reviewed(objection) if self.phase == Phase::Reviewing => {
                 self.reviewed(objection)
             }
+            Input::Checked(check) if self.phase == Phase::Checking => self.checked(check),
+            Input::Surveyed(changed) if self.phase == Phase::Surveying => self.surveyed(changed),
             Input::Streamed(chunk) if running && self.is_asking() => self.log(Event::Chunk(chunk)),
-            Input::Replied(reply) if running && self.is_asking() => self.replied(*reply),
+            Input::Replied(reply) if running && self.is_asking() => self.replied(*reply, None),
+            Input::RepliedInText(reply, blocks) if running && self.is_asking() => {
+                self.replied(*reply, Some(blocks))
+            }
             Input::RequestFailed(error) if running && self.is_asking() => {
                 self.request_failed(error)
             }
@@ -366,7 +385,7 @@ impl Machine {
         self.phase = Phase::Idle;
     }
 
-    fn begin(&mut self, plan: Plan) {
+    fn begin(&mut self, mut plan: Plan) {
         self.phase = Phase::Running;
         self.unstarted = None;
         let (policy, resuming) = (plan.policy.clone(), self.state.has_open_turn());
@@ -401,9 +420,11 @@ impl Machine {
         self.step.effects.push(Effect::Began {
             turn: self.state.turns,
         });
+        self.keep_what_was_learnt(&mut plan);
         self.set_up(plan.model.clone(), &plan);
         self.live = Live {
             plan: Some(plan.clone()),
+            owes_attachments: prompt.is_some(),
             ..Live::default()
         };
         if !self.state.slots().is_empty() {
@@ -412,18 +433,8 @@ impl Machine {
         if self.state.turn.as_ref().is_some_and(|turn| turn.answered) {
             return;
         }
-        if prompt.is_none()
-            && self
-                .state
-                .view
-                .items()
-                .last()
-                .is_some_and(|last| matches!(last.message, Message::Assistant { .. }))
-        {
-            self.tell(
-                Origin::Troupe,
-                "Your reply above was cut short. Carry on, and give your answer in full.",
-            );
+        if prompt.is_none() {
+            self.explain_resume();
         }
         self.update_sections(&plan);
         let notes: Vec<Envelope> = self
@@ -443,14 +454,45 @@ impl Machine {
             .for_each(|(origin, text)| self.tell(origin, text));
     }
 
+    /// A model that last read "Not run: the limit was reached" would take that to hold still.
+    fn explain_resume(&mut self) {
+        let last = self.state.view.items().last();
+        match last.map(|item| &item.message) {
+            Some(Message::Assistant { .. }) => self.tell(Origin::Troupe, CUT_SHORT),
+            Some(Message::Tool { is_error: true, .. }) => self.tell(Origin::Troupe, RESUMED),
+            _ => {}
+        }
+    }
+
+    /// What earlier turns found out about this model need not be found out again.
+    fn keep_what_was_learnt(&self, plan: &mut Plan) {
+        let Some(setup) = self.state.view.setup() else {
+            return;
+        };
+        if setup.model.label() != plan.model.label() {
+            return;
+        }
+        plan.model.quirks.extend(&setup.model.quirks);
+        if setup.model.tool_style == ToolStyle::Text && plan.text.is_some() {
+            plan.model.tool_style = ToolStyle::Text;
+        }
+    }
+
     /// The system prompt stays as the session began, so that the provider's cache stays valid.
     pub(super) fn set_up(&mut self, model: ModelSpec, plan: &Plan) {
         let current = self.state.view.setup();
-        let system = current.map_or_else(|| plan.sections.clone(), |setup| setup.system.clone());
+        let system = match current {
+            Some(setup) if setup.model.tool_style == model.tool_style => setup.system.clone(),
+            _ => plan.sections_for(model.tool_style).to_vec(),
+        };
+        let tools = match model.tool_style {
+            ToolStyle::Native => plan.tools.clone(),
+            ToolStyle::Text => Arc::default(),
+        };
         let setup = Setup {
             model,
             system,
-            tools: plan.tools.clone(),
+            tools,
         };
         if current.is_none_or(|current| **current != setup) {
             self.log(Event::Setup(Arc::new(setup)));
@@ -458,7 +500,7 @@ impl Machine {
     }
 
     fn update_sections(&mut self, plan: &Plan) {
-        for section in &plan.sections {
+        for section in plan.sections_for(plan.model.tool_style) {
             let update = match &*section.text {
                 "" => format!("Update: the earlier {} no longer apply.", section.name),
                 text => format!("Update, in place of any earlier {}:\n{text}", section.name),
@@ -561,11 +603,17 @@ impl Machine {
         self.steering()
             .iter()
             .for_each(|envelope| self.deliver(envelope));
+        if self.attach() || self.start_check() {
+            return;
+        }
         if answered(&self.state) {
             self.phase = Phase::Reviewing;
             return self.step.effects.push(Effect::Review {
                 answer: self.state.answer.clone(),
             });
+        }
+        if let Some(reason) = self.out_of_tries() {
+            return self.end(Outcome::Failed, Some(Limit::Check), reason);
         }
         if self.state.loops.idle_summaries >= MAX_IDLE_SUMMARIES {
             let reason = "the context keeps filling with the same reads; use a model with a larger window or a smaller task";
@@ -611,7 +659,10 @@ impl Machine {
                     max_output_tokens,
                 } => {
                     self.live.summaries += 1;
-                    let max_output_tokens = Some(max_output_tokens);
+                    let thinking = view
+                        .setup()
+                        .map_or(0, |setup| setup.model.thinking_tokens());
+                    let max_output_tokens = Some(max_output_tokens.saturating_add(thinking));
                     RequestMark {
                         request,
                         purpose: Purpose::Summary,
@@ -626,6 +677,15 @@ impl Machine {
                     let room = view.budget(None).saturating_sub(size);
                     let max_output_tokens =
                         cap.map(|cap| cap.min(room - (size / 20).min(room / 2)).max(1));
+                    let thinking = view
+                        .setup()
+                        .map_or(0, |setup| setup.model.thinking_tokens());
+                    let max_output_tokens = match max_output_tokens {
+                        cap if thinking > 0 && cap.unwrap_or(0) <= thinking => {
+                            Some(thinking.saturating_add(ANSWER_TOKENS))
+                        }
+                        cap => cap,
+                    };
                     let purpose = self.state.purpose.unwrap_or(Purpose::Turn);
                     RequestMark {
                         request,

@@ -3,12 +3,17 @@
 //! [`State`] is the fold over the log. [`Machine`] decides on top of it. Whoever drives the machine stores
 //! a step's events first and performs its effects afterwards, so the log is never behind the world.
 
+mod dispatch;
+mod failure;
 mod fork;
 mod machine;
+mod renewal;
 mod reply;
 #[cfg(test)]
 mod simulation;
 mod state;
+mod text_style;
+mod until;
 
 pub use fork::fork;
 pub use machine::Machine;
@@ -16,17 +21,17 @@ pub use state::{State, replay};
 
 use crate::{
     context::Draft,
-    event::{CallStart, Chunk, Event, Origin, Record, ToolResult, TurnEnd},
+    event::{CallStart, Check, Chunk, Event, Origin, Record, ToolResult, TurnEnd},
     ids::MessageId,
-    model::{Image, ModelError, ModelSpec, Purpose, Reply, Section, Usage},
+    model::{Image, ModelError, ModelSpec, Purpose, Reply, Section, ToolCall, ToolStyle, Usage},
     named_enum,
     pace::LoopPolicy,
-    policy::{Admitted, Policy},
+    policy::{Admitted, Policy, Until},
     ports::Durability,
     tool::ToolSpec,
 };
 use serde::{Deserialize, Serialize};
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 named_enum! {
     pub enum Delivery {
@@ -50,6 +55,9 @@ pub struct Envelope {
     /// What the requests of the turn that it starts are for, when not `turn`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub purpose: Option<Purpose>,
+    /// What must pass before the turn that it starts is done.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub until: Option<Until>,
 }
 
 impl Envelope {
@@ -60,6 +68,7 @@ impl Envelope {
             delivery,
             images: Vec::new(),
             purpose: None,
+            until: None,
         }
     }
 }
@@ -71,10 +80,43 @@ pub struct Plan {
     pub model: ModelSpec,
     pub fallback: Option<ModelSpec>,
     pub sections: Vec<Section>,
+    /// The tools that the model is shown.
     pub tools: Arc<[ToolSpec]>,
+    /// Every tool that a call may be meant for, allowed or not.
+    pub catalog: Arc<[ToolSpec]>,
+    /// `None` if the model must never be asked in the text style.
+    pub text: Option<TextPlan>,
     /// Added after the prompt: recalled passages, a skill, what a hook printed.
     pub notes: Vec<(Origin, String)>,
     pub pace: Arc<dyn LoopPolicy>,
+}
+
+/// What a turn needs for a model that writes code blocks in place of calls.
+#[derive(Clone, Default)]
+pub struct TextPlan {
+    pub sections: Vec<Section>,
+    /// The files that the prompt names, which are read before the model is asked.
+    pub files: Vec<String>,
+    /// The test command that the prompt names, which is run then and after each change.
+    pub test: Option<String>,
+}
+
+impl Plan {
+    fn sections_for(&self, style: ToolStyle) -> &[Section] {
+        match (style, &self.text) {
+            (ToolStyle::Text, Some(text)) => &text.sections,
+            _ => &self.sections,
+        }
+    }
+}
+
+/// What a reply in the text style asks for.
+#[derive(Debug, PartialEq)]
+pub enum Blocks {
+    /// With none, the reply is an answer.
+    Calls(Vec<ToolCall>),
+    /// Its code cannot be used, for this reason, which the model is told.
+    Unusable(String),
 }
 
 pub enum Input {
@@ -95,6 +137,8 @@ pub enum Input {
     },
     Streamed(Chunk),
     Replied(Box<Reply>),
+    /// A reply in the text style, with what its code blocks mean for the files as they are now.
+    RepliedInText(Box<Reply>, Blocks),
     RequestFailed(ModelError),
     OverBudget(String),
     /// An executor asks to start a call. It may if the step logs a `tool/start`.
@@ -102,6 +146,9 @@ pub enum Input {
     Finished(Box<ToolResult>),
     /// The answer stands, or something objects to it.
     Reviewed(Option<String>),
+    Checked(Check),
+    /// Whether the turn has changed a file since it began, or since this was last asked.
+    Surveyed(bool),
     Compact,
     Cancel,
     /// A fact that changes nothing in the turn.
@@ -124,6 +171,16 @@ pub enum Effect {
     },
     Review {
         answer: Arc<str>,
+    },
+    /// Run the turn's `until` command.
+    Check {
+        command: String,
+        timeout: Duration,
+        page_bytes: usize,
+    },
+    /// Find out whether the turn has changed a file.
+    Survey {
+        turn: u32,
     },
     /// Abandon the request and wind down the calls.
     Abort,

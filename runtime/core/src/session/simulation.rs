@@ -89,6 +89,7 @@ impl World {
             tools: vec!["read".into(), "write".into()],
             visible_tools: Vec::new(),
             max_steps: 60,
+            renewals: 0,
             step_limit: StepLimit::Pause,
             history_turns: 2,
             sandbox: SandboxLevel::WorkspaceWrite,
@@ -97,17 +98,9 @@ impl World {
             max_context_tokens: None,
             knowledge_base: KnowledgeUse::Off,
             recall: false,
+            until: None,
         };
-        let model = ModelSpec {
-            provider: "p".into(),
-            name: "m".into(),
-            api: Api::Chat,
-            context_window: self.window,
-            max_output_tokens: None,
-            vision: false,
-            params: serde_json::Map::new(),
-            price: None,
-        };
+        let model = ModelSpec::new("p", "m", Api::Chat, self.window);
         let sections = vec![Section::new(
             "rules",
             format!("rules {}", self.log.len() / 200),
@@ -118,6 +111,8 @@ impl World {
             fallback: None,
             sections,
             tools: Arc::new([]),
+            catalog: Arc::new([]),
+            text: None,
             notes: Vec::new(),
             pace: Arc::new(Steady),
         }
@@ -148,7 +143,9 @@ impl World {
         };
         match self.random.u8(..20) {
             0 => {
-                return drop(self.feed(Input::RequestFailed(ModelError::new(Fault::Fatal, "down"))));
+                return drop(
+                    self.feed(Input::RequestFailed(ModelError::new(Fault::Fatal, "down"))),
+                );
             }
             1 => reply.truncated = true,
             2 => self.say(Delivery::Steer),

@@ -51,11 +51,32 @@ pub(super) struct Turn {
     pub steps: u32,
     /// The steps taken before the present allowance was granted.
     pub spent: u32,
+    pub renewals: u32,
+    pub progress: Progress,
+    /// A hash of each result so far.
+    results: HashSet<u64>,
+    pub usage: Usage,
     pub has_prompt: bool,
+    pub has_replied: bool,
+    /// Whether the `until` command passed, if it has run since the model last replied.
+    pub check: Option<bool>,
+    /// How many answers it has turned down.
+    pub failed_checks: u32,
+    pub wrote_since_check: bool,
     pub request: Option<(RequestMark, Chunk)>,
     pub batch: Option<Batch>,
     /// The model has had the last word.
     pub answered: bool,
+}
+
+/// What the present allowance of steps has brought, from least to most.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Progress {
+    #[default]
+    Nothing,
+    /// A command ran, and only the files can tell whether it did anything.
+    Unknown,
+    Made,
 }
 
 /// A reply's calls. They enter the context together with their results, in call order.
@@ -142,6 +163,15 @@ fn signature(calls: &[ToolCall]) -> u64 {
     hasher.finish()
 }
 
+fn hash(result: &ToolResult) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    result.text.hash(&mut hasher);
+    for image in &result.images {
+        image.base64.hash(&mut hasher);
+    }
+    hasher.finish()
+}
+
 impl State {
     pub fn fold<'a>(records: impl IntoIterator<Item = &'a Record>) -> Self {
         let mut state = Self::default();
@@ -153,6 +183,9 @@ impl State {
         let seq = record.seq;
         self.next_seq = seq + 1;
         self.usage += record.event.usage();
+        if let Some(turn) = &mut self.turn {
+            turn.usage += record.event.usage();
+        }
         match &record.event {
             Event::SessionStart(start) => self.start = Some((**start).clone()),
             Event::Choices(choices) => self.choices = (**choices).clone(),
@@ -281,6 +314,10 @@ impl State {
         let Some(turn) = &mut self.turn else { return };
         turn.request = None;
         turn.answered = message.calls == 0 && message.cut.is_none();
+        if !message.unasked {
+            turn.has_replied = true;
+            turn.check = None;
+        }
         turn.batch = Some(Batch {
             seq,
             message: message.clone(),
@@ -295,6 +332,16 @@ impl State {
             (Event::Request(mark), request, _) => {
                 self.requests = mark.request;
                 *request = Some((mark.clone(), Chunk::default()));
+            }
+            (Event::Renewal(renewal), ..) => {
+                turn.renewals = renewal.number;
+                turn.spent = turn.steps;
+                turn.progress = Progress::Nothing;
+            }
+            (Event::Check(check), ..) => {
+                turn.check = Some(check.passed);
+                turn.failed_checks += u32::from(turn.answered && !check.passed);
+                turn.wrote_since_check = false;
             }
             (Event::Retry(_), Some((_, streamed)), _) => *streamed = Chunk::default(),
             (Event::Chunk(chunk), Some((_, streamed)), _) => {
@@ -319,13 +366,25 @@ impl State {
                     .for_each(|s| (s.started, s.running) = (Some(start.access), true));
             }
             (Event::Result(result), _, Some(batch)) => {
-                self.seen
-                    .extend(result.seen.clone().map(|seen| (seen.path, seen.hash)));
+                for seen in result.all_seen() {
+                    self.seen.insert(seen.path.clone(), seen.hash.clone());
+                }
                 if let Some(slot) = batch
                     .slots
                     .iter_mut()
                     .find(|slot| slot.call.id == result.call_id)
                 {
+                    let wrote = slot.started.is_some_and(|access| access != Access::Read);
+                    let is_new = result.same_as.is_none() && turn.results.insert(hash(result));
+                    let progress = if is_new || wrote && result.seen.is_some() {
+                        Progress::Made
+                    } else if wrote {
+                        Progress::Unknown
+                    } else {
+                        Progress::Nothing
+                    };
+                    turn.progress = turn.progress.max(progress);
+                    turn.wrote_since_check |= wrote;
                     slot.result = Some((seq, (**result).clone()));
                 }
                 self.settle();
@@ -349,9 +408,14 @@ impl State {
             return;
         };
         let mut calls: Vec<ToolCall> = slots.iter().map(|slot| slot.call.clone()).collect();
-        if !calls.is_empty() {
+        if !calls.is_empty() && !message.unasked {
             turn.steps += 1;
             self.loops.replied(&calls);
+        }
+        let mut results = slots.iter().flat_map(|slot| &slot.result);
+        if message.concludes && results.all(|(_, result)| result.succeeded()) {
+            turn.answered = true;
+            self.answer = message.text.clone();
         }
         // Providers refuse a history whose arguments are not a JSON object.
         for call in &mut calls {
@@ -441,6 +505,14 @@ impl State {
 
     pub fn has_open_turn(&self) -> bool {
         self.turn.is_some()
+    }
+
+    /// What the open turn has used, its children aside.
+    pub fn turn_usage(&self) -> Usage {
+        self.turn
+            .as_ref()
+            .map(|turn| turn.usage)
+            .unwrap_or_default()
     }
 
     /// The message that the next turn would start with.

@@ -1,7 +1,8 @@
 //! Anthropic's Messages.
 
 use super::{
-    Format, Progress, body, count, object, own_opaque, string, visible_images, visible_text,
+    Format, Progress, body, count, object, own_opaque, string, unknown_ending, visible_images,
+    visible_text,
 };
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
@@ -176,15 +177,16 @@ impl Format for Blocks {
                     }
                 }
             }
-            "message_delta" if delta["stop_reason"] == "refusal" => {
-                return Err(ModelError::new(Fault::Fatal, "the model refused to answer"));
-            }
-            "message_delta" => {
-                progress.gathered.reply.truncated |= matches!(
-                    string(&delta["stop_reason"]),
-                    "max_tokens" | "model_context_window_exceeded"
-                );
-            }
+            "message_delta" => match string(&delta["stop_reason"]) {
+                "" | "end_turn" | "tool_use" | "stop_sequence" => {}
+                "max_tokens" | "model_context_window_exceeded" => {
+                    progress.gathered.reply.truncated = true;
+                }
+                "refusal" => {
+                    return Err(ModelError::new(Fault::Fatal, "the model refused to answer"));
+                }
+                other => return Err(unknown_ending(other)),
+            },
             "message_stop" => self.finish(progress),
             _ => {}
         }

@@ -1,16 +1,31 @@
 //! Chat Completions, read tolerantly enough for every server that claims to speak it.
 
 use super::{
-    Content, Format, Progress, body, count, object, own_opaque, string, visible_images,
-    visible_text,
+    Content, Format, Progress, body, count, filtered, object, own_opaque, string, unknown_ending,
+    visible_images, visible_text,
 };
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 use std::borrow::Cow;
 use troupe_core::{
     ids::CallId,
-    model::{Api, Fault, Image, Message, ModelError, Request, ToolCall, Usage},
+    model::{Api, Fault, Image, Message, ModelError, Quirk, Request, ToolCall, Usage},
 };
+
+/// How servers say that a reply is whole.
+const WHOLE: &[&str] = &[
+    "stop",
+    "tool_calls",
+    "function_call",
+    "tool_use",
+    "end_turn",
+    "stop_sequence",
+    "eos",
+    "eos_token",
+    "complete",
+    "completed",
+    "normal",
+];
 
 #[derive(Default, Serialize)]
 struct Wire<'a> {
@@ -29,7 +44,7 @@ struct Wire<'a> {
 }
 
 /// A message's calls, and what the server attached to each by its position.
-struct Calls<'a>(&'a [ToolCall], &'a Value);
+struct Calls<'a>(&'a [ToolCall], Cow<'a, Value>);
 
 impl Serialize for Calls<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
@@ -85,6 +100,30 @@ fn user<'a>(text: Cow<'a, str>, images: &[Image]) -> Wire<'a> {
     }
 }
 
+/// What goes with a message's calls: the server's own signature, or its word for having none.
+fn call_extras(opaque: &Value, must_be_signed: bool) -> Cow<'_, Value> {
+    if must_be_signed && opaque["extra"].is_null() {
+        let unsigned = json!({"google": {"thought_signature": "skip_thought_signature_validator"}});
+        return Cow::Owned(json!({ "0": unsigned }));
+    }
+    Cow::Borrowed(&opaque["extra"])
+}
+
+/// Marks the system prompt, the end of this request and the end of the one before.
+fn mark_for_cache(messages: &mut [Wire<'_>]) {
+    let reply = messages.iter().rposition(|wire| wire.role == "assistant");
+    let ends = [Some(1), reply, Some(messages.len())];
+    for end in ends.into_iter().flatten() {
+        let content = &mut messages[end - 1].content;
+        if let Content::Text(text) = content {
+            *content = Content::Parts(vec![json!({"type": "text", "text": text})]);
+        }
+        if let Content::Parts(parts) = content {
+            parts[0]["cache_control"] = json!({"type": "ephemeral"});
+        }
+    }
+}
+
 pub fn encode(request: &Request) -> Vec<u8> {
     let model = &request.setup.model;
     let mut messages = Vec::with_capacity(request.items.len() + 1);
@@ -94,7 +133,9 @@ pub fn encode(request: &Request) -> Vec<u8> {
         ..Wire::default()
     });
     // A server that has sent `reasoning_content` may insist on it in every assistant message from then on.
-    let mut thinking = model.api == Api::DeepSeek;
+    let never_empty = model.quirks.contains(&Quirk::NonEmptyReasoning);
+    let mut thinking = model.api == Api::DeepSeek || never_empty;
+    let must_be_signed = model.quirks.contains(&Quirk::SignedCalls);
     let mut pictures: Vec<Image> = Vec::new();
     for (n, item) in request.items.iter().enumerate() {
         let (text, images) = (
@@ -108,6 +149,11 @@ pub fn encode(request: &Request) -> Vec<u8> {
             } => {
                 let opaque = own_opaque(&item.message, model).unwrap_or(&Value::Null);
                 thinking |= opaque["field"] == "reasoning_content";
+                let reasoning = if never_empty && reasoning.is_empty() {
+                    " "
+                } else {
+                    reasoning
+                };
                 messages.push(Wire {
                     role: "assistant",
                     content: Content::Text(text),
@@ -115,7 +161,8 @@ pub fn encode(request: &Request) -> Vec<u8> {
                     reasoning: (opaque["field"] == "reasoning" && !calls.is_empty())
                         .then_some(reasoning),
                     reasoning_details: opaque.get("details"),
-                    tool_calls: (!calls.is_empty()).then(|| Calls(calls, &opaque["extra"])),
+                    tool_calls: (!calls.is_empty())
+                        .then(|| Calls(calls, call_extras(opaque, must_be_signed))),
                     tool_call_id: None,
                 });
             }
@@ -141,6 +188,9 @@ pub fn encode(request: &Request) -> Vec<u8> {
                 }
             }
         }
+    }
+    if model.quirks.contains(&Quirk::CacheMarks) {
+        mark_for_cache(&mut messages);
     }
     let tools: Vec<Value> = request
         .setup
@@ -189,34 +239,51 @@ impl Format for Chunks {
             .into_iter()
             .flatten()
             .for_each(|detail| add_detail(&mut progress.opaque, detail));
-        progress.gathered.text(string(&delta["content"]));
+        read_content(&delta["content"], progress);
         progress.gathered.text(string(&delta["refusal"]));
         delta["tool_calls"]
             .as_array()
             .into_iter()
             .flatten()
             .for_each(|piece| self.add_to_call(piece, progress));
-        match string(&choice["finish_reason"]) {
-            "" => {}
-            reason @ ("error" | "abort" | "insufficient_system_resource") => {
-                return Err(ModelError::new(
-                    Fault::Passing { wait: None },
-                    format!("the provider gave up on the reply ({reason})"),
-                ));
-            }
-            "content_filter" => {
-                return Err(ModelError::new(
-                    Fault::Fatal,
-                    "the provider's content filter stopped the reply",
-                ));
-            }
-            reason => {
-                progress.finished = true;
-                progress.gathered.reply.truncated |= reason == "length";
-            }
-        }
-        Ok(())
+        read_ending(&string(&choice["finish_reason"]).to_lowercase(), progress)
     }
+}
+
+/// Mistral sends a list of parts, some of which hold parts of its reasoning.
+fn read_content(content: &Value, progress: &mut Progress<'_>) {
+    progress.gathered.text(string(content));
+    for part in content.as_array().into_iter().flatten() {
+        progress.gathered.text(string(&part["text"]));
+        progress.gathered.reasoning(string(&part["thinking"]));
+        for thought in part["thinking"].as_array().into_iter().flatten() {
+            progress.gathered.reasoning(string(&thought["text"]));
+        }
+    }
+}
+
+fn read_ending(reason: &str, progress: &mut Progress<'_>) -> Result<(), ModelError> {
+    let gave_up = |kind| {
+        ModelError::new(
+            kind,
+            format!("the provider gave up on the reply ({reason})"),
+        )
+    };
+    match reason {
+        "" | "null" => return Ok(()),
+        "length" | "max_tokens" | "model_length" => progress.gathered.reply.truncated = true,
+        "error"
+        | "abort"
+        | "insufficient_system_resource"
+        | "network_error"
+        | "malformed_function_call" => return Err(gave_up(Fault::Passing { wait: None })),
+        "model_context_window_exceeded" => return Err(gave_up(Fault::Overflow { window: None })),
+        "content_filter" | "sensitive" => return Err(filtered()),
+        whole if WHOLE.contains(&whole) => {}
+        other => return Err(unknown_ending(other)),
+    }
+    progress.finished = true;
+    Ok(())
 }
 
 impl Chunks {

@@ -5,6 +5,7 @@
 
 mod anthropic;
 mod chat;
+mod ollama;
 mod responses;
 
 use crate::think::{Gathered, Stream};
@@ -22,19 +23,39 @@ pub fn encode(request: &Request) -> Vec<u8> {
     match request.setup.model.api {
         Api::Anthropic => anthropic::encode(request),
         Api::Responses => responses::encode(request),
+        Api::Ollama => ollama::encode(request),
         Api::Chat | Api::DeepSeek | Api::OpenAiChat | Api::Local => chat::encode(request),
     }
 }
 
-pub(crate) fn path(api: Api) -> &'static str {
+pub(crate) fn url(base_url: &str, api: Api) -> String {
     match api {
-        Api::Anthropic => "/messages",
-        Api::Responses => "/responses",
-        Api::Chat | Api::DeepSeek | Api::OpenAiChat | Api::Local => "/chat/completions",
+        Api::Anthropic => format!("{base_url}/messages"),
+        Api::Responses => format!("{base_url}/responses"),
+        Api::Ollama => format!("{}/api/chat", crate::ollama_root(base_url)),
+        Api::Chat | Api::DeepSeek | Api::OpenAiChat | Api::Local => {
+            format!("{base_url}/chat/completions")
+        }
     }
 }
 
-/// `{…fields, …params, key: conversation}`. The conversation comes last, so that a body only grows at its end.
+/// A reply may be whole only if the server says so in words that are known to mean it.
+fn unknown_ending(reason: &str) -> ModelError {
+    let reason = troupe_core::text::one_line(reason, 60);
+    ModelError::new(
+        Fault::Fatal,
+        format!("the provider ended the reply with `{reason}`, so it is not a finished answer"),
+    )
+}
+
+fn filtered() -> ModelError {
+    ModelError::new(
+        Fault::Fatal,
+        "the provider's content filter stopped the reply",
+    )
+}
+
+/// `{…fields, …params, key: conversation}`.
 fn body(
     request: &Request,
     mut fields: Map<String, Value>,
@@ -42,6 +63,16 @@ fn body(
     conversation: &impl Serialize,
 ) -> Vec<u8> {
     fields.extend(request.setup.model.params.clone());
+    body_of(request, fields, key, conversation)
+}
+
+/// The conversation comes last, so that a body only grows at its end.
+fn body_of(
+    request: &Request,
+    mut fields: Map<String, Value>,
+    key: &str,
+    conversation: &impl Serialize,
+) -> Vec<u8> {
     fields.retain(|name, value| !value.is_null() && name != key);
     let mut body = Value::Object(fields).to_string().into_bytes();
     body.pop();
@@ -156,6 +187,7 @@ impl<'a> Decoder<'a> {
         let format: Box<dyn Format> = match model.api {
             Api::Anthropic => Box::new(anthropic::Blocks::default()),
             Api::Responses => Box::new(responses::Items),
+            Api::Ollama => Box::new(ollama::Lines),
             _ => Box::new(chat::Chunks::default()),
         };
         Self {
@@ -243,19 +275,14 @@ mod tests {
 {"type":"response.output_item.done","item":{"type":"function_call","call_id":"c","name":"glob","arguments":"{}"}}
 {"type":"response.completed","response":{"usage":{"input_tokens":9,"output_tokens":2}}}"#;
 
+    const OLLAMA: &str = r#"{"message":{"role":"assistant","content":"","thinking":"想"},"done":false}
+{"message":{"role":"assistant","content":"答案"},"done":false}
+{"message":{"content":"","tool_calls":[{"id":"c","function":{"name":"glob","arguments":{}}}]},"done":false}
+{"message":{"content":""},"done":true,"done_reason":"stop","prompt_eval_count":9,"eval_count":2}"#;
+
     /// The reply, and the text that was streamed. Events that cannot be read are passed over, to reach what follows.
     fn decoded(api: Api, events: &str) -> (Option<Reply>, String) {
-        let (provider, name, params) = Default::default();
-        let model = ModelSpec {
-            provider,
-            name,
-            api,
-            context_window: 1,
-            max_output_tokens: None,
-            vision: false,
-            params,
-            price: None,
-        };
+        let model = ModelSpec::new("", "", api, 1);
         let shown = Mutex::new(String::new());
         let stream = |delta: Delta<'_>| {
             if let Delta::Text(text) = delta {
@@ -273,6 +300,7 @@ mod tests {
             (Api::Chat, CHAT),
             (Api::Anthropic, ANTHROPIC),
             (Api::Responses, RESPONSES),
+            (Api::Ollama, OLLAMA),
         ] {
             let reply = decoded(api, events).0.unwrap();
             assert_eq!(

@@ -1,14 +1,14 @@
 //! OpenAI's Responses, with nothing stored at the provider.
 
 use super::{
-    Content, Format, Progress, body, count, object, own_opaque, string, visible_images,
-    visible_text,
+    Content, Format, Progress, body, count, filtered, object, own_opaque, string, unknown_ending,
+    visible_images, visible_text,
 };
 use serde::Serialize;
 use serde_json::{Value, json};
 use troupe_core::{
     ids::CallId,
-    model::{Fault, Message, ModelError, ModelSpec, Request, ToolCall, Usage},
+    model::{Message, ModelError, ModelSpec, Request, ToolCall, Usage},
 };
 
 #[derive(Serialize)]
@@ -24,7 +24,12 @@ enum Input<'a> {
         output: Content<'a>,
     },
     #[serde(untagged)]
-    Said { role: &'a str, content: Content<'a> },
+    Said {
+        role: &'a str,
+        content: Content<'a>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        phase: Option<&'a Value>,
+    },
     #[serde(untagged)]
     Reasoning(&'a Value),
 }
@@ -47,6 +52,7 @@ pub fn encode(request: &Request) -> Vec<u8> {
             Message::User { .. } => input.push(Input::Said {
                 role: "user",
                 content: parts(message, model),
+                phase: None,
             }),
             Message::Tool { call, .. } => {
                 let output = if visible_images(message, model).is_empty() {
@@ -62,15 +68,14 @@ pub fn encode(request: &Request) -> Vec<u8> {
             // Reasoning with nothing after it is refused.
             Message::Assistant { text, calls, .. } if text.is_empty() && calls.is_empty() => {}
             Message::Assistant { text, calls, .. } => {
-                let reasoning = own_opaque(message, model)
-                    .and_then(Value::as_array)
-                    .into_iter()
-                    .flatten();
+                let kept = own_opaque(message, model).and_then(Value::as_array);
+                let kept = kept.into_iter().flatten();
+                let reasoning = kept.clone().filter(|item| item["type"] == "reasoning");
                 input.extend(reasoning.map(Input::Reasoning));
-                let content = Content::Text((**text).into());
                 input.extend((!text.is_empty()).then_some(Input::Said {
                     role: "assistant",
-                    content,
+                    content: Content::Text((**text).into()),
+                    phase: kept.filter_map(|item| item.get("phase")).next_back(),
                 }));
                 input.extend(calls.iter().map(
                     |ToolCall {
@@ -101,6 +106,14 @@ pub fn encode(request: &Request) -> Vec<u8> {
     body(request, object(fields), "input", &input)
 }
 
+/// Adds to what goes back with the reply in later requests.
+fn keep(progress: &mut Progress<'_>, item: Value) {
+    match &mut progress.opaque {
+        Value::Array(items) => items.push(item),
+        empty => *empty = json!([item]),
+    }
+}
+
 pub struct Items;
 
 impl Format for Items {
@@ -116,12 +129,15 @@ impl Format for Items {
             ("reasoning_summary_text.delta" | "reasoning_text.delta", _) => {
                 progress.gathered.reasoning(string(&event["delta"]))
             }
-            ("output_item.done", "message") if progress.gathered.reply.text.is_empty() => {
-                item["content"]
-                    .as_array()
-                    .into_iter()
-                    .flatten()
-                    .for_each(|part| progress.gathered.plain(string(&part["text"])));
+            ("output_item.done", "message") => {
+                if progress.gathered.reply.text.is_empty() {
+                    for part in item["content"].as_array().into_iter().flatten() {
+                        progress.gathered.plain(string(&part["text"]));
+                    }
+                }
+                if item["phase"].is_string() {
+                    keep(progress, json!({"type": "message", "phase": item["phase"]}));
+                }
             }
             ("output_item.done", "function_call") => progress.gathered.reply.calls.push(ToolCall {
                 id: CallId::new(string(&item["call_id"])),
@@ -131,10 +147,7 @@ impl Format for Items {
             // Without its content, the id names something that was never stored.
             ("output_item.done", "reasoning") if item["encrypted_content"].is_string() => {
                 let kept = json!({"type": "reasoning", "id": item["id"], "summary": item["summary"], "encrypted_content": item["encrypted_content"]});
-                match &mut progress.opaque {
-                    Value::Array(items) => items.push(kept),
-                    empty => *empty = json!([kept]),
-                }
+                keep(progress, kept);
             }
             ("failed", _) => {
                 return Err(crate::fault::classify(
@@ -144,10 +157,10 @@ impl Format for Items {
                 ));
             }
             ("incomplete", _) if response["incomplete_details"]["reason"] == "content_filter" => {
-                return Err(ModelError::new(
-                    Fault::Fatal,
-                    "the provider's content filter stopped the reply",
-                ));
+                return Err(filtered());
+            }
+            ("completed", _) if response["status"] == "cancelled" => {
+                return Err(unknown_ending("cancelled"));
             }
             (kind @ ("completed" | "incomplete"), _) => {
                 let (reply, usage) = (&mut progress.gathered.reply, &response["usage"]);
@@ -156,7 +169,8 @@ impl Format for Items {
                     input_tokens: count(&usage["input_tokens"]),
                     output_tokens: count(&usage["output_tokens"]),
                     cached_tokens: count(&usage["input_tokens_details"]["cached_tokens"]),
-                    ..Usage::default()
+                    cache_write_tokens: count(&usage["input_tokens_details"]["cache_write_tokens"]),
+                    cost: None,
                 });
                 (progress.finished, progress.closed) = (true, true);
             }

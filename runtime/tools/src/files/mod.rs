@@ -1,14 +1,23 @@
 //! The tools that read, search and change files.
 
-mod edit;
+mod draft;
+pub(crate) mod edit;
+pub(crate) mod encoding;
+mod grep;
 mod image;
+pub(crate) mod near;
+pub(crate) mod patch;
 mod read;
 mod search;
+pub(crate) mod syntax;
+pub(crate) mod walk;
 mod write;
 
+pub use encoding::Encodings;
 pub use image::load_image;
 pub use read::read_text;
-pub use search::list_files;
+pub use walk::list_files;
+pub use write::patch_as_calls;
 
 use crate::DynTool;
 use std::sync::Arc;
@@ -17,14 +26,10 @@ use std::sync::Arc;
 const MAX_EDIT_BYTES: u64 = 32_000_000;
 
 pub fn tools() -> Vec<Arc<DynTool>> {
-    vec![
-        read::tool(),
-        write::write_tool(),
-        write::edit_tool(),
-        search::glob_tool(),
-        search::grep_tool(),
-        image::tool(),
-    ]
+    let mut tools = vec![read::tool()];
+    tools.extend(write::tools());
+    tools.extend([search::glob_tool(), search::grep_tool(), image::tool()]);
+    tools
 }
 
 fn fingerprint(bytes: &[u8]) -> String {

@@ -1,6 +1,6 @@
 //! `read_file`: a page of numbered lines.
 
-use super::{MAX_EDIT_BYTES, fingerprint};
+use super::{MAX_EDIT_BYTES, encoding, fingerprint, near};
 use crate::{DynTool, Site, fail, spec};
 use async_trait::async_trait;
 use serde::Deserialize;
@@ -20,12 +20,13 @@ use troupe_workspace::patch::is_binary;
 
 /// Room for the note that says how to go on.
 const NOTE_BYTES: usize = 120;
+/// As many as git looks at to tell text from binary.
+const SNIFFED_BYTES: u64 = 8000;
 
 struct ReadFile(ToolSpec);
 
 #[derive(Default, Deserialize)]
 struct Arguments {
-    #[serde(alias = "file_path")]
     path: String,
     offset: Option<usize>,
     limit: Option<usize>,
@@ -35,7 +36,7 @@ struct Arguments {
 pub fn tool() -> Arc<DynTool> {
     Arc::new(ReadFile(spec(
         "read_file",
-        "Read a page of a text file, or list a folder. Each line starts with its number and a tab, which are not in the file.",
+        "Read a page of a text file, or list a folder. A line's number and tab are not in the file.",
         &[
             ("path", "string", ""),
             ("offset?", "integer", "First line, from 1"),
@@ -61,15 +62,8 @@ impl Tool<Site> for ReadFile {
 
     async fn run(&self, call: &Call, site: &Arc<Site>) -> Result<Output, ToolError> {
         let (arguments, bytes) = (call.arguments()?, call.page_bytes);
-        site.with_files(move |site, files| {
-            read(files, &site.secrets, &arguments, bytes).map(|(text, hash)| Output {
-                text,
-                paged: true,
-                seen: hash.map(|(path, hash)| site.saw(path, hash)),
-                ..Output::default()
-            })
-        })
-        .await
+        site.with_files(move |site, files| read(site, files, &arguments, bytes))
+            .await
     }
 }
 
@@ -82,8 +76,7 @@ pub fn read_text(
 ) -> Result<String, ToolError> {
     let place = files.locate(path, false)?;
     let mut content = Vec::new();
-    files
-        .open(&place.path)?
+    encoding::decoding(files.open(&place.path)?, None)
         .take(2 * bytes as u64)
         .read_to_end(&mut content)?;
     if is_binary(&content) {
@@ -95,44 +88,54 @@ pub fn read_text(
     Ok(text::cut(secrets.known().mask(&content).trim_end(), bytes, &note).into_owned())
 }
 
-type Page = (String, Option<(String, String)>);
-
 fn read(
+    site: &Site,
     files: &Files,
-    secrets: &crate::Secrets,
     arguments: &Arguments,
     bytes: usize,
-) -> Result<Page, ToolError> {
-    let place = files.locate(&arguments.path, false)?;
-    let (shown, reached) = (files.shown(&place.path), files.reach(&place.path));
+) -> Result<Output, ToolError> {
+    let (place, respelled) = near::locate(files, &arguments.path)?;
+    let shown = files.shown(&place.path);
+    let reached = files.reach(&place.path);
+    let mut output = Output::from(
+        respelled
+            .map(|note| format!("[{note}]\n"))
+            .unwrap_or_default(),
+    );
+    output.paged = true;
     if reached.is_dir() {
-        return Ok((list(files, &place.path, bytes)?, None));
+        output.text += &list(files, &place.path, bytes)?;
+        return Ok(output);
     }
-    let (mut file, mut start) = (files.open(&place.path)?, Vec::new());
-    start.reserve(file.metadata()?.len().min(MAX_EDIT_BYTES) as usize + 1);
+    let mut file = files.open(&place.path)?;
+    let mut start = Vec::with_capacity(file.metadata()?.len().min(MAX_EDIT_BYTES) as usize + 1);
     (&mut file)
         .take(MAX_EDIT_BYTES + 1)
         .read_to_end(&mut start)?;
-    if is_binary(&start) {
+    let text = encoding::decoding(start.as_slice().chain(file), site.encodings().of(&shown));
+    let mut reader = BufReader::new(text);
+    let mut opening = Vec::new();
+    (&mut reader)
+        .take(SNIFFED_BYTES)
+        .read_to_end(&mut opening)?;
+    if is_binary(&opening) {
         return fail(format!(
-            "{shown} is binary, or text in UTF-16; use view_image for an image, or a command to convert it"
+            "{shown} is binary; use view_image for an image. If it is UTF-16 with no BOM, the user \
+             can name that in the `encodings` setting"
         ));
     }
-    secrets.notice(&reached);
-    let hash = (start.len() as u64 <= MAX_EDIT_BYTES).then(|| (shown, fingerprint(&start)));
-    Ok((
-        page(
-            BufReader::new(start.as_slice().chain(file)),
-            &secrets.current(),
-            arguments,
-            bytes,
-        )?,
-        hash,
-    ))
+    site.secrets.notice(&reached);
+    let reader = opening.as_slice().chain(reader);
+    output.text += &page(reader, &shown, &site.secrets.current(), arguments, bytes)?;
+    if start.len() as u64 <= MAX_EDIT_BYTES {
+        output.seen.push(site.saw(shown, fingerprint(&start)));
+    }
+    Ok(output)
 }
 
 fn page(
     mut reader: impl BufRead,
+    shown: &str,
     masker: &Masker,
     arguments: &Arguments,
     bytes: usize,
@@ -163,11 +166,7 @@ fn page(
         let content = decoded
             .strip_suffix('\n')
             .map_or(&*decoded, |line| line.strip_suffix('\r').unwrap_or(line));
-        let content = masker.mask(if number == 1 {
-            text::without_bom(content)
-        } else {
-            content
-        });
+        let content = masker.mask(content);
         let column = if number == first {
             content.ceil_char_boundary(arguments.column.unwrap_or(0))
         } else {
@@ -192,13 +191,17 @@ fn page(
             break;
         }
     }
-    Ok(match () {
-        () if garbled => {
-            out + "[This is not UTF-8. Unreadable bytes show as \u{fffd}; only ASCII text can be edited.]"
-        }
-        () if out.is_empty() => "(nothing: the file ends here)".into(),
-        () => out,
-    })
+    if garbled {
+        let cure = encoding::cure(shown);
+        write!(
+            out,
+            "[This is not UTF-8, so some of it shows as \u{fffd} and it cannot be edited. {cure}.]"
+        )?;
+    }
+    if out.is_empty() {
+        out += "(nothing: the file ends here)";
+    }
+    Ok(out)
 }
 
 fn list(files: &Files, folder: &Path, bytes: usize) -> Result<String, ToolError> {

@@ -1,26 +1,25 @@
 //! `glob` and `grep`.
 
-use crate::{DynTool, Site, fail, spec};
+use super::{
+    grep::{Grep, GrepOptions},
+    near,
+    walk::{ignored, walk},
+};
+use crate::{DynTool, Site, spec};
 use async_trait::async_trait;
 use globset::{GlobBuilder, GlobMatcher};
-use grep_matcher::Matcher;
-use grep_searcher::{BinaryDetection, SearcherBuilder, sinks::Lossy};
 use serde::Deserialize;
 use std::{
-    path::{Path, PathBuf},
+    path::Path,
     sync::Arc,
     time::{Duration, Instant},
 };
-use troupe_core::{
-    text,
-    tool::{Access, Call, Output, Tool, ToolError, ToolSpec},
-};
+use troupe_core::tool::{Access, Call, Output, Tool, ToolError, ToolSpec};
 use troupe_sandbox::Files;
 
 const MAX_FOUND: usize = 1000;
 const MAX_TIME: Duration = Duration::from_secs(30);
-const LINE_BYTES: usize = 400;
-const LONGEST_LINE: usize = 64_000_000;
+const MAX_NAMED: usize = 8;
 
 struct Search {
     spec: ToolSpec,
@@ -43,34 +42,29 @@ pub fn glob_tool() -> Arc<DynTool> {
         ),
         ("path?", "string", ""),
     ];
-    Arc::new(Search {
-        spec: spec(
-            "glob",
-            "Find files by name, skipping ignored ones.",
-            &parameters,
-        ),
-        greps: false,
-    })
+    let spec = spec(
+        "glob",
+        "Find files by name, skipping ignored ones.",
+        &parameters,
+    );
+    Arc::new(Search { spec, greps: false })
 }
 
 pub fn grep_tool() -> Arc<DynTool> {
     let parameters = [
-        (
-            "pattern",
-            "string",
-            "A regex; start with (?i) to ignore case",
-        ),
+        ("pattern", "string", "A regex"),
         ("path?", "string", ""),
         ("include?", "string", "A glob of files"),
+        ("ignore_case?", "boolean", ""),
+        ("context?", "integer", "Lines around each match"),
+        ("files_only?", "boolean", ""),
     ];
-    Arc::new(Search {
-        spec: spec(
-            "grep",
-            "Search the content of files, skipping ignored ones.",
-            &parameters,
-        ),
-        greps: true,
-    })
+    let spec = spec(
+        "grep",
+        "Search the content of files, skipping ignored ones.",
+        &parameters,
+    );
+    Arc::new(Search { spec, greps: true })
 }
 
 fn glob(pattern: &str) -> Result<GlobMatcher, ToolError> {
@@ -79,135 +73,100 @@ fn glob(pattern: &str) -> Result<GlobMatcher, ToolError> {
     } else {
         format!("**/{pattern}")
     };
-    Ok(GlobBuilder::new(&anchored)
+    let glob = GlobBuilder::new(&anchored)
         .literal_separator(true)
-        .build()?
-        .compile_matcher())
+        .build()?;
+    Ok(glob.compile_matcher())
 }
 
-/// The files below `start`, in order of name.
-fn walk(files: &Files, start: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    let (inner, outer) = (files.clone(), files.clone());
-    let mut builder = ignore::WalkBuilder::new(files.reach(start));
-    // Looking above the start would resolve it, and so step out of a private copy.
-    builder
-        .hidden(false)
-        .require_git(false)
-        .parents(files.reach(start) == start && start.starts_with(files.workspace()))
-        .sort_by_file_name(Ord::cmp);
-    builder.filter_entry(move |entry| {
-        entry.file_name() != ".git" && !inner.hides(&inner.named(entry.path()))
-    });
-    builder
-        .build()
-        .flatten()
-        .filter(|entry| entry.file_type().is_some_and(|kind| !kind.is_dir()))
-        .map(move |entry| outer.named(entry.path()))
-}
-
-/// A long line is shown from a little before its first match.
-fn around_match(line: &str, matcher: &grep_regex::RegexMatcher) -> String {
-    let late = matcher
-        .find(line.as_bytes())
-        .ok()
-        .flatten()
-        .filter(|found| line.len() > LINE_BYTES && found.end() > LINE_BYTES);
-    let start = line
-        .floor_char_boundary(late.map_or(0, |found| found.start().saturating_sub(LINE_BYTES / 4)));
-    format!(
-        "{}{}",
-        if start > 0 { "…" } else { "" },
-        text::cut(&line[start..], LINE_BYTES, "…")
-    )
+/// `a, b and 3 more`.
+pub(super) fn some_of(names: &[String]) -> String {
+    let named = names[..names.len().min(MAX_NAMED)].join(", ");
+    match names.len().saturating_sub(MAX_NAMED) {
+        0 => named,
+        more => format!("{named} and {more} more"),
+    }
 }
 
 fn search(greps: bool, call: &Call, site: &Site, files: &Files) -> Result<String, ToolError> {
-    let Arguments {
-        pattern,
-        path,
-        include,
-    } = call.arguments()?;
-    let start = files.locate(path.as_deref().unwrap_or("."), false)?.path;
-    if !files.reach(&start).exists() {
-        return fail(format!("{} does not exist", files.shown(&start)));
+    let arguments: Arguments = call.arguments()?;
+    let (start, respelled) = near::locate(files, arguments.path.as_deref().unwrap_or("."))?;
+    let start = start.path;
+    let mut notes = Vec::from_iter(respelled);
+    let mut grep = None;
+    let mut name_pattern = Some(arguments.pattern.as_str());
+    if greps {
+        let options: GrepOptions = call.arguments()?;
+        grep = Some(Grep::new(
+            &arguments.pattern,
+            options,
+            site,
+            files,
+            &mut notes,
+        )?);
+        name_pattern = arguments
+            .include
+            .as_deref()
+            .filter(|include| !include.is_empty());
     }
-    let names = if greps {
-        include.as_deref().filter(|include| !include.is_empty())
-    } else {
-        Some(&*pattern)
-    }
-    .map(glob)
-    .transpose()?;
-    let matcher = greps
-        .then(|| {
-            grep_regex::RegexMatcherBuilder::new()
-                .multi_line(true)
-                .crlf(true)
-                .line_terminator(Some(b'\n'))
-                .build(&pattern)
-        })
-        .transpose()?;
-    let mut searcher = SearcherBuilder::new()
-        .binary_detection(BinaryDetection::quit(0))
-        .heap_limit(Some(LONGEST_LINE))
-        .build();
-    let (began, mut found) = (Instant::now(), Vec::new());
-    let go_on = |found: usize| {
-        found < MAX_FOUND && began.elapsed() < MAX_TIME && !call.cancel.is_cancelled()
+    let names = name_pattern.map(glob).transpose()?;
+    let is_wanted = |path: &Path| {
+        let below = |folder| path.strip_prefix(folder).unwrap_or(path);
+        let forms = [below(start.as_path()), below(files.workspace()), path];
+        names
+            .as_ref()
+            .is_none_or(|names| forms.iter().any(|form| names.is_match(form)))
     };
-    site.secrets.current();
+    let began = Instant::now();
+    let mut found = Vec::new();
+    let mut searched = 0;
     for path in walk(files, &start) {
-        if !go_on(found.len()) {
+        if is_wanted(&path) {
+            searched += 1;
+            match &mut grep {
+                Some(grep) => grep.search(&path, &mut found, MAX_FOUND),
+                None => found.push(files.shown(&path)),
+            }
+        }
+        if found.len() >= MAX_FOUND || began.elapsed() > MAX_TIME || call.cancel.is_cancelled() {
+            notes
+                .push("The search stopped here, at 1,000 results or 30 seconds. Narrow it.".into());
             break;
         }
-        let forms = [
-            path.strip_prefix(&start).unwrap_or(&path),
-            path.strip_prefix(files.workspace()).unwrap_or(&path),
-            &path,
-        ];
-        if names
-            .as_ref()
-            .is_some_and(|names| !forms.iter().any(|form| names.is_match(form)))
-        {
-            continue;
+    }
+    let found_nothing = found.is_empty();
+    notes.extend(
+        grep.into_iter()
+            .flat_map(|grep| grep.skipped(found_nothing)),
+    );
+    if found_nothing {
+        found.push("Nothing found.".into());
+        if let Some(include) = name_pattern.filter(|_| greps && searched == 0) {
+            notes.push(format!("No file matches `{include}`."));
         }
-        let Some(matcher) = &matcher else {
-            found.push(files.shown(&path));
-            continue;
-        };
-        let Ok(file) = files.open(&path) else {
-            continue;
-        };
-        site.secrets.notice(&files.reach(&path));
-        let masker = site.secrets.known();
-        let line_found = |number, line: &str| {
-            // A match inside a secret would let it be guessed a character at a time.
-            let (masked, mut still) = (masker.mask(line), false);
-            let note = Lossy(|_, _: &str| Ok(std::mem::replace(&mut still, true)));
-            if masked == line
-                || grep_searcher::Searcher::new()
-                    .search_slice(matcher, masked.as_bytes(), note)
-                    .is_ok()
-                    && still
-            {
-                found.push(format!(
-                    "{}:{number}:{}",
-                    files.shown(&path),
-                    around_match(masked.trim_end(), matcher)
-                ));
-            }
-            Ok(go_on(found.len()))
-        };
-        searcher.search_file(matcher, &file, Lossy(line_found)).ok();
+        notes.extend(describe_ignored(files, &start, is_wanted));
     }
-    if !go_on(found.len()) {
-        found.push("[The search stopped here, at 1,000 results or 30 seconds. Narrow it.]".into());
+    found.extend(notes.into_iter().map(|note| format!("[{note}]")));
+    Ok(found.join("\n"))
+}
+
+fn describe_ignored(
+    files: &Files,
+    start: &Path,
+    is_wanted: impl Fn(&Path) -> bool,
+) -> Option<String> {
+    let mut names = Vec::new();
+    for path in ignored(files, start) {
+        if files.reach(&path).is_dir() {
+            names.push(format!("{}/", files.shown(&path)));
+        } else if is_wanted(&path) {
+            names.push(files.shown(&path));
+        }
     }
-    Ok(if found.is_empty() {
-        "Nothing found.".into()
-    } else {
-        found.join("\n")
-    })
+    let names = Some(some_of(&names)).filter(|names| !names.is_empty())?;
+    Some(format!(
+        "Ignored, and so not searched: {names}. Give one as `path` to search it."
+    ))
 }
 
 #[async_trait]
@@ -229,16 +188,9 @@ impl Tool<Site> for Search {
     }
 
     async fn run(&self, call: &Call, site: &Arc<Site>) -> Result<Output, ToolError> {
-        let (call, greps) = (call.clone(), self.greps);
+        let call = call.clone();
+        let greps = self.greps;
         site.with_files(move |site, files| search(greps, &call, site, files).map(Output::from))
             .await
     }
-}
-
-/// The workspace's files that are not ignored, for completing a name. It blocks.
-pub fn list_files(files: &Files, most: usize) -> Vec<String> {
-    walk(files, files.workspace())
-        .take(most)
-        .map(|path| files.shown(&path))
-        .collect()
 }

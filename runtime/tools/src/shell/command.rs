@@ -14,6 +14,8 @@ pub struct Ran {
     /// Its output, masked and trimmed, and how it ended unless that was with 0.
     pub text: String,
     pub succeeded: bool,
+    /// `None` if it was stopped, or never started.
+    pub exit_code: Option<i32>,
     /// It timed out, was cancelled, or touched what it must not.
     pub(super) cut_short: bool,
     pub(super) full_bytes: Option<u64>,
@@ -111,6 +113,11 @@ pub async fn run_command(
         Ok(Ran {
             text: text + &notes,
             succeeded: exit == Exit::Code(0) && !cut_short,
+            exit_code: match exit {
+                Exit::Code(code) if !stopped => Some(code),
+                Exit::Signal(signal) if !stopped => Some(128 + signal),
+                _ => None,
+            },
             cut_short,
             full_bytes,
         })

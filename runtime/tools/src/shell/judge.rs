@@ -9,7 +9,8 @@ use troupe_sandbox::{Files, Standing};
 
 /// They change nothing and reach nothing, whatever is granted.
 const HARMLESS: &[&str] = &[
-    "cd", "echo", "true", "false", "pwd", "ls", "cat", "head", "tail", "wc", "grep", "sleep",
+    "cd", "exit", "echo", "true", "false", "pwd", "ls", "cat", "head", "tail", "wc", "grep",
+    "sleep",
 ];
 /// Their second word says what they do.
 const WITH_SUBCOMMANDS: &[&str] = &[

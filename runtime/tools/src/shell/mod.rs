@@ -1,6 +1,7 @@
 //! `shell`: one command in the sandbox.
 
 mod command;
+mod hint;
 mod jobs;
 mod judge;
 mod parse;
@@ -14,7 +15,7 @@ use serde::Deserialize;
 use std::{sync::Arc, time::Duration};
 use troupe_core::{
     approval::{Ask, Need},
-    policy::SandboxLevel,
+    policy::{Approval, SandboxLevel},
     tool::{Access, Call, Output, Tool, ToolError, ToolSpec},
 };
 use troupe_sandbox::Launch;
@@ -28,6 +29,7 @@ struct Shell(ToolSpec);
 #[derive(Deserialize)]
 struct Arguments {
     command: String,
+    cwd: Option<String>,
     timeout_s: Option<f64>,
     read_only: Option<bool>,
     background: Option<bool>,
@@ -38,10 +40,11 @@ struct Arguments {
 pub fn tools() -> Vec<Arc<DynTool>> {
     let shell = Shell(spec(
         "shell",
-        "Run a bash command in the working directory, with no input. In the sandbox there is no network, and only \
-         the working directory (not .git) and $TMPDIR can be written.",
+        "Run a bash command, with no input. Each starts afresh: cd and export do not last. The sandbox has no \
+         network, and only the working directory (not .git) and $TMPDIR can be written.",
         &[
             ("command", "string", ""),
+            ("cwd?", "string", ""),
             ("timeout_s?", "number", "Default 600"),
             (
                 "read_only?",
@@ -69,6 +72,24 @@ pub fn tools() -> Vec<Arc<DynTool>> {
 }
 
 impl Arguments {
+    /// With `cwd` made a part of the command, so that it is judged and shown along with it.
+    fn of(call: &Call) -> Result<Self, ToolError> {
+        let mut arguments: Self = call.arguments()?;
+        let cwd = arguments
+            .cwd
+            .take()
+            .filter(|cwd| !["", ".", "./"].contains(&cwd.trim()));
+        if let Some(cwd) = cwd {
+            let (start, rest) = match cwd.strip_prefix("~/") {
+                Some(rest) => ("~/", rest),
+                None if cwd.starts_with('-') => ("./", &*cwd),
+                None => ("", &*cwd),
+            };
+            let folder = shlex::try_quote(rest)?;
+            arguments.command = format!("cd {start}{folder} || exit\n{}", arguments.command);
+        }
+        Ok(arguments)
+    }
     fn level(&self, call: &Call) -> SandboxLevel {
         if self.read_only == Some(true) {
             SandboxLevel::ReadOnly
@@ -126,7 +147,7 @@ impl Tool<Site> for Shell {
     }
 
     async fn review(&self, call: &Call, site: &Arc<Site>) -> Result<Vec<Ask>, ToolError> {
-        let arguments: Arguments = call.arguments()?;
+        let arguments = Arguments::of(call)?;
         let (level, escalation, command) = (
             arguments.level(call),
             arguments.escalation()?,
@@ -185,7 +206,7 @@ impl Tool<Site> for Shell {
     }
 
     async fn run(&self, call: &Call, site: &Arc<Site>) -> Result<Output, ToolError> {
-        let arguments: Arguments = call.arguments()?;
+        let arguments = Arguments::of(call)?;
         let granted = call.granted.filter(|need| *need != Need::Destroy);
         let profile = site
             .sandbox
@@ -193,7 +214,7 @@ impl Tool<Site> for Shell {
             .profile(arguments.level(call), granted);
         let launch = Launch {
             alone: granted.is_some(),
-            ..Launch::shell(&arguments.command, profile)
+            ..Launch::shell(&arguments.command, profile.clone())
         };
         if arguments.background == Some(true) {
             return jobs::start(site, launch, arguments.command).await;
@@ -202,7 +223,7 @@ impl Tool<Site> for Shell {
             .timeout_s
             .filter(|seconds| *seconds > 0.0)
             .map(|seconds| Duration::from_secs_f64(seconds.min(1e7)));
-        let ran = run_command(
+        let mut ran = run_command(
             site,
             launch,
             timeout.unwrap_or(DEFAULT_TIMEOUT),
@@ -210,8 +231,16 @@ impl Tool<Site> for Shell {
             call.policy.max_tool_result_bytes.min(call.page_bytes),
         )
         .await?;
+        let read_only = arguments.level(call) < call.policy.sandbox;
+        let may_ask = call.policy.approval == Approval::Ask;
+        if !ran.succeeded
+            && let Some(hint) = hint::hint(&ran.text, &profile, read_only, may_ask)
+        {
+            ran.text += &format!("\n[{hint}]");
+        }
         Ok(Output {
             text: ran.text,
+            exit_code: ran.exit_code,
             is_error: ran.cut_short,
             paged: true,
             full_bytes: ran.full_bytes,

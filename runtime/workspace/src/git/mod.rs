@@ -148,6 +148,17 @@ impl Repository {
         paths
     }
 
+    /// The branch that is checked out, unless `HEAD` is detached. Far cheaper than opening the repository.
+    pub fn branch_of(folder: &Path) -> Option<String> {
+        let top = troupe_sandbox::repository_top(folder)?;
+        let mut git = top.join(".git");
+        if let Ok(link) = std::fs::read_to_string(&git) {
+            git = top.join(link.strip_prefix("gitdir:")?.trim());
+        }
+        let head = std::fs::read_to_string(git.join("HEAD")).ok()?;
+        Some(text::one_line(head.strip_prefix("ref: refs/heads/")?, 200))
+    }
+
     pub fn overview(&self, cwd: &Path, hidden: &[PathBuf], max_files: usize) -> Result<Overview> {
         let top = &self.top;
         let skip = |path: &Path| hidden.contains(&top.join(path));

@@ -1,0 +1,162 @@
+//! Replaces a part of a text, and leaves all the rest as it was, line endings included.
+
+pub mod loose;
+mod nearest;
+mod restyle;
+
+pub use nearest::nearest;
+pub use restyle::restyle;
+
+use std::ops::Range;
+use troupe_core::text;
+
+#[derive(Debug, PartialEq)]
+pub enum Miss {
+    Empty,
+    Unchanged,
+    NotFound,
+    /// The lines on which the matches start.
+    Several(Vec<usize>),
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Edited {
+    pub text: String,
+    pub places: usize,
+    /// `old` differed from the file in its whitespace or its quotes.
+    pub was_loose: bool,
+}
+
+/// A range of a text with LF endings, and what takes its place.
+pub type Replacement = (Range<usize>, String);
+
+/// Line endings are compared as LF. Without `all`, `old` must occur once.
+pub fn replace(file: &str, old: &str, new: &str, all: bool) -> Result<Edited, Miss> {
+    let old = text::tidy(old);
+    let new = text::tidy(new);
+    if old.is_empty() {
+        return Err(Miss::Empty);
+    }
+    if old == new {
+        return Err(Miss::Unchanged);
+    }
+    let plain = file.replace("\r\n", "\n");
+    let mut starts: Vec<usize> = plain.match_indices(&old).map(|(at, _)| at).collect();
+    if let [only] = starts[..]
+        && !all
+    {
+        let next = plain.ceil_char_boundary(only + 1);
+        starts.extend(
+            plain[next..]
+                .find(&old)
+                .map(|overlapping| next + overlapping),
+        );
+    }
+    if starts.len() > 1 && !all {
+        return Err(Miss::Several(line_numbers(&plain, &starts)));
+    }
+    let was_loose = starts.is_empty();
+    let replacements = if was_loose {
+        vec![replace_loosely(&plain, &old, &new)?]
+    } else {
+        let replacement = |at: &usize| (*at..at + old.len(), new.clone());
+        starts.iter().map(replacement).collect()
+    };
+    Ok(Edited {
+        text: splice(file, &plain, &replacements),
+        places: replacements.len(),
+        was_loose,
+    })
+}
+
+fn replace_loosely(plain: &str, old: &str, new: &str) -> Result<Replacement, Miss> {
+    let (old, new) = match unnumbered(old) {
+        Some(bare) => (bare, unnumbered(new).unwrap_or_else(|| new.to_owned())),
+        None => (old.to_owned(), new.to_owned()),
+    };
+    let found = loose::find(plain, &old);
+    let range = match &found[..] {
+        [] => return Err(Miss::NotFound),
+        [only] => only.clone(),
+        several => {
+            let starts: Vec<usize> = several.iter().map(|range| range.start).collect();
+            return Err(Miss::Several(line_numbers(plain, &starts)));
+        }
+    };
+    let (range, restyled) = restyle(plain, range, &old, &new);
+    if plain[range.clone()] == restyled {
+        return Err(Miss::Unchanged);
+    }
+    Ok((range, restyled))
+}
+
+/// The text of lines that were copied from `read_file` together with their numbers.
+fn unnumbered(text: &str) -> Option<String> {
+    let bare = text.split_inclusive('\n').map(|line| {
+        let (number, rest) = line.split_once('\t')?;
+        number.trim_start().parse::<u32>().is_ok().then_some(rest)
+    });
+    bare.collect()
+}
+
+/// The line of each offset. The offsets are in order.
+fn line_numbers(text: &str, offsets: &[usize]) -> Vec<usize> {
+    let mut line = 1;
+    let mut counted = 0;
+    let number = |offset: &usize| {
+        line += text[counted..*offset].matches('\n').count();
+        counted = *offset;
+        line
+    };
+    offsets.iter().map(number).collect()
+}
+
+/// Makes `replacements`, which are in order, in `file`. `plain` is `file` with LF endings.
+pub fn splice(file: &str, plain: &str, replacements: &[Replacement]) -> String {
+    let crlfs = file.match_indices("\r\n").enumerate();
+    let crlfs_in_plain: Vec<usize> = crlfs.map(|(n, (at, _))| at - n).collect();
+    let in_file = |at: usize| at + crlfs_in_plain.partition_point(|newline| *newline < at);
+    let mut out = String::with_capacity(file.len());
+    let mut done = 0;
+    for (range, new) in replacements {
+        // Only what differs is written, so unchanged lines keep their own endings.
+        let old = &plain[range.clone()];
+        let lead = shared_bytes(old.chars(), new.chars());
+        let trail = shared_bytes(old[lead..].chars().rev(), new[lead..].chars().rev());
+        let start = in_file(range.start + lead);
+        let inserted = &new[lead..new.len() - trail];
+        out.push_str(&file[done..start]);
+        if inserted.contains('\n') && is_crlf_at(file, start) {
+            out.push_str(&inserted.replace('\n', "\r\n"));
+        } else {
+            out.push_str(inserted);
+        }
+        done = in_file(range.end - trail);
+    }
+    out.push_str(&file[done..]);
+    out
+}
+
+fn shared_bytes(a: impl Iterator<Item = char>, b: impl Iterator<Item = char>) -> usize {
+    let same = a.zip(b).take_while(|(a, b)| a == b);
+    same.map(|(c, _)| c.len_utf8()).sum()
+}
+
+/// Whether the line at `offset`, or else the last one that ends, ends in CRLF.
+fn is_crlf_at(file: &str, offset: usize) -> bool {
+    let next = file[offset..].find('\n').map(|n| offset + n);
+    let ending = next.or_else(|| file.rfind('\n'));
+    ending.is_some_and(|at| file[..at].ends_with('\r'))
+}
+
+/// New content for a whole file, with the CRLF endings that the model was never shown.
+pub fn with_endings_of(old: &str, new: &str) -> String {
+    let lines = old.matches('\n').count();
+    if lines > 0 && old.matches("\r\n").count() == lines && !new.contains('\r') {
+        return new.replace('\n', "\r\n");
+    }
+    new.to_owned()
+}
+
+#[cfg(test)]
+mod tests;
