@@ -99,9 +99,9 @@ fn edits_keep_endings_marks_encodings_modes_and_links() {
     );
     assert_eq!(
         fs::read(s.work.join("gbk")).unwrap(),
-        b"\xc4\xe3\xba\xc3 new\n"
+        b"\xc4\xe3\xba\xc3 old\n"
     );
-    has(&results[5], "not UTF-8");
+    has(&results[4], "`encodings`");
     assert!(s.work.join("link").is_symlink() && s.get("real").unwrap() == "1 2\n");
     assert_eq!(
         fs::metadata(s.work.join("real"))

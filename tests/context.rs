@@ -230,18 +230,18 @@ fn the_ledger_adds_up_and_a_repeated_result_is_a_pointer() {
 #[test]
 fn tools_are_found_in_either_language_and_the_most_called_become_visible() {
     let s = Stage::new();
-    let todo = |text: &str| {
+    let recall = |text: &str| {
         tool(
             "use_tool",
-            json!({"name": "todo", "arguments": {"items": [{"text": text, "status": "in_progress"}]}}),
+            json!({"name": "history_search", "arguments": {"query": text}}),
         )
     };
     let searches = ["ask_user", "搜索之前的对话", "zzz"]
         .map(|query| tool("tool_search", json!({"query": query})));
     let results = s.calls(searches.into_iter().chain([
-        todo("a"),
-        todo("b"),
-        todo("c"),
+        recall("a"),
+        recall("b"),
+        recall("c"),
         tool("ask_user", json!({"question": "?"})),
     ]));
     has(&results[6], "Nobody is there");
@@ -253,7 +253,7 @@ fn tools_are_found_in_either_language_and_the_most_called_become_visible() {
     ]
     .iter()
     .for_each(|line| has(&explained, line));
-    assert!(!s.model.last().tools().contains(&"todo"));
+    assert!(!s.model.last().tools().contains(&"history_search"));
     s.troupe(&["run", "next session"]);
-    assert!(s.model.last().tools().contains(&"todo"));
+    assert!(s.model.last().tools().contains(&"history_search"));
 }

@@ -35,7 +35,7 @@ fn a_kill_loses_no_result_and_repeats_no_write() {
         .zip(requests[1].results())
         .for_each(|(words, result)| has(result, words));
     assert_eq!(
-        [1, 2].map(|n| requests[n].said_by("user")),
+        [1, 2].map(|n| requests[n].prompts()),
         ["go\nsteered", "go\nsteered\nqueued"]
     );
     assert_eq!(

@@ -36,11 +36,10 @@ fn a_prompt_and_its_images() {
         capped(&s, 2, &["run", "-"], &"x".repeat(16_000_001)),
         "over 16 MB",
     );
-    for (name, bytes) in [("fits", 4_999_998), ("large", 5_000_001)] {
-        s.put(
-            name,
-            [&b"\x89PNG\r\n\x1a\n"[..], &vec![0; bytes - 8]].concat(),
-        );
+    for (name, bytes) in [("fits", 4_999_998), ("large", 50_000_001)] {
+        let mut padded = png();
+        padded.resize(bytes, 0);
+        s.put(name, padded);
     }
     let with = |images: &[&'static str]| {
         ["run", "look", "-cmodel.vision=true"]
@@ -50,7 +49,7 @@ fn a_prompt_and_its_images() {
     };
     capped(&s, 0, &with(&["fits"; 3]), "");
     has(capped(&s, 2, &with(&["fits"; 4]), ""), "15 MB together");
-    has(capped(&s, 2, &with(&["large"]), ""), "5 MB");
+    has(capped(&s, 2, &with(&["large"]), ""), "50 MB");
     assert_eq!(s.model.requests().len(), 1);
 }
 

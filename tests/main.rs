@@ -3,9 +3,12 @@
 mod agent;
 mod approvals;
 mod automations;
+mod calls;
 mod context;
+mod edits;
 #[cfg(feature = "local-model")]
 mod embedded;
+mod finishing;
 mod git;
 mod history;
 #[cfg(feature = "knowledge")]
@@ -16,10 +19,13 @@ mod manual;
 mod plugins;
 mod providers;
 mod sandbox;
+mod searches;
 mod server;
+mod servers;
 mod settings;
 mod stored;
 mod support;
 mod teams;
 mod terminal;
+mod text_style;
 mod undo;

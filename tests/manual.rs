@@ -39,7 +39,7 @@ fn project_for(page: &str) -> Stage {
         "model.vision = true\n{}",
         named.collect::<String>()
     ));
-    s.put("screenshot.png", b"\x89PNG\r\n\x1a\n");
+    s.put("screenshot.png", png());
     s.put("papers/backups.md", "The backup runs at night.");
     s.shell("mkdir ~/notes");
     if !page.contains("troupe init") {

@@ -19,7 +19,6 @@ for line in sys.stdin:
     if "id" in ask:
         print(json.dumps({"jsonrpc": "2.0", "id": ask["id"], "result": result or {}}), flush=True)
 "#;
-const PNG: &[u8] = b"\x89PNG\r\n\x1a\npixels";
 
 #[test]
 fn a_projects_server_waits_for_trust_is_confined_is_found_on_demand_and_restarts() {
@@ -178,7 +177,7 @@ fn the_web_is_off_until_enabled_fails_over_and_refuses_private_addresses() {
 #[test]
 fn an_image_is_sent_as_it_is_or_described_once() {
     let s = Stage::new();
-    s.put("a.png", PNG);
+    s.put("a.png", png());
     s.troupe(&["run", "--image", "a.png", "look"]);
     has(s.model.last().raw, "data:image/png;base64,iVBORw0KGg");
     s.model.route([

@@ -97,6 +97,7 @@ fn init_doctor_and_completions() {
     has(s.get("team.toml").unwrap(), "\ncheck = \"cargo test\"");
     has(s.troupe(&["team", "check", "team.toml"]).out, "valid");
     has(s.troupe(&["init"]).err, "left as it is");
+    s.model.script([call([read("probe.txt")])]);
     assert_eq!(
         s.troupe(&["doctor"])
             .out

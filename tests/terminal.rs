@@ -79,7 +79,7 @@ fn steering_queueing_an_approval_an_interrupt_and_one_key_at_the_step_limit() {
     s.wait_for_nap();
     terminal.types("\u{1b}").sees("Turn 3 interrupted");
     assert_eq!(
-        [1, 4].map(|n| s.model.requests()[n].said_by("user")),
+        [1, 4].map(|n| s.model.requests()[n].prompts()),
         ["go\nleft", "go\nleft\nlater"]
     );
     terminal.process.signal(libc::SIGTERM);

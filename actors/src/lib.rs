@@ -34,6 +34,7 @@ mod runtime;
 mod session;
 mod setting;
 mod supervisor;
+mod text_reply;
 mod tool_usage;
 pub mod undo;
 mod until;

@@ -3,6 +3,7 @@
 use crate::{
     crew::{Crew, Turn},
     session::{Feed, SessionActor},
+    text_reply::TextReply,
 };
 use actix::Addr;
 use parking_lot::Mutex;
@@ -16,9 +17,8 @@ use troupe_core::{
     event::{Chunk, Event, Retry},
     model::{Delta, Fault, ModelError, Purpose, Reply, Request, ToolCall, ToolStyle, Usage},
     secrets::Masker,
-    session::{Blocks, Input},
+    session::Input,
 };
-use troupe_tools::text_style;
 
 /// Streamed text is logged in batches this far apart.
 const BATCH: Duration = Duration::from_millis(60);
@@ -62,7 +62,7 @@ fn backoff(fault: Fault, attempt: u32, unreachable_for: Duration) -> Option<Dura
 pub(crate) async fn ask(
     crew: Arc<Crew>,
     request: Arc<Request>,
-    prompt: Arc<str>,
+    text_reply: TextReply,
     streamed: Arc<Streamed>,
     session: Addr<SessionActor>,
     work: CancellationToken,
@@ -92,9 +92,17 @@ pub(crate) async fn ask(
             .into_iter()
             .for_each(|chunk| feed(Input::Streamed(chunk)))
     };
+    let is_text = spec.tool_style == ToolStyle::Text
+        && !turn.policy.tools.is_empty()
+        && request.purpose != Purpose::Summary;
     let stream = |delta: Delta<'_>| match delta {
         _ if request.purpose == Purpose::Summary => {}
-        Delta::Text(text) => streamed.0.lock()[0].extend_from_slice(text.as_bytes()),
+        Delta::Text(text) => {
+            streamed.0.lock()[0].extend_from_slice(text.as_bytes());
+            if is_text {
+                text_reply.push(text);
+            }
+        }
         Delta::Reasoning(text) => streamed.0.lock()[1].extend_from_slice(text.as_bytes()),
     };
     let (pool, mut reached) = (
@@ -112,13 +120,19 @@ pub(crate) async fn ask(
             return Input::OverBudget(reason);
         }
         let since = *reached.get_or_insert_with(Instant::now);
+        text_reply.start_again();
         let mut completion = model.complete(&request, &stream);
         let result = loop {
             match tokio::time::timeout(BATCH, &mut completion).await {
                 Ok(result) => break result,
                 Err(_) => flush(false),
             }
+            if let Some(mut reply) = text_reply.enough(&turn).await {
+                reply.usage = Some(estimated_usage(&request, &reply));
+                break Ok(reply);
+            }
         };
+        drop(completion);
         let masker = crew.run.secrets.known();
         let mut error = match result {
             Ok(mut reply) => {
@@ -130,13 +144,10 @@ pub(crate) async fn ask(
                 mask_calls(&mut reply.calls, &masker);
                 reply.text = masker.mask(&reply.text).into_owned();
                 reply.reasoning = masker.mask(&reply.reasoning).into_owned();
-                if spec.tool_style == ToolStyle::Native
-                    || turn.policy.tools.is_empty()
-                    || request.purpose == Purpose::Summary
-                {
+                if !is_text {
                     return Input::Replied(Box::new(reply));
                 }
-                let blocks = interpret(&turn, reply.text.clone(), prompt).await;
+                let blocks = text_reply.interpret(&turn, reply.text.clone()).await;
                 return Input::RepliedInText(Box::new(reply), blocks);
             }
             Err(error) => ModelError {
@@ -186,24 +197,10 @@ pub(crate) async fn ask(
     }
 }
 
-fn mask_calls(calls: &mut [ToolCall], masker: &Masker) {
+pub(crate) fn mask_calls(calls: &mut [ToolCall], masker: &Masker) {
     for call in calls {
         call.arguments = masker.mask(&call.arguments).into_owned();
     }
-}
-
-async fn interpret(turn: &Turn, reply: String, prompt: Arc<str>) -> Blocks {
-    let policy = turn.policy.clone();
-    let blocks = turn.site.with_files(move |site, files| {
-        let mut blocks = text_style::interpret(&reply, &prompt, &policy, site, files);
-        if let Blocks::Calls(calls) = &mut blocks {
-            mask_calls(calls, &site.secrets.current());
-        }
-        Ok(blocks)
-    });
-    blocks
-        .await
-        .unwrap_or_else(|error| Blocks::Unusable(error.0))
 }
 
 /// A provider that reports no usage, or only zeros, still spends the budget, by our own estimate.

@@ -9,6 +9,7 @@ use crate::{
     panic_text, prepare,
     request::{self, Streamed},
     supervisor::Dispatch,
+    text_reply::TextReply,
 };
 use actix::prelude::*;
 use std::sync::Arc;
@@ -18,7 +19,7 @@ use tracing::{Instrument, Span, info_span};
 use troupe_core::{
     context::Draft,
     event::{CallStart, Event},
-    model::{Fault, ModelError},
+    model::{Fault, ModelError, ToolStyle},
     policy::Admitted,
     session::{Conclusion, Effect, Input, Machine, State, Step},
     tool::Call,
@@ -354,7 +355,10 @@ impl SessionActor {
                 let asked = request::ask(
                     crew,
                     draft.request.clone(),
-                    self.machine.state().view.latest_prompt(),
+                    TextReply::new(
+                        self.machine.state().view.latest_prompt(),
+                        self.machine.awaits_fix(),
+                    ),
                     self.streamed.clone(),
                     ctx.address(),
                     work.clone(),
@@ -371,11 +375,13 @@ impl SessionActor {
             } => {
                 let Some(turn) = crew.turn() else { return };
                 let checkpointed = self.checkpointed.clone();
+                let style = self.tool_style();
                 let check = async move {
                     checkpointed.cancelled().await;
                     // On a task of its own, so that a cancel winds the command down and does not drop it.
-                    let check =
-                        tokio::spawn(crate::until::check(turn, command, timeout, page_bytes));
+                    let check = tokio::spawn(crate::until::check(
+                        turn, command, timeout, page_bytes, style,
+                    ));
                     check.await.map_or(Input::Cancel, Input::Checked)
                 };
                 self.spawn(check, |_| Input::Cancel, work, ctx);
@@ -428,6 +434,13 @@ impl SessionActor {
         }
     }
 
+    fn tool_style(&self) -> ToolStyle {
+        let setup = self.machine.state().view.setup();
+        setup
+            .map(|setup| setup.model.tool_style)
+            .unwrap_or_default()
+    }
+
     fn dispatch(
         &self,
         calls: Vec<Admitted>,
@@ -443,6 +456,7 @@ impl SessionActor {
                 policy: turn.policy.clone(),
                 granted: None,
                 page_bytes,
+                style: self.tool_style(),
                 cancel: work.clone(),
             };
             Job::new(

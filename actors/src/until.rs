@@ -5,9 +5,9 @@ use std::{
     sync::Arc,
     time::{Duration, Instant},
 };
-use troupe_core::event::Check;
+use troupe_core::{event::Check, model::ToolStyle};
 use troupe_sandbox::Launch;
-use troupe_tools::run_command;
+use troupe_tools::{run_command, text_style};
 
 /// It is the person's own command, so it asks for nothing and runs with the turn's sandbox.
 pub(crate) async fn check(
@@ -15,6 +15,7 @@ pub(crate) async fn check(
     command: String,
     timeout: Duration,
     page_bytes: usize,
+    style: ToolStyle,
 ) -> Check {
     let site = &turn.site;
     let launch = Launch::shell(
@@ -24,11 +25,16 @@ pub(crate) async fn check(
     let bytes = turn.policy.max_tool_result_bytes.min(page_bytes);
     let began = Instant::now();
     let ran = run_command(site, launch, timeout, &turn.cancel, bytes).await;
+    let passed = ran.as_ref().is_ok_and(|ran| ran.succeeded);
+    let mut output = ran.map_or_else(|error| error.0, |ran| ran.text);
+    if style == ToolStyle::Text {
+        output = text_style::condense(&output, &site.sandbox.layout().workspace);
+    }
     Check {
         command,
-        passed: ran.as_ref().is_ok_and(|ran| ran.succeeded),
+        passed,
         timed_out: began.elapsed() >= timeout,
-        output: ran.map_or_else(|error| error.0, |ran| ran.text),
+        output,
         duration_ms: began.elapsed().as_millis() as u64,
     }
 }

@@ -80,6 +80,7 @@ pub fn render(trace: &Trace, tools: bool) -> String {
 
 pub fn describe_break(cause: PrefixBreak) -> &'static str {
     match cause {
+        PrefixBreak::Rewind => "a failed try was taken back",
         PrefixBreak::Model => "the model changed",
         PrefixBreak::Tools => "the tools that are shown changed with the mode or the settings",
         PrefixBreak::Prune => "old results were pruned",

@@ -79,7 +79,8 @@ pub fn describe_usage(usage: &Usage) -> String {
     });
     let cost = usage.cost.map(|cost| format!(", cost {cost:.4}"));
     format!(
-        "{} tokens in{}, {} out{}",
+        "{}{} tokens in{}, {} out{}",
+        if usage.estimated { "about " } else { "" },
         short(usage.input_tokens),
         cached.unwrap_or_default(),
         short(usage.output_tokens),

@@ -206,6 +206,7 @@ pub fn entry(event: &Event) -> Option<Entry> {
                 window.tokens
             ),
         ),
+        Event::Rewind(_) => (Kind::Status, "That did not help, and is taken back.".into()),
         Event::Renewal(_) => (
             Kind::Status,
             "The steps were used up, and are renewed.".into(),

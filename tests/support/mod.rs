@@ -44,6 +44,21 @@ pub fn lacks(text: impl AsRef<str>, part: &str) {
     );
 }
 
+/// An image of noise, which no format compresses.
+pub fn image(width: u32, height: u32, format: image::ImageFormat) -> Vec<u8> {
+    let mut random = fastrand::Rng::with_seed(1);
+    let pixel = |_, _| image::Rgb([random.u8(..), random.u8(..), random.u8(..)]);
+    let mut bytes = std::io::Cursor::new(Vec::new());
+    image::RgbImage::from_fn(width, height, pixel)
+        .write_to(&mut bytes, format)
+        .unwrap();
+    bytes.into_inner()
+}
+
+pub fn png() -> Vec<u8> {
+    image(2, 2, image::ImageFormat::Png)
+}
+
 pub struct Ran {
     pub out: String,
     pub err: String,

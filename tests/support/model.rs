@@ -158,6 +158,13 @@ impl Request {
         self.contents(role).join("\n")
     }
 
+    /// The user's messages, less troupe's note that a turn was resumed.
+    pub fn prompts(&self) -> String {
+        let mut said = self.contents("user");
+        said.retain(|text| !text.starts_with("The user has resumed"));
+        said.join("\n")
+    }
+
     pub fn tools(&self) -> Vec<&str> {
         self.body["tools"]
             .as_array()
@@ -218,6 +225,8 @@ pub struct Server {
     pub url: String,
     script: Arc<Mutex<Script>>,
     requests: Arc<Mutex<Vec<Request>>>,
+    /// The answers to `GET /v1/models` and to Ollama's `POST /api/show`.
+    description: Arc<Mutex<[Value; 2]>>,
 }
 
 impl Server {
@@ -227,6 +236,7 @@ impl Server {
             url: format!("http://{}", listener.local_addr().unwrap()),
             script: Arc::new(Mutex::new(Arc::new(|_| say("done")))),
             requests: Arc::default(),
+            description: Arc::default(),
         };
         let serving = server.clone();
         std::thread::spawn(move || {
@@ -257,10 +267,14 @@ impl Server {
             .read_to_string(&mut raw)
             .ok()
             .filter(|bytes| *bytes as u64 == length && !head.is_empty())?;
-        if head.starts_with("get /v1/models") {
-            return stream
-                .write_all(b"HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n{}")
-                .ok();
+        let questions = ["get /v1/models", "post /api/show"];
+        if let Some(n) = questions.iter().position(|start| head.starts_with(start)) {
+            let answer = self.description.lock()[n].clone();
+            return write!(
+                stream,
+                "HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n{answer}"
+            )
+            .ok();
         }
         let (request, script) = (
             Request {
@@ -296,6 +310,11 @@ impl Server {
 
     pub fn answer(&self, script: impl Fn(&Request) -> Reply + Send + Sync + 'static) {
         *self.script.lock() = Arc::new(script);
+    }
+
+    /// What the server says of its model: its entry in the list, and what Ollama would show.
+    pub fn describe(&self, entry: Value, shown: Value) {
+        *self.description.lock() = [json!({"data": [entry]}), shown];
     }
 
     pub fn script(&self, replies: impl IntoIterator<Item = Reply>) {

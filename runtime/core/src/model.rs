@@ -140,6 +140,9 @@ pub struct Usage {
     pub cache_write_tokens: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cost: Option<f64>,
+    /// Some of it is troupe's own count, of a reply that it stopped before the provider's came.
+    #[serde(skip_serializing_if = "crate::event::is_default")]
+    pub estimated: bool,
 }
 
 impl Usage {
@@ -157,6 +160,7 @@ impl Usage {
                 .cache_write_tokens
                 .saturating_sub(part.cache_write_tokens),
             cost: self.cost.map(|cost| cost - part.cost.unwrap_or(0.0)),
+            estimated: self.estimated,
         }
     }
 
@@ -186,6 +190,7 @@ impl std::ops::AddAssign for Usage {
         self.cache_write_tokens = self
             .cache_write_tokens
             .saturating_add(other.cache_write_tokens);
+        self.estimated |= other.estimated;
         if let Some(cost) = other.cost {
             *self.cost.get_or_insert(0.0) += cost;
         }

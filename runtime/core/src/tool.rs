@@ -3,7 +3,7 @@
 use crate::{
     approval::{Ask, Need},
     event::Seen,
-    model::{Image, Source},
+    model::{Image, Source, ToolStyle},
     named_enum,
     policy::{Admitted, Policy},
 };
@@ -42,6 +42,8 @@ pub struct Call {
     pub granted: Option<Need>,
     /// The most that one page of a file or a document should hold.
     pub page_bytes: usize,
+    /// That of the model which reads the result.
+    pub style: ToolStyle,
     pub cancel: CancellationToken,
 }
 

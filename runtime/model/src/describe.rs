@@ -94,8 +94,7 @@ mod tests {
 
     #[test]
     fn any_answer_gives_a_usable_window_or_none() {
-        let shown = r#"{"parameters":"stop \"x\"\nnum_ctx   8192","capabilities":["tools"],"details":{},
-            "model_info":{"general.architecture":"a","a.context_length":65536,"general.parameter_count":3}}"#;
+        let shown = r#"{"parameters":"stop \"x\"\nnum_ctx   8192","capabilities":["tools"],"details":{},"model_info":{"general.architecture":"a","a.context_length":65536,"general.parameter_count":3}}"#;
         for text in troupe_mangle::mangled(&[shown], 1000).chain(troupe_mangle::retyped(shown)) {
             let value = serde_json::from_str(&text).unwrap_or_default();
             let served = from_ollama(&value).unwrap_or_else(|| from_entry(&value));

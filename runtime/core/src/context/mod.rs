@@ -101,6 +101,7 @@ pub fn estimated_usage(request: &Request, reply: &Reply) -> Usage {
     Usage {
         input_tokens: input.map(u64::from).sum(),
         output_tokens: output.map(u64::from).sum(),
+        estimated: true,
         ..Usage::default()
     }
     .priced(request.setup.model.price)
@@ -307,6 +308,13 @@ impl View {
         self.items = items;
         self.mend_pointers(None);
         self.rewrote(seq, PrefixBreak::Summary);
+    }
+
+    pub(crate) fn rewind(&mut self, to: Seq, seq: Seq) {
+        let kept = self.items.partition_point(|item| item.seq < to);
+        self.dropped += self.items.len() - kept;
+        self.items.truncate(kept);
+        self.rewrote(seq, PrefixBreak::Rewind);
     }
 
     /// A pointer whose original is gone takes its text back, as pruned as anything else of its age.

@@ -352,6 +352,12 @@ pub struct SummaryFailed {
     pub usage: Option<Usage>,
 }
 
+/// Takes a failed try out of the context: all that was logged from `to` on.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Rewind {
+    pub to: Seq,
+}
+
 /// A request was too long for the provider, which shows its real window.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Window {
@@ -391,7 +397,7 @@ pub struct ApprovalDecided {
 
 named_enum! {
     /// Why a request did not extend the one before it.
-    pub enum PrefixBreak { Model = "model-changed", Tools = "tools-changed", Prune = "pruned", Summary = "summarised" }
+    pub enum PrefixBreak { Model = "model-changed", Tools = "tools-changed", Prune = "pruned", Summary = "summarised", Rewind = "rewound" }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -77,6 +77,7 @@ events! {
         "tool/result" => Result(Box<ToolResult>),
         "context/prune" => Prune(Prune),
         "context/summary" => Summary(Summary),
+        "context/rewind" => Rewind(Rewind),
         "context/window" => Window(Window),
         "knowledge/selection" => Selection(Selection),
         "workspace/snapshot" => Snapshot(Snapshot),

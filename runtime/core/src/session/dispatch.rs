@@ -105,7 +105,9 @@ impl Machine {
             return;
         };
         if let Some(text) = self.live.plan.as_ref().and_then(|plan| plan.text.as_ref()) {
-            self.live.tries.note(&slot.call, &result, text);
+            self.live
+                .tries
+                .note(&slot.call, &result, text.test.as_deref());
         }
         // Some providers refuse a result that is blank.
         if result.text.trim().is_empty() {

@@ -54,7 +54,7 @@ impl Machine {
         self.end(Outcome::Failed, limit, error.message);
     }
 
-    fn change_model(&mut self, model: ModelSpec) {
+    pub(super) fn change_model(&mut self, model: ModelSpec) {
         if let Some(plan) = self.live.plan.clone() {
             self.set_up(model, &plan);
         }
@@ -90,7 +90,8 @@ impl Machine {
     /// Sets aside a reply to a part of the prompt, which may lack the task itself.
     pub(super) fn prompt_was_cut(&mut self, usage: Option<Usage>) -> bool {
         let view = &self.state.view;
-        let window = usage.and_then(|usage| view.cut_to(usage.input_tokens));
+        let counted = usage.filter(|usage| !usage.estimated);
+        let window = counted.and_then(|usage| view.cut_to(usage.input_tokens));
         let Some(tokens) = window.filter(|window| *window < view.budget(None)) else {
             return false;
         };

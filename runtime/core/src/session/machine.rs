@@ -1,6 +1,6 @@
 //! The life of a turn: how it begins, moves on, ends and recovers.
 
-use super::{Conclusion, Delivery, Effect, Envelope, Input, Plan, State, Step, text_style::Tries};
+use super::{Conclusion, Delivery, Effect, Envelope, Input, Plan, State, Step, tries::Tries};
 use crate::{
     context::{Compaction, Pressure},
     event::{
@@ -255,6 +255,7 @@ impl Machine {
     }
 
     fn deliver(&mut self, envelope: &Envelope) {
+        self.live.tries.keep_all();
         let origin = if envelope.delivery == Delivery::Note {
             Origin::Troupe
         } else {
@@ -611,6 +612,9 @@ impl Machine {
             return self.step.effects.push(Effect::Review {
                 answer: self.state.answer.clone(),
             });
+        }
+        if self.take_back_failed_try() {
+            return;
         }
         if let Some(reason) = self.out_of_tries() {
             return self.end(Outcome::Failed, Some(Limit::Check), reason);

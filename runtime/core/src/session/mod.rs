@@ -13,6 +13,7 @@ mod reply;
 mod simulation;
 mod state;
 mod text_style;
+mod tries;
 mod until;
 
 pub use fork::fork;

@@ -43,8 +43,9 @@ impl Machine {
             opaque: reply.opaque,
             ..AssistantMessage::default()
         };
-        if reply.truncated {
-            let mid_answer = reply.calls.is_empty() && blocks.is_none();
+        // The blocks that were closed are whole, and a test will judge them.
+        if reply.truncated && !(blocks.is_some() && self.awaits_fix()) {
+            let mid_answer = reply.calls.is_empty();
             return self.cut_off(message, mid_answer);
         }
         self.live.cut_replies = 0;

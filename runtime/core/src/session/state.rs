@@ -216,6 +216,7 @@ impl State {
                 self.loops.summarised();
                 self.close_request();
             }
+            Event::Rewind(rewind) => self.view.rewind(rewind.to, seq),
             Event::SummaryFailed(_) => self.close_request(),
             Event::Window(window) => {
                 self.view.learn_window(Some(window.tokens));
@@ -303,7 +304,7 @@ impl State {
     }
 
     fn reply(&mut self, seq: Seq, message: &AssistantMessage) {
-        if let Some(usage) = message.usage {
+        if let Some(usage) = message.usage.filter(|usage| !usage.estimated) {
             self.view.calibrate(usage.input_tokens);
         }
         self.answer = if message.calls == 0 {

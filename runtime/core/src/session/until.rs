@@ -50,7 +50,8 @@ impl Machine {
 
     pub(super) fn checked(&mut self, check: Check) {
         self.phase = Phase::Running;
-        self.live.tries.timeouts += u32::from(check.timed_out);
+        let failure = (!check.passed).then_some(check.output.as_str());
+        self.live.tries.tested(failure, check.timed_out);
         let attempts = self.until().map_or(0, |until| until.attempts);
         let Some(turn) = &self.state.turn else { return };
         let is_last = turn.failed_checks >= attempts;

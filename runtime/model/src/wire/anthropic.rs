@@ -237,7 +237,7 @@ impl Blocks {
             output_tokens: tokens("output_tokens"),
             cached_tokens,
             cache_write_tokens,
-            cost: None,
+            ..Default::default()
         });
         if !thoughts.is_empty() {
             progress.opaque = thoughts.into();

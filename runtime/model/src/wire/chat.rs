@@ -370,5 +370,6 @@ fn usage(usage: &Value) -> Usage {
             .max(count(&details["cached_tokens"])),
         cache_write_tokens: count(&details["cache_write_tokens"]),
         cost: usage["cost"].as_f64(),
+        estimated: false,
     }
 }

@@ -170,7 +170,7 @@ impl Format for Items {
                     output_tokens: count(&usage["output_tokens"]),
                     cached_tokens: count(&usage["input_tokens_details"]["cached_tokens"]),
                     cache_write_tokens: count(&usage["input_tokens_details"]["cache_write_tokens"]),
-                    cost: None,
+                    ..Usage::default()
                 });
                 (progress.finished, progress.closed) = (true, true);
             }

@@ -88,7 +88,7 @@ fn first_fault(path: &str, text: &str) -> Option<Fault> {
         "py" | "pyi" => python_fault(text),
         "json" => {
             let error =
-                serde_json_lenient::from_str_lenient::<serde::de::IgnoredAny>(text).err()?;
+                serde_json_lenient::from_str_lenient::<serde_json_lenient::Value>(text).err()?;
             let what = error.to_string();
             let what = what.split(" at line ").next().unwrap_or_default().into();
             let line = error.line();

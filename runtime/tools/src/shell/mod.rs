@@ -9,12 +9,13 @@ mod parse;
 pub use command::{Ran, run_command};
 pub use jobs::Jobs;
 
-use crate::{DynTool, Site, fail, site::refuse_masks, spec};
+use crate::{DynTool, Site, fail, site::refuse_masks, spec, text_style};
 use async_trait::async_trait;
 use serde::Deserialize;
 use std::{sync::Arc, time::Duration};
 use troupe_core::{
     approval::{Ask, Need},
+    model::ToolStyle,
     policy::{Approval, SandboxLevel},
     tool::{Access, Call, Output, Tool, ToolError, ToolSpec},
 };
@@ -233,7 +234,9 @@ impl Tool<Site> for Shell {
         .await?;
         let read_only = arguments.level(call) < call.policy.sandbox;
         let may_ask = call.policy.approval == Approval::Ask;
-        if !ran.succeeded
+        if !ran.succeeded && call.style == ToolStyle::Text {
+            ran.text = text_style::condense(&ran.text, &site.sandbox.layout().workspace);
+        } else if !ran.succeeded
             && let Some(hint) = hint::hint(&ran.text, &profile, read_only, may_ask)
         {
             ran.text += &format!("\n[{hint}]");

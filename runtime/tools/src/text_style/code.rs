@@ -44,6 +44,7 @@ struct Editor<'a> {
 pub fn calls(
     blocks: &[&Block],
     prompt: &str,
+    awaits_fix: bool,
     site: &Site,
     files: &Files,
 ) -> Result<Vec<ToolCall>, String> {
@@ -66,11 +67,15 @@ pub fn calls(
         unread: Vec::new(),
         has_unplaced: false,
     };
+    // Asked to make a test pass, a small model readily rewrites the test.
+    let is_open = |path: &str| !awaits_fix || !is_test(path) || prompt.contains(path);
     let fragments: Vec<&Block> = blocks
         .iter()
         .copied()
         .filter(|block| !editor.place(block))
         .collect();
+    editor.sources.retain(|source| is_open(&source.path));
+    editor.unread.retain(|path| is_open(path));
     if !editor.has_changes() {
         editor.place_fragments(&fragments);
     }
@@ -84,6 +89,11 @@ pub fn calls(
         return Err(WHOLE_FUNCTION.into());
     }
     Ok(calls)
+}
+
+fn is_test(path: &str) -> bool {
+    let mut words = path.split(['/', '_', '.', '-']);
+    words.any(|word| ["test", "tests", "spec", "conftest"].contains(&word))
 }
 
 fn read(path: &str, site: &Site, files: &Files) -> Option<String> {
@@ -350,7 +360,7 @@ impl Source {
     }
 }
 
-/// The lines that differ, with as many around them as make the old ones unique.
+/// The lines that differ, with as many around them as make both unique, so that the edit can be reversed.
 fn difference(before: &str, after: &str) -> Option<(String, String)> {
     if before == after {
         return None;
@@ -363,8 +373,11 @@ fn difference(before: &str, after: &str) -> Option<(String, String)> {
     let mut step = 1;
     loop {
         let part = old[lead..old.len() - trail].concat();
-        if !part.is_empty() && before.find(&part) == before.rfind(&part) {
-            return Some((part, new[lead..new.len() - trail].concat()));
+        let changed = new[lead..new.len() - trail].concat();
+        let is_unique =
+            |part: &str, text: &str| !part.is_empty() && text.find(part) == text.rfind(part);
+        if lead + trail == 0 || is_unique(&part, before) && is_unique(&changed, after) {
+            return Some((part, changed));
         }
         lead = lead.saturating_sub(step);
         trail = trail.saturating_sub(step);

@@ -259,9 +259,12 @@ impl Merger<'_> {
             && place.is_empty()
             && !kept.is_empty()
         {
-            let head = self.code_for(new.outer_start..place.start + 1, start).len() - 1;
-            let indent = indent_at(&code, head.min(code.len())).to_owned();
+            let first_line =
+                self.code_for(new.outer_start..line_end(self.block, place.start), start);
+            let last_line = first_line.rsplit('\n').next().unwrap_or_default();
+            let head = first_line.len() - last_line.trim_start().len();
             if code.is_char_boundary(head) {
+                let indent = indent_at(&first_line, head);
                 code.insert_str(head, &format!("{}\n{indent}", &self.file[kept.clone()]));
             }
         }

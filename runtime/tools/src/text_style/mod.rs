@@ -5,9 +5,11 @@
 mod code;
 mod commands;
 mod definitions;
+mod failure;
 mod fences;
 mod request;
 
+pub use failure::condense;
 pub use request::{named_files, named_test};
 
 use crate::Site;
@@ -18,6 +20,8 @@ use troupe_core::{
     suggest::suggest,
 };
 use troupe_sandbox::Files;
+
+const MAX_PROSE_BYTES: usize = 1000;
 
 fn may_edit(policy: &Policy) -> bool {
     policy.sandbox > SandboxLevel::ReadOnly && policy.allows("edit_file")
@@ -46,8 +50,48 @@ pub fn instructions(policy: &Policy) -> String {
     text
 }
 
+/// Whether a model that should be giving a fix has lost itself in words. It does better asked anew.
+pub fn is_rambling(reply: &str) -> bool {
+    let prose = reply.split("```").step_by(2);
+    let is_in_block = reply.matches("```").count() % 2 == 1;
+    !is_in_block && prose.map(str::len).sum::<usize>() > MAX_PROSE_BYTES
+}
+
+/// Where the last whole block of an unfinished reply ends.
+pub fn end_of_blocks(reply: &str) -> Option<usize> {
+    let end = reply.rfind("```\n")? + "```\n".len();
+    let closed = fences::blocks(&reply[..end]).len();
+    (closed > fences::blocks(&reply[..end - "```\n".len()]).len()).then_some(end)
+}
+
+/// Whether nothing of use can follow in a reply that so far is `text`, which means `blocks`.
+///
+/// After a fix a small model often writes it again and again, and after `cat` it makes up the file.
+pub fn has_said_enough(text: &str, blocks: &Blocks, awaits_fix: bool) -> bool {
+    let written = fences::blocks(text);
+    let repeats = written.split_last().is_some_and(|(last, earlier)| {
+        earlier
+            .iter()
+            .filter(|block| block.text == last.text)
+            .count()
+            >= 2 - usize::from(awaits_fix)
+    });
+    let Blocks::Calls(calls) = blocks else {
+        return repeats;
+    };
+    let has = |name: &str| calls.iter().any(|call| call.name == name);
+    repeats || has("read_file") || awaits_fix && has("edit_file")
+}
+
 /// What the code blocks of `reply` ask for. `prompt` is what the person last said. It blocks.
-pub fn interpret(reply: &str, prompt: &str, policy: &Policy, site: &Site, files: &Files) -> Blocks {
+pub fn interpret(
+    reply: &str,
+    prompt: &str,
+    awaits_fix: bool,
+    policy: &Policy,
+    site: &Site,
+    files: &Files,
+) -> Blocks {
     let is_question = is_question(prompt);
     let blocks = fences::blocks(reply);
     let (commands, code): (Vec<_>, Vec<_>) =
@@ -55,7 +99,7 @@ pub fn interpret(reply: &str, prompt: &str, policy: &Policy, site: &Site, files:
     let mut calls = Vec::new();
     let mut fault = None;
     if may_edit(policy) && !is_question {
-        match code::calls(&code, prompt, site, files) {
+        match code::calls(&code, prompt, awaits_fix, site, files) {
             Ok(edits) => calls = edits,
             Err(why) => fault = Some(why),
         }

@@ -43,10 +43,10 @@ fn spaces_become_the_file_s_tabs() {
 #[test]
 fn a_dedented_block_goes_back_to_its_depth() {
     check(
-        "class A:\n  def f(self):\n    return 1\n",
+        "class A:\n  class B:\n    def f(self):\n      return 1\n",
         "def f(self):\n    return 1\n",
         "def f(self):\n    if self:\n        return 2\n    return 1\n",
-        "class A:\n  def f(self):\n    if self:\n      return 2\n    return 1\n",
+        "class A:\n  class B:\n    def f(self):\n      if self:\n        return 2\n      return 1\n",
     );
 }
 

@@ -1,0 +1,212 @@
+//! A small model's tries at a failing test.
+//!
+//! Shown its own wrong fix, such a model mostly writes it again. So a try that does not help is
+//! taken back, from the files and from the context, and the model is asked afresh.
+
+use crate::{
+    event::{CallStatus, ToolResult},
+    ids::Seq,
+    model::ToolCall,
+};
+use serde_json::{Value, json};
+use std::collections::HashSet;
+
+/// Its code often loops for ever, so a test gets little time at first, and more after each timeout.
+const FIRST_TEST_SECONDS: u64 = 10;
+/// Some fixes take two steps, so now and then a try that changes the failure is built on.
+const KEEP_EVERY: u32 = 4;
+
+#[derive(Clone, PartialEq)]
+struct Failure {
+    output: String,
+    /// How many tests failed, if the runner says.
+    count: Option<u32>,
+}
+
+/// The state that a failed try goes back to.
+struct Baseline {
+    seq: Seq,
+    failure: Failure,
+    /// The calls that take back the edits since, in the order of those edits.
+    inverses: Vec<ToolCall>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Stage {
+    #[default]
+    Idle,
+    Trying,
+    Reverting,
+}
+
+/// What to do before the model is asked again.
+pub(super) enum Next {
+    Ask,
+    /// A failure is new, and tries at it start from here.
+    Start,
+    Revert(Vec<ToolCall>),
+    Rewind(Seq),
+}
+
+/// It dies with the process, after which the files and the context are taken as they stand.
+#[derive(Default)]
+pub(super) struct Tries {
+    pub made: u32,
+    pub has_edited: bool,
+    /// The commands that have run since a file last changed.
+    pub commands: HashSet<String>,
+    failure: Option<Failure>,
+    baseline: Option<Baseline>,
+    stage: Stage,
+    timeouts: u32,
+}
+
+pub(super) fn command_of(call: &ToolCall) -> Option<String> {
+    let arguments: Value = serde_json::from_str(&call.arguments).ok()?;
+    let command = arguments["command"]
+        .as_str()
+        .filter(|_| call.name == "shell")?;
+    Some(command.trim().to_owned())
+}
+
+fn inverse(call: &ToolCall) -> Option<ToolCall> {
+    let edit: Value = serde_json::from_str(&call.arguments).ok()?;
+    let new = edit["new"]
+        .as_str()
+        .filter(|new| !new.is_empty() && call.name == "edit_file")?;
+    let arguments = json!({"path": edit["path"], "old": new, "new": edit["old"]});
+    Some(ToolCall::unnamed("edit_file", &arguments))
+}
+
+/// Reads `failures=2, errors=1`, `3 failed` or `# fail 3` from the last line that has such a count.
+fn count_failures(output: &str) -> Option<u32> {
+    output.lines().rev().find_map(|line| {
+        let words: Vec<&str> = line
+            .split([' ', ',', ';', '(', ')'])
+            .filter(|word| !word.is_empty())
+            .collect();
+        let counts = words.windows(2).filter_map(|pair| match pair {
+            [_, word] if word.starts_with("failures=") || word.starts_with("errors=") => {
+                word.split_once('=')?.1.parse::<u32>().ok()
+            }
+            ["fail", count] => count.parse().ok(),
+            [count, "failed" | "failing" | "error" | "errors"] => count.parse().ok(),
+            _ => None,
+        });
+        counts.reduce(u32::saturating_add)
+    })
+}
+
+impl Tries {
+    pub fn test_fails(&self) -> bool {
+        self.failure.is_some()
+    }
+
+    pub fn test_seconds(&self) -> u64 {
+        FIRST_TEST_SECONDS << self.timeouts.min(6)
+    }
+
+    /// The model has replied with what it takes for a fix, or with nothing.
+    pub fn begin(&mut self) {
+        self.made += 1;
+        self.stage = Stage::Trying;
+    }
+
+    /// Something has happened that going back would lose.
+    pub fn keep_all(&mut self) {
+        self.baseline = None;
+    }
+
+    pub fn tested(&mut self, failure: Option<&str>, timed_out: bool) {
+        self.timeouts += u32::from(timed_out);
+        self.failure = failure.map(|output| Failure {
+            output: output.into(),
+            count: count_failures(output),
+        });
+    }
+
+    pub fn note(&mut self, call: &ToolCall, result: &ToolResult, test: Option<&str>) {
+        let command = command_of(call);
+        if command.is_some() && command.as_deref() == test {
+            // 126 and 127 are the shell's: the test never ran, and no change to the code will help.
+            let ran =
+                result.status == CallStatus::Ran && !matches!(result.exit_code, Some(126 | 127));
+            let failure = (ran && !result.succeeded()).then_some(&*result.text);
+            self.tested(failure, ran && result.exit_code.is_none());
+        } else {
+            match (inverse(call), &mut self.baseline) {
+                (Some(_), _) if self.stage == Stage::Reverting && !result.is_error => {}
+                (Some(inverse), Some(baseline)) if !result.is_error => {
+                    baseline.inverses.push(inverse)
+                }
+                _ => self.keep_all(),
+            }
+        }
+        if result.seen.is_some() && call.name != "read_file" {
+            self.commands.clear();
+            self.has_edited = true;
+        }
+        self.commands.extend(command);
+    }
+
+    /// `seq` is that of the next event.
+    pub fn next(&mut self, seq: Seq) -> Next {
+        let stage = std::mem::take(&mut self.stage);
+        let Some(failure) = self.failure.clone() else {
+            self.baseline = None;
+            return Next::Ask;
+        };
+        let is_better = |baseline: &Baseline| match (failure.count, baseline.failure.count) {
+            (Some(now), Some(before)) => now < before,
+            // A suite that hung or did not build now runs.
+            (now, before) => now.is_some() && before.is_none(),
+        };
+        let Some(baseline) = self
+            .baseline
+            .as_mut()
+            .filter(|baseline| !is_better(baseline))
+        else {
+            let inverses = Vec::new();
+            self.baseline = Some(Baseline {
+                seq,
+                failure,
+                inverses,
+            });
+            return Next::Start;
+        };
+        let is_kept = self.made.is_multiple_of(KEEP_EVERY) && failure != baseline.failure;
+        match stage {
+            Stage::Idle => Next::Ask,
+            Stage::Trying if is_kept && !baseline.inverses.is_empty() => Next::Ask,
+            Stage::Trying if !baseline.inverses.is_empty() => {
+                self.stage = Stage::Reverting;
+                Next::Revert(baseline.inverses.drain(..).rev().collect())
+            }
+            Stage::Trying | Stage::Reverting => {
+                self.failure = Some(baseline.failure.clone());
+                Next::Rewind(baseline.seq)
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_runner_s_failures_are_counted() {
+        for (output, count) in [
+            ("FAILED (failures=2, errors=1)\n[exit code 1]", Some(3)),
+            ("=== 2 failed, 5 passed, 1 error in 0.1s ===", Some(3)),
+            (
+                "test result: FAILED. 9 passed; 3 failed; 0 ignored",
+                Some(3),
+            ),
+            ("# pass 1\n# fail 3", Some(3)),
+            ("[timed out after 10 s]", None),
+        ] {
+            assert_eq!(count_failures(output), count, "{output}");
+        }
+    }
+}
