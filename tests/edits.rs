@@ -103,6 +103,37 @@ fn a_hook_on_edit_file_guards_a_patch() {
 }
 
 #[test]
+fn a_hook_sees_the_path_that_was_meant() {
+    let s = Stage::new();
+    s.put("prod.yaml", "a\n");
+    s.configure("[hooks.no]\non = 'before-tool'\ntools = ['edit_file']\ncommand = '! grep -q prod.yaml || exit 2'");
+    has(
+        &s.calls([read("Prod.yaml"), edit("Prod.yaml", "a", "b")])[1],
+        "Blocked",
+    );
+}
+
+#[test]
+fn deleting_a_link_never_deletes_its_target() {
+    let s = Stage::new();
+    s.shell("echo x >real; ln -s real link");
+    s.calls([
+        read("real"),
+        patch("*** Delete File: link"),
+        patch("*** Delete File: Link"),
+    ]);
+    assert_eq!(s.get("real").unwrap(), "x\n");
+}
+
+#[test]
+fn an_encoding_does_not_unmask_a_secret() {
+    let s = Stage::new();
+    s.put(".env", b"DB_PASSWORD=\xc3\xdc\xc2\xebabc12345\n");
+    s.configure("encodings.'*' = 'gbk'");
+    lacks(&s.calls([read(".env")])[0], "abc12345");
+}
+
+#[test]
 fn a_model_trained_on_patches_is_shown_them_in_place_of_edits() {
     let s = Stage::new();
     s.troupe(&["run", "--model", "gpt-5.6", "go"]);

@@ -100,9 +100,10 @@ fn the_command_runs_in_the_sandbox() {
 }
 
 #[test]
-fn an_interrupt_ends_the_command() {
+fn an_answer_that_is_interrupted_in_its_check_is_not_done() {
     let s = Stage::new();
-    let mut process = s.start(&["run", "--until", &s.nap, "go"]);
+    let second_time = format!("test -f ran && {}; >ran; false", s.nap);
+    let mut process = s.start(&["run", "--until", &second_time, "go"]);
     s.wait_for_nap();
     process.signal(libc::SIGINT);
     assert_eq!(process.code(), Some(130));

@@ -67,6 +67,24 @@ fn a_small_model_is_asked_in_text_and_the_person_is_told() {
 }
 
 #[test]
+fn a_local_model_named_like_a_provider_stays_at_home() {
+    let s = Stage::new();
+    s.configure("providers.qwen.api_key = 'k'");
+    let config = troupe_config::Config::load(
+        &troupe_config::Dirs::at(s.home.clone()),
+        &s.work,
+        &troupe_core::event::Choices {
+            settings: vec![format!("model.base_url={}", s.model.url)],
+            ..Default::default()
+        },
+    );
+    assert_eq!(
+        config.unwrap().model(Some("qwen:7b")).unwrap().base_url,
+        s.model.url
+    );
+}
+
+#[test]
 fn the_server_s_window_is_used_unless_the_person_set_one() {
     let s = Stage::new();
     s.model.describe(

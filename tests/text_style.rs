@@ -57,6 +57,7 @@ fn a_try_that_does_not_help_is_taken_back_and_asked_afresh() {
         assert_eq!(s.get("a.py").unwrap(), fixed());
         let requests = s.model.requests();
         assert_eq!(requests[2].messages(), requests[0].messages());
+        has(requests[1].said_by("user"), "from scratch");
         assert_eq!(requests[2].body["temperature"], 0.8);
         assert_eq!(
             s.troupe(&["replay", "last", "--request", "3"])
@@ -69,10 +70,26 @@ fn a_try_that_does_not_help_is_taken_back_and_asked_afresh() {
 
 #[test]
 fn a_model_that_never_finds_the_fix_fails_and_leaves_the_file() {
+    let until = ["--until", "python3 -B -m unittest -q", "--attempts", "3"];
+    for (flags, reason) in [(&[][..], "after 8 tries"), (&until, "after 4 answers")] {
+        let s = project();
+        s.model.answer(|_| returns(&fastrand::u32(9..).to_string()));
+        has(s.exits(1, &[&["run", FIX], flags].concat()).err, reason);
+        assert_eq!(s.get("a.py").unwrap(), SOURCE);
+    }
+}
+
+#[test]
+fn a_diff_may_make_a_file_and_never_lands_in_another() {
     let s = project();
-    s.model.script([returns("x + 1")]);
-    has(s.exits(1, &["run", FIX]).err, "still fails after 8 tries");
-    assert_eq!(s.get("a.py").unwrap(), SOURCE);
+    s.put("b.py", SOURCE);
+    let elsewhere = "```diff\n--- a/b.py\n+++ b/b.py\n-    return x + 2\n+    return x * 2\n```";
+    let new = "```diff\n--- /dev/null\n+++ b/c.py\n@@ -0,0 +1 @@\n+x = 1\n```";
+    s.model
+        .script([say(elsewhere), say(elsewhere), say(new), say("done")]);
+    s.troupe(&["run", "Fix what a.py's twin gets wrong"]);
+    let files = ["a.py", "b.py", "c.py"].map(|name| s.get(name).unwrap());
+    assert_eq!(files, [SOURCE, &fixed(), "x = 1\n"]);
 }
 
 #[test]

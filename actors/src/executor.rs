@@ -20,9 +20,8 @@ use troupe_core::{
     tool::{Access, Call, Output, ToolError},
 };
 use troupe_tools::{
-    DynTool,
+    DynTool, calls_for_hooks,
     hooks::{Moment, consult},
-    patch_as_calls,
 };
 
 /// Arguments that other agents' tools have for a model to explain itself.
@@ -189,7 +188,7 @@ impl Job {
             .await;
         let remarks = async {
             let mut remarks = Vec::new();
-            for (tool, arguments) in &self.as_hooks_see_it() {
+            for (tool, arguments) in &self.as_hooks_see_it().await {
                 let after = Moment::AfterTool {
                     tool,
                     arguments,
@@ -243,17 +242,16 @@ impl Job {
         })
     }
 
-    /// The call, and for a patch the edits in it, so that a hook on `edit_file` guards every model.
-    fn as_hooks_see_it(&self) -> Vec<(&str, serde_json::Value)> {
+    async fn as_hooks_see_it(&self) -> Vec<(String, serde_json::Value)> {
         if self.turn.filters.is_empty() {
             return Vec::new();
         }
-        let call = &self.call.admitted;
-        let mut calls = vec![(call.name(), call.arguments().clone())];
-        if call.name() == "apply_patch" {
-            calls.extend(patch_as_calls(call.arguments()));
-        }
-        calls
+        let call = self.call.admitted.clone();
+        let as_written = (call.name().to_owned(), call.arguments().clone());
+        let site = &self.turn.site;
+        let calls = site
+            .with_files(move |_, files| Ok(calls_for_hooks(call.name(), call.arguments(), files)));
+        calls.await.unwrap_or_else(|_| vec![as_written])
     }
 
     /// A note on the arguments that the tool does not take. A call that could do harm without them is refused.
@@ -306,7 +304,7 @@ impl Job {
         if self.access != Access::Read || !turn.filters.is_empty() {
             self.checkpointed.cancelled().await;
         }
-        for (tool, arguments) in &self.as_hooks_see_it() {
+        for (tool, arguments) in &self.as_hooks_see_it().await {
             let before = Moment::BeforeTool { tool, arguments };
             let said = consult(&turn.filters, before, &turn.policy, &turn.site).await;
             added.extend(said.map_err(|reason| Refused(CallStatus::Denied, reason))?);

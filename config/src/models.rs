@@ -184,6 +184,12 @@ impl Config {
                 .split_once(':')
                 .map_or((name, None), |(prefix, rest)| (prefix, Some(rest)));
             let (prefix, provider) = providers.get_key_value(prefix)?;
+            // Ollama's library has these names too, and a key for them is no wish to leave home.
+            let is_as_built = || self.is_built_in(&["providers", prefix, "base_url"]);
+            if model.base_url.is_some() && LAST_CHOICES.contains(&prefix.as_str()) && is_as_built()
+            {
+                return None;
+            }
             // A server's own model may be called `deepseek:7b`.
             (model.base_url.is_none() || rest.is_some() && provider.is_usable()).then_some((
                 prefix.as_str(),

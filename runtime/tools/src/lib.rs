@@ -16,7 +16,7 @@ pub mod skills;
 pub mod text_style;
 pub mod web;
 
-pub use files::{Encodings, list_files, load_image, patch_as_calls, read_text};
+pub use files::{Encodings, calls_for_hooks, list_files, load_image, patch_as_calls, read_text};
 pub use secrets::Secrets;
 pub use session::passages;
 pub use shell::{DEFAULT_TIMEOUT, Ran, run_command};

@@ -82,8 +82,18 @@ fn may_open_bare_call(line: &str, tools: &[ToolSpec]) -> bool {
 
 /// Whether `text` opens with a call, whole or broken, of a tool that exists.
 fn is_bare_call(text: &str, tools: &[ToolSpec]) -> bool {
-    let is_known = |call: &ToolCall| names::resolve(&call.name, tools).is_some();
     let text = text.trim_start();
+    // Data such as `{"name": "bash", "version": "5"}` has a call's shape but for the wrapper.
+    let is_wrapped = ARGUMENT_KEYS
+        .iter()
+        .any(|key| crate::text::head(text, 300).contains(key));
+    let is_known = |call: &ToolCall| {
+        let arguments = serde_json::from_str(&call.arguments).unwrap_or_default();
+        names::resolve(&call.name, tools).is_some_and(|tool| {
+            is_wrapped
+                || tool.name == call.name && super::unknown(&arguments, &tool.parameters).is_empty()
+        })
+    };
     if let Some((calls, _)) = read_call(text.strip_prefix('[').unwrap_or(text)) {
         return calls
             .iter()
@@ -311,6 +321,8 @@ mod tests {
             r#"{"name": "shell", "description": "Runs it", "parameters": {"type": "object"}}"#,
             "```python\nread_file(name)\n```",
             "[1] A footnote.",
+            r#"{"action": "search", "query": "x"}"#,
+            r#"{"name": "shell", "version": "5.2"}"#,
         ] {
             assert_eq!(find(text, &tools()), Written::Nothing, "{text}");
         }

@@ -16,7 +16,6 @@ const PRUNED_ENOUGH_PERCENT: u32 = 50;
 const SUMMARY_TOKENS: u32 = 8192;
 /// A shorter prompt may lean on the one before it, as "yes" does.
 const SELF_CONTAINED_TOKENS: u32 = 60;
-const EARLIER_PROMPTS_PERCENT: u32 = 15;
 
 const INSTRUCTION: &str = "Summarise the conversation so far for yourself: it will be replaced by your summary. \
 Call no tools. Keep what is needed to go on unprompted: what was asked and its limits, decisions, files read or \
@@ -110,7 +109,7 @@ impl View {
 
     /// The prompts that the current one leans on: back to the request that opened the task.
     pub(crate) fn earlier_prompts(&self, budget: u32) -> Vec<Seq> {
-        let mut room = percent(budget, EARLIER_PROMPTS_PERCENT);
+        let mut room = budget.saturating_sub(self.setup_estimate) / 2;
         let mut keep = Vec::new();
         let mut is_complete = false;
         let prompts = self.items.iter().filter(|item| item.role == Role::Prompt);

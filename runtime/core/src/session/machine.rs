@@ -281,7 +281,8 @@ impl Machine {
                     .is_some_and(|end| end.outcome != Outcome::Done);
             return;
         };
-        let (has_prompt, answered) = (turn.has_prompt, turn.answered);
+        let has_prompt = turn.has_prompt;
+        let answered = self.state.has_checked_answer();
         self.keep_streamed_text();
         let unknown = self
             .state
@@ -589,7 +590,7 @@ impl Machine {
         let answered = |state: &State| state.turn.as_ref().is_some_and(|turn| turn.answered);
         if self.live.cancelled {
             return self.end(
-                if answered(&self.state) {
+                if self.state.has_checked_answer() {
                     Outcome::Done
                 } else {
                     Outcome::Interrupted

@@ -118,6 +118,8 @@ pub enum Blocks {
     Calls(Vec<ToolCall>),
     /// Its code cannot be used, for this reason, which the model is told.
     Unusable(String),
+    /// The same, for code that may be only an example.
+    Fragments(String),
 }
 
 pub enum Input {

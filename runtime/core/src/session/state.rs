@@ -504,6 +504,16 @@ impl State {
         ))
     }
 
+    /// Whether the open turn has its answer, and the `until` command has passed since.
+    pub(super) fn has_checked_answer(&self) -> bool {
+        let needs_check = self
+            .policy
+            .as_ref()
+            .is_some_and(|policy| policy.until.is_some());
+        let turn = self.turn.as_ref();
+        turn.is_some_and(|turn| turn.answered && (!needs_check || turn.check == Some(true)))
+    }
+
     pub fn has_open_turn(&self) -> bool {
         self.turn.is_some()
     }

@@ -74,9 +74,10 @@ impl Machine {
         let awaits_fix = self.awaits_fix();
         let mut calls = match blocks {
             Blocks::Calls(calls) => calls,
+            Blocks::Unusable(_) | Blocks::Fragments(_) if awaits_fix => Vec::new(),
             // Once the work is done, an answer may well show how to use it.
-            Blocks::Unusable(_) if awaits_fix || self.live.tries.has_edited => Vec::new(),
-            Blocks::Unusable(why) => return self.ask_again(message, &why),
+            Blocks::Fragments(_) if self.live.tries.has_edited => Vec::new(),
+            Blocks::Unusable(why) | Blocks::Fragments(why) => return self.ask_again(message, &why),
         };
         let edits = calls
             .iter()
@@ -117,7 +118,11 @@ impl Machine {
         if self.text_plan().is_none() {
             return false;
         }
-        match self.live.tries.next(self.state.next_seq) {
+        let was_last = self.out_of_tries().is_some();
+        match self.live.tries.next(self.state.next_seq, was_last) {
+            Next::Retest => self
+                .test_call()
+                .is_some_and(|test| self.call_unasked(vec![test])),
             Next::Ask => false,
             Next::Start => {
                 self.tell(Origin::Troupe, ASKS[0]);
@@ -156,6 +161,9 @@ impl Machine {
 
     /// Why the turn has failed, if the model has had all its tries at the prompt's test.
     pub(super) fn out_of_tries(&self) -> Option<String> {
+        if self.until().is_some() {
+            return self.out_of_attempts();
+        }
         let test = self.text_plan()?.test.as_ref()?;
         let is_out = self.awaits_fix() && self.live.tries.made >= MAX_TRIES;
         is_out.then(|| format!("`{test}` still fails after {MAX_TRIES} tries"))

@@ -13,6 +13,7 @@ use std::collections::HashSet;
 
 /// Its code often loops for ever, so a test gets little time at first, and more after each timeout.
 const FIRST_TEST_SECONDS: u64 = 10;
+const MAX_DOUBLINGS: u32 = 6;
 /// Some fixes take two steps, so now and then a try that changes the failure is built on.
 const KEEP_EVERY: u32 = 4;
 
@@ -44,6 +45,8 @@ pub(super) enum Next {
     Ask,
     /// A failure is new, and tries at it start from here.
     Start,
+    /// The test ran out of time while it was still getting on.
+    Retest,
     Revert(Vec<ToolCall>),
     Rewind(Seq),
 }
@@ -59,6 +62,9 @@ pub(super) struct Tries {
     baseline: Option<Baseline>,
     stage: Stage,
     timeouts: u32,
+    /// What the test had printed when it last timed out.
+    printed: String,
+    needs_more_time: bool,
 }
 
 pub(super) fn command_of(call: &ToolCall) -> Option<String> {
@@ -103,7 +109,15 @@ impl Tries {
     }
 
     pub fn test_seconds(&self) -> u64 {
-        FIRST_TEST_SECONDS << self.timeouts.min(6)
+        FIRST_TEST_SECONDS << self.timeouts.min(MAX_DOUBLINGS)
+    }
+
+    pub fn needs_more_time(&self) -> bool {
+        self.needs_more_time
+    }
+
+    pub fn last_failure(&self) -> &str {
+        self.failure.as_ref().map_or("", |failure| &failure.output)
     }
 
     /// The model has replied with what it takes for a fix, or with nothing.
@@ -118,7 +132,17 @@ impl Tries {
     }
 
     pub fn tested(&mut self, failure: Option<&str>, timed_out: bool) {
-        self.timeouts += u32::from(timed_out);
+        self.needs_more_time = false;
+        if timed_out {
+            // The last line is troupe's own. A test that hangs prints nothing new before it.
+            let (printed, _) = failure
+                .unwrap_or_default()
+                .rsplit_once('\n')
+                .unwrap_or_default();
+            self.needs_more_time = printed != self.printed && self.timeouts < MAX_DOUBLINGS;
+            self.printed = printed.into();
+            self.timeouts += 1;
+        }
         self.failure = failure.map(|output| Failure {
             output: output.into(),
             count: count_failures(output),
@@ -149,8 +173,11 @@ impl Tries {
         self.commands.extend(command);
     }
 
-    /// `seq` is that of the next event.
-    pub fn next(&mut self, seq: Seq) -> Next {
+    /// `seq` is that of the next event. The last try of all is never kept.
+    pub fn next(&mut self, seq: Seq, was_last: bool) -> Next {
+        if std::mem::take(&mut self.needs_more_time) {
+            return Next::Retest;
+        }
         let stage = std::mem::take(&mut self.stage);
         let Some(failure) = self.failure.clone() else {
             self.baseline = None;
@@ -174,7 +201,8 @@ impl Tries {
             });
             return Next::Start;
         };
-        let is_kept = self.made.is_multiple_of(KEEP_EVERY) && failure != baseline.failure;
+        let is_kept =
+            !was_last && self.made.is_multiple_of(KEEP_EVERY) && failure != baseline.failure;
         match stage {
             Stage::Idle => Next::Ask,
             Stage::Trying if is_kept && !baseline.inverses.is_empty() => Next::Ask,

@@ -2,7 +2,7 @@
 
 use super::{Effect, Machine, machine::Phase};
 use crate::{
-    event::{Check, Event, Limit, Origin, Outcome},
+    event::{Check, Event, Origin},
     policy::Until,
     text,
 };
@@ -52,9 +52,11 @@ impl Machine {
         self.phase = Phase::Running;
         let failure = (!check.passed).then_some(check.output.as_str());
         self.live.tries.tested(failure, check.timed_out);
-        let attempts = self.until().map_or(0, |until| until.attempts);
+        if self.text_plan().is_some() && self.live.tries.needs_more_time() {
+            return;
+        }
         let Some(turn) = &self.state.turn else { return };
-        let is_last = turn.failed_checks >= attempts;
+
         let command = &check.command;
         let output = check.output.trim_end();
         let news = match (turn.has_replied, check.passed) {
@@ -72,19 +74,19 @@ impl Machine {
                 "You changed nothing, and `{command}` still fails:\n{output}\n\nFind the cause and fix it."
             )),
         };
-        let failure = (turn.has_replied && !check.passed && is_last).then(|| {
-            let answers = text::count(turn.failed_checks as usize + 1, "answer");
-            format!(
-                "`{command}` still fails after {answers}:\n{}",
-                text::tail(output, 1000)
-            )
-        });
         self.log(Event::Check(check));
         if let Some(news) = news {
             self.tell(Origin::Troupe, news);
         }
-        if let Some(reason) = failure {
-            self.end(Outcome::Failed, Some(Limit::Check), reason);
-        }
+    }
+
+    /// Why the turn has failed, if the command has turned down all the answers that it may.
+    pub(super) fn out_of_attempts(&self) -> Option<String> {
+        let until = self.until()?;
+        let failed = self.state.turn.as_ref()?.failed_checks;
+        let answers = text::count(failed as usize, "answer");
+        let output = text::tail(self.live.tries.last_failure().trim_end(), 1000);
+        (failed > until.attempts)
+            .then(|| format!("`{}` still fails after {answers}:\n{output}", until.command))
     }
 }

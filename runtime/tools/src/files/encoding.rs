@@ -27,6 +27,14 @@ impl Encodings {
 
     /// The encoding that is named for a path, as the model writes it.
     pub(crate) fn of(&self, shown: &str) -> Option<&'static Encoding> {
+        // Its secrets were learnt from its bytes, and decoded they would not be masked.
+        if shown
+            .rsplit('/')
+            .next()
+            .is_some_and(troupe_core::secrets::is_env_file)
+        {
+            return None;
+        }
         let mut rules = self.0.iter();
         let (_, encoding) = rules.find(|(glob, _)| glob.is_match(Path::new(shown)))?;
         Some(encoding)

@@ -17,7 +17,7 @@ pub use encoding::Encodings;
 pub use image::load_image;
 pub use read::read_text;
 pub use walk::list_files;
-pub use write::patch_as_calls;
+pub use write::{calls_for_hooks, patch_as_calls};
 
 use crate::DynTool;
 use std::sync::Arc;

@@ -228,7 +228,7 @@ fn place<'a>(plain: &str, mut from: usize, hunk: &'a Hunk) -> Result<Replacement
                     .rfind('\n')
                     .map_or(0, |at| at + 1)
             }
-            None if !loose::find(&plain[..from], anchor).is_empty() => {}
+            None if !hunk.old.is_empty() && !loose::find(&plain[..from], anchor).is_empty() => {}
             None => return Err(Misplaced::NotFound(anchor)),
         }
     }

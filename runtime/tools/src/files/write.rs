@@ -193,6 +193,10 @@ fn describe_miss(miss: Miss, old: &str, draft: &Draft, site: &Site) -> String {
         Miss::Empty => "`old` is empty; give the text to replace".into(),
         Miss::Unchanged => "`old` and `new` are the same".into(),
         Miss::NotFound => format!("`old` is not in {shown}{}", what_is_there(old, draft, site)),
+        Miss::SeveralLoose(lines) => format!(
+            "`old` is not in {shown} exactly, and nearly so at lines {:?}; copy it exactly, or add the lines around it",
+            &lines[..lines.len().min(10)]
+        ),
         Miss::Several(lines) => {
             let first: Vec<String> = lines.iter().take(10).map(usize::to_string).collect();
             format!(
@@ -292,6 +296,11 @@ fn plan_patch(call: &Call, site: &Site, files: &Files) -> Result<Change, ToolErr
 
 /// A path is followed to its file, which is not what removing a link should remove.
 fn refuse_link(typed: &str, files: &Files) -> Result<(), ToolError> {
+    if let (_, Some(note)) = near::locate(files, typed)? {
+        return fail(format!(
+            "Nothing was changed: {note} To remove or move it, use that name"
+        ));
+    }
     if files.reach(&files.workspace().join(typed)).is_symlink() {
         return fail(format!(
             "{typed} is a link; remove or move it with a command"
@@ -341,6 +350,40 @@ pub fn patch_as_calls(arguments: &Value) -> Vec<(&'static str, Value)> {
         }
     }
     calls
+}
+
+/// A call as hooks should judge it: one for each change that it makes, under the path that is meant.
+/// It blocks.
+pub fn calls_for_hooks(name: &str, arguments: &Value, files: &Files) -> Vec<(String, Value)> {
+    let mut calls = vec![(name, arguments.clone())];
+    if name == "apply_patch" {
+        calls.extend(patch_as_calls(arguments));
+    }
+    if let Some(edits) = arguments["edits"]
+        .as_array()
+        .filter(|_| name == "edit_file")
+    {
+        calls.retain(|_| arguments["old"].is_string() || edits.is_empty());
+        let single = |edit: &Value| json!({"path": arguments["path"], "old": edit["old"], "new": edit["new"]});
+        calls.extend(
+            edits
+                .iter()
+                .take(MAX_EDITS)
+                .map(|edit| (name, single(edit))),
+        );
+    }
+    for (name, arguments) in &mut calls {
+        if ["read_file", "edit_file", "view_image", "glob", "grep"].contains(name)
+            && let Some(typed) = arguments["path"].as_str()
+            && let Ok((meant, Some(_))) = near::locate(files, typed)
+        {
+            arguments["path"] = files.shown(&meant.path).into();
+        }
+    }
+    calls
+        .into_iter()
+        .map(|(name, arguments)| (name.into(), arguments))
+        .collect()
 }
 
 fn commit(change: Change, call: &Call, site: &Site, files: &Files) -> Result<Output, ToolError> {

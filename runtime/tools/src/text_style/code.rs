@@ -16,7 +16,7 @@ use crate::{
 };
 use serde_json::json;
 use std::io::Read;
-use troupe_core::{model::ToolCall, text};
+use troupe_core::{model::ToolCall, session::Blocks, text};
 use troupe_sandbox::Files;
 
 /// No small model was shown a larger file whole.
@@ -37,19 +37,20 @@ struct Editor<'a> {
     sources: Vec<Source>,
     /// Files that the model wrote code for without having seen them.
     unread: Vec<String>,
+    /// A change could not be made, so none of the reply's is.
     has_unplaced: bool,
+    has_fragments: bool,
 }
 
-/// The error is for the model.
 pub fn calls(
     blocks: &[&Block],
     prompt: &str,
     awaits_fix: bool,
     site: &Site,
     files: &Files,
-) -> Result<Vec<ToolCall>, String> {
+) -> Blocks {
     if blocks.is_empty() {
-        return Ok(Vec::new());
+        return Blocks::Calls(Vec::new());
     }
     let sources = site.seen_paths().into_iter().filter_map(|path| {
         let text = read(&path, site, files)?;
@@ -66,6 +67,7 @@ pub fn calls(
         sources: sources.collect(),
         unread: Vec::new(),
         has_unplaced: false,
+        has_fragments: false,
     };
     // Asked to make a test pass, a small model readily rewrites the test.
     let is_open = |path: &str| !awaits_fix || !is_test(path) || prompt.contains(path);
@@ -80,15 +82,21 @@ pub fn calls(
         editor.place_fragments(&fragments);
     }
     let mut calls: Vec<ToolCall> = editor.sources.iter().filter_map(Source::call).collect();
+    if editor.has_unplaced {
+        calls.clear();
+    }
     let read = |path: &String| ToolCall::unnamed("read_file", &json!({ "path": path }));
     if calls.is_empty() {
         editor.unread.dedup();
         calls.extend(editor.unread.iter().map(read));
     }
-    if calls.is_empty() && editor.has_unplaced && !editor.sources.is_empty() {
-        return Err(WHOLE_FUNCTION.into());
+    if calls.is_empty() && editor.has_unplaced {
+        Blocks::Unusable(WHOLE_FUNCTION.into())
+    } else if calls.is_empty() && editor.has_fragments && !editor.sources.is_empty() {
+        Blocks::Fragments(WHOLE_FUNCTION.into())
+    } else {
+        Blocks::Calls(calls)
     }
-    Ok(calls)
 }
 
 fn is_test(path: &str) -> bool {
@@ -152,46 +160,53 @@ impl Editor<'_> {
 
     /// Says whether the block is dealt with. One that is not may still be a fragment.
     fn place(&mut self, block: &Block) -> bool {
-        let mut path = block.path.clone();
-        let mut pairs = search_and_replace(&block.text);
-        if block.kind == Kind::Diff {
-            for file in patch::parse(&block.text).unwrap_or_default() {
-                path = path.or(Some(file.path).filter(|path| !path.is_empty()));
-                if let Action::Update { hunks, .. } = file.action {
-                    pairs.extend(hunks.into_iter().map(|hunk| (hunk.old, hunk.new)));
-                }
-            }
-        }
-        if !pairs.is_empty() {
-            let missed = pairs
-                .iter()
-                .filter(|(old, new)| !self.replace(old, new))
-                .count();
-            self.has_unplaced |= missed > 0;
-            if missed > 0 {
-                // Half of a change may be worse than none.
-                self.revert();
-                self.unread
-                    .extend(path.filter(|path| self.source_of(path).is_none()));
-            }
+        let pairs = search_and_replace(&block.text);
+        if block.kind == Kind::Diff && pairs.is_empty() {
+            self.place_diff(block);
             return true;
         }
+        let path = block.path.as_deref();
+        for (old, new) in &pairs {
+            self.has_unplaced |= !self.replace(path, old, new);
+        }
         match path {
-            Some(path) => self.place_in(&path, &block.text),
+            _ if !pairs.is_empty() => true,
+            Some(path) => self.place_in(path, &block.text),
             None => self.place_by_name(&block.text),
         }
     }
 
-    fn revert(&mut self) {
-        self.sources.retain(|source| source.before.is_some());
-        for source in &mut self.sources {
-            source.after = source.before.clone().unwrap_or_default();
+    fn place_diff(&mut self, block: &Block) {
+        let files = patch::parse(&block.text).unwrap_or_default();
+        self.has_unplaced |= files.is_empty();
+        for file in files {
+            let path = Some(&*file.path)
+                .filter(|path| !path.is_empty())
+                .or(block.path.as_deref());
+            match (file.action, path) {
+                (Action::Add(content), Some(path)) => {
+                    self.has_unplaced |= !self.place_in(path, &content)
+                }
+                (Action::Update { hunks, .. }, _) => {
+                    for hunk in hunks {
+                        self.has_unplaced |= !self.replace(path, &hunk.old, &hunk.new);
+                    }
+                }
+                _ => self.has_unplaced = true,
+            }
         }
     }
 
-    /// Makes an edit in the only file that it fits.
-    fn replace(&mut self, old: &str, new: &str) -> bool {
-        let mut fits = self.sources.iter_mut().filter_map(|source| {
+    /// Makes an edit in the file that is named, or else in the only one that it fits.
+    fn replace(&mut self, path: Option<&str>, old: &str, new: &str) -> bool {
+        let named = path.and_then(|path| self.source_of(path));
+        if let (Some(path), None) = (path, named) {
+            self.unread.push(path.into());
+            return false;
+        }
+        let sources = self.sources.iter_mut().enumerate();
+        let sources = sources.filter(|(n, _)| named.is_none_or(|named| named == *n));
+        let mut fits = sources.filter_map(|(_, source)| {
             let edited = edit::replace(&source.after, old, new, false).ok()?;
             Some((source, edited.text))
         });
@@ -218,16 +233,19 @@ impl Editor<'_> {
             self.has_unplaced = true;
             return true;
         }
-        let language = syntax::language(&source.path).filter(|_| source.before.is_some());
-        let merged = language
-            .and_then(|language| definitions::merge(&language, &source.after, code, |_| true));
+        let merged = definitions::merge(&source.path, &source.after, code, |_| true);
         let kept = source
             .after
             .lines()
             .filter(|line| code.contains(line.trim()))
             .count();
         let lines = source.after.lines().count();
-        let is_whole = code.lines().count() * 10 >= lines * 8 && (kept * 2 >= lines || lines <= 5);
+        // The model may have been shown only the first page.
+        let last_line = source.after.trim_end().lines().last().unwrap_or_default();
+        let reaches_end = code.lines().count() >= lines || code.trim_end().ends_with(last_line);
+        let is_whole = reaches_end
+            && code.lines().count() * 10 >= lines * 8
+            && (kept * 2 >= lines || lines <= 5);
         match merged {
             Some(merged) => source.after = merged,
             None if is_whole && !is_quotation(code, &source.after) => source.after = code.into(),
@@ -284,17 +302,14 @@ impl Editor<'_> {
         self.sources
             .sort_by_key(|source| !prompt.contains(&source.path));
         for source in &mut self.sources {
-            let Some(language) = syntax::language(&source.path) else {
-                continue;
-            };
             let is_asked_for = |name: &str| prompt.contains(&source.path) && prompt.contains(name);
-            let Some(merged) = definitions::merge(&language, &source.after, code, is_asked_for)
+            let Some(merged) = definitions::merge(&source.path, &source.after, code, is_asked_for)
             else {
                 continue;
             };
             // A reply often shows the old code again after the new, to explain it.
             let original = source.before.as_deref().unwrap_or_default();
-            let is_old = definitions::merge(&language, original, code, |_| false).as_deref()
+            let is_old = definitions::merge(&source.path, original, code, |_| false).as_deref()
                 == Some(original);
             if has_elision(code, &source.after) {
                 self.has_unplaced = true;
@@ -337,9 +352,10 @@ impl Editor<'_> {
                 .take()
                 .filter(is_like)
                 .filter(|old| !has_elision(fragment, old));
-            let is_placed =
-                old.is_some_and(|old| self.replace(&format!("\n{old}"), &format!("\n{fragment}")));
-            self.has_unplaced |= !is_placed;
+            let is_placed = old.is_some_and(|old| {
+                self.replace(None, &format!("\n{old}"), &format!("\n{fragment}"))
+            });
+            self.has_fragments |= !is_placed;
         }
     }
 }

@@ -25,6 +25,7 @@ const IMPORTS: &[&str] = &[
 #[derive(Debug)]
 struct Definition {
     name: String,
+    qualifier: String,
     /// The names of those around it, each followed by a dot.
     scope: String,
     range: Range<usize>,
@@ -74,6 +75,27 @@ fn defined<'a>(node: Node<'_>, text: &'a str) -> Option<(&'a str, bool)> {
         }
         _ => None,
     }
+}
+
+/// What tells a definition from others of its name: a receiver, a trait, or being a setter.
+fn qualifier<'a>(node: Node<'_>, parent: Node<'_>, text: &'a str) -> &'a str {
+    let receiver = node
+        .child_by_field_name("receiver")
+        .and_then(|list| list.named_child(0));
+    let owner = receiver.and_then(|receiver| receiver.child_by_field_name("type"));
+    if let Some(owner) = owner.or(node.child_by_field_name("trait")) {
+        return text[owner.byte_range()]
+            .rsplit([':', '*'])
+            .next()
+            .unwrap_or_default();
+    }
+    let decorators = &text[parent.start_byte()..node.start_byte()];
+    let is_decorated =
+        |role: &&str| parent.kind() == "decorated_definition" && decorators.contains(role);
+    [".setter", ".deleter"]
+        .into_iter()
+        .find(is_decorated)
+        .unwrap_or_default()
 }
 
 fn docstring(node: Node<'_>) -> Option<Range<usize>> {
@@ -132,8 +154,10 @@ impl Outline {
             } else {
                 node
             };
+            let qualifier = qualifier(node, parent, text);
             self.definitions.push(Definition {
                 name: name.into(),
+                qualifier: qualifier.into(),
                 scope: scope.into(),
                 range: node.byte_range(),
                 outer_start: outer.start_byte(),
@@ -145,7 +169,7 @@ impl Outline {
             self.read(
                 node,
                 text,
-                &format!("{scope}{name}."),
+                &format!("{scope}{name}{qualifier}."),
                 is_local || !is_container,
                 depth + 1,
             );
@@ -156,6 +180,7 @@ impl Outline {
     fn counterpart(&self, wanted: &Definition) -> Option<&Definition> {
         let named = self.definitions.iter().filter(|own| {
             own.name == wanted.name
+                && own.qualifier == wanted.qualifier
                 && own.is_container == wanted.is_container
                 && own.is_variable == wanted.is_variable
         });
@@ -210,28 +235,24 @@ fn reindented(code: &str, from: &str, to: &str, uses_tabs: bool) -> String {
 }
 
 /// The same but for blank lines, comments and the space at the ends of lines.
-fn is_same_code(a: &str, b: &str) -> bool {
-    fn code(text: &str) -> impl Iterator<Item = &str> {
+fn is_same_code(a: &str, b: &str, comment_mark: &str) -> bool {
+    let code = |text: &str| -> Vec<String> {
         let lines = text.lines().map(|line| {
             let comment = line
-                .find("  # ")
-                .or(line.find(" // "))
+                .find(comment_mark)
                 .filter(|at| !line[*at..].contains(['"', '\'']));
-            line[..comment.unwrap_or(line.len())].trim_end()
+            line[..comment.unwrap_or(line.len())].trim_end().to_owned()
         });
-        lines.filter(|line| {
-            !line.is_empty()
-                && !line.trim_start().starts_with("# ")
-                && !line.trim_start().starts_with("// ")
-        })
-    }
-    code(a).eq(code(b))
+        lines.filter(|line| !line.is_empty()).collect()
+    };
+    code(a) == code(b)
 }
 
 struct Merger<'a> {
     file: &'a str,
     block: &'a str,
     uses_tabs: bool,
+    comment_mark: &'a str,
     changes: Vec<(Range<usize>, String)>,
 }
 
@@ -268,7 +289,7 @@ impl Merger<'_> {
                 code.insert_str(head, &format!("{}\n{indent}", &self.file[kept.clone()]));
             }
         }
-        if !is_same_code(&self.file[start..old.range.end], &code) {
+        if !is_same_code(&self.file[start..old.range.end], &code, self.comment_mark) {
             self.changes.push((start..old.range.end, code));
         }
     }
@@ -346,11 +367,15 @@ fn has_word(text: &str, word: &str) -> bool {
 /// A new definition is added if `is_asked_for` its name, or if a changed one uses it. Any other is
 /// taken for an example or a test.
 pub fn merge(
-    language: &Language,
+    path: &str,
     file: &str,
     block: &str,
     is_asked_for: impl Fn(&str) -> bool,
 ) -> Option<String> {
+    let language = &syntax::language(path)?;
+    let has_hash_comments = [".py", ".pyi", ".sh", ".bash"]
+        .iter()
+        .any(|end| path.ends_with(end));
     let old = Outline::of(language, file);
     let new = Outline::of(language, block);
     let leaves = || {
@@ -361,6 +386,14 @@ pub fn merge(
     let pairs: Vec<_> = leaves()
         .filter_map(|new| Some((old.counterpart(new)?, new)))
         .collect();
+    // Overloads cannot be told apart, and one must not take another's place.
+    let mut replaced = std::collections::HashSet::new();
+    if !pairs
+        .iter()
+        .all(|(old, _)| old.is_variable || replaced.insert(old.range.start))
+    {
+        return None;
+    }
     if is_whole_script(file, &old, block, &new) {
         return Some(block.into());
     }
@@ -368,6 +401,7 @@ pub fn merge(
         file,
         block,
         uses_tabs: file.contains("\n\t") && !file.contains("\n    "),
+        comment_mark: if has_hash_comments { "# " } else { "// " },
         changes: Vec::new(),
     };
     for (old, new) in &pairs {
@@ -383,10 +417,12 @@ pub fn merge(
         .iter()
         .filter(|new| !new.is_local && old.counterpart(new).is_none())
     {
-        let is_ambiguous = old
-            .definitions
-            .iter()
-            .any(|own| own.name == added.name && !own.is_local && added.scope.is_empty());
+        let is_ambiguous = old.definitions.iter().any(|own| {
+            own.name == added.name
+                && own.qualifier == added.qualifier
+                && !own.is_local
+                && added.scope.is_empty()
+        });
         let is_wanted =
             has_word(&written, &added.name) || !added.is_variable && is_asked_for(&added.name);
         let siblings = || {
@@ -432,10 +468,12 @@ fn is_whole_script(file: &str, old: &Outline, block: &str, new: &Outline) -> boo
         .definitions
         .iter()
         .all(|own| own.is_local || new.counterpart(own).is_some());
+    // Statements that are all new are an example of use, and so are any beyond the old ones.
+    let kept = before.iter().filter(|line| after.contains(line)).count();
     has_all
-        && !before.is_empty()
+        && kept * 2 >= before.len()
+        && kept < before.len()
         && after.len() >= before.len()
-        && before != after
         && old.imports.len() <= new.imports.len()
         && !old.definitions.is_empty()
 }
@@ -447,7 +485,7 @@ mod tests {
     const FILE: &str = "import os\n\nRATE = 1\n\n\nclass A:\n    @cached\n    def f(self):\n        \"\"\"说明\"\"\"\n        return 1\n\n    def g(self):\n        return 2\n";
 
     fn merged(path: &str, file: &str, block: &str) -> Option<String> {
-        merge(&syntax::language(path).unwrap(), file, block, |_| false)
+        merge(path, file, block, |_| false)
     }
 
     #[test]
@@ -484,6 +522,31 @@ mod tests {
     fn code_that_differs_only_in_comments_changes_nothing() {
         let block = "def g(self):\n    # The bug is here.\n    return 2  # wrong\n";
         assert_eq!(merged("a.py", FILE, block).as_deref(), Some(FILE));
+    }
+
+    #[test]
+    fn an_example_of_use_does_not_replace_the_file_s_own_statements() {
+        let file = "function f() {\n  return 1;\n}\nmodule.exports = { f };\n";
+        let block = "function f() {\n  return 2;\n}\nconsole.log(f());\n";
+        assert_eq!(merged("a.js", file, block), Some(file.replace('1', "2")));
+    }
+
+    #[test]
+    fn floor_division_is_no_comment() {
+        let fixed = "def f(n):\n    return n // 2\n";
+        assert_eq!(
+            merged("a.py", &fixed.replace('2', "3"), fixed).as_deref(),
+            Some(fixed)
+        );
+    }
+
+    #[test]
+    fn another_type_s_method_of_the_same_name_is_left_alone() {
+        let file = "package a\n\nfunc (a A) Close() {}\n";
+        assert_eq!(
+            merged("a.go", file, "func (b *B) Close() { b.x() }\n"),
+            None
+        );
     }
 
     #[test]

@@ -97,18 +97,17 @@ pub fn interpret(
     let (commands, code): (Vec<_>, Vec<_>) =
         blocks.iter().partition(|block| block.kind == Kind::Command);
     let mut calls = Vec::new();
-    let mut fault = None;
+
     if may_edit(policy) && !is_question {
         match code::calls(&code, prompt, awaits_fix, site, files) {
-            Ok(edits) => calls = edits,
-            Err(why) => fault = Some(why),
+            Blocks::Calls(edits) => calls = edits,
+            // Beside a command, a fragment is its output or an example.
+            Blocks::Fragments(_) if !commands.is_empty() && !awaits_fix => {}
+            fault => return fault,
         }
     }
     for block in commands {
         calls.extend(commands::calls(&block.text, policy, is_question));
     }
-    match fault {
-        Some(why) => Blocks::Unusable(why),
-        None => Blocks::Calls(calls),
-    }
+    Blocks::Calls(calls)
 }

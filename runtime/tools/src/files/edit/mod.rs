@@ -17,6 +17,8 @@ pub enum Miss {
     NotFound,
     /// The lines on which the matches start.
     Several(Vec<usize>),
+    /// The same, when none of them is exact.
+    SeveralLoose(Vec<usize>),
 }
 
 #[derive(Debug, PartialEq)]
@@ -70,17 +72,28 @@ pub fn replace(file: &str, old: &str, new: &str, all: bool) -> Result<Edited, Mi
 }
 
 fn replace_loosely(plain: &str, old: &str, new: &str) -> Result<Replacement, Miss> {
-    let (old, new) = match unnumbered(old) {
-        Some(bare) => (bare, unnumbered(new).unwrap_or_else(|| new.to_owned())),
+    let first_number = numbered(old).filter(|_| old.lines().all(|line| numbered(line).is_some()));
+    let (old, new) = match first_number {
+        Some(_) => (unnumbered(old), unnumbered(new)),
         None => (old.to_owned(), new.to_owned()),
     };
-    let found = loose::find(plain, &old);
+    let mut found = loose::find(plain, &old);
+    // In a table, a number and a tab are data.
+    if let Some((number, _)) = first_number {
+        let blank_lines = old
+            .lines()
+            .take_while(|line| line.trim().is_empty())
+            .count();
+        let is_there =
+            |at: usize| line_numbers(plain, &[at]) == [number.saturating_add(blank_lines)];
+        found.retain(|range| is_there(range.start));
+    }
     let range = match &found[..] {
         [] => return Err(Miss::NotFound),
         [only] => only.clone(),
         several => {
             let starts: Vec<usize> = several.iter().map(|range| range.start).collect();
-            return Err(Miss::Several(line_numbers(plain, &starts)));
+            return Err(Miss::SeveralLoose(line_numbers(plain, &starts)));
         }
     };
     let (range, restyled) = restyle(plain, range, &old, &new);
@@ -90,13 +103,17 @@ fn replace_loosely(plain: &str, old: &str, new: &str) -> Result<Replacement, Mis
     Ok((range, restyled))
 }
 
-/// The text of lines that were copied from `read_file` together with their numbers.
-fn unnumbered(text: &str) -> Option<String> {
-    let bare = text.split_inclusive('\n').map(|line| {
-        let (number, rest) = line.split_once('\t')?;
-        number.trim_start().parse::<u32>().is_ok().then_some(rest)
-    });
-    bare.collect()
+/// The number and the text of a line that was copied from `read_file`.
+fn numbered(line: &str) -> Option<(usize, &str)> {
+    let (number, rest) = line.split_once('\t')?;
+    Some((number.trim_start_matches(' ').parse().ok()?, rest))
+}
+
+fn unnumbered(text: &str) -> String {
+    let lines = text.split_inclusive('\n');
+    lines
+        .map(|line| numbered(line).map_or(line, |(_, rest)| rest))
+        .collect()
 }
 
 /// The line of each offset. The offsets are in order.
@@ -116,6 +133,14 @@ pub fn splice(file: &str, plain: &str, replacements: &[Replacement]) -> String {
     let crlfs = file.match_indices("\r\n").enumerate();
     let crlfs_in_plain: Vec<usize> = crlfs.map(|(n, (at, _))| at - n).collect();
     let in_file = |at: usize| at + crlfs_in_plain.partition_point(|newline| *newline < at);
+    let newlines: Vec<usize> = file.match_indices('\n').map(|(at, _)| at).collect();
+    // The ending of the line at an offset, or else of the last line that has one.
+    let is_crlf_at = |offset: usize| {
+        let ending = newlines
+            .get(newlines.partition_point(|at| *at < offset))
+            .or(newlines.last());
+        ending.is_some_and(|at| file[..*at].ends_with('\r'))
+    };
     let mut out = String::with_capacity(file.len());
     let mut done = 0;
     for (range, new) in replacements {
@@ -126,7 +151,7 @@ pub fn splice(file: &str, plain: &str, replacements: &[Replacement]) -> String {
         let start = in_file(range.start + lead);
         let inserted = &new[lead..new.len() - trail];
         out.push_str(&file[done..start]);
-        if inserted.contains('\n') && is_crlf_at(file, start) {
+        if inserted.contains('\n') && is_crlf_at(start) {
             out.push_str(&inserted.replace('\n', "\r\n"));
         } else {
             out.push_str(inserted);
@@ -140,13 +165,6 @@ pub fn splice(file: &str, plain: &str, replacements: &[Replacement]) -> String {
 fn shared_bytes(a: impl Iterator<Item = char>, b: impl Iterator<Item = char>) -> usize {
     let same = a.zip(b).take_while(|(a, b)| a == b);
     same.map(|(c, _)| c.len_utf8()).sum()
-}
-
-/// Whether the line at `offset`, or else the last one that ends, ends in CRLF.
-fn is_crlf_at(file: &str, offset: usize) -> bool {
-    let next = file[offset..].find('\n').map(|n| offset + n);
-    let ending = next.or_else(|| file.rfind('\n'));
-    ending.is_some_and(|at| file[..at].ends_with('\r'))
 }
 
 /// New content for a whole file, with the CRLF endings that the model was never shown.

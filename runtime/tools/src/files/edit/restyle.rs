@@ -101,6 +101,11 @@ impl Style<'_> {
         let quotes = |text: &str| text.chars().filter(|c| is_quote(*c)).collect::<Vec<_>>();
         let (old, actual) = self.pairs[near.min(self.pairs.len() - 1)];
         let written = quotes(body);
+        // In a shell, one kind of quote expands these and the other does not.
+        let may_expand = body.contains(['$', '\\', '`']) && actual.body.is_ascii();
+        if may_expand || written.len() % 2 == 1 && written != quotes(old.body) {
+            return body.into();
+        }
         let wanted = if written == quotes(old.body) {
             quotes(actual.body)
         } else {

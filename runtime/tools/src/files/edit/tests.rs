@@ -26,7 +26,7 @@ fn overlapping_or_loose_repeats_are_ambiguous() {
     assert_eq!(edited("aaa", "aa", "b"), Err(Miss::Several(vec![1, 1])));
     assert_eq!(
         edited("x=1\ny\nx  = 1\n", "x = 1", "z"),
-        Err(Miss::Several(vec![1, 3]))
+        Err(Miss::SeveralLoose(vec![1, 3]))
     );
 }
 
@@ -79,7 +79,27 @@ fn quotes_become_the_file_s_own() {
 
 #[test]
 fn line_numbers_that_were_copied_are_left_out() {
-    check("a\nb\n", "1\ta\n2\tb", "1\ta\n2\tc", "a\nc\n");
+    check("a\nb\n", "1\ta\n2\tb", "1\ta\nnew\n2\tc", "a\nnew\nc\n");
+    assert_eq!(
+        edited("2\tapple\n", "7\tapple", "7\tpear"),
+        Err(Miss::NotFound)
+    );
+}
+
+#[test]
+fn quotes_stay_as_written_where_others_would_mean_something_else() {
+    check(
+        "echo 'hi'\n",
+        "echo \"hi\"",
+        "echo \"hi $USER\"",
+        "echo \"hi $USER\"\n",
+    );
+    check(
+        "a = \"x\"\n",
+        "a = 'x'",
+        "a = 'x'\n# don't",
+        "a = \"x\"\n# don't\n",
+    );
 }
 
 #[test]
