@@ -57,6 +57,17 @@ fn a_syntax_error_that_an_edit_brings_is_reported() {
 }
 
 #[test]
+fn python_never_runs_the_code_from_before_an_edit() {
+    let s = Stage::new();
+    s.put("a.py", "print(1)\n");
+    let run = || sh("touch -d @9 a.py; python3 -c 'import a'");
+    assert_eq!(
+        s.calls([read("a.py"), run(), edit("a.py", "1", "2"), run()])[3],
+        "2\n"
+    );
+}
+
+#[test]
 fn a_patch_adds_moves_and_deletes_and_is_undone() {
     let s = Stage::new();
     s.put("old.sh", "a\nb\n");

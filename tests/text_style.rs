@@ -87,9 +87,18 @@ fn a_diff_may_make_a_file_and_never_lands_in_another() {
     let new = "```diff\n--- /dev/null\n+++ b/c.py\n@@ -0,0 +1 @@\n+x = 1\n```";
     s.model
         .script([say(elsewhere), say(elsewhere), say(new), say("done")]);
-    s.troupe(&["run", "Fix what a.py's twin gets wrong"]);
+    s.troupe(&["run", "Change the twin of a.py"]);
     let files = ["a.py", "b.py", "c.py"].map(|name| s.get(name).unwrap());
     assert_eq!(files, [SOURCE, &fixed(), "x = 1\n"]);
+}
+
+#[test]
+fn a_fix_to_one_file_is_judged_by_that_file_s_tests() {
+    let s = project();
+    s.put("test_other.py", TEST.replace('6', "7"));
+    s.model.script([returns("x * 2")]);
+    s.troupe(&["run", "The tests fail. Fix a.py."]);
+    assert_eq!(s.model.requests().len(), 1);
 }
 
 #[test]
@@ -130,7 +139,7 @@ fn code_with_a_part_left_out_is_asked_for_again() {
         returns("1\n    # ... the rest is unchanged"),
         returns("x * 2"),
     ]);
-    s.troupe(&["run", "Fix a.py"]);
+    s.troupe(&["run", "Change a.py"]);
     has(s.model.requests()[1].said_by("user"), "nothing left out");
     assert_eq!(s.get("a.py").unwrap(), fixed());
 }
@@ -179,7 +188,7 @@ fn the_mode_and_the_hooks_hold_for_code_blocks() {
     s.troupe(&["run", "--mode", "research", "Fix a.py"]);
     s.configure("model.tools = 'text'\n[hooks.no]\non = 'before-tool'\ntools = ['edit_file']\ncommand = 'exit 2'");
     s.model.script([returns("x * 2"), say("done")]);
-    s.troupe(&["run", "Fix a.py"]);
+    s.troupe(&["run", "Change a.py"]);
     assert_eq!(s.get("a.py").unwrap(), SOURCE);
 }
 

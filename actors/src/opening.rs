@@ -196,7 +196,7 @@ pub(crate) fn text_plan(
         plan.files = text_style::named_files(&prompt.text, files);
     }
     if policy.allows("shell") && policy.allows("edit_file") && policy.until.is_none() {
-        plan.test = text_style::named_test(&prompt.text, files);
+        plan.test = text_style::named_test(&prompt.text, &plan.files, files);
     }
     plan
 }

@@ -299,10 +299,10 @@ impl Stage {
     }
 
     pub fn wake(&self) {
-        // SAFETY: it only sends a signal, to this test's own command.
-        self.napping()
-            .into_iter()
-            .for_each(|pid| _ = unsafe { libc::kill(pid, libc::SIGKILL) });
+        for pid in self.napping() {
+            // SAFETY: it only sends a signal, to this test's own command.
+            unsafe { libc::kill(pid, libc::SIGKILL) };
+        }
     }
 }
 

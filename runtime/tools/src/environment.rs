@@ -40,6 +40,28 @@ impl Project {
             test_command: root.test_command(&python),
         }
     }
+
+    /// The command for the tests of one Python module alone, if it has a file of them. It blocks.
+    pub fn test_command_for(&self, module: &str, files: &Files) -> Option<String> {
+        let command = self
+            .test_command
+            .as_ref()
+            .filter(|command| command.contains(" -m "))?;
+        let name = module
+            .rsplit('/')
+            .next()
+            .filter(|name| name.ends_with(".py"))?;
+        let name = format!("test_{}", name.trim_start_matches("test_"));
+        let mut paths = ["tests/", "test/", ""]
+            .into_iter()
+            .map(|folder| format!("{folder}{name}"));
+        let path = paths.find(|path| Root(files).has(path))?;
+        Some(if command.contains(" discover ") {
+            format!("{command} -p {}", shlex::try_quote(&name).ok()?)
+        } else {
+            format!("{command} {}", shlex::try_quote(&path).ok()?)
+        })
+    }
 }
 
 struct Root<'a>(&'a Files);

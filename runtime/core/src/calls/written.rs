@@ -125,7 +125,8 @@ fn judge(prose: &str, markup: &str, is_meant: bool, tools: &[ToolSpec]) -> Writt
         .iter()
         .all(|call| names::resolve(&call.name, tools).is_some());
     // The gate answers an unknown name that is surely a call, and says which tools there are.
-    if calls.is_empty() || !is_meant && !(prose.is_empty() && all_known) {
+    let is_sure = is_meant || prose.is_empty() && all_known;
+    if calls.is_empty() || !is_sure {
         return Written::Unclear;
     }
     Written::Calls {

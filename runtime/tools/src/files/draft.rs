@@ -204,6 +204,7 @@ impl Draft {
             Some(bytes) => files.write(&self.place, bytes, metadata.or(self.model.as_ref()))?,
             None => files.remove(&self.place)?,
         }
+        self.forget_bytecode(files);
         // The model has not seen the rest of such a file, and must not replace it whole.
         let is_known = existing.is_none_or(|existing| existing.knowledge == Knowledge::Current);
         let hash = bytes
@@ -211,6 +212,26 @@ impl Draft {
             .map(fingerprint)
             .unwrap_or_default();
         Ok(site.saw(self.shown.clone(), hash))
+    }
+
+    /// Python trusts its cache of a file whose size and second are the same, as after a quick edit.
+    fn forget_bytecode(&self, files: &Files) {
+        let name = self.shown.rsplit('/').next().unwrap_or_default();
+        let Some(stem) = name.strip_suffix("py").filter(|stem| stem.ends_with('.')) else {
+            return;
+        };
+        let cache = self.place.path.with_file_name("__pycache__");
+        for entry in std::fs::read_dir(files.reach(&cache))
+            .into_iter()
+            .flatten()
+            .flatten()
+        {
+            let cached = entry.file_name().to_string_lossy().into_owned();
+            if cached.starts_with(stem) && cached.ends_with(".pyc") {
+                let path = cache.join(cached);
+                files.remove(&Place { path, ..self.place }).ok();
+            }
+        }
     }
 
     /// What the model should know once the change is made.

@@ -156,9 +156,9 @@ fn quoted_test(prompt: &str) -> Option<&str> {
     })
 }
 
-/// The test that a request for a change is about: one that it quotes, or else the project's own
-/// if it speaks of failing tests. It blocks.
-pub fn named_test(prompt: &str, files: &Files) -> Option<String> {
+/// The test that a request for a change is about: one that it quotes, that of the one file which it
+/// asks to fix, or the project's own if it speaks of failing tests. It blocks.
+pub fn named_test(prompt: &str, named_files: &[String], files: &Files) -> Option<String> {
     let prompt = text::head(prompt, PROMPT_BYTES);
     if is_question(prompt) {
         return None;
@@ -169,11 +169,18 @@ pub fn named_test(prompt: &str, files: &Files) -> Option<String> {
         && has(&[
             "fail", "fails", "failing", "failed", "broken", "pass", "失败", "通过", "不过", "报错",
         ]);
-    match quoted_test(prompt) {
-        Some(command) => Some(command.into()),
-        None if speaks_of_failure => Project::of(files).test_command,
-        None => None,
+    if let Some(command) = quoted_test(prompt) {
+        return Some(command.into());
     }
+    let project = Project::of(files);
+    // The rest of the suite may fail for reasons that are no part of this request.
+    if let [only] = named_files
+        && (speaks_of_failure || has(&["fix", "bug", "修复", "错误"]))
+        && let Some(command) = project.test_command_for(only, files)
+    {
+        return Some(command);
+    }
+    project.test_command.filter(|_| speaks_of_failure)
 }
 
 #[cfg(test)]
