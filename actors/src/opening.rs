@@ -127,11 +127,10 @@ pub(crate) async fn changed_files(crew: &Crew, known: &Known, setting: &Setting)
         .lines()
         .filter(|line| !line.starts_with("##"));
     let lines: Vec<String> = lines.map(|line| text::one_line(line, 80)).collect();
-    let named = lines[..lines.len().min(MAX_CHANGED_FILES)].join(", ");
-    let said = match lines.len() {
-        0 => "none".into(),
-        all if all > MAX_CHANGED_FILES => format!("{named} and {} more", all - MAX_CHANGED_FILES),
-        _ => named,
+    let said = if lines.is_empty() {
+        "none".into()
+    } else {
+        text::some_of(&lines, MAX_CHANGED_FILES)
     };
     format!("Uncommitted when this session began: {said}.").into()
 }

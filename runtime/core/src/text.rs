@@ -88,6 +88,15 @@ pub fn count(n: usize, noun: &str) -> String {
     format!("{n} {noun}{}", if n == 1 { "" } else { "s" })
 }
 
+/// `a, b and 3 more`, naming `most` at most.
+pub fn some_of(names: &[String], most: usize) -> String {
+    let named = names[..names.len().min(most)].join(", ");
+    match names.len().saturating_sub(most) {
+        0 => named,
+        more => format!("{named} and {more} more"),
+    }
+}
+
 /// A file's content as it is added to a prompt.
 pub fn attached(name: &str, content: &str) -> String {
     format!("File {name}:\n````\n{content}\n````")

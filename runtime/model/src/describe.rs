@@ -38,8 +38,12 @@ pub fn may_be_ollama(entry: &Value) -> bool {
     id.contains(':') && entry["owned_by"] == namespace
 }
 
+/// `None` if the server gave no such list.
+fn has(list: &Value, word: &str) -> Option<bool> {
+    Some(list.as_array()?.iter().any(|each| each == word))
+}
+
 pub fn from_entry(entry: &Value) -> ServedModel {
-    let has = |list: &Value, word: &str| Some(list.as_array()?.iter().any(|each| each == word));
     ServedModel {
         window: WINDOWS
             .iter()
@@ -59,15 +63,13 @@ pub fn from_ollama(shown: &Value) -> Option<ServedModel> {
     let architecture = info["general.architecture"].as_str().unwrap_or_default();
     let mut parameters = shown["parameters"].as_str().unwrap_or_default().lines();
     let chosen = parameters.find_map(|line| line.strip_prefix("num_ctx")?.trim().parse().ok());
-    let capabilities = shown["capabilities"].as_array();
-    let can = |what: &str| Some(capabilities?.iter().any(|each| each == what));
     Some(ServedModel {
         api: Some(Api::Ollama),
         window: chosen.and_then(|tokens: u64| window(&tokens.into())),
         largest_window: window(&info[format!("{architecture}.context_length")]),
         parameters: info["general.parameter_count"].as_u64(),
-        takes_tools: can("tools"),
-        vision: can("vision"),
+        takes_tools: has(&shown["capabilities"], "tools"),
+        vision: has(&shown["capabilities"], "vision"),
     })
 }
 

@@ -101,21 +101,11 @@ impl HttpModel {
         }
     }
 
-    /// Whether the server is there and takes the key, asking nothing of a model.
-    async fn check(&self, api: Api) -> Result<(), ModelError> {
-        let request = self
-            .signed(self.client.get(format!("{}/models", self.base_url)), api)
-            .timeout(PROBE_PATIENCE);
-        match request
-            .send()
-            .await
-            .map_err(|error| self.transport(&error))?
-        {
-            response if response.status() == 401 => {
-                Err(classify(Some(401), None, &start_of(response).await))
-            }
-            _ => Ok(()),
-        }
+    /// Whether the server gives no answer even to a request that asks nothing of a model.
+    async fn is_dead(&self, api: Api) -> bool {
+        let request = self.signed(self.client.get(format!("{}/models", self.base_url)), api);
+        let sent = request.timeout(PROBE_PATIENCE).send().await;
+        sent.is_err_and(|error| self.transport(&error).kind == Fault::Unreachable)
     }
 
     /// The answer to a question about the server: `Null` if it is no JSON, `None` if there is none.
@@ -160,12 +150,7 @@ impl HttpModel {
     /// Ends only if the server answers nothing at all, which tells a dead one from one that is loading a model.
     async fn death(&self, api: Api) -> ModelError {
         sleep(PROBE_AFTER).await;
-        if self.probe
-            && self
-                .check(api)
-                .await
-                .is_err_and(|error| error.kind == Fault::Unreachable)
-        {
+        if self.probe && self.is_dead(api).await {
             let message = format!(
                 "{} takes connections but does not answer; restart it, or set `model.probe = false` if it is only busy",
                 self.shown_url()

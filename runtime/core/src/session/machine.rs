@@ -2,13 +2,12 @@
 
 use super::{Conclusion, Delivery, Effect, Envelope, Input, Plan, State, Step, tries::Tries};
 use crate::{
-    context::{Compaction, Pressure},
     event::{
         AssistantMessage, CallStatus, Cut, Dropped, Event, Limit, ModeSet, Origin, Outcome, Record,
-        RequestMark, ToolResult, TurnEnd, TurnStart, UserMessage,
+        ToolResult, TurnEnd, TurnStart, UserMessage,
     },
     ids::{MessageId, SessionId},
-    model::{Message, ModelSpec, Purpose, Setup, Source, ToolStyle},
+    model::{Message, Purpose},
     ports::Durability,
     tool::Access,
 };
@@ -17,8 +16,6 @@ use std::{collections::HashSet, sync::Arc};
 
 const MAX_OBJECTIONS: u32 = 3;
 const MAX_IDLE_SUMMARIES: u32 = 3;
-/// Room for the reply, where the limit would leave none beyond the model's thinking.
-const ANSWER_TOKENS: u32 = 8192;
 const OUTCOME_UNKNOWN: &str = "Interrupted: troupe stopped while this call was running, so its outcome is unknown. \
 It was not repeated. Check what it did before you try it again.";
 const NOT_STARTED: &str = "Not run: the turn was interrupted before this call started.";
@@ -37,7 +34,7 @@ pub struct Machine {
     halted: bool,
     /// The next turn carries on with the last one's prompt.
     carry_on: bool,
-    compact: bool,
+    pub(super) compact: bool,
     /// Why the latest attempt ended, when no turn came of it.
     unstarted: Option<(Outcome, String)>,
     now: Timestamp,
@@ -466,68 +463,6 @@ impl Machine {
         }
     }
 
-    /// What earlier turns found out about this model need not be found out again.
-    fn keep_what_was_learnt(&self, plan: &mut Plan) {
-        let Some(setup) = self.state.view.setup() else {
-            return;
-        };
-        if setup.model.label() != plan.model.label() {
-            return;
-        }
-        plan.model.quirks.extend(&setup.model.quirks);
-        if setup.model.tool_style == ToolStyle::Text && plan.text.is_some() {
-            plan.model.tool_style = ToolStyle::Text;
-        }
-    }
-
-    /// The system prompt stays as the session began, so that the provider's cache stays valid.
-    pub(super) fn set_up(&mut self, model: ModelSpec, plan: &Plan) {
-        let current = self.state.view.setup();
-        let system = match current {
-            Some(setup) if setup.model.tool_style == model.tool_style => setup.system.clone(),
-            _ => plan.sections_for(model.tool_style).to_vec(),
-        };
-        let tools = match model.tool_style {
-            ToolStyle::Native => plan.tools.clone(),
-            ToolStyle::Text => Arc::default(),
-        };
-        let setup = Setup {
-            model,
-            system,
-            tools,
-        };
-        if current.is_none_or(|current| **current != setup) {
-            self.log(Event::Setup(Arc::new(setup)));
-        }
-    }
-
-    fn update_sections(&mut self, plan: &Plan) {
-        for section in plan.sections_for(plan.model.tool_style) {
-            let update = match &*section.text {
-                "" => format!("Update: the earlier {} no longer apply.", section.name),
-                text => format!("Update, in place of any earlier {}:\n{text}", section.name),
-            };
-            let known = self
-                .state
-                .view
-                .section(&section.name)
-                .map_or("", |text| text);
-            if known != &*section.text && known != update {
-                let origin = if section.source == Source::Skill {
-                    Origin::Skill
-                } else {
-                    Origin::Troupe
-                };
-                self.log(Event::User(UserMessage {
-                    text: update.into(),
-                    origin,
-                    id: None,
-                    section: Some(section.name.clone()),
-                }));
-            }
-        }
-    }
-
     fn reviewed(&mut self, objection: Option<String>) {
         self.phase = Phase::Running;
         match objection {
@@ -625,87 +560,5 @@ impl Machine {
             return self.end(Outcome::Stopped, Some(Limit::Context), reason.into());
         }
         self.ask();
-    }
-
-    fn ask(&mut self) {
-        let Some(policy) = self.state.policy.clone() else {
-            return;
-        };
-        loop {
-            let view = &self.state.view;
-            let (size, budget) = (view.size(), view.budget(policy.max_context_tokens));
-            let may_summarise =
-                self.live.summaries < 4 && self.live.summary_failed_at.is_none_or(|at| size > at);
-            let pressure = Pressure {
-                may_summarise,
-                forced: std::mem::take(&mut self.compact),
-            };
-            let request = self.state.requests + 1;
-            let mark = match view.compaction(&policy, self.state.next_seq, pressure) {
-                Compaction::Prune(prune) => {
-                    self.log(Event::Prune(prune));
-                    continue;
-                }
-                Compaction::Full { size, budget } => {
-                    let said = self
-                        .live
-                        .refusal
-                        .as_ref()
-                        .map(|said| format!(" ({said})"))
-                        .unwrap_or_default();
-                    let reason = format!(
-                        "the request needs about {size} tokens and the context holds {budget}{said}; shorten the prompt, or \
-                         raise `model.context_window` if the model has more room"
-                    );
-                    return self.end(Outcome::Failed, Some(Limit::Context), reason);
-                }
-                Compaction::Summarise {
-                    part,
-                    max_output_tokens,
-                } => {
-                    self.live.summaries += 1;
-                    let thinking = view
-                        .setup()
-                        .map_or(0, |setup| setup.model.thinking_tokens());
-                    let max_output_tokens = Some(max_output_tokens.saturating_add(thinking));
-                    RequestMark {
-                        request,
-                        purpose: Purpose::Summary,
-                        max_output_tokens,
-                        summarise: Some(part),
-                    }
-                }
-                Compaction::None => {
-                    self.live.summaries = 0;
-                    // Some providers count the output that is asked for against the window, by a count of their own.
-                    let cap = view.setup().and_then(|setup| setup.model.max_output_tokens);
-                    let room = view.budget(None).saturating_sub(size);
-                    let max_output_tokens =
-                        cap.map(|cap| cap.min(room - (size / 20).min(room / 2)).max(1));
-                    let thinking = view
-                        .setup()
-                        .map_or(0, |setup| setup.model.thinking_tokens());
-                    let max_output_tokens = match max_output_tokens {
-                        cap if thinking > 0 && cap.unwrap_or(0) <= thinking => {
-                            Some(thinking.saturating_add(ANSWER_TOKENS))
-                        }
-                        cap => cap,
-                    };
-                    let purpose = self.state.purpose.unwrap_or(Purpose::Turn);
-                    RequestMark {
-                        request,
-                        purpose,
-                        max_output_tokens,
-                        summarise: None,
-                    }
-                }
-            };
-            debug_assert!(mark.summarise.is_some() || size <= budget);
-            self.log(Event::Request(mark.clone()));
-            return self
-                .step
-                .effects
-                .extend(self.state.draft(&mark).map(Effect::Request));
-        }
     }
 }

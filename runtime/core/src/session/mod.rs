@@ -9,6 +9,8 @@ mod fork;
 mod machine;
 mod renewal;
 mod reply;
+mod request;
+mod setup;
 #[cfg(test)]
 mod simulation;
 mod state;

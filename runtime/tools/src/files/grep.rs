@@ -1,6 +1,6 @@
 //! Searches the content of one file after another, and keeps note of those that it could not.
 
-use super::{encoding::Encodings, search::some_of};
+use super::{encoding::Encodings, search::MAX_NAMED};
 use crate::Site;
 use grep_matcher::Matcher;
 use grep_regex::{RegexMatcher, RegexMatcherBuilder};
@@ -152,7 +152,7 @@ impl<'a> Grep<'a> {
         ];
         let named = kinds.into_iter().filter(|(_, names)| !names.is_empty());
         named
-            .map(|(why, names)| format!("{why}: {}.", some_of(names)))
+            .map(|(why, names)| format!("{why}: {}.", text::some_of(names, MAX_NAMED)))
             .collect()
     }
 }

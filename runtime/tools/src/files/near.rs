@@ -1,15 +1,11 @@
 //! The file that a path which does not exist was meant for.
 
-use super::walk::walk;
-use std::{
-    path::{Path, PathBuf},
-    time::{Duration, Instant},
-};
+use super::walk::walk_briefly;
+use std::path::{Path, PathBuf};
 use troupe_core::tool::ToolError;
 use troupe_sandbox::{Files, Place};
 use unicode_normalization::UnicodeNormalization;
 
-const MAX_SEARCH: Duration = Duration::from_millis(500);
 const MAX_SUGGESTIONS: usize = 3;
 
 /// The same for names that a reader cannot tell apart.
@@ -95,9 +91,8 @@ fn missing(files: &Files, path: &Path) -> String {
     let shown = files.shown(path);
     let name = |path: &Path| loose_look(&path.file_name().unwrap_or_default().to_string_lossy());
     let wanted = name(path);
-    let began = Instant::now();
     let mut near: Vec<(usize, usize, String)> = Vec::new();
-    for other in walk(files, files.workspace()).take_while(|_| began.elapsed() < MAX_SEARCH) {
+    for other in walk_briefly(files) {
         let other_name = name(&other);
         let slips = strsim::osa_distance(&wanted, &other_name);
         let is_same_stem = Path::new(&wanted).file_stem() == Path::new(&other_name).file_stem();

@@ -14,12 +14,15 @@ use std::{
     sync::Arc,
     time::{Duration, Instant},
 };
-use troupe_core::tool::{Access, Call, Output, Tool, ToolError, ToolSpec};
+use troupe_core::{
+    text::some_of,
+    tool::{Access, Call, Output, Tool, ToolError, ToolSpec},
+};
 use troupe_sandbox::Files;
 
 const MAX_FOUND: usize = 1000;
 const MAX_TIME: Duration = Duration::from_secs(30);
-const MAX_NAMED: usize = 8;
+pub(super) const MAX_NAMED: usize = 8;
 
 struct Search {
     spec: ToolSpec,
@@ -77,15 +80,6 @@ fn glob(pattern: &str) -> Result<GlobMatcher, ToolError> {
         .literal_separator(true)
         .build()?;
     Ok(glob.compile_matcher())
-}
-
-/// `a, b and 3 more`.
-pub(super) fn some_of(names: &[String]) -> String {
-    let named = names[..names.len().min(MAX_NAMED)].join(", ");
-    match names.len().saturating_sub(MAX_NAMED) {
-        0 => named,
-        more => format!("{named} and {more} more"),
-    }
 }
 
 fn search(greps: bool, call: &Call, site: &Site, files: &Files) -> Result<String, ToolError> {
@@ -163,7 +157,7 @@ fn describe_ignored(
             names.push(files.shown(&path));
         }
     }
-    let names = Some(some_of(&names)).filter(|names| !names.is_empty())?;
+    let names = Some(some_of(&names, MAX_NAMED)).filter(|names| !names.is_empty())?;
     Some(format!(
         "Ignored, and so not searched: {names}. Give one as `path` to search it."
     ))

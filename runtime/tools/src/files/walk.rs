@@ -3,8 +3,11 @@
 use std::{
     collections::HashSet,
     path::{Path, PathBuf},
+    time::{Duration, Instant},
 };
 use troupe_sandbox::Files;
+
+const BRIEF_WALK: Duration = Duration::from_millis(500);
 
 fn entries(files: &Files, start: &Path) -> impl Iterator<Item = ignore::DirEntry> + use<> {
     let guard = files.clone();
@@ -32,6 +35,12 @@ pub(crate) fn walk(files: &Files, start: &Path) -> impl Iterator<Item = PathBuf>
     entries(files, start)
         .filter(|entry| !is_folder(entry))
         .map(move |entry| namer.named(entry.path()))
+}
+
+/// As many of the workspace's files as half a second allows, for a guess that nobody should wait for.
+pub(crate) fn walk_briefly(files: &Files) -> impl Iterator<Item = PathBuf> + use<> {
+    let began = Instant::now();
+    walk(files, files.workspace()).take_while(move |_| began.elapsed() < BRIEF_WALK)
 }
 
 /// The files and folders below `start` that ignore rules keep [`walk`] from, the highest first.

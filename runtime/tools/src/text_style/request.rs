@@ -3,20 +3,16 @@
 use super::{definitions, fences::is_path, is_question};
 use crate::{
     environment::Project,
-    files::{syntax, walk::walk},
+    files::{syntax, walk::walk_briefly},
     instructions::read_document,
 };
-use std::{
-    path::Path,
-    time::{Duration, Instant},
-};
+use std::path::Path;
 use troupe_core::text::{self, is_cjk};
 use troupe_sandbox::{Files, Standing};
 
 const MAX_FILES: usize = 4;
 /// A longer prompt is mostly a pasted log, whose paths are not what the person means.
 const PROMPT_BYTES: usize = 4000;
-const MAX_SEARCH: Duration = Duration::from_millis(500);
 const SOURCE_BYTES: usize = 200_000;
 /// Only these are run unasked. A prompt may well quote a command that it forbids.
 const TESTS: &[&str] = &[
@@ -114,9 +110,7 @@ fn file_in(word: &str, files: &Files) -> Option<String> {
 }
 
 fn sources(files: &Files) -> impl Iterator<Item = String> {
-    let began = Instant::now();
-    let found = walk(files, files.workspace()).take_while(move |_| began.elapsed() < MAX_SEARCH);
-    found.map(|path| files.shown(&path))
+    walk_briefly(files).map(|path| files.shown(&path))
 }
 
 /// The first few files that define any of `names`.
