@@ -3,7 +3,13 @@ import globals from "globals";
 
 export default [
   js.configs.recommended,
-  { files: ["src/server/templates/app.js"], languageOptions: { sourceType: "script", globals: globals.browser } },
+  {
+    files: ["frontends/server/templates/app.js"],
+    languageOptions: { sourceType: "script", globals: globals.browser },
+  },
   // The tests run in Node, and hand some functions to the page.
-  { files: ["tests/web/**"], languageOptions: { globals: { ...globals.node, ...globals.browser } } },
+  {
+    files: ["tests/web/**"],
+    languageOptions: { globals: { ...globals.node, ...globals.browser } },
+  },
 ];

@@ -4,46 +4,88 @@
 //!
 //! The provider here is a few lines of Rust and no language model, so the example needs no key.
 
-use async_trait::async_trait;
 use parking_lot::Mutex;
+use serde::Deserialize;
 use std::sync::Arc;
-use troupe_actors::{Audience, Provider};
-use troupe_config::{Dirs, Endpoint};
-use troupe_core::{
-    event::{Choices, Limit, Outcome, Record},
+use troupe::{
+    LoopPolicy, Model, Options, Provider, Store, Tool, Troupe, async_trait,
+    config::Endpoint,
+    event::{Limit, Outcome, Record},
     ids::{CallId, RunId, Seq, SessionId},
-    model::{Delta, Message, ModelError, Reply, Request, ToolCall},
-    pace::{LoopPolicy, Progress, Verdict},
-    ports::{Durability, Found, Model, RunLog, Store, StoreError, Stored},
-    session::Delivery,
-    tool::{Access, Call, Output, Tool, ToolError, ToolSpec},
+    loop_policy::{LoopDecision, TurnProgress},
+    model::{Api, Delta, Message, ModelError, Reply, Request, ToolCall},
+    policy::Mode,
+    schemars::JsonSchema,
+    store::{Durability, Reading, RunLog, SearchHit, StoreError, Stored},
+    tool::{Access, Call, Output, ToolContext, ToolError, ToolSpec},
 };
-use troupe_tools::Site;
+
+fn main() -> anyhow::Result<()> {
+    troupe::run_helper_if_asked();
+    tokio::runtime::Runtime::new()?.block_on(count_characters())
+}
+
+async fn count_characters() -> anyhow::Result<()> {
+    let home = tempfile::tempdir()?;
+    let troupe = Troupe::builder()
+        .home(&home)
+        .tool(CountCharacters::new())
+        .provider("relay", Relay)
+        .loop_policy(OneCallAtATime)
+        .store(InMemory::default())
+        .build()?;
+    let options = Options::new()
+        .provider("relay", Api::Local)
+        .model("relay:any")
+        .mode(Mode::Research)
+        .extra_tools(Mode::Research, &["count"]);
+    let project = troupe.project(".", options).await?;
+
+    let session = project.start_session("Counting").await?;
+    let conclusion = session.ask("你好, troupe").await?;
+    session.close().await?;
+
+    let events = troupe.records(session.id()).await?;
+    println!(
+        "{} ({} events, all in memory)",
+        conclusion.answer,
+        events.len()
+    );
+    Ok(())
+}
 
 struct CountCharacters(ToolSpec);
 
+#[derive(Deserialize, JsonSchema)]
+#[schemars(crate = "troupe::schemars")]
+struct CountArguments {
+    /// The text to measure.
+    text: String,
+}
+
+impl CountCharacters {
+    fn new() -> Self {
+        Self(ToolSpec::new::<CountArguments>(
+            "count",
+            "Count characters.",
+        ))
+    }
+}
+
 #[async_trait]
-impl Tool<Site> for CountCharacters {
+impl Tool for CountCharacters {
     fn spec(&self) -> &ToolSpec {
         &self.0
     }
 
-    fn access(&self, _: &Call, _: &Site) -> Access {
+    fn access(&self, _: &Call, _: &ToolContext) -> Access {
         Access::Read
     }
 
-    async fn run(&self, call: &Call, _: &Arc<Site>) -> Result<Output, ToolError> {
-        #[derive(serde::Deserialize)]
-        struct Arguments {
-            text: String,
-        }
-        Ok(call
-            .arguments::<Arguments>()?
-            .text
-            .chars()
-            .count()
-            .to_string()
-            .into())
+    async fn run(&self, call: &Call, _: &Arc<ToolContext>) -> Result<Output, ToolError> {
+        let arguments: CountArguments = call.arguments()?;
+        let count = arguments.text.chars().count();
+        Ok(count.to_string().into())
     }
 }
 
@@ -63,44 +105,52 @@ impl Model for Relay {
         request: &Request,
         _: &(dyn for<'a> Fn(Delta<'a>) + Send + Sync),
     ) -> Result<Reply, ModelError> {
-        Ok(match request.items.last().map(|item| &item.message) {
-            Some(Message::User { text, .. }) => {
-                let arguments = serde_json::json!({ "text": text }).to_string();
-                Reply {
-                    calls: vec![ToolCall {
-                        id: CallId::new(""),
-                        name: "count".into(),
-                        arguments,
-                    }],
-                    ..Reply::default()
-                }
-            }
-            last => Reply {
-                text: format!("{} characters", last.map_or("no", |result| result.text())),
-                ..Reply::default()
-            },
-        })
+        let mut reply = Reply::default();
+        match request.items.last().map(|item| &item.message) {
+            Some(Message::User { text, .. }) => reply.calls.push(ToolCall {
+                id: CallId::new("1"),
+                name: "count".into(),
+                arguments: serde_json::json!({ "text": text }).to_string(),
+            }),
+            Some(result) => reply.text = format!("{} characters", result.text()),
+            None => {}
+        }
+        Ok(reply)
     }
 }
 
 struct OneCallAtATime;
 
 impl LoopPolicy for OneCallAtATime {
-    fn judge(&self, progress: &Progress<'_>) -> Verdict {
-        match (progress.steps, progress.calls.len()) {
-            (5.., _) => Verdict::Halt {
+    fn judge(&self, progress: &TurnProgress<'_>) -> LoopDecision {
+        if progress.steps >= 5 {
+            return LoopDecision::Halt {
                 outcome: Outcome::Stopped,
                 limit: Limit::Steps,
                 reason: "five steps are enough".into(),
-            },
-            (_, 1) => Verdict::Run,
-            _ => Verdict::Warn("Make one call at a time.".into()),
+            };
         }
+        if progress.calls.len() > 1 {
+            return LoopDecision::Warn("Make one call at a time.".into());
+        }
+        LoopDecision::Run
     }
 }
 
+/// The events of every run, in one list.
 #[derive(Clone, Default)]
-struct InMemory(Arc<Mutex<Vec<Arc<Record>>>>);
+pub struct InMemory(Arc<Mutex<Vec<Record>>>);
+
+impl InMemory {
+    fn select(&self, is_wanted: impl Fn(&Record) -> bool) -> Vec<Record> {
+        let records = self.0.lock();
+        records
+            .iter()
+            .filter(|record| is_wanted(record))
+            .cloned()
+            .collect()
+    }
+}
 
 #[async_trait]
 impl Store for InMemory {
@@ -108,76 +158,46 @@ impl Store for InMemory {
         Ok(Arc::new(self.clone()))
     }
 
-    async fn open(&self, run: &RunId) -> Result<Arc<dyn RunLog>, StoreError> {
-        self.create(run).await
+    async fn open(&self, _: &RunId) -> Result<Arc<dyn RunLog>, StoreError> {
+        Ok(Arc::new(self.clone()))
     }
 
-    async fn search(&self, _: &str, _: usize) -> Result<Vec<Found>, StoreError> {
+    async fn ids(&self, prefix: &str) -> Result<Vec<RunId>, StoreError> {
+        let firsts = self.select(|record| record.seq == 0 && record.session.is_root());
+        let ids = firsts.iter().map(|record| record.session.run());
+        Ok(ids.filter(|id| id.as_str().starts_with(prefix)).collect())
+    }
+
+    async fn read_run(&self, run: &RunId) -> Result<Reading, StoreError> {
+        let mut records = self.select(|record| record.session.run() == *run);
+        records.sort_by(|a, b| a.session.cmp(&b.session));
+        Ok(records.into())
+    }
+
+    /// This store keeps no index.
+    async fn search(&self, _: &str, _: usize) -> Result<Vec<SearchHit>, StoreError> {
         Ok(Vec::new())
+    }
+
+    async fn delete(&self, run: &RunId) -> Result<(), StoreError> {
+        self.0.lock().retain(|record| record.session.run() != *run);
+        Ok(())
     }
 }
 
 #[async_trait]
 impl RunLog for InMemory {
     fn append(&self, records: Vec<Arc<Record>>, _: Durability) -> Stored {
+        let records = records.into_iter().map(Arc::unwrap_or_clone);
         self.0.lock().extend(records);
         Box::pin(async { Ok(()) })
     }
 
     async fn read(&self, session: &SessionId, from: Seq) -> Result<Vec<Record>, StoreError> {
-        Ok(self
-            .0
-            .lock()
-            .iter()
-            .filter(|record| record.session == *session && record.seq >= from)
-            .map(|record| (**record).clone())
-            .collect())
+        Ok(self.select(|record| record.session == *session && record.seq >= from))
     }
 
     async fn close(&self) -> Result<(), StoreError> {
         Ok(())
     }
-}
-
-fn main() -> anyhow::Result<()> {
-    troupe_cli::run_helper_if_asked();
-    let (home, store) = (tempfile::tempdir()?, InMemory::default());
-    let (cwd, events) = (std::env::current_dir()?, store.0.clone());
-    let answer = troupe_cli::block_on(Dirs::at(home.path().into()), async move |app| {
-        let (registry, count) = (
-            &app.runtime.registry,
-            troupe_tools::spec("count", "Count characters.", &[("text", "string", "")]),
-        );
-        // Each is unloaded when its guard is dropped.
-        let _loaded = [
-            registry.register_tool("embed", Arc::new(CountCharacters(count))),
-            registry
-                .providers
-                .register("relay", "embed", Arc::new(Relay)),
-            registry
-                .loop_policies
-                .register("one-at-a-time", "embed", Arc::new(OneCallAtATime)),
-            registry.stores.register("memory", "embed", Arc::new(store)),
-        ];
-        // `local` says that the provider has no URL. A tool, too, runs only where a mode allows it.
-        let settings = [
-            "providers.relay.api=local",
-            "modes.research.extra_tools=['count']",
-        ]
-        .map(String::from)
-        .into();
-        let choices = Choices {
-            model: Some("relay:any".into()),
-            mode: "research".parse().ok(),
-            settings,
-            ..Choices::default()
-        };
-        let session = app
-            .new_session(&cwd, "Counting", choices, Audience::default())
-            .await?;
-        session.send("你好, troupe", Delivery::Queue).await?;
-        Ok(troupe_cli::close(&session).await?.answer)
-    })?;
-    println!("{answer} ({} events, all in memory)", events.lock().len());
-    Ok(())
 }

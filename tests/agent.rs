@@ -1,253 +1,228 @@
-//! One agent and its tools.
+//! One agent and its commands.
 
 use crate::support::*;
-use std::{fs, os::unix::fs::PermissionsExt};
 
-fn reading(command: &str) -> Call {
+fn read_only(command: &str) -> Call {
     tool("shell", json!({"command": command, "read_only": true}))
 }
 
-#[test]
-fn it_fixes_a_failing_test_and_prints_only_the_answer() {
-    let s = Stage::new();
-    s.put("double.sh", "echo $(($1 + 2))\n");
-    s.put("AGENTS.md", "\u{feff}Use tabs.\r\n");
+/// A run that tests `double.sh`, fixes it and tests it again.
+fn fix_a_failing_test(stage: &Stage) -> Ran {
+    stage.put("double.sh", "echo $(($1 + 2))\n");
+    stage.put("AGENTS.md", "\u{feff}Use tabs.\r\n");
     let test = || sh("test $(sh double.sh 5) = 10");
-    s.model.script([
+    stage.model.script([
         call([test(), read("double.sh")]),
         call([edit("double.sh", "+ 2", "* 2"), test()]),
         say("已修复"),
     ]);
-    let ran = s.troupe(&["run", "fix the failing test"]);
-    assert_eq!(ran.out, "已修复\n");
-    has(ran.err, "M double.sh");
-    let results = s.model.last().results();
-    assert_eq!(
-        (&*results[0], &*results[3]),
-        ("[exit code 1]", "(no output)")
+    stage.troupe(&["run", "fix the failing test"])
+}
+
+#[test]
+fn a_failing_test_passes_after_its_fix() {
+    let stage = Stage::new();
+    fix_a_failing_test(&stage);
+    let results = stage.model.last().results();
+    assert_eq!(results[0], "[exit code 1]");
+    assert_eq!(results[3], "(no output)");
+}
+
+#[test]
+fn only_the_answer_goes_to_standard_output() {
+    assert_eq!(fix_a_failing_test(&Stage::new()).out, "已修复\n");
+}
+
+#[test]
+fn changed_files_are_listed_on_standard_error() {
+    has(fix_a_failing_test(&Stage::new()).err, "M double.sh");
+}
+
+#[test]
+fn instructions_saved_on_windows_reach_the_model_as_plain_text() {
+    let stage = Stage::new();
+    fix_a_failing_test(&stage);
+    has(
+        stage.model.last().said_by("system"),
+        "AGENTS.md:\nUse tabs.\n",
     );
-    has(s.model.last().said_by("system"), "AGENTS.md:\nUse tabs.\n");
-    assert!(s.model.requests()[0].raw.len() <= 8000);
 }
 
 #[test]
-fn reads_share_the_pool_and_a_write_runs_alone() {
-    let s = Stage::new();
-    s.put("f", "old");
-    let reads = (0..5).map(|n| {
-        reading(&format!(
-            "{}; echo {n} $(cat f)",
-            if n < 3 { &s.nap } else { "true" }
-        ))
-    });
-    s.model.script([
-        call(reads.chain([sh("printf new >f"), reading("cat f; echo x >f")])),
-        say("done"),
-    ]);
-    let mut process = s.start(&["run", "go", "-c", "pool.tools=3"]);
-    until(|| s.napping().len() == 3);
-    assert_eq!(s.events("tool/start").len(), 3);
-    s.wake();
+fn a_first_request_with_instructions_fits_in_8000_bytes() {
+    let stage = Stage::new();
+    fix_a_failing_test(&stage);
+    assert!(stage.model.requests()[0].raw.len() <= 8000);
+}
+
+/// Starts a step of five reads, a write and another read, and waits until three slow reads fill the pool.
+fn fill_the_pool(stage: &Stage) -> Running {
+    stage.put("f", "old");
+    let mut calls = Vec::new();
+    for n in 0..5 {
+        let delay = if n < 3 { stage.nap.as_str() } else { "true" };
+        calls.push(read_only(&format!("{delay}; echo {n} $(cat f)")));
+    }
+    calls.push(sh("printf new >f"));
+    calls.push(read_only("cat f; echo x >f"));
+    stage.model.script([call(calls), say("done")]);
+    let process = stage.start(&["run", "go", "-c", "pool.tools=3"]);
+    until(|| stage.napping().len() == 3);
+    process
+}
+
+/// Runs the step of `fill_the_pool` to its end, and gives its results.
+fn drain_the_pool(stage: &Stage) -> Vec<String> {
+    let mut process = fill_the_pool(stage);
+    stage.wake();
     assert_eq!(process.code(), Some(0));
-    let results = s.model.last().results();
-    (0..5).for_each(|n| has(&results[n], &format!("{n} old")));
-    has(&results[6], "new");
-    assert_eq!(s.get("f").unwrap(), "new");
+    stage.model.last().results()
 }
 
 #[test]
-fn a_broken_call_is_an_error_result_and_spoils_nothing() {
-    let s = Stage::new();
-    let results = s.calls([
+fn reads_run_together_up_to_the_size_of_the_pool() {
+    let stage = Stage::new();
+    let _process = fill_the_pool(&stage);
+    assert_eq!(stage.events("tool/start").len(), 3);
+}
+
+#[test]
+fn a_write_runs_alone_between_reads() {
+    let results = drain_the_pool(&Stage::new());
+    for (n, result) in results[..5].iter().enumerate() {
+        has(result, &format!("{n} old"));
+    }
+    has(&results[6], "new");
+}
+
+#[test]
+fn a_read_only_command_cannot_write() {
+    let stage = Stage::new();
+    drain_the_pool(&stage);
+    assert_eq!(stage.get("f").unwrap(), "new");
+}
+
+fn make_broken_calls(stage: &Stage) -> Vec<String> {
+    stage.calls([
         ("shell".into(), "{\"comm".into()),
         tool("teleport", json!({})),
         tool("read_file", json!({})),
         read("absent"),
-    ]);
-    ["malformed", "not a tool", "`path`", "does not exist"]
-        .iter()
-        .zip(&results)
-        .for_each(|(words, result)| has(result, words));
-    assert_eq!(
-        s.model.last().messages()[2]["tool_calls"][0]["function"]["arguments"],
-        "{}"
-    );
+    ])
 }
 
 #[test]
-fn edits_keep_endings_marks_encodings_modes_and_links() {
-    let s = Stage::new();
-    s.put("crlf", b"\xef\xbb\xbfone\r\ntwo\r\n");
-    s.put("gbk", b"\xc4\xe3\xba\xc3 old\n");
-    s.put("real", "a b\n");
-    s.shell("chmod 750 real; ln -s real link");
-    let edits = [
-        edit("crlf", "one\ntwo", "$1\none\ntwo"),
-        edit("gbk", "old", "new"),
-        edit("gbk", "new", "新"),
-        edit("link", "a", "1"),
-        edit("link", "b", "2"),
-    ];
-    let results = s.calls(
-        [read("crlf"), read("gbk"), read("link")]
-            .into_iter()
-            .chain(edits),
-    );
-    assert_eq!(
-        fs::read(s.work.join("crlf")).unwrap(),
-        b"\xef\xbb\xbf$1\r\none\r\ntwo\r\n"
-    );
-    assert_eq!(
-        fs::read(s.work.join("gbk")).unwrap(),
-        b"\xc4\xe3\xba\xc3 old\n"
-    );
-    has(&results[4], "`encodings`");
-    assert!(s.work.join("link").is_symlink() && s.get("real").unwrap() == "1 2\n");
-    assert_eq!(
-        fs::metadata(s.work.join("real"))
-            .unwrap()
-            .permissions()
-            .mode()
-            & 0o777,
-        0o750
-    );
+fn each_broken_call_gets_its_own_error_result() {
+    let results = make_broken_calls(&Stage::new());
+    has(&results[0], "malformed");
+    has(&results[1], "not a tool");
+    has(&results[2], "`path`");
+    has(&results[3], "does not exist");
 }
 
 #[test]
-fn a_file_must_be_read_first_and_again_after_it_changes() {
-    let s = Stage::new();
-    s.put("f", "mine\n");
-    let results = s.calls([
-        write("f", "x"),
-        read("f"),
-        sh("echo more >>f"),
-        write("f", "x"),
-        read("f"),
-        write("f", "y"),
-        write("new/dir/g", "z"),
-    ]);
-    has(&results[0], "read it");
-    has(&results[3], "has changed");
-    assert_eq!(
-        (s.get("f").unwrap(), s.get("new/dir/g").unwrap()),
-        ("y".into(), "z".into())
-    );
+fn malformed_arguments_go_back_to_the_model_as_an_empty_object() {
+    let stage = Stage::new();
+    make_broken_calls(&stage);
+    let messages = stage.model.last().messages();
+    assert_eq!(messages[2]["tool_calls"][0]["function"]["arguments"], "{}");
 }
 
 #[test]
-fn reading_pages_and_searching() {
-    let s = Stage::new();
-    s.put("big.txt", "第一行很长很长\n".repeat(5000));
-    s.put("src/a.rs", "fn 解析() {}\n");
-    s.put("out/b.rs", "fn 解析() {}\n");
-    s.put(".gitignore", "out/\n");
-    s.shell("mkfifo pipe");
-    let tail = tool("read_file", json!({"path": "big.txt", "offset": 5000}));
-    let results = s.calls([
-        read("big.txt"),
-        tail,
-        tool("grep", json!({"pattern": "解析"})),
-        tool("glob", json!({"pattern": "*.rs"})),
-        read("pipe"),
-    ]);
-    assert!(results[0].len() <= 50_000 && results[0].contains("use offset="));
-    assert_eq!(
-        results[1..4],
-        [
-            "5000\t第一行很长很长\n",
-            "src/a.rs:1:fn 解析() {}",
-            "src/a.rs"
-        ]
-    );
-    has(&results[4], "not a regular file");
-}
-
-#[test]
-fn no_command_hangs_a_turn_or_outlives_it() {
+fn a_detached_process_does_not_outlive_its_turn() {
     for backend in BACKENDS {
-        let s = Stage::on(backend);
-        let stubborn = tool(
-            "shell",
-            json!({"command": format!("trap '' TERM; echo begun; setsid {} & wait", s.nap), "timeout_s": 1}),
-        );
-        let results = s.calls([
-            sh(format!("setsid {} & echo up", s.nap)),
-            sh("cat; cat /dev/tty"),
-            stubborn,
-        ]);
+        let stage = Stage::on(backend);
+        let results = stage.calls([sh(format!("setsid {} & echo up", stage.nap))]);
         assert_eq!(results[0], "up\n");
-        assert!(results[2].starts_with("begun\n") && results[2].contains("timed out"));
-        assert!(s.napping().is_empty());
+        assert!(stage.napping().is_empty());
+    }
+}
+
+#[test]
+fn a_command_that_waits_for_input_does_not_hang_the_turn() {
+    for backend in BACKENDS {
+        let results = Stage::on(backend).calls([sh("cat; cat /dev/tty")]);
+        lacks(&results[0], "timed out");
+    }
+}
+
+#[test]
+fn a_timeout_ends_a_command_that_ignores_sigterm() {
+    for backend in BACKENDS {
+        let stage = Stage::on(backend);
+        let command = format!("trap '' TERM; echo begun; setsid {} & wait", stage.nap);
+        let results = stage.calls([tool("shell", json!({"command": command, "timeout_s": 1}))]);
+        assert!(results[0].starts_with("begun\n"));
+        has(&results[0], "timed out");
+        assert!(stage.napping().is_empty());
     }
 }
 
 #[test]
 fn no_child_outlives_a_kill() {
-    for level in [
+    for setting in [
         "sandbox.backend=bubblewrap",
         "sandbox.backend=landlock",
         "modes.coding.sandbox=danger-full-access",
     ] {
-        let s = Stage::new();
-        s.model
-            .script([call([sh(format!("(setsid {0} &); {0}", s.nap))])]);
-        let process = s.start(&["run", "go", "-c", level]);
-        until(|| s.napping().len() == 2);
+        let stage = Stage::new();
+        let command = format!("(setsid {0} &); {0}", stage.nap);
+        stage.model.script([call([sh(command)])]);
+        let process = stage.start(&["run", "go", "-c", setting]);
+        until(|| stage.napping().len() == 2);
         drop(process);
-        until(|| s.napping().is_empty());
+        until(|| stage.napping().is_empty());
     }
 }
 
 #[test]
-fn a_flood_keeps_its_head_and_tail_and_spills_the_rest() {
-    let s = Stage::new();
-    let result = s
-        .calls([sh(
-            "echo 头; seq 200000; head -c 100000000 /dev/zero | tr '\\0' x; echo; echo 尾",
-        )])
-        .remove(0);
-    assert!(result.starts_with("头\n1\n") && result.ends_with("尾\n") && result.len() <= 8192);
-    let spill = result
-        .split(" are in ")
-        .nth(1)
-        .unwrap()
-        .split(';')
-        .next()
-        .unwrap();
-    s.model.script([
-        call([tool(
-            "read_file",
-            json!({"path": spill, "offset": 150_001, "limit": 1}),
-        )]),
-        say("done"),
-    ]);
-    s.troupe(&["run", "--session", "last", "more"]);
-    has(&s.model.last().results()[1], "150001\t150000\n");
+fn the_middle_of_a_flood_moves_to_a_file_that_the_model_can_read() {
+    let stage = Stage::new();
+    let flood = "echo 头; seq 200000; head -c 100000000 /dev/zero | tr '\\0' x; echo; echo 尾";
+    let result = stage.calls([sh(flood)]).remove(0);
+    assert!(result.starts_with("头\n1\n"));
+    assert!(result.ends_with("尾\n"));
+    assert!(result.len() <= 8192);
+
+    let (_, rest) = result.split_once(" are in ").unwrap();
+    let spill = rest.split(';').next().unwrap();
+    let read_a_line = tool(
+        "read_file",
+        json!({"path": spill, "offset": 150_001, "limit": 1}),
+    );
+    stage.model.script([call([read_a_line]), say("done")]);
+    stage.troupe(&["run", "--session", "last", "more"]);
+    has(&stage.model.last().results()[1], "150001\t150000\n");
+}
+
+/// Starts a web server as a job, fetches a page twice and kills the job. Gives the four results.
+fn fetch_from_a_job() -> Vec<String> {
+    let stage = Stage::on("bubblewrap");
+    stage.put("page", "hello");
+    let serve = "python3 -m http.server -b 127.0.0.1 8123";
+    let fetch = "until python3 -c 'import urllib.request as u; print(u.urlopen(\"http://127.0.0.1:8123/page\").read())' 2>/dev/null; do sleep 0.1; done";
+    stage.calls([
+        tool("shell", json!({"command": serve, "background": true})),
+        sh(fetch),
+        read_only(fetch),
+        tool("job", json!({"action": "kill", "id": 1})),
+    ])
 }
 
 #[test]
 fn a_server_that_is_a_job_is_reached_by_the_next_command() {
-    let s = Stage::on("bubblewrap");
-    s.put("page", "hello");
-    let serve = tool(
-        "shell",
-        json!({"command": "python3 -m http.server -b 127.0.0.1 8123", "background": true}),
-    );
-    let fetch = "until python3 -c 'import urllib.request as u; print(u.urlopen(\"http://127.0.0.1:8123/page\").read())' 2>/dev/null; do sleep 0.1; done";
-    let results = s.calls([
-        serve,
-        sh(fetch),
-        reading(fetch),
-        tool("job", json!({"action": "kill", "id": 1})),
-    ]);
-    assert_eq!(results[1..3], ["b'hello'\n", "b'hello'\n"]);
-    has(&results[3], "GET /page");
+    assert_eq!(fetch_from_a_job()[1..3], ["b'hello'\n", "b'hello'\n"]);
+}
+
+#[test]
+fn killing_a_job_gives_its_output() {
+    has(&fetch_from_a_job()[3], "GET /page");
 }
 
 #[test]
 fn control_sequences_are_inert_in_every_command() {
-    let s = Stage::new();
-    s.model.script([
+    let stage = Stage::new();
+    stage.model.script([
         call([sh("printf '\\033[2J' # \u{1b}]0;x\u{7}")]),
         say("a\u{1b}[31mb\u{9b}"),
     ]);
@@ -258,9 +233,10 @@ fn control_sequences_are_inert_in_every_command() {
         &["search", "go"],
         &["export", "last"],
     ] {
-        let ran = s.troupe(arguments);
+        let ran = stage.troupe(arguments);
+        let shown = ran.out + &ran.err;
         assert!(
-            !(ran.out + &ran.err).contains(['\u{1b}', '\u{7}', '\u{9b}']),
+            !shown.contains(['\u{1b}', '\u{7}', '\u{9b}']),
             "{arguments:?}"
         );
     }
@@ -268,12 +244,13 @@ fn control_sequences_are_inert_in_every_command() {
 
 #[test]
 fn spans_nest_from_the_run_down_to_the_call() {
-    let mut s = Stage::new();
-    s.env
+    let mut stage = Stage::new();
+    stage
+        .env
         .push(("TROUPE_LOG".into(), "troupe_actors=info".into()));
-    s.model.script([call([read("x")]), say("done")]);
+    stage.model.script([call([read("x")]), say("done")]);
     has(
-        s.troupe(&["run", "go"]).err,
+        stage.troupe(&["run", "go"]).err,
         "}:turn{turn=1}:step{request=1}:call{tool=\"read_file\"",
     );
 }

@@ -2,8 +2,16 @@
 
 use crate::{server::Served, support::*};
 
-fn statuses(s: &Stage) -> Vec<String> {
-    s.json(0, &["auto", "runs", "job"])
+/// Adds the automation `job`.
+#[track_caller]
+fn add(stage: &Stage, flags: &[&str]) -> Ran {
+    stage.troupe(&[&["auto", "add", "job", "--prompt", "go"], flags].concat())
+}
+
+/// The status of each firing of `job`.
+fn statuses(stage: &Stage) -> Vec<String> {
+    stage
+        .json(0, &["auto", "runs", "job"])
         .as_array()
         .unwrap()
         .iter()
@@ -11,174 +19,143 @@ fn statuses(s: &Stage) -> Vec<String> {
         .collect()
 }
 
-#[test]
-fn schedules_hold_when_the_clocks_change() {
-    let s = Stage::new();
-    for (n, (kind, when, from, times)) in [
-        (
-            "--daily",
-            "02:30",
-            "2027-03-27T12:00:00Z",
-            ["2027-03-28T03:30:00+02:00", "2027-03-29T02:30:00+02:00"],
-        ),
-        (
-            "--daily",
-            "2:30",
-            "2027-10-30T12:00:00Z",
-            ["2027-10-31T02:30:00+02:00", "2027-11-01T02:30:00+01:00"],
-        ),
-        (
-            "--cron",
-            "30 2 * * *",
-            "2027-10-30T12:00:00Z",
-            ["2027-10-31T02:30:00+02:00", "2027-11-01T02:30:00+01:00"],
-        ),
-        (
-            "--weekly",
-            "周日，9:00",
-            "2027-03-20T12:00:00Z",
-            ["2027-03-21T09:00:00+01:00", "2027-03-28T09:00:00+02:00"],
-        ),
-    ]
-    .into_iter()
-    .enumerate()
-    {
-        let name = format!("任务{n}");
-        has(
-            s.troupe(&[
-                "auto",
-                "add",
-                &name,
-                kind,
-                when,
-                "--zone",
-                "europe/berlin",
-                "--prompt",
-                "go",
-            ])
-            .err,
-            "only while `troupe serve`",
-        );
-        assert_eq!(
-            s.json(0, &["auto", "next", &name, "--from", from, "--count", "2"]),
-            json!(times)
-        );
-    }
-    for wrong in [
-        ["--every", "0s"],
-        ["--daily", "25:00"],
-        ["--cron", "x"],
-        ["--at", "2001-01-01T00:00"],
-    ] {
-        has(
-            s.exits(
-                2,
-                &[&["auto", "add", "x", "--prompt", "go"][..], &wrong].concat(),
-            )
-            .err,
-            wrong[1],
-        );
-    }
+/// A schedule in Berlin's time must give these two times after `from`.
+#[track_caller]
+fn check_schedule(kind: &str, when: &str, from: &str, times: [&str; 2]) {
+    let stage = Stage::new();
+    let command = [
+        "auto",
+        "add",
+        "任务",
+        "--zone",
+        "europe/berlin",
+        "--prompt",
+        "go",
+    ];
+    let added = stage.troupe(&[&command[..], &[kind, when]].concat());
+    has(added.err, "only while `troupe serve`");
+    let next = stage.json(0, &["auto", "next", "任务", "--from", from, "--count", "2"]);
+    assert_eq!(next, json!(times));
 }
 
 #[test]
-fn firings_never_overlap_or_double_and_a_crashed_one_is_resumed() {
-    let s = Stage::new();
-    s.configure("modes.coding.sandbox = 'danger-full-access'");
-    let command = format!("echo once >>f; >~/escaped; {}", s.nap);
-    s.model.answer(move |request| {
+fn a_time_that_the_clocks_skip_fires_an_hour_later() {
+    let times = ["2027-03-28T03:30:00+02:00", "2027-03-29T02:30:00+02:00"];
+    check_schedule("--daily", "02:30", "2027-03-27T12:00:00Z", times);
+}
+
+#[test]
+fn a_time_that_the_clocks_repeat_fires_once() {
+    let times = ["2027-10-31T02:30:00+02:00", "2027-11-01T02:30:00+01:00"];
+    check_schedule("--daily", "2:30", "2027-10-30T12:00:00Z", times);
+    check_schedule("--cron", "30 2 * * *", "2027-10-30T12:00:00Z", times);
+}
+
+#[test]
+fn a_weekly_schedule_keeps_its_local_time_when_the_clocks_change() {
+    let times = ["2027-03-21T09:00:00+01:00", "2027-03-28T09:00:00+02:00"];
+    check_schedule("--weekly", "周日，9:00", "2027-03-20T12:00:00Z", times);
+}
+
+#[test]
+fn a_wrong_schedule_is_quoted_in_its_refusal() {
+    #[track_caller]
+    fn check(kind: &str, when: &str) {
+        let ran = Stage::new().exits(2, &["auto", "add", "x", "--prompt", "go", kind, when]);
+        has(ran.err, when);
+    }
+    check("--every", "0s");
+    check("--daily", "25:00");
+    check("--cron", "x");
+    check("--at", "2001-01-01T00:00");
+}
+
+#[test]
+fn a_firing_runs_exactly_once_across_a_crash_of_two_servers() {
+    let stage = Stage::new();
+    stage.configure("modes.coding.sandbox = 'danger-full-access'");
+    let command = format!("echo once >>f; >~/escaped; {}", stage.nap);
+    stage.model.answer(move |request| {
         if request.results().is_empty() {
             call([sh(&command)])
         } else {
             say("the answer")
         }
     });
-    s.troupe(&[
-        "auto",
-        "add",
-        "job",
-        "--every",
-        "1s",
-        "--prompt",
-        "go",
-        "--notify",
-        "echo $TROUPE_STATUS $(cat) >~/notified",
-    ]);
-    let servers = [Served::start(&s), Served::start(&s)];
-    until(|| statuses(&s).len() >= 3 && !s.napping().is_empty());
-    s.troupe(&["auto", "pause", "job"]);
-    s.exits(1, &["auto", "run", "job"]);
+    let notify = "echo $TROUPE_STATUS $(cat) >~/notified";
+    add(&stage, &["--every", "1s", "--notify", notify]);
+
+    let servers = [Served::start(&stage), Served::start(&stage)];
+    until(|| statuses(&stage).len() >= 3 && !stage.napping().is_empty());
+    stage.troupe(&["auto", "pause", "job"]);
+    stage.exits(1, &["auto", "run", "job"]);
     drop(servers);
-    assert!(
-        statuses(&s).contains(&"interrupted".into()) && statuses(&s).contains(&"skipped".into())
-    );
-    let _server = Served::start(&s);
-    until(|| {
-        s.get(s.user.join("notified"))
-            .is_some_and(|text| text == "done the answer\n")
-    });
-    assert_eq!(
-        (
-            s.get("f").unwrap(),
-            s.user.join("escaped").exists(),
-            s.json(0, &["sessions"]).as_array().unwrap().len()
-        ),
-        ("once\n".into(), false, 1)
-    );
+    assert!(statuses(&stage).contains(&"interrupted".into()));
+    assert!(statuses(&stage).contains(&"skipped".into()));
+
+    let _server = Served::start(&stage);
+    let notified = stage.user.join("notified");
+    until(|| stage.get(&notified).as_deref() == Some("done the answer\n"));
+    assert_eq!(stage.get("f").unwrap(), "once\n");
+    assert!(!stage.user.join("escaped").exists());
+    assert_eq!(stage.sessions().len(), 1);
 }
 
-#[test]
-fn misses_are_recorded_only_the_last_is_caught_up_and_a_firing_times_out() {
-    for (missed, last) in [("catch-up", "failed"), ("skip", "missed")] {
-        let s = Stage::new();
-        s.model.script([call([sh(&s.nap)])]);
-        let ago = |hours: i64| jiff::Timestamp::now() - jiff::SignedDuration::from_hours(hours);
-        s.troupe(&[
-            "auto",
-            "add",
-            "job",
-            "--daily",
-            &ago(1).strftime("%H:%M").to_string(),
-            "--zone",
-            "UTC",
-            "--prompt",
-            "go",
-            "--missed",
-            missed,
-            "--grace",
-            "2h",
-            "--timeout",
-            "1s",
-        ]);
-        s.shell(&format!(
-            "sed -i 's/\"since\": .*/\"since\": \"{}\"/' $TROUPE_HOME/automations/*/rule.json",
-            ago(72)
-        ));
-        s.troupe(&["auto", "list"]);
-        assert!(statuses(&s).is_empty());
-        let mut server = Served::start(&s);
-        until(|| statuses(&s) == ["missed", "missed", last]);
-        server.process.signal(libc::SIGTERM);
-        assert_eq!(server.process.code(), Some(130));
-    }
-}
-
-#[test]
-fn a_rule_that_cannot_fire_says_so_and_one_added_again_waits_for_the_running_firing() {
-    let s = Stage::new();
-    let add = ["auto", "add", "job", "--every", "1d", "--prompt", "go"];
-    s.troupe(&add);
-    s.model.script([call([sh(&s.nap)]), say("done")]);
-    let mut firing = s.start(&["auto", "run", "job"]);
-    s.wait_for_nap();
-    s.troupe(&["auto", "remove", "job"]);
-    s.troupe(&add);
-    has(s.exits(1, &["auto", "run", "job"]).err, "still running");
-    s.wake();
-    assert_eq!(firing.code(), Some(0));
-    s.shell(&format!(
-        "echo '{{' | tee {}/automations/*/firings.json",
-        s.home.display()
+/// A server starts after three daily firings were due. One that runs fails, since it times out.
+#[track_caller]
+fn check_misses(policy: &str, expected: [&str; 3]) {
+    let stage = Stage::new();
+    stage.model.script([call([sh(&stage.nap)])]);
+    let ago = |hours: i64| jiff::Timestamp::now() - jiff::SignedDuration::from_hours(hours);
+    let time = ago(1).strftime("%H:%M").to_string();
+    let schedule = ["--daily", time.as_str(), "--zone", "UTC"];
+    let limits = ["--missed", policy, "--grace", "2h", "--timeout", "1s"];
+    add(&stage, &[&schedule[..], &limits[..]].concat());
+    stage.shell(&format!(
+        "sed -i 's/\"since\": .*/\"since\": \"{}\"/' $TROUPE_HOME/automations/*/rule.json",
+        ago(72)
     ));
-    has(s.troupe(&["auto", "list"]).err, "An automation cannot fire");
+    stage.troupe(&["auto", "list"]);
+    assert!(statuses(&stage).is_empty());
+
+    let mut server = Served::start(&stage);
+    until(|| statuses(&stage) == expected);
+    server.process.signal(libc::SIGTERM);
+    assert_eq!(server.process.code(), Some(130));
+}
+
+#[test]
+fn only_the_last_miss_is_caught_up() {
+    check_misses("catch-up", ["missed", "missed", "failed"]);
+}
+
+#[test]
+fn skipped_misses_are_recorded() {
+    check_misses("skip", ["missed", "missed", "missed"]);
+}
+
+#[test]
+fn a_rule_that_is_added_again_waits_for_the_running_firing() {
+    let stage = Stage::new();
+    add(&stage, &["--every", "1d"]);
+    stage.model.script([call([sh(&stage.nap)]), say("done")]);
+    let mut firing = stage.start(&["auto", "run", "job"]);
+    stage.wait_for_nap();
+    stage.troupe(&["auto", "remove", "job"]);
+    add(&stage, &["--every", "1d"]);
+    has(stage.exits(1, &["auto", "run", "job"]).err, "still running");
+    stage.wake();
+    assert_eq!(firing.code(), Some(0));
+}
+
+#[test]
+fn a_rule_that_cannot_fire_says_so() {
+    let stage = Stage::new();
+    add(&stage, &["--every", "1d"]);
+    stage.troupe(&["auto", "run", "job"]);
+    stage.shell("echo '{' | tee $TROUPE_HOME/automations/*/firings.json");
+    has(
+        stage.troupe(&["auto", "list"]).err,
+        "An automation cannot fire",
+    );
 }

@@ -4,89 +4,89 @@ use crate::support::*;
 
 /// What troupe logs must be what git prints, and `.git` must be as it was.
 #[track_caller]
-fn agrees(s: &Stage) {
-    let fingerprint =
-        || s.shell("find $(git rev-parse --git-common-dir) -type f | sort | xargs -d '\\n' cksum");
+fn check(stage: &Stage) {
+    let fingerprint = || {
+        stage.shell("find $(git rev-parse --git-common-dir) -type f | sort | xargs -d '\\n' cksum")
+    };
     let before = fingerprint();
-    s.command(&["run", "--mode", "qa", "go"])
+    stage
+        .command(&["run", "--mode", "qa", "go"])
         .env("PATH", "/nowhere")
         .output()
         .unwrap();
     assert_eq!(before, fingerprint());
-    let checkpoint = s.events("agent/git-checkpoint").remove(1);
+    let checkpoint = stage.events("agent/git-checkpoint").remove(1);
     let base = "$(git rev-parse -q --verify HEAD || git hash-object -t tree /dev/null)";
     for (field, command) in [
         ("status", "git status -sb | tr -d '\"'".into()),
         ("diffStat", format!("git diff --stat {base}")),
         ("diff", format!("git diff {base}")),
     ] {
-        assert_eq!(
-            checkpoint[field]
-                .as_str()
-                .unwrap_or_else(|| panic!("{checkpoint}")),
-            s.shell(&command),
-            "{field}"
-        );
+        let Some(logged) = checkpoint[field].as_str() else {
+            panic!("no {field} in {checkpoint}");
+        };
+        assert_eq!(logged, stage.shell(&command), "{field}");
     }
 }
 
+/// A script that changes the file `$F` in one of many ways.
+fn random_change(random: &mut fastrand::Rng) -> String {
+    let n = random.usize(1..40);
+    let changes = [
+        format!("sed -i '{n}s/$/ changed/' \"$F\""),
+        format!("seq {n}00 >>\"$F\""),
+        "printf 'no newline' >>\"$F\"".into(),
+        "rm \"$F\"".into(),
+        "chmod +x \"$F\"".into(),
+        "git mv \"$F\" \"$F.moved\"".into(),
+        "git mv \"$F\" moved-here && echo more >>moved-here".into(),
+        "ln -sf elsewhere \"$F\"".into(),
+        "printf '\\0\\1' >\"$F\"".into(),
+        format!("mkdir -p new{n}/deep skip; echo {n} | tee new{n}/deep/x skip/x x.log keep.log"),
+        "git rm -q --cached \"$F\"".into(),
+        "git add -A".into(),
+        "git add \"$F\"".into(),
+    ];
+    changes[random.usize(..changes.len())].clone()
+}
+
 #[test]
-fn generated_changes() {
+fn a_checkpoint_agrees_with_git_on_generated_changes() {
+    let names = [
+        "a.txt",
+        "dir/b.rs",
+        "dir/深/c d.md",
+        "e",
+        "dir-f",
+        "g/h/i/a-rather-long-name-that-the-table-has-to-shorten-to-fit.txt",
+    ];
     for seed in 0..12 {
-        let (s, mut random) = (Stage::new(), fastrand::Rng::with_seed(seed));
-        let names = [
-            "a.txt",
-            "dir/b.rs",
-            "dir/深/c d.md",
-            "e",
-            "dir-f",
-            "g/h/i/a-rather-long-name-that-the-table-has-to-shorten-to-fit.txt",
-        ];
-        names.iter().for_each(|name| {
-            s.put(
-                name,
-                (0..random.usize(8..60))
-                    .map(|n| format!("{}{name} {n}\n", ["", " "][n % 7 % 2]))
-                    .collect::<String>(),
-            )
-        });
-        s.put(".gitignore", "*.log\n/skip/\n!keep.log\n");
-        s.commit();
-        for _ in 0..random.usize(1..9) {
-            let (name, n) = (names[random.usize(..names.len())], random.usize(1..40));
-            let change = [
-                format!("sed -i '{n}s/$/ changed/' \"$F\""),
-                format!("seq {n}00 >>\"$F\""),
-                "printf 'no newline' >>\"$F\"".into(),
-                "rm \"$F\"".into(),
-                "chmod +x \"$F\"".into(),
-                "git mv \"$F\" \"$F.moved\"".into(),
-                "git mv \"$F\" moved-here && echo more >>moved-here".into(),
-                "ln -sf elsewhere \"$F\"".into(),
-                "printf '\\0\\1' >\"$F\"".into(),
-                format!(
-                    "mkdir -p new{n}/deep skip; echo {n} | tee new{n}/deep/x skip/x x.log keep.log"
-                ),
-                "git rm -q --cached \"$F\"".into(),
-                "git add -A".into(),
-                "git add \"$F\"".into(),
-            ];
-            s.shell(&format!(
-                "F='{name}'; ({}) >/dev/null 2>&1 || true",
-                change[random.usize(..change.len())]
-            ));
+        let stage = Stage::new();
+        let mut random = fastrand::Rng::with_seed(seed);
+        for name in names {
+            let lines: String = (0..random.usize(8..60))
+                .map(|n| format!("{}{name} {n}\n", ["", " "][n % 7 % 2]))
+                .collect();
+            stage.put(name, lines);
         }
-        agrees(&s);
+        stage.put(".gitignore", "*.log\n/skip/\n!keep.log\n");
+        stage.commit();
+        for _ in 0..random.usize(1..9) {
+            let name = names[random.usize(..names.len())];
+            let change = random_change(&mut random);
+            stage.shell(&format!("F='{name}'; ({change}) >/dev/null 2>&1 || true"));
+        }
+        check(&stage);
     }
 }
 
 #[test]
-fn every_state_of_a_repository() {
-    let mut s = Stage::new();
-    s.put("sub/f", "one\n");
-    s.put("crlf.txt", "a\r\nb\r\n");
-    s.put(".gitattributes", "*.txt text\n");
-    s.commit();
+fn a_checkpoint_agrees_with_git_in_every_state_of_a_repository() {
+    let mut stage = Stage::new();
+    stage.put("sub/f", "one\n");
+    stage.put("crlf.txt", "a\r\nb\r\n");
+    stage.put(".gitattributes", "*.txt text\n");
+    stage.commit();
     let steps = [
         "rm -rf .git; git init -q -b main; git add sub",
         "git add -A; git commit -qm one; printf 'a\\r\\nb\\r\\nc\\r\\n' >crlf.txt; echo x >planned; git add -N planned",
@@ -95,33 +95,58 @@ fn every_state_of_a_repository() {
         "git merge side >/dev/null || true",
     ];
     for step in steps {
-        s.shell(step);
-        agrees(&s);
+        stage.shell(step);
+        check(&stage);
     }
-    s.shell("git merge --abort; git worktree add -q ../linked side; cd ../linked; echo x | tee -a sub/f crlf.txt top");
-    s.work = s.root.path().join("linked/sub");
-    agrees(&s);
+    stage.shell("git merge --abort; git worktree add -q ../linked side; cd ../linked; echo x | tee -a sub/f crlf.txt top");
+    stage.work = stage.root.path().join("linked/sub");
+    check(&stage);
+}
+
+/// Runs a turn that makes a long change, in a repository whose config would create `~/ran`.
+fn change_a_hostile_repository(stage: &Stage) {
+    stage.put(".gitattributes", "* filter=x diff=x\n");
+    stage.put("f", "");
+    stage.commit();
+    stage.shell("for key in filter.x.clean filter.x.process diff.x.textconv diff.x.command core.fsmonitor; do git config $key 'touch ~/ran; cat'; done");
+    stage.calls([sh("yes 汉字 | head -n 20000 >f")]);
 }
 
 #[test]
-fn a_repositorys_config_runs_nothing_and_a_long_diff_is_cut() {
-    let s = Stage::new();
-    s.put(".gitattributes", "* filter=x diff=x\n");
-    s.put("f", "");
-    s.commit();
-    s.shell("for key in filter.x.clean filter.x.process diff.x.textconv diff.x.command core.fsmonitor; do git config $key 'touch ~/ran; cat'; done");
-    s.calls([sh("yes 汉字 | head -n 20000 >f")]);
-    let diff = s.events("agent/git-checkpoint")[1]["diff"]
-        .as_str()
-        .unwrap()
-        .to_owned();
-    assert!(
-        (23_990..24_020).contains(&diff.len())
-            && diff.ends_with("[truncated]\n")
-            && !s.user.join("ran").exists()
-    );
-    s.put(".git/index", "broken");
-    s.calls([sh("echo >g")]);
-    assert!(s.events("agent/git-checkpoint")[0]["error"].is_string());
-    has(s.troupe(&["diff", "last"]).out, "b/g");
+fn a_repositorys_config_runs_nothing() {
+    let stage = Stage::new();
+    change_a_hostile_repository(&stage);
+    assert!(!stage.user.join("ran").exists());
+}
+
+#[test]
+fn a_long_diff_is_cut() {
+    let stage = Stage::new();
+    change_a_hostile_repository(&stage);
+    let checkpoint = stage.events("agent/git-checkpoint").remove(1);
+    let diff = checkpoint["diff"].as_str().unwrap();
+    assert!((23_990..24_020).contains(&diff.len()));
+    assert!(diff.ends_with("[truncated]\n"));
+}
+
+/// Runs a turn that creates `g`, in a repository whose index is broken.
+fn change_a_broken_repository(stage: &Stage) {
+    stage.put("f", "");
+    stage.commit();
+    stage.put(".git/index", "broken");
+    stage.calls([sh("echo >g")]);
+}
+
+#[test]
+fn a_broken_index_is_logged_as_an_error() {
+    let stage = Stage::new();
+    change_a_broken_repository(&stage);
+    assert!(stage.events("agent/git-checkpoint")[0]["error"].is_string());
+}
+
+#[test]
+fn a_turn_has_a_diff_despite_a_broken_index() {
+    let stage = Stage::new();
+    change_a_broken_repository(&stage);
+    has(stage.troupe(&["diff", "last"]).out, "b/g");
 }

@@ -1,17 +1,9 @@
 //! Knowledge bases, with the real model and the real lancedb.
 
 use crate::support::*;
+use std::{collections::HashSet, fs::File, sync::LazyLock};
 
-fn best(s: &Stage, query: &str) -> String {
-    s.json(0, &["kb", "search", "笔记", query])[0]["path"]
-        .as_str()
-        .unwrap_or_default()
-        .rsplit('/')
-        .next()
-        .unwrap()
-        .into()
-}
-
+/// A PDF of one page with this text.
 fn pdf(text: &str) -> String {
     let stream = format!("BT /F1 12 Tf 72 720 Td ({text}) Tj ET");
     let objects = [
@@ -21,10 +13,8 @@ fn pdf(text: &str) -> String {
         format!("<< /Length {} >>\nstream\n{stream}\nendstream", stream.len()),
         "<< /Type /Font /Subtype /Type1 /BaseFont /Helvetica >>".to_owned(),
     ];
-    let (mut file, mut table) = (
-        String::from("%PDF-1.4\n"),
-        String::from("xref\n0 6\n0000000000 65535 f \n"),
-    );
+    let mut file = String::from("%PDF-1.4\n");
+    let mut table = String::from("xref\n0 6\n0000000000 65535 f \n");
     for (n, object) in (1..).zip(objects) {
         table += &format!("{:010} 00000 n \n", file.len());
         file += &format!("{n} 0 obj\n{object}\nendobj\n");
@@ -35,136 +25,248 @@ fn pdf(text: &str) -> String {
     )
 }
 
-#[test]
-fn documents_are_found_by_meaning_and_by_words_and_followed_as_they_change() {
-    let s = Stage::new();
-    s.put(
-        "docs/ferry.MD",
-        "\u{feff}# Ferries\r\nThe last boat to the island leaves at ten in the evening.\r\n",
-    );
-    s.put("docs/茶.txt", "绿茶应该用八十度左右的水冲泡，不宜用沸水。");
-    s.put(
-        "docs/it's.html",
-        "<h1>Bees</h1><script>x()</script><p>A hive holds one queen and many workers.</p>",
-    );
-    s.put(
-        "docs/paper.pdf",
-        pdf("Glaciers carve deep valleys over thousands of years."),
-    );
-    s.put(
-        "docs/retry.rs",
-        "const ZQX_4471: u32 = 3; // how often a payment is tried again",
-    );
+/// The file name of the best hit for `query`.
+fn best(stage: &Stage, query: &str) -> String {
+    let hits = stage.json(0, &["kb", "search", "笔记", query]);
+    let path = hits[0]["path"].as_str().unwrap_or_default();
+    path.rsplit('/').next().unwrap().into()
+}
+
+/// Five documents of different kinds, a broken one, and three files that must not be indexed.
+fn put_documents(stage: &Stage) {
+    let paper = pdf("Glaciers carve deep valleys over thousands of years.");
     for (name, content) in [
+        (
+            "ferry.MD",
+            "\u{feff}# Ferries\r\nThe last boat to the island leaves at ten in the evening.\r\n",
+        ),
+        ("茶.txt", "绿茶应该用八十度左右的水冲泡，不宜用沸水。"),
+        (
+            "it's.html",
+            "<h1>Bees</h1><script>x()</script><p>A hive holds one queen and many workers.</p>",
+        ),
+        ("paper.pdf", paper.as_str()),
+        (
+            "retry.rs",
+            "const ZQX_4471: u32 = 3; // how often a payment is tried again",
+        ),
         ("broken.pdf", "%PDF-1.4 junk"),
         ("prod.env", "A=topsecret"),
         ("id_rsa", "topsecret"),
         ("skipped.md", "topsecret"),
         (".gitignore", "skipped.md"),
     ] {
-        s.put(format!("docs/{name}"), content);
+        stage.put(format!("docs/{name}"), content);
     }
-    let added = s.troupe(&["kb", "add", "笔记", "docs"]);
-    has(added.out, "5 files indexed");
-    has(added.err, "broken.pdf");
-    let mut asked = s.command(&["kb", "search", "笔记", "-", "--json", "--top", "9"]);
-    s.put(
-        "../queries",
-        "最后一班船几点开？\n冲泡\ninsects that make honey\nice and mountains\nZQX_4471\n",
-    );
-    let lines = String::from_utf8(
-        asked
-            .stdin(std::fs::File::open(s.root.path().join("queries")).unwrap())
-            .output()
-            .unwrap()
-            .stdout,
-    )
-    .unwrap();
-    lacks(&lines, "topsecret");
-    let firsts: Vec<Value> = lines
-        .lines()
-        .map(|line| serde_json::from_str::<Value>(line).unwrap()[0]["title"].clone())
-        .collect();
-    assert_eq!(firsts, ["Ferries", "茶", "Bees", "paper", "retry"]);
-    s.shell("cd docs; rm ferry.MD \"it's.html\"; echo 'Trains run all night.' >茶.txt");
-    has(
-        s.troupe(&["kb", "add", "笔记", "docs"]).out,
-        "1 file indexed, 2 unchanged, 2 removed",
-    );
-    assert_eq!(best(&s, "trains"), "茶.txt");
-    s.troupe(&["kb", "remove", "笔记"]);
-    assert_eq!(s.json(0, &["kb", "list"]), json!([]));
+}
+
+/// Searches for each line of `queries` in one process, and gives a line of JSON for each.
+fn search_each(stage: &Stage, queries: &str) -> String {
+    stage.put("../queries", queries);
+    let input = File::open(stage.root.path().join("queries")).unwrap();
+    let mut command = stage.command(&["kb", "search", "笔记", "-", "--json", "--top", "9"]);
+    let output = command.stdin(input).output().unwrap();
+    String::from_utf8(output.stdout).unwrap()
+}
+
+/// What came of a base that was filled, searched, updated and removed.
+struct Lifecycle {
+    added: Ran,
+    hits: String,
+    updated: Ran,
+    best_after_update: String,
+    list_after_removal: Value,
+}
+
+/// Loading the model is slow, so these tests share one base.
+static LIFECYCLE: LazyLock<Lifecycle> = LazyLock::new(|| {
+    let stage = Stage::new();
+    put_documents(&stage);
+    let added = stage.troupe(&["kb", "add", "笔记", "docs"]);
+    let queries =
+        "最后一班船几点开？\n冲泡\ninsects that make honey\nice and mountains\nZQX_4471\n";
+    let hits = search_each(&stage, queries);
+    stage.shell("cd docs; rm ferry.MD \"it's.html\"; echo 'Trains run all night.' >茶.txt");
+    let updated = stage.troupe(&["kb", "add", "笔记", "docs"]);
+    let best_after_update = best(&stage, "trains");
+    stage.troupe(&["kb", "remove", "笔记"]);
+    Lifecycle {
+        added,
+        hits,
+        updated,
+        best_after_update,
+        list_after_removal: stage.json(0, &["kb", "list"]),
+    }
+});
+
+#[test]
+fn every_kind_of_document_is_indexed() {
+    has(&LIFECYCLE.added.out, "5 files indexed");
 }
 
 #[test]
-fn a_selection_is_recalled_restored_and_survives_a_failure() {
-    let s = Stage::new();
-    s.put(
+fn a_broken_document_is_named() {
+    has(&LIFECYCLE.added.err, "broken.pdf");
+}
+
+#[test]
+fn private_files_are_never_found() {
+    lacks(&LIFECYCLE.hits, "topsecret");
+}
+
+#[test]
+fn each_query_finds_its_document_first() {
+    let titles: Vec<Value> = LIFECYCLE
+        .hits
+        .lines()
+        .map(|line| serde_json::from_str::<Value>(line).unwrap()[0]["title"].clone())
+        .collect();
+    assert_eq!(titles, ["Ferries", "茶", "Bees", "paper", "retry"]);
+}
+
+#[test]
+fn an_update_indexes_only_what_changed() {
+    has(
+        &LIFECYCLE.updated.out,
+        "1 file indexed, 2 unchanged, 2 removed",
+    );
+}
+
+#[test]
+fn a_changed_document_is_found_by_its_new_text() {
+    assert_eq!(LIFECYCLE.best_after_update, "茶.txt");
+}
+
+#[test]
+fn a_removed_base_is_not_listed() {
+    assert_eq!(LIFECYCLE.list_after_removal, json!([]));
+}
+
+/// What came of sessions that were given a base.
+struct Selection {
+    /// The requests of a turn that has tools, and searches for the cake.
+    with_tools: Vec<Request>,
+    /// The last request of two turns without tools, of which only the first names the base.
+    without_tools: Request,
+    turn_after_removal: Ran,
+    session_after_removal: Ran,
+}
+
+/// Loading the model is slow, so these tests share one base.
+static SELECTION: LazyLock<Selection> = LazyLock::new(|| {
+    let stage = Stage::new();
+    stage.put(
         "docs/ops.md",
         "The staging database is restored every Monday from the vault named osprey.",
     );
-    s.put(
+    stage.put(
         "docs/cake.md",
         "Bake the sponge for twenty minutes. Oven code KX-9921.",
     );
-    s.troupe(&["kb", "add", "笔记", "docs"]);
+    stage.troupe(&["kb", "add", "笔记", "docs"]);
     let question = "When is the staging database restored?";
-    s.model.script([
-        call([tool(
-            "kb_search",
-            json!({"query": "Which server has ticket KX-9921 open?"}),
-        )]),
-        say("done"),
-    ]);
-    s.troupe(&["run", "--kb", "笔记", question]);
-    assert!(
-        s.model.last().results()[0].contains("sponge")
-            && !s.model.requests()[0].raw.contains("osprey")
+    let search = tool(
+        "kb_search",
+        json!({"query": "Which server has ticket KX-9921 open?"}),
     );
-    s.troupe(&["run", "--mode", "qa", "--kb", "笔记", question]);
-    s.troupe(&["run", "--session", "last", question]);
-    assert!(
-        s.model.last().said_by("user").matches("osprey").count() == 1
-            && !s.model.last().raw.contains("sponge")
-    );
-    s.troupe(&["kb", "remove", "笔记"]);
+    stage.model.script([call([search]), say("done")]);
+    stage.troupe(&["run", "--kb", "笔记", question]);
+    let with_tools = stage.model.requests();
+    stage.troupe(&["run", "--mode", "qa", "--kb", "笔记", question]);
+    stage.troupe(&["run", "--session", "last", question]);
+    let without_tools = stage.model.last();
+    stage.troupe(&["kb", "remove", "笔记"]);
+    let turn_after_removal = stage.troupe(&["run", "--session", "last", question]);
+    let session_after_removal = stage.exits(2, &["run", "--kb", "笔记", question]);
+    Selection {
+        with_tools,
+        without_tools,
+        turn_after_removal,
+        session_after_removal,
+    }
+});
+
+#[test]
+fn the_model_can_search_a_selected_base() {
+    let results = SELECTION.with_tools.last().unwrap().results();
+    has(&results[0], "sponge");
+}
+
+#[test]
+fn nothing_is_recalled_for_a_model_that_can_search() {
+    lacks(&SELECTION.with_tools[0].raw, "osprey");
+}
+
+#[test]
+fn a_passage_is_recalled_once_for_a_model_without_tools() {
+    let prompts = SELECTION.without_tools.said_by("user");
+    assert_eq!(prompts.matches("osprey").count(), 1);
+}
+
+#[test]
+fn an_unrelated_passage_is_not_recalled() {
+    lacks(&SELECTION.without_tools.raw, "sponge");
+}
+
+#[test]
+fn a_session_goes_on_after_its_base_is_removed() {
+    has(&SELECTION.turn_after_removal.err, "could not be searched");
+}
+
+#[test]
+fn an_unknown_base_cannot_be_selected() {
     has(
-        s.troupe(&["run", "--session", "last", question]).err,
-        "could not be searched",
-    );
-    has(
-        s.exits(2, &["run", "--kb", "笔记", question]).err,
+        &SELECTION.session_after_removal.err,
         "unknown knowledge base",
     );
 }
 
-#[test]
-fn indexing_survives_a_kill_and_the_base_is_searchable_meanwhile() {
-    let s = Stage::new();
-    s.put("docs/a.txt", "Otters hold hands while they sleep.");
-    s.troupe(&["kb", "add", "笔记", "docs"]);
-    (0..12).for_each(|n| {
-        s.put(
-            format!("docs/{n}.txt"),
-            format!("Entry {n} of the ledger lists goods and prices. ").repeat(60),
-        )
-    });
-    let process = s.start(&["kb", "add", "笔记", "docs"]);
-    until(|| s.json(0, &["kb", "list"])[0]["chunks"] != 1);
+/// What came of indexing that was suspended, killed and started again.
+struct Interrupted {
+    best_while_suspended: String,
+    /// The base's entry in the list, at the end.
+    base: Value,
+    /// How many different chunks a search finds, at the end.
+    distinct_chunks: usize,
+}
+
+/// Indexing is slow, so these tests share one base.
+static INTERRUPTED: LazyLock<Interrupted> = LazyLock::new(|| {
+    let stage = Stage::new();
+    stage.put("docs/a.txt", "Otters hold hands while they sleep.");
+    stage.troupe(&["kb", "add", "笔记", "docs"]);
+    for n in 0..12 {
+        let entry = format!("Entry {n} of the ledger lists goods and prices. ");
+        stage.put(format!("docs/{n}.txt"), entry.repeat(60));
+    }
+    let process = stage.start(&["kb", "add", "笔记", "docs"]);
+    until(|| stage.json(0, &["kb", "list"])[0]["chunks"] != 1);
     process.signal(libc::SIGSTOP);
-    assert_eq!(best(&s, "otters"), "a.txt");
+    let best_while_suspended = best(&stage, "otters");
     drop(process);
-    s.troupe(&["kb", "add", "笔记"]);
-    let hits = s.json(0, &["kb", "search", "笔记", "ledger", "--top", "200"]);
-    let distinct: std::collections::HashSet<String> = hits
+    stage.troupe(&["kb", "add", "笔记"]);
+    let hits = stage.json(0, &["kb", "search", "笔记", "ledger", "--top", "200"]);
+    let chunks: HashSet<String> = hits
         .as_array()
         .unwrap()
         .iter()
         .map(|hit| format!("{}{}", hit["path"], hit["chunk"]))
         .collect();
-    let base = &s.json(0, &["kb", "list"])[0];
-    assert_eq!(
-        (&base["files"], &base["chunks"]),
-        (&json!(13), &json!(distinct.len()))
-    );
+    let list = stage.json(0, &["kb", "list"]);
+    Interrupted {
+        best_while_suspended,
+        base: list[0].clone(),
+        distinct_chunks: chunks.len(),
+    }
+});
+
+#[test]
+fn a_base_is_searchable_while_it_is_indexed() {
+    assert_eq!(INTERRUPTED.best_while_suspended, "a.txt");
+}
+
+#[test]
+fn killed_indexing_is_finished_with_each_chunk_once() {
+    assert_eq!(INTERRUPTED.base["files"], 13);
+    assert_eq!(INTERRUPTED.base["chunks"], INTERRUPTED.distinct_chunks);
 }

@@ -7,10 +7,10 @@ use crate::{
 
 /// Runs troupe with `input` on standard input, and gives all that it said.
 #[track_caller]
-fn capped(s: &Stage, code: i32, arguments: &[&str], input: &str) -> String {
-    s.put("../input", input);
+fn capped(stage: &Stage, code: i32, arguments: &[&str], input: &str) -> String {
+    stage.put("../input", input);
     let script = "ulimit -d 1500000 -t 120; exec \"$@\" <../input 2>&1";
-    let output = s
+    let output = stage
         .program("bash")
         .args(["-c", script, "-", env!("CARGO_BIN_EXE_troupe")])
         .args(arguments)
@@ -26,138 +26,207 @@ fn capped(s: &Stage, code: i32, arguments: &[&str], input: &str) -> String {
 }
 
 #[test]
-fn a_prompt_and_its_images() {
-    let s = Stage::new();
-    has(
-        capped(&s, 1, &["run", "-"], &"x".repeat(16_000_000)),
-        "the context holds 128000",
-    );
-    has(
-        capped(&s, 2, &["run", "-"], &"x".repeat(16_000_001)),
-        "over 16 MB",
-    );
-    for (name, bytes) in [("fits", 4_999_998), ("large", 50_000_001)] {
-        let mut padded = png();
-        padded.resize(bytes, 0);
-        s.put(name, padded);
-    }
-    let with = |images: &[&'static str]| {
-        ["run", "look", "-cmodel.vision=true"]
-            .into_iter()
-            .chain(images.iter().flat_map(|name| ["--image", name]))
-            .collect::<Vec<_>>()
-    };
-    capped(&s, 0, &with(&["fits"; 3]), "");
-    has(capped(&s, 2, &with(&["fits"; 4]), ""), "15 MB together");
-    has(capped(&s, 2, &with(&["large"]), ""), "50 MB");
-    assert_eq!(s.model.requests().len(), 1);
-}
-
-#[test]
-fn instructions_and_skills() {
-    let s = Stage::new();
-    for over in [0, 1] {
-        s.put("AGENTS.md", "x".repeat(64_000 + over));
-        s.put(".agents/skills/long/SKILL.md", "x".repeat(50_000 + over));
-        (1..200 + over).for_each(|n| s.put(format!(".agents/skills/s{n}/SKILL.md"), "A skill"));
-        let said = capped(&s, 0, &["run", "go"], "");
-        let warned = ["may total 64000", "may be 50000", "first 200 skills"]
-            .map(|words| said.contains(words));
-        assert_eq!(warned, [over == 1; 3], "{said}");
-    }
-}
-
-#[test]
-fn a_teams_size_and_attachments() {
-    let s = Stage::new();
-    for (parallel, code) in [(1000, 0), (1001, 2)] {
-        team(
-            &s,
-            &format!("max_parallel = {parallel}"),
-            "qa",
-            &[("a", "files = ['large', 'small']")],
+fn a_prompt_may_be_16_mb() {
+    #[track_caller]
+    fn check(bytes: usize, code: i32, words: &str) {
+        let stage = Stage::new();
+        has(
+            capped(&stage, code, &["run", "-"], &"x".repeat(bytes)),
+            words,
         );
-        capped(&s, code, &["team", "check", "../team.toml"], "");
+        assert!(stage.model.requests().is_empty());
     }
-    team(&s, "", "qa", &[("a", "files = ['large', 'small']")]);
-    s.put("small", "s");
-    for over in [0, 1] {
-        s.put("large", "word ".repeat(39_999) + &"END.!"[..4 + over]);
-        assert_eq!(
-            capped(&s, 0, RUN, "").contains("attaches over 200 KB"),
-            over == 1
-        );
-        assert_eq!(s.model.last().raw.contains("END.\\n````"), over == 0);
-    }
+    check(16_000_000, 1, "the context holds 128000");
+    check(16_000_001, 2, "over 16 MB");
+}
+
+/// Runs a prompt with `count` images of this size each.
+#[track_caller]
+fn attach_images(stage: &Stage, code: i32, count: usize, bytes: usize) -> String {
+    let mut padded = png();
+    padded.resize(bytes, 0);
+    stage.put("image", padded);
+    let mut arguments = vec!["run", "look", "-cmodel.vision=true"];
+    arguments.extend(["--image", "image"].repeat(count));
+    capped(stage, code, &arguments, "")
 }
 
 #[test]
-fn a_command_and_its_result() {
-    let s = Stage::new();
-    let padded = |bytes: usize| sh(format!("echo ran #{}", "x".repeat(bytes - 10)));
-    let prints = |bytes: usize| sh(format!("yes | head -c {bytes}"));
-    s.model.script([
-        call([padded(131_000), padded(131_001), prints(8190), prints(8193)]),
-        say("done"),
-    ]);
-    capped(&s, 0, &["run", "go", "-cmodel.context_window=1000000"], "");
-    let results = s.model.last().results();
-    assert!(
-        results[0] == "ran\n"
-            && results[1].contains("131,000 bytes at most")
-            && results[2].len() == 8190
-    );
-    assert!(results[3].len() <= 8192 && results[3].contains("is left out"));
+fn images_may_be_15_mb_together() {
+    let stage = Stage::new();
+    attach_images(&stage, 0, 3, 4_999_998);
+    has(attach_images(&stage, 2, 4, 4_999_998), "15 MB together");
+    assert_eq!(stage.model.requests().len(), 1);
 }
 
 #[test]
-fn retries_and_the_longest_wait() {
-    for (status, retries) in [(503, 5), (429, 8)] {
-        for over in [0, 1] {
-            let s = Stage::new();
-            s.model.script(
-                [
-                    vec![error(status, "busy"); retries + over],
-                    vec![say("done")],
-                ]
-                .concat(),
-            );
-            capped(&s, over as i32, &["run", "go"], "");
-            assert_eq!(s.model.requests().len(), retries + 1);
+fn an_image_over_50_mb_is_refused() {
+    let stage = Stage::new();
+    has(attach_images(&stage, 2, 1, 50_000_001), "50 MB");
+    assert!(stage.model.requests().is_empty());
+}
+
+/// A run must warn in these words once `fill` is given more than `limit`, and not before.
+#[track_caller]
+fn check_warning(limit: usize, words: &str, fill: fn(&Stage, usize)) {
+    let stage = Stage::new();
+    fill(&stage, limit);
+    lacks(capped(&stage, 0, &["run", "go"], ""), words);
+    fill(&stage, limit + 1);
+    has(capped(&stage, 0, &["run", "go"], ""), words);
+}
+
+#[test]
+fn instructions_may_total_64000_bytes() {
+    check_warning(64_000, "may total 64000", |stage, bytes| {
+        stage.put("AGENTS.md", "x".repeat(bytes));
+    });
+}
+
+#[test]
+fn a_skill_may_be_50000_bytes() {
+    check_warning(50_000, "may be 50000", |stage, bytes| {
+        stage.put(".agents/skills/long/SKILL.md", "x".repeat(bytes));
+    });
+}
+
+#[test]
+fn there_may_be_200_skills() {
+    check_warning(200, "first 200 skills", |stage, count| {
+        for n in 0..count {
+            stage.put(format!(".agents/skills/s{n}/SKILL.md"), "A skill");
         }
+    });
+}
+
+const ATTACHING_TASK: (&str, &str) = ("a", "files = ['large', 'small']");
+
+#[test]
+fn a_team_may_run_1000_tasks_at_once() {
+    let stage = Stage::new();
+    for (parallel, code) in [(1000, 0), (1001, 2)] {
+        let head = format!("max_parallel = {parallel}");
+        team(&stage, &head, "qa", &[ATTACHING_TASK]);
+        capped(&stage, code, &["team", "check", "../team.toml"], "");
     }
-    let s = Stage::new();
-    s.model.script([http(429, "Retry-After: 901\r\n", "")]);
-    has(capped(&s, 1, &["run", "go"], ""), "a wait of 901 s");
 }
 
 #[test]
-fn a_snapshots_files_and_their_size() {
-    let s = Stage::new();
-    s.configure("snapshots.max_file_mb = 1\nsnapshots.max_files = 3");
-    s.shell("head -c 1000000 /dev/zero >fits; head -c 1048577 /dev/zero >large; >third");
-    s.calls([sh("rm large")]);
+fn a_task_may_attach_200_kb() {
+    let stage = Stage::new();
+    team(&stage, "", "qa", &[ATTACHING_TASK]);
+    stage.put("small", "s");
+    let fits = "word ".repeat(39_999) + "END.";
+    stage.put("large", &fits);
+    lacks(capped(&stage, 0, RUN, ""), "attaches over 200 KB");
+    has(stage.model.last().raw, "END.\\n````");
+    stage.put("large", fits + "!");
+    has(capped(&stage, 0, RUN, ""), "attaches over 200 KB");
+    lacks(stage.model.last().raw, "END.\\n````");
+}
+
+/// The results of these calls, in a window that has room for them.
+fn capped_calls(calls: [Call; 2]) -> Vec<String> {
+    let stage = Stage::new();
+    stage.model.script([call(calls), say("done")]);
+    capped(
+        &stage,
+        0,
+        &["run", "go", "-cmodel.context_window=1000000"],
+        "",
+    );
+    stage.model.last().results()
+}
+
+#[test]
+fn a_command_may_be_131000_bytes() {
+    let padded = |bytes: usize| sh(format!("echo ran #{}", "x".repeat(bytes - 10)));
+    let results = capped_calls([padded(131_000), padded(131_001)]);
+    assert_eq!(results[0], "ran\n");
+    has(&results[1], "131,000 bytes at most");
+}
+
+#[test]
+fn a_command_s_result_may_be_8192_bytes() {
+    let prints = |bytes: usize| sh(format!("yes | head -c {bytes}"));
+    let results = capped_calls([prints(8190), prints(8193)]);
+    assert_eq!(results[0].len(), 8190);
+    assert!(results[1].len() <= 8192);
+    has(&results[1], "is left out");
+}
+
+/// A run must outlast `retries` errors of this status, and fail at one more.
+#[track_caller]
+fn check_retries(status: u16, retries: usize) {
+    for (errors, code) in [(retries, 0), (retries + 1, 1)] {
+        let stage = Stage::new();
+        let mut replies = vec![error(status, "busy"); errors];
+        replies.push(say("done"));
+        stage.model.script(replies);
+        capped(&stage, code, &["run", "go"], "");
+        assert_eq!(stage.model.requests().len(), retries + 1);
+    }
+}
+
+#[test]
+fn a_server_error_is_retried_5_times() {
+    check_retries(503, 5);
+}
+
+#[test]
+fn a_rate_limit_is_retried_8_times() {
+    check_retries(429, 8);
+}
+
+#[test]
+fn a_wait_of_over_900_seconds_is_refused() {
+    let stage = Stage::new();
+    stage.model.script([http(429, "Retry-After: 901\r\n", "")]);
+    has(capped(&stage, 1, &["run", "go"], ""), "a wait of 901 s");
+}
+
+/// A project of three files, with snapshots that hold three files of 1 MB.
+fn with_small_snapshots() -> Stage {
+    let stage = Stage::new();
+    stage.configure("snapshots.max_file_mb = 1\nsnapshots.max_files = 3");
+    stage.shell("head -c 1000000 /dev/zero >fits; head -c 1048577 /dev/zero >large; >third");
+    stage
+}
+
+#[test]
+fn a_snapshot_leaves_out_a_file_over_its_size_limit() {
+    let stage = with_small_snapshots();
+    stage.calls([sh("rm large")]);
     has(
-        capped(&s, 1, &["undo", "last"], ""),
+        capped(&stage, 1, &["undo", "last"], ""),
         "large cannot be restored",
     );
-    s.calls([sh("rm fits")]);
-    has(capped(&s, 0, &["undo", "last"], ""), "brought back fits");
-    s.shell(">a; >b");
-    s.calls([sh("rm a")]);
-    has(capped(&s, 1, &["undo", "last"], ""), "over 3 files");
+}
+
+#[test]
+fn a_snapshot_keeps_a_file_within_its_size_limit() {
+    let stage = with_small_snapshots();
+    stage.shell("rm large");
+    stage.calls([sh("rm fits")]);
+    has(
+        capped(&stage, 0, &["undo", "last"], ""),
+        "brought back fits",
+    );
+}
+
+#[test]
+fn a_project_with_too_many_files_has_no_snapshot() {
+    let stage = with_small_snapshots();
+    stage.shell("rm large; >a; >b");
+    stage.calls([sh("rm a")]);
+    has(capped(&stage, 1, &["undo", "last"], ""), "over 3 files");
 }
 
 #[test]
 fn settings_that_nest_too_deep_are_refused_even_from_an_untrusted_project() {
-    let s = Stage::new();
-    s.put(
-        ".troupe/config.toml",
-        format!(
-            "x = {}1{}",
-            format!("{{{}a = ", "a.".repeat(70)).repeat(70),
-            "}".repeat(70)
-        ),
-    );
-    has(capped(&s, 2, &["config"], ""), "nest more than 64 deep");
+    let stage = Stage::new();
+    let opening = format!("{{{}a = ", "a.".repeat(70));
+    let settings = format!("x = {}1{}", opening.repeat(70), "}".repeat(70));
+    stage.put(".troupe/config.toml", settings);
+    has(capped(&stage, 2, &["config"], ""), "nest more than 64 deep");
 }

@@ -24,6 +24,7 @@ mod server;
 mod servers;
 mod settings;
 mod stored;
+mod structure;
 mod support;
 mod teams;
 mod terminal;

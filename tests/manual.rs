@@ -31,31 +31,31 @@ fn blocks(language: &str) -> Vec<String> {
 
 /// A project in which two turns have changed files, with what the examples name.
 fn project_for(page: &str) -> Stage {
-    let s = Stage::new();
+    let stage = Stage::new();
     let named = blocks_in(page, "toml")
         .into_iter()
         .filter(|block| block.starts_with("[profiles.") || block.starts_with("[presets."));
-    s.configure(&format!(
+    stage.configure(&format!(
         "model.vision = true\n{}",
         named.collect::<String>()
     ));
-    s.put("screenshot.png", png());
-    s.put("papers/backups.md", "The backup runs at night.");
-    s.shell("mkdir ~/notes");
+    stage.put("screenshot.png", png());
+    stage.put("papers/backups.md", "The backup runs at night.");
+    stage.shell("mkdir ~/notes");
     if !page.contains("troupe init") {
-        s.put("team.toml", "goal = 'Tidy'\n[members.coder]\n");
+        stage.put("team.toml", "goal = 'Tidy'\n[members.coder]\n");
     }
-    s.commit();
-    s.model.answer(|request| match request.messages().last().unwrap()["role"] == "tool" {
+    stage.commit();
+    stage.model.answer(|request| match request.messages().last().unwrap()["role"] == "tool" {
         false if request.is_for("plan") => {
             call([tool("plan", json!({"tasks": [{"id": "a", "member": "coder", "prompt": "Do it", "check": "true"}]}))])
         }
         false if request.tools().contains(&"shell") => call([sh("echo connection refused > $(mktemp -p .)")]),
         _ => say("done"),
     });
-    s.troupe(&["run", "first"]);
-    s.troupe(&["run", "--session", "last", "second"]);
-    s
+    stage.troupe(&["run", "first"]);
+    stage.troupe(&["run", "--session", "last", "second"]);
+    stage
 }
 
 #[test]
@@ -65,7 +65,7 @@ fn the_commands_of_each_page_run_in_their_order() {
     let unbuilt = |line: &str| !cfg!(feature = "knowledge") && line.contains("kb ");
     let mut ran = 0;
     for page in pages().iter().filter(|page| page.contains("\ntroupe ")) {
-        let s = project_for(page);
+        let stage = project_for(page);
         for line in blocks_in(page, "sh")
             .concat()
             .lines()
@@ -75,7 +75,7 @@ fn the_commands_of_each_page_run_in_their_order() {
                 let line = line
                     .replace(" ID", " $(troupe fork last)")
                     .replace(" --review-plan", "");
-                s.shell(&format!(
+                stage.shell(&format!(
                     "troupe() {{ '{}' \"$@\"; }}; {line}",
                     env!("CARGO_BIN_EXE_troupe")
                 ));
@@ -88,13 +88,13 @@ fn the_commands_of_each_page_run_in_their_order() {
 
 #[test]
 fn every_settings_and_team_example_is_valid() {
-    let s = Stage::new();
+    let stage = Stage::new();
     assert!(blocks("toml").len() > 5);
     for block in blocks("toml") {
         let is_team = block.contains("[members.");
-        s.configure(if is_team { "" } else { &block });
-        s.put("team.toml", &block);
-        s.troupe(if is_team {
+        stage.configure(if is_team { "" } else { &block });
+        stage.put("team.toml", &block);
+        stage.troupe(if is_team {
             &["team", "check", "team.toml"]
         } else {
             &["config"]
@@ -103,9 +103,9 @@ fn every_settings_and_team_example_is_valid() {
 }
 
 #[test]
-fn every_command_in_the_manual_is_accepted_and_every_event_is_described() {
-    let s = Stage::new();
-    let overview = s.troupe(&["--help"]).out;
+fn every_command_in_the_manual_is_accepted() {
+    let stage = Stage::new();
+    let overview = stage.troupe(&["--help"]).out;
     let listed = overview
         .lines()
         .skip_while(|line| *line != "Commands:")
@@ -115,7 +115,8 @@ fn every_command_in_the_manual_is_accepted_and_every_event_is_described() {
         .filter_map(|line| line.strip_prefix("  ")?.split(' ').next())
         .filter(|name| !["", "help"].contains(name));
     let help = |name: &str| {
-        s.troupe(&[&["help"], &name.split(' ').collect::<Vec<_>>()[..]].concat())
+        stage
+            .troupe(&[&["help"], &name.split(' ').collect::<Vec<_>>()[..]].concat())
             .out
     };
     let pages: String = names
@@ -127,49 +128,52 @@ fn every_command_in_the_manual_is_accepted_and_every_event_is_described() {
         .lines()
         .filter_map(|line| line.trim_start().strip_prefix("troupe "))
     {
-        let words = s.shell(&format!(
+        let words = stage.shell(&format!(
             "printf '%s\\n' {}",
             line.split(" >").next().unwrap().split(" |").next().unwrap()
         ));
-        let parsed = troupe_cli::cli::parses(words.lines());
+        let parsed = troupe_command_line::check_arguments(words.lines());
         assert!(parsed.is_ok(), "troupe {line}: {parsed:?}");
     }
+}
+
+#[test]
+fn every_event_is_described() {
     let page = fs::read_to_string(Path::new(ROOT).join("docs/events.md")).unwrap();
-    troupe_core::event::Event::KINDS
-        .iter()
-        .for_each(|kind| has(&page, kind));
+    has_all(page, troupe::event::Event::KINDS);
 }
 
 #[test]
 fn the_example_teams_run_on_the_sample_project() {
-    let s = Stage::new();
-    s.shell(&format!("cp -r {ROOT}/examples/sample/. ."));
-    s.commit();
+    let stage = Stage::new();
+    stage.shell(&format!("cp -r {ROOT}/examples/sample/. ."));
+    stage.commit();
     for name in ["tour", "review"] {
         assert_eq!(
-            s.json(
+            stage.json(
                 0,
                 &["team", "run", &format!("{ROOT}/examples/teams/{name}.toml")]
             )["status"],
             "done"
         );
     }
-    s.troupe(&[
+    stage.troupe(&[
         "team",
         "check",
         &format!("{ROOT}/examples/teams/research.toml"),
     ]);
     // A model that only claims success gets nothing past the checks.
     has(
-        s.exits(
-            1,
-            &[
-                "team",
-                "run",
-                &format!("{ROOT}/examples/teams/fix-tests.toml"),
-            ],
-        )
-        .out,
+        stage
+            .exits(
+                1,
+                &[
+                    "team",
+                    "run",
+                    &format!("{ROOT}/examples/teams/fix-tests.toml"),
+                ],
+            )
+            .out,
         "FAIL",
     );
 }

@@ -20,177 +20,305 @@ for line in sys.stdin:
         print(json.dumps({"jsonrpc": "2.0", "id": ask["id"], "result": result or {}}), flush=True)
 "#;
 
+/// A project whose `.mcp.json` names the server above, and one that cannot start.
+fn mcp_project() -> Stage {
+    let stage = Stage::new();
+    stage.put("server.py", SERVER);
+    let working = json!({"type": "stdio", "command": "python3", "args": ["server.py"], "env": {"GIVEN": "${UNSET:-yes}"}});
+    let servers = json!({"mcpServers": {"s": working, "broken": {"command": "no-such"}}});
+    stage.put(".mcp.json", format!("\u{feff}{servers}"));
+    stage
+}
+
+fn trusted_mcp_project() -> Stage {
+    let stage = mcp_project();
+    stage.troupe(&["trust"]);
+    stage
+}
+
+/// Asks the server whether it may write, what it was given, and whether it has troupe's key.
+fn peek() -> Call {
+    tool("mcp__s__peek", json!({}))
+}
+
 #[test]
-fn a_projects_server_waits_for_trust_is_confined_is_found_on_demand_and_restarts() {
-    let s = Stage::new();
-    s.put("server.py", SERVER);
-    let servers = json!({"mcpServers": {"s": {"type": "stdio", "command": "python3", "args": ["server.py"], "env": {"GIVEN": "${UNSET:-yes}"}}, "broken": {"command": "no-such"}}});
-    s.put(".mcp.json", format!("\u{feff}{servers}"));
-    let peek = || tool("mcp__s__peek", json!({}));
-    has(&s.calls([peek()])[0], "not set up");
-    s.troupe(&["trust"]);
-    let results = s.calls([
-        tool("tool_search", json!({"query": "天气"})),
-        tool("mcp__s__crash", json!({})),
-        peek(),
-    ]);
+fn a_projects_server_waits_for_trust() {
+    has(&mcp_project().calls([peek()])[0], "not set up");
+}
+
+#[test]
+fn a_server_is_confined() {
+    assert_eq!(trusted_mcp_project().calls([peek()])[0], "False yes False");
+}
+
+#[test]
+fn a_server_restarts_after_a_crash() {
+    let results = trusted_mcp_project().calls([tool("mcp__s__crash", json!({})), peek()]);
+    assert_eq!(results[1], "False yes False");
+}
+
+#[test]
+fn a_servers_tools_are_found_only_on_demand() {
+    let stage = trusted_mcp_project();
+    let results = stage.calls([tool("tool_search", json!({"query": "天气"})), peek()]);
     has(&results[0], "查询天气");
-    assert_eq!(results[2], "False yes False");
-    assert!(
-        !s.model
-            .last()
-            .tools()
-            .iter()
-            .any(|name| name.starts_with("mcp"))
-    );
+    let request = stage.model.last();
+    assert!(!request.tools().iter().any(|name| name.starts_with("mcp")));
+}
+
+#[test]
+fn a_server_that_does_not_start_is_named() {
+    let stage = trusted_mcp_project();
+    stage.calls([peek()]);
     has(
-        s.events("agent/notice")[0].to_string(),
+        stage.events("agent/notice")[0].to_string(),
         "`broken` did not start",
     );
-    has(s.troupe(&["plugins"]).out, ".mcp.json");
 }
 
 #[test]
-fn hooks_add_block_and_cannot_hang_or_loop() {
-    let s = Stage::new();
-    s.configure(&format!(
-        r#"hooks.a = {{ on = "prompt", command = "grep -q forbidden && exit 2; echo added-by-hook" }}
-        hooks.b = {{ on = "before_tool", tools = ["shell"], command = "grep -q danger && {{ echo not-that >&2; exit 2; }}; true" }}
-        hooks.c = {{ on = "after-tool", command = "yes | head -c 9000000; {}", timeout_s = 1 }}
-        hooks.d = {{ on = "turn-end", command = "test -f ok || {{ echo make-ok >&2; exit 2; }}" }}"#,
-        s.nap
+fn the_list_of_plugins_says_where_a_server_was_set() {
+    has(trusted_mcp_project().troupe(&["plugins"]).out, ".mcp.json");
+}
+
+fn configured(settings: &str) -> Stage {
+    let stage = Stage::new();
+    stage.configure(settings);
+    stage
+}
+
+const PROMPT_HOOK: &str =
+    r#"hooks.a = { on = "prompt", command = "grep -q forbidden && exit 2; echo added-by-hook" }"#;
+const TOOL_HOOK: &str = r#"hooks.b = { on = "before_tool", tools = ["shell"], command = "grep -q danger && { echo not-that >&2; exit 2; }; true" }"#;
+const TURN_END_HOOK: &str =
+    r#"hooks.d = { on = "turn-end", command = "test -f ok || { echo make-ok >&2; exit 2; }" }"#;
+
+#[test]
+fn a_hook_adds_to_a_prompt() {
+    let stage = configured(PROMPT_HOOK);
+    stage.troupe(&["run", "go"]);
+    has(stage.model.last().raw, "added-by-hook");
+}
+
+#[test]
+fn a_hook_blocks_a_prompt() {
+    let ran = configured(PROMPT_HOOK).exits(1, &["run", "forbidden"]);
+    has(ran.err, "Blocked by the hook `a`");
+}
+
+#[test]
+fn a_hook_blocks_only_the_call_that_it_objects_to() {
+    let stage = configured(TOOL_HOOK);
+    stage
+        .model
+        .script([call([sh(">danger")]), call([sh(">ok")]), say("done")]);
+    stage.troupe(&["run", "go"]);
+    has(stage.model.last().raw, "not-that");
+    assert_eq!(stage.get("danger"), None);
+    assert!(stage.get("ok").is_some());
+}
+
+#[test]
+fn a_hook_that_hangs_is_passed_over() {
+    let stage = Stage::new();
+    stage.configure(&format!(
+        r#"hooks.c = {{ on = "after-tool", command = "yes | head -c 9000000; {}", timeout_s = 1 }}"#,
+        stage.nap
     ));
-    s.model.script([
-        call([sh(">danger")]),
-        say("early"),
-        call([sh(">ok")]),
-        say("done"),
-    ]);
-    let ran = s.troupe(&["run", "go"]);
+    stage.model.script([call([sh(">ok")]), say("done")]);
+    let ran = stage.troupe(&["run", "go"]);
     has(ran.err, "`c` failed and was passed over: it timed out");
-    assert!(ran.out == "done\n" && s.get("danger").is_none() && s.napping().is_empty());
-    ["added-by-hook", "not-that", "make-ok"]
-        .iter()
-        .for_each(|words| has(s.model.last().raw, words));
-    has(
-        s.exits(1, &["run", "forbidden"]).err,
-        "Blocked by the hook `a`",
-    );
-    s.shell("rm ok");
-    has(
-        s.exits(3, &["run", "never satisfied"]).err,
-        "refused 4 times",
-    );
+    assert_eq!(ran.out, "done\n");
+    assert!(stage.napping().is_empty());
 }
 
 #[test]
-fn a_long_hook_output_keeps_both_ends_and_no_part_of_a_secret() {
-    let s = Stage::new();
-    s.put(".env", "API_TOKEN=zq9-first-half-second-half\n");
+fn a_hook_sends_an_early_answer_back() {
+    let stage = configured(TURN_END_HOOK);
+    stage
+        .model
+        .script([say("early"), call([sh(">ok")]), say("done")]);
+    assert_eq!(stage.troupe(&["run", "go"]).out, "done\n");
+    has(stage.model.last().raw, "make-ok");
+}
+
+#[test]
+fn a_hook_cannot_refuse_answers_for_ever() {
+    let ran = configured(TURN_END_HOOK).exits(3, &["run", "never satisfied"]);
+    has(ran.err, "refused 4 times");
+}
+
+/// The request that follows a hook which prints a secret 900 times.
+fn request_after_a_long_hook() -> String {
     let prints = "echo the-start; for n in $(seq 900); do cat .env; done; echo the-verdict";
-    s.configure(&format!(
+    let stage = configured(&format!(
         "hooks.long = {{ on = 'prompt', command = '{prints}' }}"
     ));
-    s.troupe(&["run", "go"]);
-    let sent = s.model.last().raw;
-    ["the-start", "is left out", "the-verdict"]
-        .iter()
-        .for_each(|words| has(&sent, words));
-    lacks(sent, "zq9");
+    stage.put(".env", "API_TOKEN=zq9-first-half-second-half\n");
+    stage.troupe(&["run", "go"]);
+    stage.model.last().raw
 }
 
 #[test]
-fn a_session_keeps_its_preset_while_other_settings_change_between_turns() {
-    let s = Stage::new();
-    s.configure("[presets.mine]\nextend = 'reviewer'\ninstructions = 'Be terse.'");
-    s.model
-        .script([call([sh(&s.nap)]), say("one"), call([sh(">f")]), say("two")]);
-    let mut process = s.start(&["run", "--preset", "mine", "go"]);
-    s.wait_for_nap();
-    s.configure("model.params.seed = 7\n[presets.mine]\ninstructions = 'Be wordy.'");
-    s.troupe(&["send", "last", "--queue", "again"]);
-    s.wake();
-    assert_eq!(process.code(), Some(0));
-    let last = s.model.last();
-    assert!(
-        last.body["seed"] == 7
-            && last.raw.contains("terse")
-            && !last.raw.contains("wordy")
-            && s.get("f").is_none()
-    );
-    assert_eq!(last.tools(), ["glob", "grep", "read_file", "shell"]);
-}
-
-#[test]
-fn the_web_is_off_until_enabled_fails_over_and_refuses_private_addresses() {
-    let (s, site, other) = (Stage::new(), Server::start(), Server::start());
-    let elsewhere = other.url.clone();
-    site.answer(move |request| match request.head.split([' ', '?']).nth(1).unwrap() {
-        "/brave" => http(
-            200,
-            "",
-            json!({"web": {"results": [{"title": "T", "url": "https://example.org/t", "description": "D"}]}})
-                .to_string(),
-        ),
-        "/page" => http(
-            200,
-            "Content-Type: text/html\r\n",
-            [&b"<meta charset=gbk><script>no</script><h1>\xc4\xe3\xba\xc3</h1>"[..], &b"<p>more</p>".repeat(9000)]
-                .concat(),
-        ),
-        "/away" => http(302, &format!("Location: {elsewhere}/\r\n"), ""),
-        _ => http(500, "", ""),
-    });
-    let fetch = |url: String| tool("web_fetch", json!({"url": url}));
-    let ask = || {
-        s.model.script([
-            call([
-                tool("web_search", json!({"query": "猫"})),
-                fetch(format!("{}/page", site.url)),
-                fetch(format!("{}/away", site.url)),
-                fetch(other.url.clone()),
-            ]),
-            say("done"),
-        ]);
-        s.troupe(&["run", "--mode", "research", "go"]);
-        s.model.last().results()
-    };
-    assert!(ask().iter().all(|result| result.contains("not set up")) && site.requests().is_empty());
-    s.configure(&format!(
-        "[web]\nfetch = true\nallow_hosts = ['{1}']\nsearch = ['searxng', 'tavily', 'brave']\nsearxng.url = '{0}'\ntavily = {{ url = '{0}/tavily', api_key = 'k' }}\nbrave = {{ url = '{0}/brave', api_key = 'k' }}",
-        site.url,
-        &site.url[7..]
-    ));
-    let results = ask();
-    ["SearXNG failed", "Tavily failed", "https://example.org/t"]
-        .iter()
-        .for_each(|words| has(&results[0], words));
-    assert!(results[1].contains("# 你好") && results[1].contains("Go on with offset="));
-    assert!(
-        results[2..]
-            .iter()
-            .all(|result| result.contains("private or local"))
-            && other.requests().is_empty()
+fn a_long_hook_output_keeps_both_ends() {
+    has_all(
+        request_after_a_long_hook(),
+        &["the-start", "is left out", "the-verdict"],
     );
 }
 
 #[test]
-fn an_image_is_sent_as_it_is_or_described_once() {
-    let s = Stage::new();
-    s.put("a.png", png());
-    s.troupe(&["run", "--image", "a.png", "look"]);
-    has(s.model.last().raw, "data:image/png;base64,iVBORw0KGg");
-    s.model.route([
-        ("vision", vec![say("a red square")]),
-        (
-            "LOOK",
-            vec![
-                call([tool("view_image", json!({"path": "a.png"}))]),
-                say("done"),
-            ],
-        ),
+fn cutting_a_hooks_output_leaves_no_part_of_a_secret() {
+    lacks(request_after_a_long_hook(), "zq9");
+}
+
+/// Two turns under a read-only preset. The preset and the seed are changed during the first.
+fn change_settings_during_a_turn() -> Stage {
+    let stage = configured("[presets.mine]\nextend = 'reviewer'\ninstructions = 'Be terse.'");
+    stage.model.script([
+        call([sh(&stage.nap)]),
+        say("one"),
+        call([sh(">f")]),
+        say("two"),
     ]);
-    s.troupe(&[
+    let mut process = stage.start(&["run", "--preset", "mine", "go"]);
+    stage.wait_for_nap();
+    stage.configure("model.params.seed = 7\n[presets.mine]\ninstructions = 'Be wordy.'");
+    stage.troupe(&["send", "last", "--queue", "again"]);
+    stage.wake();
+    assert_eq!(process.code(), Some(0));
+    stage
+}
+
+#[test]
+fn a_changed_setting_applies_from_the_next_turn() {
+    assert_eq!(change_settings_during_a_turn().model.last().body["seed"], 7);
+}
+
+#[test]
+fn a_session_keeps_the_preset_that_it_began_with() {
+    let stage = change_settings_during_a_turn();
+    let last = stage.model.last();
+    has(&last.raw, "terse");
+    lacks(&last.raw, "wordy");
+    assert_eq!(last.tools(), ["glob", "grep", "read_file", "shell"]);
+    assert_eq!(stage.get("f"), None);
+}
+
+/// A stage with two more servers.
+struct Web {
+    stage: Stage,
+    /// Has a page, a redirect to `private`, and one search engine that works. `enable` allows it.
+    site: Server,
+    private: Server,
+}
+
+impl Web {
+    fn new() -> Self {
+        let site = Server::start();
+        let private = Server::start();
+        let redirect = format!("Location: {}/\r\n", private.url);
+        let hits = json!({"web": {"results": [{"title": "T", "url": "https://example.org/t", "description": "D"}]}});
+        let mut page = b"<meta charset=gbk><script>no</script><h1>\xc4\xe3\xba\xc3</h1>".to_vec();
+        page.extend(b"<p>more</p>".repeat(9000));
+        site.answer(move |request| {
+            let path = request.head.split([' ', '?']).nth(1).unwrap();
+            match path {
+                "/brave" => http(200, "", hits.to_string()),
+                "/page" => http(200, "Content-Type: text/html\r\n", page.clone()),
+                "/away" => http(302, &redirect, ""),
+                _ => http(500, "", ""),
+            }
+        });
+        Self {
+            stage: Stage::new(),
+            site,
+            private,
+        }
+    }
+
+    fn enable(self) -> Self {
+        let url = &self.site.url;
+        let host = url.strip_prefix("http://").unwrap();
+        self.stage.configure(&format!(
+            "[web]\n\
+            fetch = true\n\
+            allow_hosts = ['{host}']\n\
+            search = ['searxng', 'tavily', 'brave']\n\
+            searxng.url = '{url}'\n\
+            tavily = {{ url = '{url}/tavily', api_key = 'k' }}\n\
+            brave = {{ url = '{url}/brave', api_key = 'k' }}"
+        ));
+        self
+    }
+
+    /// The results of a search, and of fetching the page, the redirect and the private server.
+    fn browse(&self) -> Vec<String> {
+        let fetch = |url: &str| tool("web_fetch", json!({"url": url}));
+        let calls = [
+            tool("web_search", json!({"query": "猫"})),
+            fetch(&format!("{}/page", self.site.url)),
+            fetch(&format!("{}/away", self.site.url)),
+            fetch(&self.private.url),
+        ];
+        self.stage.model.script([call(calls), say("done")]);
+        self.stage.troupe(&["run", "--mode", "research", "go"]);
+        self.stage.model.last().results()
+    }
+}
+
+#[test]
+fn the_web_is_off_until_it_is_enabled() {
+    let web = Web::new();
+    for result in web.browse() {
+        has(result, "not set up");
+    }
+    assert!(web.site.requests().is_empty());
+    assert!(web.private.requests().is_empty());
+}
+
+#[test]
+fn a_search_fails_over_to_the_next_engine() {
+    let results = Web::new().enable().browse();
+    has_all(
+        &results[0],
+        &["SearXNG failed", "Tavily failed", "https://example.org/t"],
+    );
+}
+
+#[test]
+fn a_page_is_fetched_as_markdown_in_parts() {
+    let results = Web::new().enable().browse();
+    has_all(&results[1], &["# 你好", "Go on with offset="]);
+}
+
+#[test]
+fn a_private_address_is_refused_even_behind_a_redirect() {
+    let web = Web::new().enable();
+    let results = web.browse();
+    has(&results[2], "private or local");
+    has(&results[3], "private or local");
+    assert!(web.private.requests().is_empty());
+}
+
+#[test]
+fn an_image_is_sent_as_it_is() {
+    let stage = Stage::new();
+    stage.put("a.png", png());
+    stage.troupe(&["run", "--image", "a.png", "look"]);
+    has(stage.model.last().raw, "data:image/png;base64,iVBORw0KGg");
+}
+
+/// A turn with a vision model, in which the same image is attached and then viewed.
+fn show_an_image_twice() -> Stage {
+    let stage = Stage::new();
+    stage.put("a.png", png());
+    let view = tool("view_image", json!({"path": "a.png"}));
+    stage.model.route([
+        ("vision", vec![say("a red square")]),
+        ("LOOK", vec![call([view]), say("done")]),
+    ]);
+    stage.troupe(&[
         "run",
         "--mode",
         "execution",
@@ -200,20 +328,25 @@ fn an_image_is_sent_as_it_is_or_described_once() {
         "a.png",
         "LOOK",
     ]);
-    assert_eq!(
-        s.model
-            .requests()
-            .iter()
-            .filter(|request| request.is_for("vision") && request.body["model"] == "eyes")
-            .count(),
-        1
-    );
-    assert!(
-        s.model.last().raw.matches("a red square").count() == 2
-            && !s.model.last().raw.contains("base64")
-    );
-    has(
-        s.exits(2, &["run", "--image", "../troupe", "look"]).err,
-        "directory",
-    );
+    stage
+}
+
+#[test]
+fn the_vision_model_is_asked_once_for_each_image() {
+    let mut requests = show_an_image_twice().model.requests();
+    requests.retain(|request| request.is_for("vision") && request.body["model"] == "eyes");
+    assert_eq!(requests.len(), 1);
+}
+
+#[test]
+fn a_description_takes_the_place_of_its_image() {
+    let sent = show_an_image_twice().model.last().raw;
+    assert_eq!(sent.matches("a red square").count(), 2);
+    lacks(sent, "base64");
+}
+
+#[test]
+fn a_folder_is_refused_as_an_image() {
+    let ran = Stage::new().exits(2, &["run", "--image", "../troupe", "look"]);
+    has(ran.err, "directory");
 }

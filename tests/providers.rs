@@ -2,72 +2,75 @@
 
 use crate::support::*;
 
-#[test]
-fn passing_faults_are_retried_and_a_cut_reply_runs_nothing() {
-    let s = Stage::new();
-    let append = || call_deltas([sh("echo x >>f")]);
-    s.model.script([
+/// A run that meets a rate limit, three replies with a call that are cut short, and an empty reply.
+fn run_through_faults() -> Stage {
+    let stage = Stage::new();
+    let append = || delta(call_deltas([sh("echo x >>f")]));
+    stage.model.script([
         error(429, "slow down"),
-        events([delta(append())]),
+        events([append()]),
         events([
-            delta(append()),
+            append(),
             json!({"error": {"code": 502, "message": "upstream"}}),
         ]),
-        events([delta(append()), finish("length")]),
+        events([append(), finish("length")]),
         events([finish("stop")]),
         call([sh("echo once >>f")]),
         say("done"),
     ]);
-    assert_eq!(s.troupe(&["run", "go"]).out, "done\n");
-    assert_eq!(
-        (s.get("f").unwrap(), s.events("model/retry").len()),
-        ("once\n".into(), 4)
-    );
-    assert_eq!(s.events("model/retry")[0]["waitMs"], 0);
+    assert_eq!(stage.troupe(&["run", "go"]).out, "done\n");
+    stage
 }
 
 #[test]
-fn fatal_faults_fail_at_once_and_name_the_cure() {
-    for (reply, cure) in [
-        (error(401, &format!("bad key {KEY}")), "check the API key"),
-        (error(429, "insufficient_quota"), "out of credit"),
-        (error(404, "no"), "/v1"),
-        (
-            http(200, "", "error: {\"code\":400,\"message\":\"no room\"}\n\n"),
-            "no room",
-        ),
-        (http(200, "", "<html>"), "web page"),
-    ] {
-        let s = Stage::new();
-        s.model.script([reply]);
-        let said = s.exits(1, &["run", "go"]).err;
+fn passing_faults_are_retried() {
+    let retries = run_through_faults().events("model/retry");
+    assert_eq!(retries.len(), 4);
+    assert_eq!(retries[0]["waitMs"], 0);
+}
+
+#[test]
+fn a_cut_reply_runs_nothing() {
+    assert_eq!(run_through_faults().get("f").unwrap(), "once\n");
+}
+
+#[test]
+fn a_fatal_fault_fails_at_once_with_its_cure() {
+    #[track_caller]
+    fn check(reply: Reply, cure: &str) {
+        let stage = Stage::new();
+        stage.model.script([reply]);
+        let said = stage.exits(1, &["run", "go"]).err;
         has(&said, cure);
         lacks(said, KEY);
-        assert_eq!(s.model.requests().len(), 1);
+        assert_eq!(stage.model.requests().len(), 1);
     }
+    check(error(401, &format!("bad key {KEY}")), "check the API key");
+    check(error(429, "insufficient_quota"), "out of credit");
+    check(error(404, "no"), "/v1");
+    check(
+        http(200, "", "error: {\"code\":400,\"message\":\"no room\"}\n\n"),
+        "no room",
+    );
+    check(http(200, "", "<html>"), "web page");
 }
 
 #[test]
 fn a_dead_server_is_named() {
-    let (s, mute) = (
-        Stage::new(),
-        std::net::TcpListener::bind("127.0.0.1:0").unwrap(),
-    );
+    let stage = Stage::new();
+    let mute = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}/v1", mute.local_addr().unwrap());
-    has(
-        s.exits(1, &["run", "go", "-c", &format!("model.base_url={url}")])
-            .err,
-        &url,
-    );
+    let setting = format!("model.base_url={url}");
+    has(stage.exits(1, &["run", "go", "-c", &setting]).err, &url);
     drop(mute);
-    has(s.exits(1, &["resume", "last"]).err, "cannot reach");
+    has(stage.exits(1, &["resume", "last"]).err, "cannot reach");
 }
 
-#[test]
-fn reasoning_goes_back_as_it_came_and_cache_hits_are_counted() {
-    let s = Stage::new();
+/// A priced turn whose first reply reasons in fields and hits the cache, and whose second reasons in tags.
+fn reasoning_turn() -> Stage {
+    let stage = Stage::new();
     let usage = json!({"usage": {"prompt_tokens": 1000, "completion_tokens": 100, "prompt_cache_hit_tokens": 800}});
-    let detail = |text| {
+    let detail = |text: &str| {
         delta(json!({"reasoning_details": [{"type": "reasoning.text", "index": 0, "text": text}]}))
     };
     let first = [
@@ -78,154 +81,176 @@ fn reasoning_goes_back_as_it_came_and_cache_hits_are_counted() {
         finish("stop"),
         usage,
     ];
-    s.model
+    stage
+        .model
         .script([events(first), say("<think>hm</think>done")]);
-    assert_eq!(
-        s.troupe(&[
-            "run",
-            "go",
-            "-c",
-            "model.price={input=10,output=20,cached=1}"
-        ])
-        .out,
-        "done\n"
-    );
-    let sent = &s.model.last().messages()[2];
-    assert_eq!(
-        (
-            &sent["content"],
-            &sent["reasoning_content"],
-            &sent["reasoning_details"][0]["text"]
-        ),
-        (&json!(""), &json!("想"), &json!("ab"))
-    );
-    let usage = &s.events("assistant/message")[0]["usage"];
-    assert_eq!(
-        (&usage["cachedTokens"], &usage["cost"]),
-        (&json!(800), &json!(0.0048))
-    );
-    s.troupe(&["run", "--session", "last", "again"]);
-    assert_eq!(s.model.last().messages()[4]["reasoning_content"], "hm");
+    let price = "model.price={input=10,output=20,cached=1}";
+    assert_eq!(stage.troupe(&["run", "go", "-c", price]).out, "done\n");
+    stage
+}
+
+#[test]
+fn reasoning_goes_back_as_it_came() {
+    let sent = reasoning_turn().model.last().messages().remove(2);
+    assert_eq!(sent["content"], "");
+    assert_eq!(sent["reasoning_content"], "想");
+    assert_eq!(sent["reasoning_details"][0]["text"], "ab");
+}
+
+#[test]
+fn reasoning_in_tags_goes_back_as_reasoning() {
+    let stage = reasoning_turn();
+    stage.troupe(&["run", "--session", "last", "again"]);
+    assert_eq!(stage.model.last().messages()[4]["reasoning_content"], "hm");
+}
+
+#[test]
+fn cache_hits_are_counted_at_their_own_price() {
+    let usage = reasoning_turn()
+        .event_fields("assistant/message", "usage")
+        .remove(0);
+    assert_eq!(usage["cachedTokens"], 800);
+    assert_eq!(usage["cost"], json!(0.0048));
 }
 
 #[test]
 fn calls_under_one_index_or_without_ids_stay_apart() {
-    let s = Stage::new();
+    let stage = Stage::new();
     let piece = |id: &str, command: &str| {
-        delta(
-            json!({"tool_calls": [{"index": 0, "id": id, "function": {"name": "shell", "arguments": sh(command).1}}]}),
-        )
+        let function = json!({"name": "shell", "arguments": sh(command).1});
+        delta(json!({"tool_calls": [{"index": 0, "id": id, "function": function}]}))
     };
-    s.model.script([
-        events([
-            piece("a", "echo 1"),
-            piece("b", "echo 2"),
-            piece("", "echo 3"),
-            finish("stop"),
-        ]),
-        say("done"),
+    let reply = events([
+        piece("a", "echo 1"),
+        piece("b", "echo 2"),
+        piece("", "echo 3"),
+        finish("stop"),
     ]);
-    s.troupe(&["run", "go"]);
-    assert_eq!(s.model.last().results(), ["1\n", "2\n", "3\n"]);
+    stage.model.script([reply, say("done")]);
+    stage.troupe(&["run", "go"]);
+    assert_eq!(stage.model.last().results(), ["1\n", "2\n", "3\n"]);
+}
+
+/// Signed thinking, followed by a call in a session's first reply and by text in later ones.
+fn anthropic_reply(request: &Request) -> Reply {
+    let block = |index: u32, block: Value, delta: Value| {
+        [
+            json!({"type": "content_block_start", "index": index, "content_block": block}),
+            json!({"type": "content_block_delta", "index": index, "delta": delta}),
+        ]
+    };
+    let usage = json!({"input_tokens": 5, "cache_read_input_tokens": 90});
+    let mut stream = vec![json!({"type": "message_start", "message": {"usage": usage}})];
+    let thinking = json!({"type": "thinking", "thinking": ""});
+    stream.extend(block(
+        0,
+        thinking,
+        json!({"thinking": "hm", "signature": "signed"}),
+    ));
+    if request.messages().len() == 1 {
+        let tool_use = json!({"type": "tool_use", "id": "t1", "name": "shell", "input": {}});
+        stream.extend(block(1, tool_use, json!({"partial_json": sh("echo hi").1})));
+    } else {
+        let text = json!({"type": "text", "text": ""});
+        stream.extend(block(1, text, json!({"text": "done"})));
+    }
+    stream.push(json!({"type": "message_stop"}));
+    events(stream)
+}
+
+fn anthropic_turn() -> Stage {
+    let stage = Stage::new();
+    stage.configure("model.api = 'anthropic'\nmodes.coding.history_turns = 1");
+    stage.model.answer(anthropic_reply);
+    assert_eq!(stage.troupe(&["run", "go"]).out, "done\n");
+    stage
 }
 
 #[test]
-fn anthropic_gets_cache_marks_and_only_thinking_that_is_still_valid() {
-    let s = Stage::new();
-    s.configure("model.api = 'anthropic'\nmodes.coding.history_turns = 1");
-    s.model.answer(|request| {
-        let block = |index: u32, block: Value, delta: Value| {
-            [
-                json!({"type": "content_block_start", "index": index, "content_block": block}),
-                json!({"type": "content_block_delta", "index": index, "delta": delta}),
-            ]
-        };
-        let start =
-            json!({"type": "message_start", "message": {"usage": {"input_tokens": 5, "cache_read_input_tokens": 90}}});
-        let second = match request.messages().len() {
-            1 => block(
-                1,
-                json!({"type": "tool_use", "id": "t1", "name": "shell", "input": {}}),
-                json!({"partial_json": sh("echo hi").1}),
-            ),
-            _ => block(1, json!({"type": "text", "text": ""}), json!({"text": "done"})),
-        };
-        let thinking =
-            block(0, json!({"type": "thinking", "thinking": ""}), json!({"thinking": "hm", "signature": "signed"}));
-        events([start].into_iter().chain(thinking).chain(second).chain([json!({"type": "message_stop"})]))
-    });
-    assert_eq!(s.troupe(&["run", "go"]).out, "done\n");
-    let (request, messages) = (s.model.last(), s.model.last().messages());
-    assert!(
-        request.head.starts_with("post /v1/messages")
-            && request.head.contains("x-api-key")
-            && request.raw.matches("cache_control").count() == 3
-    );
+fn anthropic_is_spoken_to_in_its_own_api() {
+    let request = anthropic_turn().model.last();
+    assert!(request.head.starts_with("post /v1/messages"));
+    has(&request.head, "x-api-key");
+    assert_eq!(request.messages()[2]["content"][0]["tool_use_id"], "t1");
+}
+
+#[test]
+fn anthropic_gets_cache_marks() {
+    let sent = anthropic_turn().model.last().raw;
+    assert_eq!(sent.matches("cache_control").count(), 3);
+}
+
+#[test]
+fn anthropic_s_cache_reads_count_as_input() {
+    let messages = anthropic_turn().events("assistant/message");
+    assert_eq!(messages[0]["usage"]["inputTokens"], 95);
+}
+
+#[test]
+fn anthropic_gets_its_signed_thinking_back() {
+    let messages = anthropic_turn().model.last().messages();
     assert_eq!(
         messages[1]["content"][0],
         json!({"type": "thinking", "thinking": "hm", "signature": "signed"})
     );
-    assert_eq!(
-        (
-            &messages[2]["content"][0]["tool_use_id"],
-            &s.events("assistant/message")[0]["usage"]["inputTokens"]
-        ),
-        (&json!("t1"), &json!(95))
-    );
-    s.troupe(&["run", "--session", "last", "two"]);
-    s.troupe(&["run", "--session", "last", "three"]);
-    assert_eq!(s.events("context/summary").len(), 1);
-    lacks(s.model.last().raw, "signed");
 }
 
 #[test]
-fn responses_replays_encrypted_reasoning() {
-    let s = Stage::new();
-    let (item, completed) = (
-        |item| json!({"type": "response.output_item.done", "item": item}),
-        || json!({"type": "response.completed", "response": {}}),
-    );
-    let first = [
-        item(
-            json!({"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": "sealed"}),
-        ),
-        item(
-            json!({"type": "function_call", "call_id": "f1", "name": "shell", "arguments": sh("echo hi").1}),
-        ),
-        completed(),
-    ];
-    s.model.script([
-        events(first),
-        events([
-            json!({"type": "response.output_text.delta", "delta": "done"}),
-            completed(),
-        ]),
+fn anthropic_gets_no_thinking_from_before_a_summary() {
+    let stage = anthropic_turn();
+    stage.troupe(&["run", "--session", "last", "two"]);
+    stage.troupe(&["run", "--session", "last", "three"]);
+    assert_eq!(stage.events("context/summary").len(), 1);
+    lacks(stage.model.last().raw, "signed");
+}
+
+/// The body of the request to the Responses API that follows reasoning and a call.
+fn second_responses_request() -> Value {
+    let stage = Stage::new();
+    let item = |item: Value| json!({"type": "response.output_item.done", "item": item});
+    let completed = || json!({"type": "response.completed", "response": {}});
+    let reasoning =
+        json!({"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": "sealed"});
+    let function_call = json!({"type": "function_call", "call_id": "f1", "name": "shell", "arguments": sh("echo hi").1});
+    let text = json!({"type": "response.output_text.delta", "delta": "done"});
+    stage.model.script([
+        events([item(reasoning), item(function_call), completed()]),
+        events([text, completed()]),
     ]);
+    let ran = stage.troupe(&["run", "go", "-c", "model.api=responses"]);
+    assert_eq!(ran.out, "done\n");
+    stage.model.last().body
+}
+
+#[test]
+fn responses_gets_encrypted_reasoning_back_in_place_of_storing_it() {
+    let body = second_responses_request();
+    assert_eq!(body["store"], false);
+    assert_eq!(body["input"][1]["encrypted_content"], "sealed");
+}
+
+#[test]
+fn responses_gets_a_result_as_an_item() {
     assert_eq!(
-        s.troupe(&["run", "go", "-c", "model.api=responses"]).out,
-        "done\n"
-    );
-    let body = s.model.last().body;
-    assert_eq!(
-        (&body["store"], &body["input"][1]["encrypted_content"]),
-        (&json!(false), &json!("sealed"))
-    );
-    assert_eq!(
-        body["input"][3],
+        second_responses_request()["input"][3],
         json!({"type": "function_call_output", "call_id": "f1", "output": "hi\n"})
     );
 }
 
-#[test]
-fn a_named_provider_takes_over_as_fallback_or_by_choice_and_gets_only_its_own_key() {
-    let (s, spare) = (Stage::new(), Server::start());
-    s.configure(&format!(
+/// A turn whose model is out of credit, with `spare` as the provider to fall back to.
+fn fall_back(stage: &Stage, spare: &Server) -> Ran {
+    stage.configure(&format!(
         "model.fallback = 'spare:small'\n[providers.spare]\nbase_url = '{}/v1'",
         spare.url
     ));
-    s.model.script([error(402, "no money")]);
-    has(s.troupe(&["run", "go"]).err, "Falling back to spare:small");
-    s.troupe(&[
+    stage.model.script([error(402, "no money")]);
+    stage.troupe(&["run", "go"])
+}
+
+/// That turn, and another that chooses a different model of `spare`.
+fn switch_models(stage: &Stage, spare: &Server) {
+    fall_back(stage, spare);
+    stage.troupe(&[
         "run",
         "--session",
         "last",
@@ -233,50 +258,76 @@ fn a_named_provider_takes_over_as_fallback_or_by_choice_and_gets_only_its_own_ke
         "spare:large",
         "again",
     ]);
-    assert_eq!(
-        spare
-            .requests()
-            .iter()
-            .map(|request| request.body["model"].clone())
-            .collect::<Vec<_>>(),
-        ["small", "large"]
-    );
+}
+
+#[test]
+fn a_named_provider_takes_over_as_the_fallback() {
+    let ran = fall_back(&Stage::new(), &Server::start());
+    has(ran.err, "Falling back to spare:small");
+}
+
+#[test]
+fn a_named_provider_is_asked_for_the_model_that_was_chosen() {
+    let spare = Server::start();
+    switch_models(&Stage::new(), &spare);
+    let models: Vec<Value> = spare
+        .requests()
+        .iter()
+        .map(|request| request.body["model"].clone())
+        .collect();
+    assert_eq!(models, ["small", "large"]);
+}
+
+#[test]
+fn a_named_provider_does_not_get_another_s_key() {
+    let spare = Server::start();
+    switch_models(&Stage::new(), &spare);
     lacks(spare.last().head, "authorization");
+}
+
+#[test]
+fn a_change_of_model_is_explained_as_a_prefix_break() {
+    let stage = Stage::new();
+    switch_models(&stage, &Server::start());
     has(
-        s.troupe(&["explain", "last"]).out,
+        stage.troupe(&["explain", "last"]).out,
         "prefix break: the model changed",
     );
 }
 
 #[test]
-fn an_output_cap_that_does_not_fit_beside_the_prompt_is_lowered_or_named() {
-    let s = Stage::new();
-    s.model.answer(|request| {
-        match request.raw.len() as u64 / 4 + request.body["max_tokens"].as_u64().unwrap() {
-            ..=8192 => say("fits"),
-            _ => error(400, "This model's maximum context length is 8192 tokens"),
+fn an_output_cap_that_does_not_fit_beside_the_prompt_is_lowered() {
+    let stage = Stage::new();
+    stage.model.answer(|request| {
+        let prompt_tokens = request.raw.len() as u64 / 4;
+        if prompt_tokens + request.body["max_tokens"].as_u64().unwrap() <= 8192 {
+            say("fits")
+        } else {
+            error(400, "This model's maximum context length is 8192 tokens")
         }
     });
-    assert_eq!(
-        s.troupe(&["run", "hi", "-c", "model.max_output_tokens=8000"])
-            .out,
-        "fits\n"
-    );
-    assert!(s.model.last().extends(&s.model.requests()[0]) && s.model.last().messages().len() == 2);
-    s.model.script([error(
-        400,
-        "max_tokens is too large: 50000. This model supports at most 16384 completion tokens",
-    )]);
+    let ran = stage.troupe(&["run", "hi", "-c", "model.max_output_tokens=8000"]);
+    assert_eq!(ran.out, "fits\n");
+    let last = stage.model.last();
+    assert!(last.extends(&stage.model.requests()[0]));
+    assert_eq!(last.messages().len(), 2);
+}
+
+#[test]
+fn an_output_cap_that_the_model_refuses_is_named() {
+    let stage = Stage::new();
+    let refusal =
+        "max_tokens is too large: 50000. This model supports at most 16384 completion tokens";
+    stage.model.script([error(400, refusal)]);
     has(
-        s.exits(1, &["run", "hi"]).err,
+        stage.exits(1, &["run", "hi"]).err,
         "16384 completion tokens; lower `model.max_output_tokens`",
     );
 }
 
-#[test]
-fn a_reply_of_reasoning_alone_is_paid_for_and_leaves_a_valid_history() {
-    let s = Stage::new();
-    let thought = |reason| {
+/// A run whose first two replies are 5000 tokens of reasoning each, and nothing else.
+fn run_with_reasoning_alone(stage: &Stage) -> Ran {
+    let thought = |reason: &str| {
         let usage = json!({"usage": {"prompt_tokens": 1, "completion_tokens": 5000}});
         events([
             delta(json!({"reasoning_content": "想"})),
@@ -284,31 +335,35 @@ fn a_reply_of_reasoning_alone_is_paid_for_and_leaves_a_valid_history() {
             usage,
         ])
     };
-    s.model
+    stage
+        .model
         .script([thought("stop"), thought("length"), say("done")]);
-    has(s.troupe(&["run", "go"]).err, "10.0k out");
-    assert!(
-        s.model
-            .last()
-            .messages()
-            .iter()
-            .all(|message| message["content"] != "")
-    );
+    stage.troupe(&["run", "go"])
 }
 
 #[test]
-fn long_fractions_are_replayed_exactly_and_endless_ones_are_refused() {
-    let s = Stage::new();
-    s.troupe(&["run", "go", "-c", "model.params={a=0.9856906946328695}"]);
-    assert_eq!(
-        s.troupe(&["replay", "last", "--request", "1"])
-            .out
-            .trim_end(),
-        s.model.last().raw
-    );
-    has(
-        s.exits(2, &["run", "go", "-c", "model.price={input=inf,output=1}"])
-            .err,
-        "must be a finite number",
-    );
+fn a_reply_of_reasoning_alone_is_paid_for() {
+    has(run_with_reasoning_alone(&Stage::new()).err, "10.0k out");
+}
+
+#[test]
+fn a_reply_of_reasoning_alone_leaves_no_empty_message() {
+    let stage = Stage::new();
+    run_with_reasoning_alone(&stage);
+    for message in stage.model.last().messages() {
+        assert_ne!(message["content"], "");
+    }
+}
+
+#[test]
+fn a_long_fraction_is_replayed_exactly() {
+    let stage = Stage::new();
+    stage.troupe(&["run", "go", "-c", "model.params={a=0.9856906946328695}"]);
+    assert_eq!(stage.replay(1), stage.model.last().raw);
+}
+
+#[test]
+fn an_infinite_price_is_refused() {
+    let ran = Stage::new().exits(2, &["run", "go", "-c", "model.price={input=inf,output=1}"]);
+    has(ran.err, "must be a finite number");
 }

@@ -2,161 +2,237 @@
 
 use crate::support::*;
 
-fn open(s: &Stage) -> Terminal {
-    let mut terminal = Terminal::open(s, &[]);
+fn open(stage: &Stage) -> Terminal {
+    let mut terminal = Terminal::open(stage, &[]);
     terminal.sees("coding · scripted");
     terminal
 }
 
 #[test]
-fn a_turn_in_chinese_with_an_attachment_a_diff_and_an_undo() {
-    let s = Stage::new();
-    s.put("说明.md", "旧的\n");
-    s.model.script([
+fn a_wide_character_takes_two_columns_of_the_prompt() {
+    let stage = Stage::new();
+    let mut terminal = open(&stage);
+    terminal.types("修改它们\u{7f}").sees("❯ 修改它\n");
+    until(|| terminal.cursor_column() == 8);
+}
+
+/// Starts a turn that edits a file, which was attached by completing its name.
+fn start_an_edit(stage: &Stage) -> Terminal {
+    stage.put("说明.md", "旧的\n");
+    stage.model.script([
         call([read("说明.md"), edit("说明.md", "旧的", "新的")]),
         say("# 完成\n**改好了**\u{1b}]0;x\u{7}\n```rust\nlet a = 1;\n```"),
     ]);
-    let mut terminal = open(&s);
-    terminal.types("修改它们\u{7f}").sees("❯ 修改它\n");
-    until(|| terminal.cursor_column() == 8);
+    let mut terminal = open(stage);
+    terminal.types("修改它").sees("❯ 修改它\n");
+    terminal.types("\n@说").sees("@说明.md");
+    terminal.types("\t\r");
     terminal
-        .types("\n@说")
-        .sees("@说明.md")
-        .types("\t\r")
-        .sees("+新的")
-        .sees("完成\n改好了")
-        .sees("Changed 1 file");
+}
+
+/// Runs that turn to its end.
+fn edit_an_attached_file(stage: &Stage) -> Terminal {
+    let mut terminal = start_an_edit(stage);
+    terminal.sees("Changed 1 file");
+    terminal
+}
+
+#[test]
+fn an_attached_file_follows_the_prompt() {
+    let stage = Stage::new();
+    let _terminal = edit_an_attached_file(&stage);
     has(
-        s.model.last().said_by("user"),
+        stage.model.last().said_by("user"),
         "修改它\n@说明.md \n\nFile 说明.md",
     );
-    lacks(terminal.raw(), "\u{1b}]0;");
-    terminal
-        .types("/und\t\r")
-        .sees("restored 说明.md")
-        .types("!echo $((6*7))\r")
-        .sees("\n42")
-        .types("\u{1b}[A")
-        .sees("❯ !echo")
-        .types("\u{3}\u{4}");
-    assert!(
-        terminal.process.code() == Some(0)
-            && terminal.is_restored()
-            && s.get("说明.md").unwrap() == "旧的\n"
-    );
 }
 
 #[test]
-fn steering_queueing_an_approval_an_interrupt_and_one_key_at_the_step_limit() {
-    let s = Stage::new();
-    s.configure("modes.coding.max_steps = 2");
-    let asks = tool(
-        "shell",
-        json!({"command": ">~/granted", "escalate": "needed", "needs": "full"}),
-    );
-    s.model.script([
-        call([sh(&s.nap)]),
-        call([asks]),
+fn an_edit_is_shown_as_a_diff() {
+    let stage = Stage::new();
+    start_an_edit(&stage).sees("+新的");
+}
+
+#[test]
+fn an_answer_is_rendered_without_its_control_sequences() {
+    let stage = Stage::new();
+    let mut terminal = start_an_edit(&stage);
+    terminal.sees("完成\n改好了").sees("Changed 1 file");
+    lacks(terminal.raw(), "\u{1b}]0;");
+}
+
+#[test]
+fn the_undo_command_restores_a_file() {
+    let stage = Stage::new();
+    let mut terminal = edit_an_attached_file(&stage);
+    terminal.types("/und\t\r").sees("restored 说明.md");
+    assert_eq!(stage.get("说明.md").unwrap(), "旧的\n");
+}
+
+/// After a turn, runs a command of the person's own, and recalls it with the up arrow.
+fn recall_a_command(stage: &Stage) -> Terminal {
+    let mut terminal = edit_an_attached_file(stage);
+    terminal.types("!echo $((6*7))\r").sees("\n42");
+    terminal.types("\u{1b}[A").sees("❯ !echo");
+    terminal
+}
+
+#[test]
+fn the_person_s_own_command_is_run_from_the_prompt() {
+    let stage = Stage::new();
+    recall_a_command(&stage);
+}
+
+#[test]
+fn ctrl_d_on_a_cleared_prompt_leaves_the_terminal_restored() {
+    let stage = Stage::new();
+    let mut terminal = recall_a_command(&stage);
+    terminal.types("\u{3}\u{4}");
+    assert_eq!(terminal.process.code(), Some(0));
+    assert!(terminal.is_restored());
+}
+
+/// Steers a turn and queues a message. Then allows a command and goes on at the step limit, until the queued message
+/// has its own turn in a long command.
+fn steer_and_queue(stage: &Stage) -> Terminal {
+    stage.configure("modes.coding.max_steps = 2");
+    stage.model.script([
+        call([sh(&stage.nap)]),
+        call([escalated(">~/granted", "full")]),
         call([sh("true")]),
         say("first answer"),
-        call([sh(&s.nap)]),
+        call([sh(&stage.nap)]),
     ]);
-    let mut terminal = open(&s);
+    let mut terminal = open(stage);
     terminal.types("go\r");
-    s.wait_for_nap();
+    stage.wait_for_nap();
+    terminal.types("left\r").sees("steer: left");
+    terminal.types("later\t").sees("queue: later");
+    stage.wake();
+    terminal.sees("[y] once").types("y");
+    terminal.sees("Enter continues").types("\r");
+    terminal.sees("first answer");
+    stage.wait_for_nap();
     terminal
-        .types("left\r")
-        .sees("steer: left")
-        .types("later\t")
-        .sees("queue: later");
-    s.wake();
-    terminal
-        .sees("[y] once")
-        .types("y")
-        .sees("Enter continues")
-        .types("\r")
-        .sees("first answer");
-    s.wait_for_nap();
-    terminal.types("\u{1b}").sees("Turn 3 interrupted");
-    assert_eq!(
-        [1, 4].map(|n| s.model.requests()[n].prompts()),
-        ["go\nleft", "go\nleft\nlater"]
-    );
-    terminal.process.signal(libc::SIGTERM);
-    assert!(
-        terminal.process.code() == Some(130)
-            && terminal.is_restored()
-            && s.user.join("granted").exists()
-    );
 }
 
 #[test]
-fn a_resize_and_a_paste_leave_one_prompt_and_one_status_line() {
-    let s = Stage::new();
-    let mut terminal = open(&s);
+fn enter_steers_a_turn_while_tab_waits_for_the_next() {
+    let stage = Stage::new();
+    let _terminal = steer_and_queue(&stage);
+    let requests = stage.model.requests();
+    assert_eq!(requests[1].prompts(), "go\nleft");
+    assert_eq!(requests[4].prompts(), "go\nleft\nlater");
+}
+
+#[test]
+fn one_key_grants_an_approval() {
+    let stage = Stage::new();
+    let _terminal = steer_and_queue(&stage);
+    assert!(stage.user.join("granted").exists());
+}
+
+#[test]
+fn escape_interrupts_a_turn() {
+    let stage = Stage::new();
+    let mut terminal = steer_and_queue(&stage);
+    terminal.types("\u{1b}").sees("Turn 3 interrupted");
+}
+
+#[test]
+fn sigterm_leaves_the_terminal_restored() {
+    let stage = Stage::new();
+    stage.model.script([call([sh(&stage.nap)])]);
+    let mut terminal = open(&stage);
+    terminal.types("go\r");
+    stage.wait_for_nap();
+    terminal.types("\u{1b}").sees("Turn 1 interrupted");
+    terminal.process.signal(libc::SIGTERM);
+    assert_eq!(terminal.process.code(), Some(130));
+    assert!(terminal.is_restored());
+}
+
+/// Pastes two lines, widens the terminal and types on.
+fn paste_and_resize(stage: &Stage) -> Terminal {
+    let mut terminal = open(stage);
     terminal
         .types("\u{1b}[200~fix the code\rsecond line\u{1b}[201~")
-        .sees("  second line")
-        .resize(120, 50)
-        .types(" wide")
-        .sees("line wide");
-    assert_eq!(
-        [
-            terminal.text().matches('❯').count(),
-            terminal.text().matches("context 0%").count(),
-            s.model.requests().len()
-        ],
-        [1, 1, 0]
-    );
+        .sees("  second line");
+    terminal.resize(120, 50).types(" wide").sees("line wide");
     terminal
-        .types("\u{3}What is a monad?")
-        .sees("Shift+Tab: qa")
-        .types("\u{1b}[Z\r")
-        .sees("done");
-    assert!(s.model.last().tools().is_empty());
 }
 
 #[test]
-fn a_first_start_sets_up_a_model_and_keeps_its_key_private() {
-    let mut s = Stage::new();
-    s.env
+fn a_pasted_line_break_sends_nothing() {
+    let stage = Stage::new();
+    let _terminal = paste_and_resize(&stage);
+    assert!(stage.model.requests().is_empty());
+}
+
+#[test]
+fn a_resize_draws_nothing_twice() {
+    let stage = Stage::new();
+    let terminal = paste_and_resize(&stage);
+    assert_eq!(terminal.text().matches('❯').count(), 1);
+    assert_eq!(terminal.text().matches("context 0%").count(), 1);
+}
+
+#[test]
+fn shift_tab_takes_the_suggested_mode() {
+    let stage = Stage::new();
+    let mut terminal = paste_and_resize(&stage);
+    terminal
+        .types("\u{3}What is a monad?")
+        .sees("Shift+Tab: qa");
+    terminal.types("\u{1b}[Z\r").sees("done");
+    assert!(stage.model.last().tools().is_empty());
+}
+
+/// Starts with no model, enters the scripted one with its key, and runs a turn.
+fn set_up_a_model(stage: &mut Stage) -> Terminal {
+    stage
+        .env
         .retain(|(name, _)| !name.starts_with("TROUPE_") || name == "TROUPE_HOME");
-    let mut terminal = Terminal::open(&s, &[]);
+    let mut terminal = Terminal::open(stage, &[]);
+    terminal.sees("demonstration").types("5");
     terminal
-        .sees("demonstration")
-        .types("5")
         .sees("base URL")
-        .types(&format!("{}/v1\n", s.model.url))
-        .sees("name:")
-        .types("scripted\n");
+        .types(&format!("{}/v1\n", stage.model.url));
+    terminal.sees("name:").types("scripted\n");
+    terminal.sees("not shown").types(&format!("{KEY}\n"));
+    terminal.sees("coding · scripted").types("hi\r");
+    terminal.sees("done");
     terminal
-        .sees("not shown")
-        .types(&format!("{KEY}\n"))
-        .sees("coding · scripted")
-        .types("hi\r")
-        .sees("done");
-    has(s.model.last().head, KEY);
+}
+
+#[test]
+fn a_first_start_sets_up_a_model() {
+    let mut stage = Stage::new();
+    let _terminal = set_up_a_model(&mut stage);
+    has(stage.model.last().head, KEY);
+}
+
+#[test]
+fn a_key_that_is_typed_stays_private() {
+    let mut stage = Stage::new();
+    let terminal = set_up_a_model(&mut stage);
     lacks(terminal.raw(), KEY);
-    assert_eq!(s.shell("stat -c %a $TROUPE_HOME/model.toml"), "600\n");
+    assert_eq!(stage.shell("stat -c %a $TROUPE_HOME/model.toml"), "600\n");
 }
 
 #[test]
 fn a_word_typed_while_an_approval_waits_grants_nothing() {
-    let s = Stage::new();
-    s.model.script([
-        call([tool(
-            "shell",
-            json!({"command": "touch ran", "escalate": "needed"}),
-        )]),
-        say("| 甲 | b |\n|-|-|\n| 1 | 2 |"),
-    ]);
-    let mut terminal = open(&s);
-    terminal
-        .types("go\r")
-        .sees("[a] always")
-        .types("also stop")
-        .sees("❯ also stop")
-        .types("\u{1b}")
-        .sees("甲 │ b\n───┼──\n1  │ 2");
-    assert_eq!(s.get("ran"), None);
+    let stage = Stage::new();
+    let touch = tool(
+        "shell",
+        json!({"command": "touch ran", "escalate": "needed"}),
+    );
+    stage
+        .model
+        .script([call([touch]), say("| 甲 | b |\n|-|-|\n| 1 | 2 |")]);
+    let mut terminal = open(&stage);
+    terminal.types("go\r").sees("[a] always");
+    terminal.types("also stop").sees("❯ also stop");
+    terminal.types("\u{1b}").sees("甲 │ b\n───┼──\n1  │ 2");
+    assert_eq!(stage.get("ran"), None);
 }

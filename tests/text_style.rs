@@ -7,13 +7,14 @@ const TEST: &str = "import unittest\nfrom a import double\n\nclass T(unittest.Te
 const FIX: &str = "`python3 -B -m unittest -q` 失败了，请修复a.py里的错误";
 
 fn project() -> Stage {
-    let s = Stage::new();
-    s.configure("model.tools = 'text'");
-    s.put("a.py", SOURCE);
-    s.put("test_a.py", TEST);
-    s
+    let stage = Stage::new();
+    stage.configure("model.tools = 'text'");
+    stage.put("a.py", SOURCE);
+    stage.put("test_a.py", TEST);
+    stage
 }
 
+/// A reply that rewrites `double` to return `value`.
 fn returns(value: &str) -> Reply {
     say(&format!(
         "Line 2 is wrong.\n```python\ndef double(x):\n    return {value}\n```"
@@ -24,133 +25,194 @@ fn fixed() -> String {
     SOURCE.replace("x + 2", "x * 2")
 }
 
-#[test]
-fn one_request_with_the_file_and_the_failure_fixes_the_bug() {
-    let s = project();
-    s.model.script([returns("x * 2")]);
-    has(s.troupe(&["run", FIX]).out, "Line 2 is wrong");
-    assert_eq!(s.get("a.py").unwrap(), fixed());
-    let [request] = &s.model.requests()[..] else {
-        panic!("asked again")
-    };
-    has(request.said_by("user"), SOURCE);
-    has(request.said_by("user"), "5 != 6");
-    assert!(request.tools().is_empty() && request.raw.len() < 1500);
-    let calls: Vec<Value> = s
-        .events("tool/call")
-        .iter()
-        .map(|call| call["name"].clone())
-        .collect();
-    assert_eq!(calls, ["read_file", "shell", "edit_file", "shell"]);
+fn fix_at_the_first_try(stage: &Stage) -> Ran {
+    stage.model.script([returns("x * 2")]);
+    stage.troupe(&["run", FIX])
 }
 
 #[test]
-fn a_try_that_does_not_help_is_taken_back_and_asked_afresh() {
-    for flags in [&[][..], &["--until", "python3 -B -m unittest -q"]] {
-        let s = project();
-        s.model.script([
+fn one_request_fixes_the_bug() {
+    let stage = project();
+    has(fix_at_the_first_try(&stage).out, "Line 2 is wrong");
+    assert_eq!(stage.get("a.py").unwrap(), fixed());
+    assert_eq!(stage.model.requests().len(), 1);
+}
+
+#[test]
+fn the_request_shows_the_file_with_its_failure() {
+    let stage = project();
+    fix_at_the_first_try(&stage);
+    has_all(
+        stage.model.requests()[0].said_by("user"),
+        &[SOURCE, "5 != 6"],
+    );
+}
+
+#[test]
+fn the_request_is_short_plain_text() {
+    let stage = project();
+    fix_at_the_first_try(&stage);
+    let request = stage.model.requests().remove(0);
+    assert!(request.tools().is_empty());
+    assert!(request.raw.len() < 1500);
+}
+
+#[test]
+fn what_is_done_for_the_model_is_logged_as_calls() {
+    let stage = project();
+    fix_at_the_first_try(&stage);
+    assert_eq!(
+        stage.event_fields("tool/call", "name"),
+        ["read_file", "shell", "edit_file", "shell"]
+    );
+}
+
+/// Runs in which the third try is the fix: one that finds its test command, and one that is given it.
+fn fixed_at_the_third_try() -> [Stage; 2] {
+    [&[][..], &["--until", "python3 -B -m unittest -q"]].map(|flags| {
+        let stage = project();
+        stage.model.script([
             say("```python\ndef other():\n    return 1\n```"),
             say("Hmm."),
             returns("x * 2"),
         ]);
-        s.troupe(&[&["run", FIX], flags].concat());
-        assert_eq!(s.get("a.py").unwrap(), fixed());
-        let requests = s.model.requests();
-        assert_eq!(requests[2].messages(), requests[0].messages());
+        stage.troupe(&[&["run", FIX], flags].concat());
+        stage
+    })
+}
+
+#[test]
+fn a_try_that_does_not_help_is_taken_back() {
+    for stage in fixed_at_the_third_try() {
+        assert_eq!(stage.get("a.py").unwrap(), fixed());
+    }
+}
+
+#[test]
+fn each_new_try_is_asked_for_afresh() {
+    for stage in fixed_at_the_third_try() {
+        let requests = stage.model.requests();
         has(requests[1].said_by("user"), "from scratch");
+        assert_eq!(requests[2].messages(), requests[0].messages());
         assert_eq!(requests[2].body["temperature"], 0.8);
-        assert_eq!(
-            s.troupe(&["replay", "last", "--request", "3"])
-                .out
-                .trim_end(),
-            requests[2].raw
-        );
     }
 }
 
 #[test]
-fn a_model_that_never_finds_the_fix_fails_and_leaves_the_file() {
-    let until = ["--until", "python3 -B -m unittest -q", "--attempts", "3"];
-    for (flags, reason) in [(&[][..], "after 8 tries"), (&until, "after 4 answers")] {
-        let s = project();
-        s.model.answer(|_| returns(&fastrand::u32(9..).to_string()));
-        has(s.exits(1, &[&["run", FIX], flags].concat()).err, reason);
-        assert_eq!(s.get("a.py").unwrap(), SOURCE);
+fn a_later_try_is_replayed_exactly() {
+    for stage in fixed_at_the_third_try() {
+        assert_eq!(stage.replay(3), stage.model.requests()[2].raw);
     }
 }
 
 #[test]
-fn a_diff_may_make_a_file_and_never_lands_in_another() {
-    let s = project();
-    s.put("b.py", SOURCE);
+fn a_model_that_never_finds_the_fix_fails_with_the_file_unchanged() {
+    #[track_caller]
+    fn check(flags: &[&str], reason: &str) {
+        let stage = project();
+        stage
+            .model
+            .answer(|_| returns(&fastrand::u32(9..).to_string()));
+        has(stage.exits(1, &[&["run", FIX], flags].concat()).err, reason);
+        assert_eq!(stage.get("a.py").unwrap(), SOURCE);
+    }
+    check(&[], "after 8 tries");
+    check(
+        &["--until", "python3 -B -m unittest -q", "--attempts", "3"],
+        "after 4 answers",
+    );
+}
+
+/// The prompt names `a.py`, and the model's diffs name its twin `b.py` and a new `c.py`.
+fn apply_diffs_to_other_files(stage: &Stage) {
+    stage.put("b.py", SOURCE);
     let elsewhere = "```diff\n--- a/b.py\n+++ b/b.py\n-    return x + 2\n+    return x * 2\n```";
     let new = "```diff\n--- /dev/null\n+++ b/c.py\n@@ -0,0 +1 @@\n+x = 1\n```";
-    s.model
+    stage
+        .model
         .script([say(elsewhere), say(elsewhere), say(new), say("done")]);
-    s.troupe(&["run", "Change the twin of a.py"]);
-    let files = ["a.py", "b.py", "c.py"].map(|name| s.get(name).unwrap());
-    assert_eq!(files, [SOURCE, &fixed(), "x = 1\n"]);
+    stage.troupe(&["run", "Change the twin of a.py"]);
+}
+
+#[test]
+fn a_diff_lands_only_in_the_file_that_it_names() {
+    let stage = project();
+    apply_diffs_to_other_files(&stage);
+    assert_eq!(stage.get("a.py").unwrap(), SOURCE);
+    assert_eq!(stage.get("b.py").unwrap(), fixed());
+}
+
+#[test]
+fn a_diff_may_make_a_file() {
+    let stage = project();
+    apply_diffs_to_other_files(&stage);
+    assert_eq!(stage.get("c.py").unwrap(), "x = 1\n");
 }
 
 #[test]
 fn a_fix_to_one_file_is_judged_by_that_file_s_tests() {
-    let s = project();
-    s.put("test_other.py", TEST.replace('6', "7"));
-    s.model.script([returns("x * 2")]);
-    s.troupe(&["run", "The tests fail. Fix a.py."]);
-    assert_eq!(s.model.requests().len(), 1);
+    let stage = project();
+    stage.put("test_other.py", TEST.replace('6', "7"));
+    stage.model.script([returns("x * 2")]);
+    stage.troupe(&["run", "The tests fail. Fix a.py."]);
+    assert_eq!(stage.model.requests().len(), 1);
 }
 
 #[test]
 fn the_test_is_not_rewritten_to_make_it_pass() {
-    let s = project();
+    let stage = project();
     let cheat = say(&format!(
         "test_a.py\n```python\n{}```",
         TEST.replace('6', "5")
     ));
-    s.model
+    stage
+        .model
         .script([say("```sh\ncat test_a.py\n```"), cheat, returns("x * 2")]);
-    s.troupe(&["run", FIX]);
-    assert_eq!(s.get("test_a.py").unwrap(), TEST);
+    stage.troupe(&["run", FIX]);
+    assert_eq!(stage.get("test_a.py").unwrap(), TEST);
 }
 
 #[test]
 fn a_reply_is_ended_at_its_fix() {
-    let s = project();
+    let stage = project();
     let endless = "```python\ndef double(x):\n    return x * 2\n```\nOr, better";
-    s.model
+    stage
+        .model
         .script([events([delta(json!({ "content": endless }))]).hanging()]);
-    lacks(s.troupe(&["run", FIX]).out, "better");
-    assert_eq!(s.get("a.py").unwrap(), fixed());
+    lacks(stage.troupe(&["run", FIX]).out, "better");
+    assert_eq!(stage.get("a.py").unwrap(), fixed());
 }
 
 #[test]
 fn code_in_the_answer_to_a_question_is_not_applied() {
-    let s = project();
-    s.model.script([returns("x * 2")]);
-    s.troupe(&["run", "What is wrong with a.py?"]);
-    assert_eq!(s.get("a.py").unwrap(), SOURCE);
+    let stage = project();
+    stage.model.script([returns("x * 2")]);
+    stage.troupe(&["run", "What is wrong with a.py?"]);
+    assert_eq!(stage.get("a.py").unwrap(), SOURCE);
 }
 
 #[test]
 fn code_with_a_part_left_out_is_asked_for_again() {
-    let s = project();
-    s.model.script([
+    let stage = project();
+    stage.model.script([
         returns("1\n    # ... the rest is unchanged"),
         returns("x * 2"),
     ]);
-    s.troupe(&["run", "Change a.py"]);
-    has(s.model.requests()[1].said_by("user"), "nothing left out");
-    assert_eq!(s.get("a.py").unwrap(), fixed());
+    stage.troupe(&["run", "Change a.py"]);
+    has(
+        stage.model.requests()[1].said_by("user"),
+        "nothing left out",
+    );
+    assert_eq!(stage.get("a.py").unwrap(), fixed());
 }
 
 #[test]
 fn code_for_a_file_that_was_not_seen_shows_the_file_first() {
-    let s = project();
-    s.model.script([returns("guess"), returns("x * 2")]);
-    s.troupe(&["run", "Fix the doubling"]);
-    has(s.model.requests()[1].said_by("user"), SOURCE);
-    assert_eq!(s.get("a.py").unwrap(), fixed());
+    let stage = project();
+    stage.model.script([returns("guess"), returns("x * 2")]);
+    stage.troupe(&["run", "Fix the doubling"]);
+    has(stage.model.requests()[1].said_by("user"), SOURCE);
+    assert_eq!(stage.get("a.py").unwrap(), fixed());
 }
 
 #[test]
@@ -160,53 +222,70 @@ fn each_form_of_a_change_is_understood() {
         "```\n<<<<<<< SEARCH\n    return x + 2\n=======\n    return x * 2\n>>>>>>> REPLACE\n```",
         "Change\n```python\nreturn x + 2\n```\nto\n```python\nreturn x * 2\n```",
     ] {
-        let s = project();
-        s.model.script([say(reply)]);
-        s.troupe(&["run", FIX]);
-        assert_eq!(s.get("a.py").unwrap(), fixed(), "{reply}");
+        let stage = project();
+        stage.model.script([say(reply)]);
+        stage.troupe(&["run", FIX]);
+        assert_eq!(stage.get("a.py").unwrap(), fixed(), "{reply}");
     }
 }
 
 #[test]
-fn a_new_file_and_a_command_become_calls() {
-    let s = project();
-    s.model.script([
+fn a_command_runs_after_the_new_file_in_its_reply() {
+    let stage = project();
+    stage.model.script([
         say("**b.py**\n```python\nprint(6 * 7)\n```\n```sh\npython3 b.py\n```"),
         say("done"),
     ]);
-    s.troupe(&["run", "Write a script"]);
+    stage.troupe(&["run", "Write a script"]);
     has(
-        s.model.last().said_by("user"),
+        stage.model.last().said_by("user"),
         "Output of `python3 b.py`:\n42",
     );
 }
 
 #[test]
-fn the_mode_and_the_hooks_hold_for_code_blocks() {
-    let s = project();
-    s.model.script([returns("x * 2")]);
-    s.troupe(&["run", "--mode", "research", "Fix a.py"]);
-    s.configure("model.tools = 'text'\n[hooks.no]\non = 'before-tool'\ntools = ['edit_file']\ncommand = 'exit 2'");
-    s.model.script([returns("x * 2"), say("done")]);
-    s.troupe(&["run", "Change a.py"]);
-    assert_eq!(s.get("a.py").unwrap(), SOURCE);
+fn the_mode_holds_for_code_blocks() {
+    let stage = project();
+    stage.model.script([returns("x * 2")]);
+    stage.troupe(&["run", "--mode", "research", "Fix a.py"]);
+    assert_eq!(stage.get("a.py").unwrap(), SOURCE);
 }
 
 #[test]
-fn calls_that_keep_failing_switch_the_session_to_text() {
-    let s = project();
-    s.configure("");
-    s.model.answer(|request| {
+fn hooks_hold_for_code_blocks() {
+    let stage = project();
+    stage.configure("model.tools = 'text'\n[hooks.no]\non = 'before-tool'\ntools = ['edit_file']\ncommand = 'exit 2'");
+    stage.model.script([returns("x * 2"), say("done")]);
+    stage.troupe(&["run", "Change a.py"]);
+    assert_eq!(stage.get("a.py").unwrap(), SOURCE);
+}
+
+/// A run with native tools, on a model whose calls are always broken.
+fn fix_with_broken_calls(stage: &Stage) -> Ran {
+    stage.configure("");
+    stage.model.answer(|request| {
         if request.tools().is_empty() {
             return returns("x * 2");
         }
         say("<tool_call>{\"name\": ")
     });
+    stage.troupe(&["run", FIX])
+}
+
+#[test]
+fn calls_that_keep_failing_switch_the_turn_to_text() {
+    let stage = project();
     has(
-        s.troupe(&["run", FIX]).err,
+        fix_with_broken_calls(&stage).err,
         "asked in plain text from here on",
     );
-    assert_eq!(s.get("a.py").unwrap(), fixed());
-    s.troupe(&["run", "--session", "last", "thanks"]);
-    assert!(s.model.last().tools().is_empty());
+    assert_eq!(stage.get("a.py").unwrap(), fixed());
+}
+
+#[test]
+fn the_switch_to_text_lasts_for_the_session() {
+    let stage = project();
+    fix_with_broken_calls(&stage);
+    stage.troupe(&["run", "--session", "last", "thanks"]);
+    assert!(stage.model.last().tools().is_empty());
 }

@@ -2,166 +2,306 @@
 
 use crate::support::*;
 
+/// Prints each file of the project with its mode, link target and checksum.
 const LISTING: &str = "find . -path ./.git -prune -o \\( -type f -o -type l \\) -printf '%p %m %l ' -exec sh -c 'cksum <\"$0\" 2>&1 || true' {} \\; | sort";
 
+/// A project in which a turn has made every kind of change.
+struct Changed {
+    stage: Stage,
+    /// The listing from before the turn.
+    before: String,
+}
+
+/// One such project that is a git repository, and one that is not.
+fn changed_projects() -> [Changed; 2] {
+    [true, false].map(|in_git| {
+        let stage = Stage::new();
+        stage.shell("mkdir d; echo 1 | tee edited gone tool d/inner swap; printf '\\0a' >bin; ln -s edited link");
+        if in_git {
+            stage.commit();
+        }
+        stage.put("edited", "the user's own\n");
+        let before = stage.shell(LISTING);
+        stage.calls([sh("echo agent >>edited; rm gone swap; chmod +x tool; mv d e; printf '\\0b' >bin; ln -sf tool link; mkdir swap; >swap/$'\\xff'")]);
+        Changed { stage, before }
+    })
+}
+
 #[test]
-fn undo_takes_back_every_kind_of_change_and_can_itself_be_undone() {
-    for in_git in [true, false] {
-        let s = Stage::new();
-        s.shell("mkdir d; echo 1 | tee edited gone tool d/inner swap; printf '\\0a' >bin; ln -s edited link");
-        in_git.then(|| s.commit());
-        s.put("edited", "the user's own\n");
-        let before = s.shell(LISTING);
-        s.calls([sh("echo agent >>edited; rm gone swap; chmod +x tool; mv d e; printf '\\0b' >bin; ln -sf tool link; mkdir swap; >swap/$'\\xff'")]);
-        let (after, diff) = (s.shell(LISTING), s.troupe(&["diff", "last"]).out);
-        has(&diff, " the user's own\n+agent");
-        s.troupe(&["undo", "last"]);
-        assert_eq!(s.shell(LISTING), before);
-        s.troupe(&["undo", "last"]);
-        assert_eq!(s.shell(LISTING), after);
+fn a_diff_starts_from_the_person_s_uncommitted_work() {
+    for Changed { stage, .. } in changed_projects() {
+        has(
+            stage.troupe(&["diff", "last"]).out,
+            " the user's own\n+agent",
+        );
     }
 }
 
 #[test]
-fn the_persons_edits_during_and_after_the_turn_are_kept_and_the_model_is_told() {
-    let s = Stage::new();
-    let theirs = s.work.join("during");
-    s.model.script([
+fn undo_takes_back_every_kind_of_change() {
+    for Changed { stage, before } in changed_projects() {
+        stage.troupe(&["undo", "last"]);
+        assert_eq!(stage.shell(LISTING), before);
+    }
+}
+
+#[test]
+fn an_undo_can_itself_be_undone() {
+    for Changed { stage, .. } in changed_projects() {
+        let after = stage.shell(LISTING);
+        stage.troupe(&["undo", "last"]);
+        assert_ne!(stage.shell(LISTING), after);
+        stage.troupe(&["undo", "last"]);
+        assert_eq!(stage.shell(LISTING), after);
+    }
+}
+
+/// Undoes a turn that made `a` and `b`. The person made `during` while it ran, and has edited `b` since.
+fn undo_around_the_persons_edits(stage: &Stage) -> Ran {
+    let theirs = stage.work.join("during");
+    stage.model.script([
         call([sh("echo agent | tee a b")]),
         say("done").when(move || theirs.exists()),
     ]);
-    let mut process = s.start(&["run", "go"]);
-    until(|| s.model.requests().len() == 2);
-    s.shell("sleep 0.1; echo mine >during");
+    let mut process = stage.start(&["run", "go"]);
+    until(|| stage.model.requests().len() == 2);
+    stage.shell("sleep 0.1; echo mine >during");
     assert_eq!(process.code(), Some(0));
-    s.put("b", "edited since");
-    has(s.exits(1, &["undo", "last"]).err, "b has changed since");
-    assert_eq!(
-        ["a", "b", "during"].map(|name| s.get(name).is_some()),
-        [false, true, true]
-    );
-    s.troupe(&["run", "--session", "last", "next"]);
+    stage.put("b", "edited since");
+    stage.exits(1, &["undo", "last"])
+}
+
+#[test]
+fn undo_keeps_what_the_person_wrote_during_the_turn() {
+    let stage = Stage::new();
+    undo_around_the_persons_edits(&stage);
+    assert!(stage.get("during").is_some());
+}
+
+#[test]
+fn undo_passes_over_a_file_that_has_changed_since() {
+    let stage = Stage::new();
+    let ran = undo_around_the_persons_edits(&stage);
+    has(ran.err, "b has changed since");
+    assert_eq!(stage.get("a"), None);
+    assert!(stage.get("b").is_some());
+}
+
+#[test]
+fn the_model_is_told_of_an_undo() {
+    let stage = Stage::new();
+    undo_around_the_persons_edits(&stage);
+    stage.troupe(&["run", "--session", "last", "next"]);
     has(
-        s.model.last().said_by("user"),
+        stage.model.last().said_by("user"),
         "undo to take back the changes of turn 1",
     );
 }
 
-#[test]
-fn a_fork_with_an_undo_is_a_rewind() {
-    let s = Stage::new();
-    s.model.script([
+/// A session of two turns that was forked after the first, and whose second was undone.
+struct Rewound {
+    stage: Stage,
+    source: String,
+    fork: String,
+}
+
+fn rewound() -> Rewound {
+    let stage = Stage::new();
+    stage.model.script([
         call([write("f", "one")]),
         say("done"),
         call([write("f", "two")]),
         say("done"),
     ]);
-    s.troupe(&["run", "first"]);
-    s.troupe(&["run", "--session", "last", "second"]);
-    let (source, fork) = (s.last_id(), s.troupe(&["fork", "last", "--turn", "1"]).out);
-    s.troupe(&["undo", &source, "--turn", "2"]);
-    assert_eq!(s.get("f").unwrap(), "one");
-    s.troupe(&["delete", &source]);
-    s.troupe(&["undo", &fork]);
-    assert_eq!(s.get("f"), None);
-    s.troupe(&["delete", &fork]);
-    assert_eq!(s.shell("find $TROUPE_HOME/snapshots -path '*objects*'"), "");
-}
-
-#[test]
-fn a_killed_undo_is_finished_by_the_next() {
-    let s = Stage::new();
-    s.shell("for n in $(seq 1500); do echo old >f$n; done");
-    s.calls([sh("sed -i s/old/new/ f*")]);
-    let process = s.start(&["undo", "last"]);
-    until(|| s.get("f999").unwrap() == "old\n");
-    drop(process);
-    if s.events("workspace/undone").is_empty() {
-        s.troupe(&["undo", "last"]);
+    stage.troupe(&["run", "first"]);
+    stage.troupe(&["run", "--session", "last", "second"]);
+    let source = stage.last_id();
+    let fork = stage.troupe(&["fork", "last", "--turn", "1"]).out;
+    stage.troupe(&["undo", &source, "--turn", "2"]);
+    Rewound {
+        stage,
+        source,
+        fork,
     }
-    assert_eq!(s.shell("cat f* | sort -u"), "old\n");
 }
 
 #[test]
-fn what_is_skipped_is_shown_and_an_ignored_file_is_never_taken_for_new() {
-    let s = Stage::new();
-    s.shell(
-        "echo private >.gitignore; echo precious >private; truncate -s 5G huge; git init -q nested; echo 1 >nested/f",
-    );
-    s.model.script([
-        call([sh(": >.gitignore; echo x >>huge; echo 2 >nested/f")]),
-        say("done"),
-    ]);
-    has(
-        s.troupe(&["run", "go"]).err,
-        "huge (no copy kept: larger than",
-    );
-    s.troupe(&["undo", "last"]);
+fn a_fork_with_an_undo_is_a_rewind() {
+    assert_eq!(rewound().stage.get("f").unwrap(), "one");
+}
+
+#[test]
+fn snapshots_last_as_long_as_any_session_that_needs_them() {
+    let Rewound {
+        stage,
+        source,
+        fork,
+    } = rewound();
+    stage.troupe(&["delete", &source]);
+    stage.troupe(&["undo", &fork]);
+    assert_eq!(stage.get("f"), None);
+    stage.troupe(&["delete", &fork]);
     assert_eq!(
-        ["private", "nested/f"].map(|name| s.get(name).unwrap()),
-        ["precious\n", "1\n"]
-    );
-    assert_eq!(
-        s.shell("find $TROUPE_HOME/snapshots -maxdepth 0 -perm /077; du -sm $TROUPE_HOME | cut -f1 | awk '$1 > 9'"),
+        stage.shell("find $TROUPE_HOME/snapshots -path '*objects*'"),
         ""
     );
 }
 
 #[test]
-fn a_failed_snapshot_is_not_passed_off_and_an_older_one_is_not_used() {
-    let s = Stage::new();
-    s.calls([sh("echo 1 | tee a b c")]);
-    s.model.script([call([sh("echo 2 >a")]), say("done")]);
-    has(
-        s.troupe(&[
-            "run",
-            "--session",
-            "last",
-            "-c",
-            "snapshots.max_files=2",
-            "go",
-        ])
-        .err,
-        "no snapshot",
+fn a_killed_undo_is_finished_by_the_next() {
+    let stage = Stage::new();
+    stage.shell("for n in $(seq 1500); do echo old >f$n; done");
+    stage.calls([sh("sed -i s/old/new/ f*")]);
+    let process = stage.start(&["undo", "last"]);
+    until(|| stage.get("f999").unwrap() == "old\n");
+    drop(process);
+    if stage.events("workspace/undone").is_empty() {
+        stage.troupe(&["undo", "last"]);
+    }
+    assert_eq!(stage.shell("cat f* | sort -u"), "old\n");
+}
+
+/// Runs and undoes a turn that stops ignoring `private`, and changes a file of 5 GB and one in a nested repository.
+/// Gives the output of the turn.
+fn undo_awkward_changes(stage: &Stage) -> Ran {
+    stage.shell(
+        "echo private >.gitignore; echo precious >private; truncate -s 5G huge; git init -q nested; echo 1 >nested/f",
     );
-    has(s.exits(1, &["undo", "last"]).err, "turn 2 has no snapshot");
-    assert_eq!(s.get("b").unwrap(), "1\n");
+    stage.model.script([
+        call([sh(": >.gitignore; echo x >>huge; echo 2 >nested/f")]),
+        say("done"),
+    ]);
+    let ran = stage.troupe(&["run", "go"]);
+    stage.troupe(&["undo", "last"]);
+    ran
 }
 
 #[test]
-fn unchanged_files_are_not_read_again_and_old_snapshots_are_pruned() {
-    let s = Stage::new();
-    s.shell("echo kept >f; sleep 0.1");
-    s.calls([sh("echo 1 >g")]);
+fn a_huge_file_is_named_in_place_of_being_copied() {
+    let stage = Stage::new();
+    let ran = undo_awkward_changes(&stage);
+    has(ran.err, "huge (no copy kept: larger than");
+    assert_eq!(
+        stage.shell("du -sm $TROUPE_HOME | cut -f1 | awk '$1 > 9'"),
+        ""
+    );
+}
+
+#[test]
+fn an_ignored_file_is_never_taken_for_new() {
+    let stage = Stage::new();
+    undo_awkward_changes(&stage);
+    assert_eq!(stage.get("private").unwrap(), "precious\n");
+}
+
+#[test]
+fn undo_reaches_into_a_nested_repository() {
+    let stage = Stage::new();
+    undo_awkward_changes(&stage);
+    assert_eq!(stage.get("nested/f").unwrap(), "1\n");
+}
+
+#[test]
+fn snapshots_are_private() {
+    let stage = Stage::new();
+    undo_awkward_changes(&stage);
+    assert_eq!(
+        stage.shell("find $TROUPE_HOME/snapshots -maxdepth 0 -perm /077"),
+        ""
+    );
+}
+
+/// Runs a turn that makes three files, and then one whose snapshot may hold only two.
+fn fail_the_second_snapshot(stage: &Stage) -> Ran {
+    stage.calls([sh("echo 1 | tee a b c")]);
+    stage.model.script([call([sh("echo 2 >a")]), say("done")]);
+    let limit = "snapshots.max_files=2";
+    stage.troupe(&["run", "--session", "last", "-c", limit, "go"])
+}
+
+#[test]
+fn a_failed_snapshot_is_reported() {
+    has(fail_the_second_snapshot(&Stage::new()).err, "no snapshot");
+}
+
+#[test]
+fn an_older_snapshot_does_not_stand_in_for_a_failed_one() {
+    let stage = Stage::new();
+    fail_the_second_snapshot(&stage);
+    has(
+        stage.exits(1, &["undo", "last"]).err,
+        "turn 2 has no snapshot",
+    );
+    assert_eq!(stage.get("b").unwrap(), "1\n");
+}
+
+const AGE_SNAPSHOTS: &str = "find $TROUPE_HOME/snapshots -type f -exec touch -d '40 days ago' {} +";
+
+/// Runs two sessions that leave `f` alone, and makes the snapshots look old between them. Gives the first one's id.
+fn two_sessions_far_apart(stage: &Stage) -> String {
+    stage.shell("echo kept >f; sleep 0.1");
+    stage.calls([sh("echo 1 >g")]);
+    stage.shell(&format!(
+        "{AGE_SNAPSHOTS}; touch $TROUPE_HOME/snapshots/pruned"
+    ));
+    let first = stage.last_id();
+    stage.calls([sh("echo 2 >g")]);
+    first
+}
+
+#[test]
+fn unchanged_files_are_not_read_again() {
+    let stage = Stage::new();
+    two_sessions_far_apart(&stage);
     // Reading a file again would touch its stored copy.
-    let age_all = "find $TROUPE_HOME/snapshots -type f -exec touch -d '40 days ago' {} +";
-    s.shell(&format!("{age_all}; touch $TROUPE_HOME/snapshots/pruned"));
-    let first = s.last_id();
-    s.calls([sh("echo 2 >g")]);
-    assert_eq!(
-        s.shell("find $TROUPE_HOME/snapshots -path '*objects*' -type f -mtime +30 -exec grep -lx kept {} + | wc -l"),
-        "1\n"
-    );
-    s.shell(age_all);
-    s.troupe(&["run", "--mode", "qa", "prunes"]);
-    has(s.exits(1, &["diff", &first]).err, "keep_days");
+    let count_old_copies = "find $TROUPE_HOME/snapshots -path '*objects*' -type f -mtime +30 -exec grep -lx kept {} + | wc -l";
+    assert_eq!(stage.shell(count_old_copies), "1\n");
 }
 
 #[test]
-fn undo_keeps_the_only_copy_of_a_moved_file_and_folders_that_were_there() {
-    let s = Stage::new();
-    s.shell("mkdir -p conf/data uploads/in app; echo 1 >conf/a; echo 2 >conf/data/db; echo 3 >key.db; >app/pyvenv.cfg; echo 4 >app/main.py");
-    s.shell("printf '/conf/data\\n/key.db\\n' >.gitignore; sleep 0.1");
-    s.calls([sh("mv conf config; mv key.db moved.db; echo 3 >moved.db; echo more >>config/a; mkdir uploads/in/new; >uploads/in/new/x; echo 5 >app/main.py")]);
-    has(
-        s.troupe(&["undo", "last"]).err,
-        "moved here from a path of which no copy was kept",
-    );
-    assert_eq!(s.get("config/a"), None);
-    let contents =
-        ["conf/a", "config/data/db", "moved.db", "app/main.py"].map(|name| s.get(name).unwrap());
-    assert_eq!(
-        (contents.concat().as_str(), s.shell("find uploads").as_str()),
-        ("1\n2\n3\n4\n", "uploads\nuploads/in\n")
-    );
+fn old_snapshots_are_pruned() {
+    let stage = Stage::new();
+    let first = two_sessions_far_apart(&stage);
+    stage.shell(AGE_SNAPSHOTS);
+    stage.troupe(&["run", "--mode", "qa", "prunes"]);
+    has(stage.exits(1, &["diff", &first]).err, "keep_days");
+}
+
+/// Undoes a turn that moves ignored files into view, writes in an empty folder, and edits beside a `pyvenv.cfg`.
+fn undo_moves(stage: &Stage) -> Ran {
+    stage.shell("mkdir -p conf/data uploads/in app; echo 1 >conf/a; echo 2 >conf/data/db; echo 3 >key.db; >app/pyvenv.cfg; echo 4 >app/main.py");
+    stage.shell("printf '/conf/data\\n/key.db\\n' >.gitignore; sleep 0.1");
+    stage.calls([sh("mv conf config; mv key.db moved.db; echo 3 >moved.db; echo more >>config/a; mkdir uploads/in/new; >uploads/in/new/x; echo 5 >app/main.py")]);
+    stage.troupe(&["undo", "last"])
+}
+
+#[test]
+fn undo_keeps_the_only_copy_of_a_moved_file() {
+    let stage = Stage::new();
+    let ran = undo_moves(&stage);
+    has(ran.err, "moved here from a path of which no copy was kept");
+    assert_eq!(stage.get("config/data/db").unwrap(), "2\n");
+    assert_eq!(stage.get("moved.db").unwrap(), "3\n");
+}
+
+#[test]
+fn undo_moves_back_a_file_of_which_it_has_a_copy() {
+    let stage = Stage::new();
+    undo_moves(&stage);
+    assert_eq!(stage.get("config/a"), None);
+    assert_eq!(stage.get("conf/a").unwrap(), "1\n");
+}
+
+#[test]
+fn undo_restores_source_beside_a_virtual_environment_s_marker() {
+    let stage = Stage::new();
+    undo_moves(&stage);
+    assert_eq!(stage.get("app/main.py").unwrap(), "4\n");
+}
+
+#[test]
+fn undo_keeps_empty_folders_that_were_there() {
+    let stage = Stage::new();
+    undo_moves(&stage);
+    assert_eq!(stage.shell("find uploads"), "uploads\nuploads/in\n");
 }

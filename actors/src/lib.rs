@@ -2,92 +2,46 @@
 //!
 //! ```text
 //! Supervisor ─┬─ Session ─┬─ ToolExecutor (one for each running call)
-//!             │           ├─ Retriever
 //!             │           └─ Checkpointer
+//!             ├─ Retriever
 //!             ├─ TeamLeader ── Session, Session, …
 //!             └─ Automation
 //! ```
 //!
 //! All of them share one thread, so none may block: I/O goes to tokio's workers.
+//!
+//! A module uses only those before it in this list, except that a session and its supervisor know
+//! each other: `error`, `ids`, `budget`, `registry`, `spec`, `retriever`, `services`, `run`, `turn`,
+//! `checkpointer`, `executor`, `session`, `supervisor`, `runtime`, `automation`.
 
 pub mod automation;
+mod budget;
 mod checkpointer;
-mod crew;
-mod desk;
+mod error;
 mod executor;
-mod handle;
-mod host;
-mod ledger;
-mod meter;
-mod models;
-mod opening;
-mod plugins;
-mod pools;
-mod prepare;
+pub mod ids;
 mod registry;
-mod remote;
-mod request;
 mod retriever;
-mod rights;
 mod run;
 mod runtime;
+mod services;
 mod session;
-mod setting;
+mod spec;
 mod supervisor;
-mod text_reply;
-mod tool_usage;
-pub mod undo;
-mod until;
+mod turn;
 
+pub use budget::BudgetMeter;
 pub use checkpointer::git_event;
-pub use crew::{Brief, Part};
-pub use desk::Desk;
-pub use handle::SessionHandle;
-pub use meter::Meter;
-pub use models::{Connected, connect};
-pub use plugins::{backends_for, configured_plugins, layout_for, workspace_for};
-pub use registry::{Loaded, PromptSection, Provider, Registration, Registry, Route, Shelf};
-pub use rights::policy_for;
-pub use run::{Audience, Inbound, Observer, Run, blocking};
-pub use runtime::{BUILT_IN, Runtime};
-pub use setting::Setting;
-
-use troupe_core::ids::MessageId;
-
-#[derive(Clone, Debug, thiserror::Error)]
-pub enum RunError {
-    #[error(transparent)]
-    Store(#[from] troupe_core::ports::StoreError),
-    #[error(transparent)]
-    Config(#[from] troupe_config::ConfigError),
-    #[error(transparent)]
-    Workspace(#[from] troupe_workspace::WorkspaceError),
-    #[error("{0}")]
-    Failed(String),
-}
-
-/// Twelve hexadecimal digits.
-pub fn random_id() -> String {
-    use std::hash::{BuildHasher, RandomState};
-    // Keyed by the system's randomness, unlike a generator that is seeded from the clock.
-    format!(
-        "{:012x}",
-        RandomState::new().hash_one(std::time::SystemTime::now()) >> 16
-    )
-}
-
-pub fn message_id() -> MessageId {
-    MessageId::new(random_id())
-}
-
-/// What a task said as it panicked.
-pub fn panic_text(error: tokio::task::JoinError) -> String {
-    let Ok(panic) = error.try_into_panic() else {
-        return "it was cancelled".into();
-    };
-    panic
-        .downcast_ref::<&str>()
-        .map(|text| (*text).to_owned())
-        .or_else(|| panic.downcast_ref::<String>().cloned())
-        .unwrap_or_default()
-}
+pub use error::{InvalidMessage, RunError};
+pub use registry::{
+    BUILT_IN, Extensions, PluginInfo, PromptSection, Provider, Registration, Registry, Route,
+};
+pub use run::{
+    ApprovalOutcome, ApprovalRequest, EventStream, Run, backends_for, configured_plugins,
+    hidden_paths, layout_for, secrets_for, workspace_for,
+};
+pub use runtime::{RunOptions, Runtime};
+pub use services::PendingPrompts;
+pub use session::{SessionHandle, UndoReport};
+pub use spec::{SandboxSource, SessionRole, SessionSpec};
+pub use turn::{ConnectedModel, connect, mode_in_force, policy_for, preset_for, provider_for};

@@ -12,6 +12,7 @@ pub(crate) fn is_pattern(path: &str) -> bool {
     path.contains(['*', '?']) || first.starts_with('$') && !HOME.contains(&first)
 }
 
+/// The folders for troupe's own files, and the user's home.
 #[derive(Clone, Debug)]
 pub struct Dirs {
     pub config: PathBuf,
@@ -25,26 +26,24 @@ impl Dirs {
     /// `$TROUPE_HOME`, or else the platform's directories.
     pub fn from_env() -> Result<Self, ConfigError> {
         if let Some(home) = std::env::var_os("TROUPE_HOME").filter(|home| !home.is_empty()) {
-            return Ok(Self::at(
-                std::path::absolute(&home)
-                    .map_err(|error| ConfigError::io(home.as_ref(), error))?,
-            ));
+            let absolute = std::path::absolute(&home)
+                .map_err(|error| ConfigError::io(home.as_ref(), error))?;
+            return Ok(Self::at(absolute));
         }
-        let (config, data) = dirs::config_dir().zip(dirs::data_dir()).ok_or_else(|| {
-            ConfigError(
-                "cannot find your home folder; set TROUPE_HOME to a folder for troupe's files"
-                    .into(),
-            )
-        })?;
+        let config = dirs::config_dir().ok_or(ConfigError::NoHome)?;
+        let data = dirs::data_dir().ok_or(ConfigError::NoHome)?;
         Ok(Self {
             config: config.join("troupe"),
             ..Self::at(data.join("troupe"))
         })
     }
 
+    /// Keeps settings and data in `home`. Downloads stay in the platform's cache, if there is one.
     pub fn at(home: PathBuf) -> Self {
-        let cache =
-            dirs::cache_dir().map_or_else(|| home.join("cache"), |cache| cache.join("troupe"));
+        let cache = match dirs::cache_dir() {
+            Some(cache) => cache.join("troupe"),
+            None => home.join("cache"),
+        };
         Self {
             config: home.clone(),
             data: home,
@@ -57,20 +56,22 @@ impl Dirs {
         self.config.join("config.toml")
     }
 
-    /// Written by the first start's setup, so that it never has to edit a person's own file.
+    /// The file that the first start's setup writes, so that it never has to edit a person's own file.
     pub fn model_file(&self) -> PathBuf {
         self.config.join("model.toml")
     }
 
     /// The user's own skills, weakest first.
     pub fn skill_folders(&self) -> Vec<PathBuf> {
-        self.user
-            .iter()
-            .map(|home| home.join(".agents/skills"))
-            .chain([self.config.join("skills")])
-            .collect()
+        let mut folders = Vec::new();
+        if let Some(home) = &self.user {
+            folders.push(home.join(".agents/skills"));
+        }
+        folders.push(self.config.join("skills"));
+        folders
     }
 
+    /// A run's own folder.
     pub fn run(&self, run: &troupe_core::ids::RunId) -> PathBuf {
         self.data.join("runs").join(run.as_str())
     }

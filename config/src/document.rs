@@ -2,7 +2,7 @@
 
 use crate::{
     ConfigError,
-    source::{self, Source, loosely, typing_hint},
+    source::{self, Source, normalised_key, typing_hint},
 };
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_path_to_error::Segment;
@@ -19,22 +19,23 @@ const MAX_SETTINGS: usize = 2000;
 /// Keys and array positions, from the top down.
 pub type KeyPath = Vec<String>;
 
+/// A table of values, with the name and the text that errors about it point to.
 #[derive(Clone, Debug)]
 pub struct Document {
     pub name: String,
     pub table: Table,
     source: Arc<Source>,
     /// The way from the top of the text to `table`.
-    below: KeyPath,
+    prefix: KeyPath,
 }
 
-/// A typed file's text, or `None` when there is no such file.
+/// The text of a file that a person typed, or `None` when there is no such file.
 pub fn read_text(path: &Path) -> Result<Option<String>, ConfigError> {
     use std::io::ErrorKind::{InvalidData, NotADirectory, NotFound};
     let mut text = String::new();
-    match std::fs::File::open(path)
-        .and_then(|file| file.take(MAX_BYTES + 1).read_to_string(&mut text))
-    {
+    let read = std::fs::File::open(path)
+        .and_then(|file| file.take(MAX_BYTES + 1).read_to_string(&mut text));
+    match read {
         Ok(bytes) if bytes as u64 > MAX_BYTES => {
             Err(ConfigError::io(path, "the file is over the limit of 16 MB"))
         }
@@ -48,13 +49,10 @@ pub fn read_text(path: &Path) -> Result<Option<String>, ConfigError> {
 
 /// The closest of `names`, if `typed` is plausibly a slip for it.
 pub fn nearest<'a>(typed: &str, names: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let scored = names.into_iter().map(|name| {
-        (
-            strsim::jaro_winkler(&typed.to_lowercase(), &name.to_lowercase()),
-            name,
-        )
-    });
-    scored
+    let typed = typed.to_lowercase();
+    names
+        .into_iter()
+        .map(|name| (strsim::jaro_winkler(&typed, &name.to_lowercase()), name))
         .filter(|(score, _)| *score > 0.7)
         .max_by(|a, b| a.0.total_cmp(&b.0))
         .map(|(_, name)| name)
@@ -63,61 +61,53 @@ pub fn nearest<'a>(typed: &str, names: impl IntoIterator<Item = &'a str>) -> Opt
 /// `did you mean …?`, or else the names there are.
 pub fn suggestion<'a>(typed: &str, names: impl IntoIterator<Item = &'a str>) -> String {
     let names: Vec<&str> = names.into_iter().collect();
-    match nearest(typed, names.iter().copied()) {
-        Some(name) => format!("did you mean `{name}`?"),
-        None if names.is_empty() => "there are none".into(),
-        None => format!(
-            "expected one of: {}",
-            names[..names.len().min(30)].join(", ")
-        ),
+    if let Some(name) = nearest(typed, names.iter().copied()) {
+        return format!("did you mean `{name}`?");
     }
+    if names.is_empty() {
+        return "there are none".into();
+    }
+    let listed = &names[..names.len().min(30)];
+    format!("expected one of: {}", listed.join(", "))
 }
 
 impl Document {
+    /// Parses a TOML file, or gives `None` when there is no such file.
     pub fn read(path: &Path) -> Result<Option<Self>, ConfigError> {
         read_text(path)?
             .map(|text| Self::parse(path.display().to_string(), text))
             .transpose()
     }
 
+    /// Parses TOML text, which errors will call `name`.
     pub fn parse(name: String, text: String) -> Result<Self, ConfigError> {
-        let fault = |error: toml::de::Error| {
-            let line = text
-                .bytes()
-                .take(error.span().map_or(0, |span| span.start))
-                .filter(|byte| *byte == b'\n')
-                .count();
-            let hint = text.lines().nth(line).map(typing_hint).unwrap_or_default();
-            ConfigError(format!(
-                "{name}:{}: {}{hint}",
-                line + 1,
-                error.message().trim()
-            ))
-        };
-        let root = DeTable::parse(&text).map_err(fault)?;
-        if source::entries(root.get_ref()).any(|(depth, ..)| depth >= MAX_DEPTH) {
+        let root = DeTable::parse(&text).map_err(|error| syntax_error(&name, &text, &error))?;
+        if source::entries(root.get_ref()).any(|entry| entry.depth >= MAX_DEPTH) {
             // Dropping it would recurse as deep as it goes.
             std::mem::forget(root);
-            return Err(ConfigError(format!(
-                "{name}: its tables and lists nest more than {MAX_DEPTH} deep"
-            )));
+            return Err(ConfigError::Invalid {
+                place: name,
+                fault: format!("its tables and lists nest more than {MAX_DEPTH} deep"),
+            });
         }
-        let table = Table::deserialize(toml::de::Deserializer::from(root)).map_err(fault)?;
+        let table = Table::deserialize(toml::de::Deserializer::from(root))
+            .map_err(|error| syntax_error(&name, &text, &error))?;
         Ok(Self {
             name,
             table,
-            source: Arc::new(Source::of(text)),
-            below: Vec::new(),
+            source: Arc::new(Source::new(text)),
+            prefix: Vec::new(),
         })
     }
 
-    /// Settings are read at every turn, so they have tighter limits than a team file.
-    pub(crate) fn of_settings(self) -> Result<Self, ConfigError> {
+    /// Refuses a document that is too large for settings. They are read at every turn, so they have
+    /// tighter limits than a team file.
+    pub(crate) fn within_settings_limits(self) -> Result<Self, ConfigError> {
         if self.source.text.len() > MAX_SETTINGS_BYTES || count_keys(&self.table) > MAX_SETTINGS {
-            return Err(ConfigError(format!(
-                "{}: settings may be 1 MB, with {MAX_SETTINGS} keys; remove some",
-                self.name
-            )));
+            return Err(ConfigError::Invalid {
+                place: self.name,
+                fault: format!("settings may be 1 MB, with {MAX_SETTINGS} keys; remove some"),
+            });
         }
         Ok(self)
     }
@@ -128,46 +118,37 @@ impl Document {
             name,
             table,
             source: Arc::default(),
-            below: Vec::new(),
+            prefix: Vec::new(),
         }
     }
 
     /// The table at `path`, as a document whose errors still name the right lines.
     pub fn part(&self, path: &[&str]) -> Option<Self> {
-        let table = path
-            .iter()
-            .try_fold(&self.table, |table, key| table.get(*key)?.as_table())?
-            .clone();
-        let below = path.iter().map(|&key| key.into()).collect();
+        let mut table = &self.table;
+        for key in path {
+            table = table.get(*key)?.as_table()?;
+        }
         Some(Self {
             name: self.name.clone(),
-            table,
+            table: table.clone(),
             source: self.source.clone(),
-            below,
+            prefix: path.iter().map(|&key| key.into()).collect(),
         })
     }
 
     /// `file:line` of a key, or of the nearest table that holds it.
     pub fn place(&self, path: &[String]) -> String {
-        let line = self.source.line_of(&[&self.below, path].concat());
-        line.map_or_else(|| self.name.clone(), |line| format!("{}:{line}", self.name))
+        let full_path = [self.prefix.as_slice(), path].concat();
+        match self.source.line_of(&full_path) {
+            Some(line) => format!("{}:{line}", self.name),
+            None => self.name.clone(),
+        }
     }
 
     /// Reads the document over `base`. A key that differs from a known one only in letter case,
     /// `-` or `_` is respelled in `self.table`.
     pub fn check<T: DeserializeOwned>(&mut self, base: &Table) -> Result<T, ConfigError> {
-        // JSON, and so the log, has no way to write one.
-        let is_endless = |value: &Value| value.as_float().is_some_and(|number| !number.is_finite());
-        if let Some((path, _)) = leaves(&self.table)
-            .into_iter()
-            .find(|(_, value)| is_endless(value))
-        {
-            return Err(ConfigError(format!(
-                "{}: `{}` must be a finite number",
-                self.place(&path),
-                path.join(".")
-            )));
-        }
+        self.check_numbers_are_finite()?;
         loop {
             let mut merged = base.clone();
             merge(&mut merged, &self.table);
@@ -177,34 +158,79 @@ impl Document {
             };
             let path: KeyPath = error.path().iter().filter_map(key_of).collect();
             let message = error.inner().message().trim();
-            let Some((typed, rest)) = message
-                .strip_prefix("unknown field `")
-                .and_then(|rest| rest.split_once("`, "))
-            else {
-                let key = if path.is_empty() {
-                    String::new()
-                } else {
-                    format!("`{}`: ", path.join("."))
-                };
-                return Err(ConfigError(format!(
-                    "{}: {key}{message}",
-                    self.place(&path)
-                )));
+            let Some((typed, known)) = unknown_field(message) else {
+                return Err(self.invalid_value(&path, message));
             };
-            let known = || rest.split('`').skip(1).step_by(2);
-            let parent = &path[..path.len().saturating_sub(1)];
-            match known().find(|name| loosely(name) == loosely(typed)) {
-                Some(name) if respell(&mut self.table, parent, typed, name) => {}
-                _ => {
-                    let place = self.place(&path);
-                    return Err(ConfigError(format!(
-                        "{place}: unknown key `{typed}`; {}",
-                        suggestion(typed, known())
-                    )));
-                }
-            }
+            self.respell_or_refuse(&path, typed, &known)?;
         }
     }
+
+    /// JSON, and so the log, has no way to write any other number.
+    fn check_numbers_are_finite(&self) -> Result<(), ConfigError> {
+        for (path, value) in leaves(&self.table) {
+            if value.as_float().is_some_and(|number| !number.is_finite()) {
+                return Err(ConfigError::Invalid {
+                    place: self.place(&path),
+                    fault: format!("`{}` must be a finite number", path.join(".")),
+                });
+            }
+        }
+        Ok(())
+    }
+
+    fn invalid_value(&self, path: &[String], message: &str) -> ConfigError {
+        let fault = if path.is_empty() {
+            message.to_owned()
+        } else {
+            format!("`{}`: {message}", path.join("."))
+        };
+        ConfigError::Invalid {
+            place: self.place(path),
+            fault,
+        }
+    }
+
+    /// Renames the unknown key `typed`, at `path`, to the one of `known` that it stands for.
+    fn respell_or_refuse(
+        &mut self,
+        path: &[String],
+        typed: &str,
+        known: &[&str],
+    ) -> Result<(), ConfigError> {
+        let parent = &path[..path.len().saturating_sub(1)];
+        let normalised = normalised_key(typed);
+        if let Some(name) = known.iter().find(|name| normalised_key(name) == normalised)
+            && respell(&mut self.table, parent, typed, name)
+        {
+            return Ok(());
+        }
+        Err(ConfigError::UnknownKey {
+            place: self.place(path),
+            key: typed.to_owned(),
+            suggestion: suggestion(typed, known.iter().copied()),
+        })
+    }
+}
+
+fn syntax_error(name: &str, text: &str, error: &toml::de::Error) -> ConfigError {
+    let offset = error.span().map_or(0, |span| span.start);
+    let line = text
+        .bytes()
+        .take(offset)
+        .filter(|byte| *byte == b'\n')
+        .count();
+    let hint = text.lines().nth(line).map(typing_hint).unwrap_or_default();
+    ConfigError::Invalid {
+        place: format!("{name}:{}", line + 1),
+        fault: format!("{}{hint}", error.message().trim()),
+    }
+}
+
+/// The key that was typed and the keys that are known, if this is serde's message about an unknown field.
+fn unknown_field(message: &str) -> Option<(&str, Vec<&str>)> {
+    let (typed, expected) = message.strip_prefix("unknown field `")?.split_once("`, ")?;
+    let known = expected.split('`').skip(1).step_by(2).collect();
+    Some((typed, known))
 }
 
 fn key_of(segment: &Segment) -> Option<String> {
@@ -216,44 +242,59 @@ fn key_of(segment: &Segment) -> Option<String> {
 }
 
 fn count_keys(table: &Table) -> usize {
-    table.len()
-        + table
-            .values()
-            .filter_map(Value::as_table)
-            .map(count_keys)
-            .sum::<usize>()
+    let inner: usize = table
+        .values()
+        .filter_map(Value::as_table)
+        .map(count_keys)
+        .sum();
+    table.len() + inner
 }
 
 /// Renames a key below `parent`, in every element of an array at once, so that a long list takes one pass.
+/// Says whether it renamed any.
 fn respell(table: &mut Table, parent: &[String], typed: &str, name: &str) -> bool {
     let Some((key, rest)) = parent.split_first() else {
-        let value = (!table.contains_key(name))
-            .then(|| table.remove(typed))
-            .flatten();
-        return value
-            .map(|value| table.insert(name.into(), value))
-            .is_some();
+        if table.contains_key(name) {
+            return false;
+        }
+        let Some(value) = table.remove(typed) else {
+            return false;
+        };
+        table.insert(name.into(), value);
+        return true;
     };
     match table.get_mut(key) {
         Some(Value::Table(inner)) => respell(inner, rest, typed, name),
         Some(Value::Array(items)) => {
-            let tables = items.iter_mut().filter_map(Value::as_table_mut);
-            tables
-                .map(|item| respell(item, rest.get(1..).unwrap_or_default(), typed, name))
-                .filter(|done| *done)
-                .count()
-                > 0
+            let after_index = rest.get(1..).unwrap_or_default();
+            let mut renamed = false;
+            for item in items.iter_mut().filter_map(Value::as_table_mut) {
+                renamed |= respell(item, after_index, typed, name);
+            }
+            renamed
         }
         _ => false,
     }
 }
 
-/// Key by key: tables merge, and anything else replaces.
+/// The value or table at `path`.
+pub(crate) fn value_at<'a>(table: &'a Table, path: &[&str]) -> Option<&'a Value> {
+    let (top, rest) = path.split_first()?;
+    let mut value = table.get(*top)?;
+    for key in rest {
+        value = value.get(*key)?;
+    }
+    Some(value)
+}
+
+/// Lays `over` on `base`, key by key: tables merge, and anything else replaces.
 pub fn merge(base: &mut Table, over: &Table) {
     for (key, value) in over {
         match (base.get_mut(key), value) {
             (Some(Value::Table(inner)), Value::Table(more)) => merge(inner, more),
-            _ => _ = base.insert(key.clone(), value.clone()),
+            _ => {
+                base.insert(key.clone(), value.clone());
+            }
         }
     }
 }
@@ -262,29 +303,24 @@ pub fn merge(base: &mut Table, over: &Table) {
 pub fn leaves(table: &Table) -> BTreeMap<KeyPath, &Value> {
     let mut found = BTreeMap::new();
     for (key, value) in table {
-        match value {
-            Value::Table(inner) => {
-                found.extend(
-                    leaves(inner)
-                        .into_iter()
-                        .map(|(path, leaf)| ([vec![key.clone()], path].concat(), leaf)),
-                );
+        if let Value::Table(inner) = value {
+            for (path, leaf) in leaves(inner) {
+                found.insert([vec![key.clone()], path].concat(), leaf);
             }
-            leaf => _ = found.insert(vec![key.clone()], leaf),
+        } else {
+            found.insert(vec![key.clone()], value);
         }
     }
     found
 }
 
 /// A table that holds just `value`, at `path`.
-pub fn nested(path: &[impl AsRef<str>], value: Value) -> Table {
-    let wrap = |inner, key: &_| {
-        Value::Table(Table::from_iter([(
-            AsRef::<str>::as_ref(key).to_owned(),
-            inner,
-        )]))
-    };
-    match path.iter().rev().fold(value, wrap) {
+pub fn nested(path: &[impl AsRef<str>], mut value: Value) -> Table {
+    for key in path.iter().rev() {
+        let key: &str = key.as_ref();
+        value = Value::Table(Table::from_iter([(key.to_owned(), value)]));
+    }
+    match value {
         Value::Table(table) => table,
         _ => Table::new(),
     }
@@ -294,37 +330,48 @@ pub fn nested(path: &[impl AsRef<str>], value: Value) -> Table {
 mod tests {
     use super::*;
 
+    fn read(text: String) -> Result<(), String> {
+        Document::parse("f".into(), text)
+            .and_then(Document::within_settings_limits)
+            .map(drop)
+            .map_err(|error| error.to_string())
+    }
+
+    fn key_at_depth(depth: usize) -> String {
+        format!("{}a = 1", "a.".repeat(depth - 1))
+    }
+
+    fn keys(count: usize) -> String {
+        (0..count).map(|n| format!("k{n} = 1\n")).collect()
+    }
+
     #[test]
-    fn nesting_and_keys_may_reach_their_limits_but_not_pass_them() {
-        let read = |text: String| {
-            Document::parse("f".into(), text)
-                .and_then(Document::of_settings)
-                .map(drop)
-                .map_err(|error| error.0)
-        };
-        let (deep, many) = (
-            |n| format!("{}a = 1", "a.".repeat(n - 1)),
-            |n| (0..n).map(|n| format!("k{n} = 1\n")).collect(),
+    fn nesting_may_reach_its_limit_but_not_pass_it() {
+        assert_eq!(read(key_at_depth(MAX_DEPTH)), Ok(()));
+        assert!(
+            read(key_at_depth(MAX_DEPTH + 1))
+                .unwrap_err()
+                .contains("deep")
         );
-        assert_eq!(
-            [
-                deep(MAX_DEPTH),
-                many(MAX_SETTINGS),
-                "#".repeat(MAX_SETTINGS_BYTES)
-            ]
-            .map(read),
-            [Ok(()), Ok(()), Ok(())]
-        );
-        let overflowing = format!(
-            "x = {}1{}",
-            format!("{{{}a = ", "a.".repeat(70)).repeat(70),
-            "}".repeat(70)
-        );
-        [deep(MAX_DEPTH + 1), overflowing]
-            .into_iter()
-            .for_each(|text| assert!(read(text).unwrap_err().contains("deep")));
-        [many(MAX_SETTINGS + 1), "#".repeat(MAX_SETTINGS_BYTES + 1)]
-            .into_iter()
-            .for_each(|text| assert!(read(text).unwrap_err().contains("1 MB")));
+    }
+
+    #[test]
+    fn nesting_that_would_overflow_the_stack_is_refused() {
+        let opening = format!("{{{}a = ", "a.".repeat(70));
+        let text = format!("x = {}1{}", opening.repeat(70), "}".repeat(70));
+        assert!(read(text).unwrap_err().contains("deep"));
+    }
+
+    #[test]
+    fn keys_may_reach_their_limit_but_not_pass_it() {
+        assert_eq!(read(keys(MAX_SETTINGS)), Ok(()));
+        assert!(read(keys(MAX_SETTINGS + 1)).unwrap_err().contains("1 MB"));
+    }
+
+    #[test]
+    fn the_size_may_reach_its_limit_but_not_pass_it() {
+        assert_eq!(read("#".repeat(MAX_SETTINGS_BYTES)), Ok(()));
+        let error = read("#".repeat(MAX_SETTINGS_BYTES + 1)).unwrap_err();
+        assert!(error.contains("1 MB"));
     }
 }

@@ -13,7 +13,7 @@ pub fn params(effort: Effort, spec: &ModelSpec, host: &str) -> Map<String, Value
         Effort::Medium => 8192,
         Effort::High => 24_576,
     };
-    let is_at = |names: &[&str]| {
+    let is_served_by = |names: &[&str]| {
         names
             .iter()
             .any(|name| spec.provider == *name || host.contains(name))
@@ -34,11 +34,11 @@ pub fn params(effort: Effort, spec: &ModelSpec, host: &str) -> Map<String, Value
         Api::Ollama if spec.name.contains("gpt-oss") => json!({"think": word}),
         Api::Ollama => json!({"think": thinks}),
         Api::Local => json!({}),
-        Api::Chat if is_at(&["openrouter"]) => json!({"reasoning": {"effort": word}}),
-        Api::Chat if is_at(&["qwen", "dashscope"]) => {
+        Api::Chat if is_served_by(&["openrouter"]) => json!({"reasoning": {"effort": word}}),
+        Api::Chat if is_served_by(&["qwen", "dashscope"]) => {
             json!({"enable_thinking": true, "thinking_budget": budget})
         }
-        Api::Chat if is_at(&["kimi", "moonshot", "glm", "bigmodel", "api.z.ai"]) => {
+        Api::Chat if is_served_by(&["kimi", "moonshot", "glm", "bigmodel", "api.z.ai"]) => {
             json!({"thinking": {"type": if thinks { "enabled" } else { "disabled" }}})
         }
         Api::Chat | Api::OpenAiChat => json!({"reasoning_effort": word}),
@@ -46,7 +46,7 @@ pub fn params(effort: Effort, spec: &ModelSpec, host: &str) -> Map<String, Value
     serde_json::from_value(params).unwrap_or_default()
 }
 
-/// Claude chooses its own budget from 4.6 on.
+/// Whether a Claude model is to be given a budget. It chooses its own from 4.6 on.
 fn takes_thinking_budget(name: &str) -> bool {
     let parts = name.split(['-', '.']).filter(|part| part.len() <= 2);
     let version: Vec<u32> = parts.filter_map(|part| part.parse().ok()).collect();

@@ -3,27 +3,20 @@
 mod dirs;
 pub mod document;
 mod effort;
+mod error;
 mod layers;
 mod mcp_file;
 mod models;
+mod presets;
 mod project;
 mod schema;
+mod secrets;
 mod source;
 mod untrusted;
 
 pub use dirs::Dirs;
-pub use layers::{Config, Origin};
+pub use error::ConfigError;
+pub use layers::{Config, SettingSource};
 pub use models::Endpoint;
-pub use project::{Project, read_json, write_json, write_private};
+pub use project::{ProjectStore, read_json, write_json, write_private};
 pub use schema::*;
-
-/// Its text names the cause and the cure.
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct ConfigError(pub String);
-
-impl ConfigError {
-    pub fn io(path: &std::path::Path, error: impl std::fmt::Display) -> Self {
-        Self(format!("{}: {error}", path.display()))
-    }
-}

@@ -17,11 +17,7 @@ const CUSTOM: &str = "custom";
 const FIRST_CHOICES: [&str; 3] = ["deepseek", "openai", "anthropic"];
 const LAST_CHOICES: [&str; 4] = ["gemini", "qwen", "kimi", "glm"];
 
-const NO_MODEL: &str = "no model is set. There are three ways to get one:
-  1. A provider's key:    export DEEPSEEK_API_KEY=…  (or OPENAI_API_KEY, ANTHROPIC_API_KEY)
-  2. Your own server:     --model ollama:NAME, or export TROUPE_BASE_URL=URL TROUPE_MODEL=NAME
-  3. The embedded model:  --model local:HuggingFaceTB/SmolLM2-135M-Instruct";
-
+/// A model, with the address and the key to reach it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Endpoint {
     pub spec: ModelSpec,
@@ -37,7 +33,7 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
-    /// A hosted model whose window is known has nothing to add.
+    /// Whether to ask the server about the model. A hosted one whose window is known has nothing to add.
     pub fn is_worth_asking(&self) -> bool {
         !(self.has_window && self.base_url.starts_with("https://"))
     }
@@ -99,10 +95,10 @@ fn size_in_name(name: &str) -> Option<u64> {
                 1e6,
             ),
         };
-        let number: f64 = number
-            .parse()
-            .ok()
-            .filter(|_| word.starts_with(char::is_numeric))?;
+        if !word.starts_with(char::is_numeric) {
+            return None;
+        }
+        let number: f64 = number.parse().ok()?;
         Some((number * unit) as u64)
     };
     name.split(['-', ':', '/', '_']).filter_map(size).max()
@@ -110,6 +106,11 @@ fn size_in_name(name: &str) -> Option<u64> {
 
 fn host(base_url: &str) -> &str {
     base_url.split('/').nth(2).unwrap_or_default()
+}
+
+fn is_http(url: &str) -> bool {
+    let url = url.to_lowercase();
+    url.starts_with("http://") || url.starts_with("https://")
 }
 
 /// The address in `OLLAMA_HOST`, which may lack its scheme and its port.
@@ -131,16 +132,44 @@ fn ollama_url(typed: &str) -> String {
 
 impl Provider {
     fn key(&self) -> Option<Secret> {
-        let key = self
-            .api_key
-            .clone()
-            .map(|key| key.0)
-            .or_else(|| std::env::var(self.api_key_env.as_ref()?).ok())?;
-        Some(Secret(key.trim().to_owned())).filter(|key| !key.0.is_empty())
+        let key = match &self.api_key {
+            Some(key) => key.0.clone(),
+            None => std::env::var(self.api_key_env.as_ref()?).ok()?,
+        };
+        let key = key.trim();
+        if key.is_empty() {
+            return None;
+        }
+        Some(Secret(key.to_owned()))
     }
 
+    /// Whether it has its key, or needs none.
     pub fn is_usable(&self) -> bool {
         self.api_key_env.is_none() || self.key().is_some()
+    }
+}
+
+/// The provider that a typed name leads to.
+struct Selection<'a> {
+    provider_name: &'a str,
+    provider: &'a Provider,
+    /// The typed name, without the provider's prefix.
+    model_name: Option<&'a str>,
+}
+
+impl<'a> Selection<'a> {
+    /// The model that was named, or else the provider's default.
+    fn model_or_default(&self) -> Result<&'a str, ConfigError> {
+        let named = self.model_name.filter(|name| !name.is_empty());
+        if let Some(name) = named.or(self.provider.default_model.as_deref()) {
+            return Ok(name);
+        }
+        if self.provider_name == CUSTOM {
+            return Err(ConfigError::ServerWithoutModel);
+        }
+        Err(ConfigError::ProviderWithoutModel {
+            provider: self.provider_name.to_owned(),
+        })
     }
 }
 
@@ -148,7 +177,7 @@ impl Config {
     /// A session's own model: `name`, or the configured one, with the facts under `[model]`.
     pub fn model(&self, name: Option<&str>) -> Result<Endpoint, ConfigError> {
         let mut endpoint = self.other_model(name.or(self.settings.model.name.as_deref()))?;
-        self.settings.model.describe(&mut endpoint);
+        self.settings.model.apply_to(&mut endpoint);
         endpoint.effort = self.settings.model.effort;
         Ok(endpoint)
     }
@@ -158,118 +187,138 @@ impl Config {
         if !self.is_built_in(&["providers", "ollama", "base_url"]) {
             return None;
         }
+        if let Ok(host) = std::env::var("OLLAMA_HOST")
+            && !host.trim().is_empty()
+        {
+            return Some(ollama_url(&host));
+        }
         let model = &self.settings.model;
-        let serves_it = model
-            .name
-            .as_deref()
-            .map(|own| own.trim_start_matches("ollama:"))
-            == Some(name);
-        let from_ollama = || {
-            std::env::var("OLLAMA_HOST")
-                .ok()
-                .filter(|host| !host.trim().is_empty())
-        };
-        let own_server = model.base_url.clone().filter(|_| serves_it);
+        if model.name.as_deref()?.trim_start_matches("ollama:") != name {
+            return None;
+        }
         // `--model ollama:NAME` never sends to a hosted server what was meant to stay at home.
-        let own_server = own_server.filter(|url| url.starts_with("http://"));
-        from_ollama().map(|host| ollama_url(&host)).or(own_server)
+        model
+            .base_url
+            .clone()
+            .filter(|url| url.starts_with("http://"))
     }
 
     /// A model as its provider describes it: a fallback, or one that looks at images.
     pub fn other_model(&self, name: Option<&str>) -> Result<Endpoint, ConfigError> {
-        let (model, providers) = (&self.settings.model, &self.settings.providers);
-        let name = name.map(str::trim);
-        let prefixed = name.and_then(|name| {
-            let (prefix, rest) = name
-                .split_once(':')
-                .map_or((name, None), |(prefix, rest)| (prefix, Some(rest)));
-            let (prefix, provider) = providers.get_key_value(prefix)?;
-            // Ollama's library has these names too, and a key for them is no wish to leave home.
-            let is_as_built = || self.is_built_in(&["providers", prefix, "base_url"]);
-            if model.base_url.is_some() && LAST_CHOICES.contains(&prefix.as_str()) && is_as_built()
-            {
-                return None;
-            }
-            // A server's own model may be called `deepseek:7b`.
-            (model.base_url.is_none() || rest.is_some() && provider.is_usable()).then_some((
-                prefix.as_str(),
-                provider,
-                rest,
-            ))
-        });
+        let model = &self.settings.model;
         let custom = Provider {
             base_url: model.base_url.clone(),
             api: model.api,
             api_key: model.api_key.clone(),
             ..Provider::default()
         };
-        let keyed = || {
-            let others = providers.keys().map(String::as_str);
-            let order = FIRST_CHOICES
-                .into_iter()
-                .chain(others.filter(|name| !LAST_CHOICES.contains(name)))
-                .chain(LAST_CHOICES);
-            order
-                .filter_map(|name| Some((name, providers.get(name)?)))
-                .find(|(_, provider)| provider.key().is_some())
-        };
-        let (provider_name, provider, name) = match prefixed {
-            Some(found) => found,
-            None if custom.base_url.is_some() => (
-                CUSTOM,
-                &custom,
-                name.map(|n| n.strip_prefix("custom:").unwrap_or(n)),
-            ),
-            None => keyed()
-                .map(|(found, provider)| (found, provider, name))
-                .ok_or_else(|| ConfigError(NO_MODEL.into()))?,
-        };
-        let Some(name) = name
-            .filter(|name| !name.is_empty())
-            .or(provider.default_model.as_deref())
-        else {
-            return Err(ConfigError(match provider_name {
-                CUSTOM => {
-                    "a server is set but no model; set TROUPE_MODEL or `model.name` to a model that it serves".into()
-                }
-                _ => format!("name the model as `{provider_name}:NAME`"),
-            }));
-        };
-        if let Some(variable) = provider
-            .api_key_env
-            .as_ref()
-            .filter(|_| !provider.is_usable())
-        {
-            return Err(ConfigError(format!(
-                "provider `{provider_name}` needs a key; set {variable}"
-            )));
+        let selection = self.select_provider(name.map(str::trim), &custom)?;
+        let name = selection.model_or_default()?;
+        self.endpoint(selection.provider_name, selection.provider, name)
+    }
+
+    /// The provider in the name's prefix, else `custom` if it has an address, else the first with a key.
+    fn select_provider<'a>(
+        &'a self,
+        name: Option<&'a str>,
+        custom: &'a Provider,
+    ) -> Result<Selection<'a>, ConfigError> {
+        if let Some(selection) = name.and_then(|name| self.select_by_prefix(name)) {
+            return Ok(selection);
         }
-        let moved = self
-            .moved_ollama(name)
-            .filter(|_| provider_name == "ollama");
-        let base_url = moved
-            .as_deref()
-            .or(provider.base_url.as_deref())
-            .unwrap_or_default()
-            .trim()
-            .trim_end_matches('/');
-        let base_url = base_url
-            .strip_suffix("/chat/completions")
-            .unwrap_or(base_url)
-            .to_owned();
-        let api = provider.api.unwrap_or_else(|| match provider_name {
-            "ollama" => Api::Ollama,
-            _ => guess_api(&base_url, name),
-        });
-        if api != Api::Local
-            && !["http://", "https://"]
-                .iter()
-                .any(|scheme| base_url.to_lowercase().starts_with(scheme))
-        {
-            return Err(ConfigError(format!(
-                "the base URL `{base_url}` of provider `{provider_name}` must begin with http:// or https://"
-            )));
+        if custom.base_url.is_some() {
+            return Ok(Selection {
+                provider_name: CUSTOM,
+                provider: custom,
+                model_name: name.map(|name| name.strip_prefix("custom:").unwrap_or(name)),
+            });
         }
+        let (provider_name, provider) =
+            self.first_provider_with_key().ok_or(ConfigError::NoModel)?;
+        Ok(Selection {
+            provider_name,
+            provider,
+            model_name: name,
+        })
+    }
+
+    /// Reads `name` as `provider` or `provider:model`, unless it is likelier to be a model at `model.base_url`.
+    fn select_by_prefix<'a>(&'a self, name: &'a str) -> Option<Selection<'a>> {
+        let (prefix, model_name) = match name.split_once(':') {
+            Some((prefix, rest)) => (prefix, Some(rest)),
+            None => (name, None),
+        };
+        let provider = self.settings.providers.get(prefix)?;
+        if self.settings.model.base_url.is_some() {
+            // Ollama's library has these names too, and a key for them is no wish to leave home.
+            if LAST_CHOICES.contains(&prefix)
+                && self.is_built_in(&["providers", prefix, "base_url"])
+            {
+                return None;
+            }
+            // A server's own model may be called `deepseek:7b`.
+            if model_name.is_none() || !provider.is_usable() {
+                return None;
+            }
+        }
+        Some(Selection {
+            provider_name: prefix,
+            provider,
+            model_name,
+        })
+    }
+
+    fn first_provider_with_key(&self) -> Option<(&str, &Provider)> {
+        let providers = &self.settings.providers;
+        let others = providers
+            .keys()
+            .map(String::as_str)
+            .filter(|name| !LAST_CHOICES.contains(name));
+        let order = FIRST_CHOICES.into_iter().chain(others).chain(LAST_CHOICES);
+        order
+            .filter_map(|name| Some((name, providers.get(name)?)))
+            .find(|(_, provider)| provider.key().is_some())
+    }
+
+    /// The address at which a provider serves the model `name`, without the path of a request.
+    fn base_url(&self, provider_name: &str, provider: &Provider, name: &str) -> String {
+        let moved = if provider_name == "ollama" {
+            self.moved_ollama(name)
+        } else {
+            None
+        };
+        let typed = moved.as_deref().or(provider.base_url.as_deref());
+        let url = typed.unwrap_or_default().trim().trim_end_matches('/');
+        url.strip_suffix("/chat/completions")
+            .unwrap_or(url)
+            .to_owned()
+    }
+
+    fn endpoint(
+        &self,
+        provider_name: &str,
+        provider: &Provider,
+        name: &str,
+    ) -> Result<Endpoint, ConfigError> {
+        if let Some(variable) = &provider.api_key_env
+            && !provider.is_usable()
+        {
+            return Err(ConfigError::MissingKey {
+                provider: provider_name.to_owned(),
+                variable: variable.clone(),
+            });
+        }
+        let base_url = self.base_url(provider_name, provider, name);
+        let api = provider
+            .api
+            .unwrap_or_else(|| guess_api(provider_name, &base_url, name));
+        if api != Api::Local && !is_http(&base_url) {
+            return Err(ConfigError::BadBaseUrl {
+                provider: provider_name.to_owned(),
+                url: base_url,
+            });
+        }
+        let model = &self.settings.model;
         let mut spec = ModelSpec::new(provider_name, name, api, UNKNOWN_WINDOW);
         // Whoever names a model for images says that the usual one cannot see.
         spec.vision = provider_name == CUSTOM && model.vision_model.is_none();
@@ -286,32 +335,25 @@ impl Config {
             has_vision: false,
             effort: None,
         };
-        provider.describe(&mut endpoint);
+        provider.apply_to(&mut endpoint);
         if let Some(facts) = provider.models.get(name) {
-            facts.describe(&mut endpoint);
+            facts.apply_to(&mut endpoint);
         }
         Ok(endpoint)
     }
 
     /// Models that can be chosen by name, the configured one first.
     pub fn known_models(&self) -> Vec<String> {
-        let mut names: Vec<String> = self
-            .model(None)
-            .iter()
-            .map(|endpoint| endpoint.spec.label())
-            .collect();
-        for (name, provider) in self
-            .settings
-            .providers
-            .iter()
-            .filter(|(_, provider)| provider.is_usable())
-        {
-            for label in provider
-                .default_model
-                .iter()
-                .chain(provider.models.keys())
-                .map(|model| format!("{name}:{model}"))
-            {
+        let mut names: Vec<String> = Vec::new();
+        if let Ok(endpoint) = self.model(None) {
+            names.push(endpoint.spec.label());
+        }
+        for (name, provider) in &self.settings.providers {
+            if !provider.is_usable() {
+                continue;
+            }
+            for model in provider.default_model.iter().chain(provider.models.keys()) {
+                let label = format!("{name}:{model}");
                 if !names.contains(&label) {
                     names.push(label);
                 }
@@ -331,16 +373,20 @@ fn known_quirk(provider: &str, base_url: &str, model: &str) -> Option<Quirk> {
     is_gemini.then_some(Quirk::SignedCalls)
 }
 
-fn guess_api(base_url: &str, model: &str) -> Api {
+fn guess_api(provider: &str, base_url: &str, model: &str) -> Api {
+    if provider == "ollama" {
+        return Api::Ollama;
+    }
     match host(base_url) {
-        "api.openai.com" => Api::OpenAiChat,
-        "api.anthropic.com" => Api::Anthropic,
-        host if host == "api.deepseek.com"
-            || model.starts_with("deepseek-") && !model.contains(':') =>
-        {
-            Api::DeepSeek
-        }
-        _ => Api::Chat,
+        "api.openai.com" => return Api::OpenAiChat,
+        "api.anthropic.com" => return Api::Anthropic,
+        "api.deepseek.com" => return Api::DeepSeek,
+        _ => {}
+    }
+    if model.starts_with("deepseek-") && !model.contains(':') {
+        Api::DeepSeek
+    } else {
+        Api::Chat
     }
 }
 

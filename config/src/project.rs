@@ -19,17 +19,20 @@ pub(crate) const SETTINGS_FILE: &str = ".troupe/config.toml";
 const MCP_FILE: &str = ".mcp.json";
 const FORMAT: u32 = 1;
 
+/// The folder whose settings files apply, and where troupe keeps what it knows of it.
 #[derive(Clone, Debug)]
-pub struct Project {
+pub struct ProjectStore {
     pub root: PathBuf,
-    kept_in: PathBuf,
+    private_dir: PathBuf,
 }
 
+/// One of a project's settings files, as it was read.
 pub struct ProjectFile {
     pub name: &'static str,
     pub text: String,
 }
 
+/// The contents that a person has reviewed in a project.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Trust {
     files: BTreeMap<String, Digest>,
@@ -38,6 +41,7 @@ pub struct Trust {
 }
 
 impl Trust {
+    /// Whether the file is exactly as it was when it was trusted.
     pub fn covers(&self, file: &ProjectFile) -> bool {
         self.files.get(file.name) == Some(&Digest::of(file.text.as_bytes()))
     }
@@ -48,7 +52,7 @@ struct Rules {
     rules: Vec<Rule>,
 }
 
-impl Project {
+impl ProjectStore {
     /// The nearest folder with project settings inside the repository, else the repository, else `cwd`.
     pub fn find(dirs: &Dirs, cwd: &Path) -> Self {
         let repository = cwd.ancestors().find(|folder| folder.join(".git").exists());
@@ -66,15 +70,16 @@ impl Project {
         let name = format!("{:.24}", Digest::of(root.as_os_str().as_bytes()));
         Self {
             root: root.to_owned(),
-            kept_in: dirs.data.join("projects").join(name),
+            private_dir: dirs.data.join("projects").join(name),
         }
     }
 
     /// A folder in troupe's home for this project alone.
     pub fn private_dir(&self) -> &Path {
-        &self.kept_in
+        &self.private_dir
     }
 
+    /// The project's settings files that exist. The user's own is never one of them.
     pub fn files(&self, dirs: &Dirs) -> Result<Vec<ProjectFile>, ConfigError> {
         let mut files = Vec::new();
         for name in [MCP_FILE, SETTINGS_FILE] {
@@ -86,25 +91,28 @@ impl Project {
         Ok(files)
     }
 
+    /// Each of [`Self::files`], with its settings.
     pub(crate) fn documents(
         &self,
         dirs: &Dirs,
         network: bool,
         warnings: &mut Vec<String>,
     ) -> Result<Vec<(ProjectFile, Document)>, ConfigError> {
-        let document = |file: ProjectFile| {
+        let mut documents = Vec::new();
+        for file in self.files(dirs)? {
             let name = self.root.join(file.name).display().to_string();
-            let document = match file.name {
-                MCP_FILE => crate::mcp_file::document(name, &file.text, network, warnings),
-                _ => Document::parse(name, file.text.clone()),
+            let document = if file.name == MCP_FILE {
+                crate::mcp_file::document(name, &file.text, network, warnings)?
+            } else {
+                Document::parse(name, file.text.clone())?
             };
-            Ok((file, document?.of_settings()?))
-        };
-        self.files(dirs)?.into_iter().map(document).collect()
+            documents.push((file, document.within_settings_limits()?));
+        }
+        Ok(documents)
     }
 
     pub fn trust(&self) -> Result<Trust, ConfigError> {
-        Ok(read_json(&self.kept_in.join("trust.json"))?.unwrap_or_default())
+        Ok(read_json(&self.private_dir.join("trust.json"))?.unwrap_or_default())
     }
 
     /// Trusts exactly these contents, and no others.
@@ -113,17 +121,20 @@ impl Project {
             .iter()
             .map(|file| (file.name.to_owned(), Digest::of(file.text.as_bytes())))
             .collect();
-        write_json(&self.kept_in.join("trust.json"), &Trust { files, network })
+        write_json(
+            &self.private_dir.join("trust.json"),
+            &Trust { files, network },
+        )
     }
 
+    /// The approval rules that a person has saved for this project.
     pub fn rules(&self) -> Result<Vec<Rule>, ConfigError> {
-        Ok(read_json::<Rules>(&self.kept_in.join("rules.json"))?
-            .unwrap_or_default()
-            .rules)
+        let stored: Option<Rules> = read_json(&self.private_dir.join("rules.json"))?;
+        Ok(stored.unwrap_or_default().rules)
     }
 
     pub fn set_rules(&self, rules: Vec<Rule>) -> Result<(), ConfigError> {
-        write_json(&self.kept_in.join("rules.json"), &Rules { rules })
+        write_json(&self.private_dir.join("rules.json"), &Rules { rules })
     }
 }
 
@@ -139,34 +150,29 @@ pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, ConfigEr
     let Some(text) = read_text(path)? else {
         return Ok(None);
     };
-    let damaged = |error| {
-        ConfigError::io(
-            path,
-            format!("the file is damaged ({error}); mend or delete it"),
-        )
+    let damaged = |error: serde_json::Error| ConfigError::Damaged {
+        path: path.to_owned(),
+        cause: error.to_string(),
     };
-    match serde_json::from_str::<Versioned<serde::de::IgnoredAny>>(&text)
-        .map_err(damaged)?
-        .format
-    {
-        FORMAT => Ok(Some(
-            serde_json::from_str::<Versioned<T>>(&text)
-                .map_err(damaged)?
-                .content,
-        )),
-        newer => Err(ConfigError::io(
-            path,
-            format!("format {newer} was written by a newer troupe; upgrade to read it"),
-        )),
+    let header: Versioned<serde::de::IgnoredAny> = serde_json::from_str(&text).map_err(damaged)?;
+    if header.format != FORMAT {
+        return Err(ConfigError::NewerFormat {
+            path: path.to_owned(),
+            format: header.format,
+        });
     }
+    let versioned: Versioned<T> = serde_json::from_str(&text).map_err(damaged)?;
+    Ok(Some(versioned.content))
 }
 
+/// Writes `content` with a format number, as [`write_private`] does.
 pub fn write_json<T: Serialize>(path: &Path, content: &T) -> Result<(), ConfigError> {
-    let json = serde_json::to_vec_pretty(&Versioned {
+    let versioned = Versioned {
         format: FORMAT,
         content,
-    })
-    .map_err(|error| ConfigError::io(path, error))?;
+    };
+    let json =
+        serde_json::to_vec_pretty(&versioned).map_err(|error| ConfigError::io(path, error))?;
     write_private(path, &json)
 }
 

@@ -1,5 +1,6 @@
 //! Every setting, typed.
 
+use crate::ConfigError;
 use serde::Deserialize;
 use std::{
     collections::BTreeMap,
@@ -12,6 +13,7 @@ use troupe_core::{
     policy::{Approval, KnowledgeUse, Mode, ModeChoice, Policy, SandboxLevel, StepLimit},
 };
 
+/// All the settings, once their layers are merged.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Settings {
@@ -39,23 +41,27 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// What the types cannot say. A fault is a key, and what is wrong with it.
-    pub(crate) fn validate(&self) -> Result<(), (&'static str, String)> {
+    /// Checks what the types cannot say.
+    pub(crate) fn validate(&self) -> Result<(), ConfigError> {
         if !self.budget.is_positive() {
-            return Err(("budget", "takes a `cost` and `minutes` above zero".into()));
+            return Err(ConfigError::BadValue {
+                key: "budget",
+                fault: "takes a `cost` and `minutes` above zero".into(),
+            });
         }
-        if let Some(error) = self
-            .encodings
-            .keys()
-            .find_map(|glob| globset::Glob::new(glob).err())
-        {
-            return Err(("encodings", format!("takes globs as its keys: {error}")));
+        for glob in self.encodings.keys() {
+            if let Err(error) = globset::Glob::new(glob) {
+                return Err(ConfigError::BadValue {
+                    key: "encodings",
+                    fault: format!("takes globs as its keys: {error}"),
+                });
+            }
         }
         if !(-1.0..=1.0).contains(&self.knowledge.similarity_threshold) {
-            return Err((
-                "knowledge.similarity_threshold",
-                "is a cosine, from -1 to 1".into(),
-            ));
+            return Err(ConfigError::BadValue {
+                key: "knowledge.similarity_threshold",
+                fault: "is a cosine, from -1 to 1".into(),
+            });
         }
         Ok(())
     }
@@ -91,10 +97,11 @@ named_enum! {
 }
 
 named_enum! {
+    /// How much the model is asked to reason.
     pub enum Effort { Low = "low", Medium = "medium", High = "high" }
 }
 
-/// Never printed.
+/// A key or a token, which `Debug` never prints.
 #[derive(Clone, Deserialize, PartialEq)]
 #[serde(transparent)]
 pub struct Secret(pub String);
@@ -122,7 +129,8 @@ macro_rules! with_model_facts {
         }
 
         impl $name {
-            pub(crate) fn describe(&self, endpoint: &mut crate::Endpoint) {
+            /// Overrides what `endpoint` holds with the facts that are set here.
+            pub(crate) fn apply_to(&self, endpoint: &mut crate::Endpoint) {
                 endpoint.has_window |= self.context_window.is_some();
                 endpoint.has_vision |= self.vision.is_some();
                 if let Some(tools) = self.tools.filter(|tools| *tools != ToolChoice::Auto) {
@@ -140,6 +148,7 @@ macro_rules! with_model_facts {
 }
 
 with_model_facts! {
+    /// `[model]`: a session's own model.
     pub struct ModelSettings {
         pub name: Option<String>,
         pub base_url: Option<String>,
@@ -155,6 +164,7 @@ with_model_facts! {
 }
 
 with_model_facts! {
+    /// `[providers.NAME]`: a service, and the facts that hold for all its models.
     pub struct Provider {
         pub base_url: Option<String>,
         pub api: Option<Api>,
@@ -166,9 +176,11 @@ with_model_facts! {
 }
 
 with_model_facts! {
+    /// `[providers.NAME.models.MODEL]`: the facts of one model.
     pub struct ModelFacts {}
 }
 
+/// `[modes]`: the tools and limits of each mode.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Modes {
@@ -208,6 +220,8 @@ impl Modes {
         };
         settings.renewals = 0;
     }
+
+    /// What a session in this mode may do.
     pub fn policy(&self, mode: Mode) -> Policy {
         let settings = match mode {
             Mode::Qa => &self.qa,
@@ -234,6 +248,7 @@ impl Modes {
     }
 }
 
+/// `[pool]`: how many of each may run at once.
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Pools {
@@ -243,9 +258,11 @@ pub struct Pools {
 }
 
 named_enum! {
+    /// Which kind of sandbox may be used.
     pub enum BackendChoice { Auto = "auto", Bubblewrap = "bubblewrap", Landlock = "landlock" }
 }
 
+/// `[sandbox]`: what commands may reach.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct SandboxSettings {
@@ -276,6 +293,7 @@ impl Default for EnvGrant {
 }
 
 impl EnvGrant {
+    /// Each variable with its value. A name that is unset here is left out.
     pub fn resolve(&self) -> Vec<(String, String)> {
         match self {
             Self::Names(names) => names
@@ -295,17 +313,20 @@ pub fn expand_variables(text: &str) -> String {
     let mut parts = text.split("${");
     let mut out = parts.next().unwrap_or_default().to_owned();
     for part in parts {
-        match part.split_once('}') {
-            Some((reference, rest)) => {
-                let (name, default) = reference.split_once(":-").unwrap_or((reference, ""));
-                out += &(std::env::var(name).unwrap_or_else(|_| default.into()) + rest);
-            }
-            None => out += &format!("${{{part}"),
-        }
+        let Some((reference, rest)) = part.split_once('}') else {
+            out.push_str("${");
+            out.push_str(part);
+            continue;
+        };
+        let (name, default) = reference.split_once(":-").unwrap_or((reference, ""));
+        let value = std::env::var(name).unwrap_or_else(|_| default.into());
+        out.push_str(&value);
+        out.push_str(rest);
     }
     out
 }
 
+/// `[snapshots]`: limits on the copies that are kept of a workspace's files.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Snapshots {
@@ -315,6 +336,7 @@ pub struct Snapshots {
     pub keep_days: u32,
 }
 
+/// `[knowledge]`: how the knowledge base is searched.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Knowledge {
@@ -325,9 +347,11 @@ pub struct Knowledge {
 }
 
 named_enum! {
+    /// A service that searches the web.
     pub enum SearchEngine { Searxng = "searxng", Tavily = "tavily", Brave = "brave" }
 }
 
+/// `[web]`: fetching pages, and searching.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Web {
@@ -346,6 +370,7 @@ pub struct Web {
     pub brave: EngineSettings,
 }
 
+/// `[web.ENGINE]`: a search engine's address and key.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct EngineSettings {
@@ -361,14 +386,15 @@ impl Web {
             SearchEngine::Tavily => &self.tavily,
             SearchEngine::Brave => &self.brave,
         };
-        let from_env = || std::env::var(format!("{}_API_KEY", engine.as_str().to_uppercase())).ok();
-        (
-            settings.url.clone(),
-            settings.api_key.clone().map(|key| key.0).or_else(from_env),
-        )
+        let key = match &settings.api_key {
+            Some(key) => Some(key.0.clone()),
+            None => std::env::var(format!("{}_API_KEY", engine.as_str().to_uppercase())).ok(),
+        };
+        (settings.url.clone(), key)
     }
 }
 
+/// `[presets.NAME]` as it is written, without what it inherits.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct PresetSettings {
@@ -380,6 +406,7 @@ pub struct PresetSettings {
     pub sandbox: Option<SandboxLevel>,
 }
 
+/// `[mcp.NAME]`: an MCP server, started by `command` or reached at `url`.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct McpServer {
@@ -395,9 +422,11 @@ pub struct McpServer {
 }
 
 named_enum! {
+    /// When a hook runs.
     pub enum HookPoint { Prompt = "prompt", BeforeTool = "before-tool", AfterTool = "after-tool", TurnEnd = "turn-end" }
 }
 
+/// `[hooks.NAME]`: a command that runs at a point in every turn.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Hook {

@@ -3,6 +3,7 @@
 use std::{collections::HashMap, sync::OnceLock};
 use toml::de::{DeTable, DeValue};
 
+/// A document's text. Its keys are indexed when a line is first asked for.
 #[derive(Debug, Default)]
 pub struct Source {
     pub text: String,
@@ -11,41 +12,54 @@ pub struct Source {
 }
 
 /// A key without what people vary: its case, and how its words are joined.
-pub fn loosely(key: &str) -> String {
+pub fn normalised_key(key: &str) -> String {
     key.to_lowercase().replace(['-', '_', ' '], "")
 }
 
-/// The depth, name and offset of every key and list item, each before what it holds. It does not recurse.
-pub fn entries<'a>(root: &'a DeTable<'_>) -> impl Iterator<Item = (usize, String, usize)> + 'a {
-    let keys = |table: &'a DeTable<'a>, depth| {
+/// A key or a list item, where it stands in the text.
+pub struct Entry {
+    pub depth: usize,
+    /// The key, or the item's position.
+    pub name: String,
+    pub offset: usize,
+}
+
+/// Every key and list item, each before what it holds. It does not recurse.
+pub fn entries<'a>(root: &'a DeTable<'_>) -> impl Iterator<Item = Entry> + 'a {
+    let keys = |table: &'a DeTable<'a>, depth: usize| {
         table.iter().map(move |(key, value)| {
-            (
+            let entry = Entry {
                 depth,
-                key.get_ref().to_string(),
-                key.span().start,
-                value.get_ref(),
-            )
+                name: key.get_ref().to_string(),
+                offset: key.span().start,
+            };
+            (entry, value.get_ref())
         })
     };
     let mut pending: Vec<_> = keys(root, 0).collect();
     std::iter::from_fn(move || {
-        let (depth, name, offset, value) = pending.pop()?;
+        let (entry, value) = pending.pop()?;
+        let depth = entry.depth + 1;
         match value {
-            DeValue::Table(table) => pending.extend(keys(table, depth + 1)),
-            DeValue::Array(items) => pending.extend(
-                items
-                    .iter()
-                    .enumerate()
-                    .map(|(n, item)| (depth + 1, n.to_string(), item.span().start, item.get_ref())),
-            ),
+            DeValue::Table(table) => pending.extend(keys(table, depth)),
+            DeValue::Array(items) => {
+                for (position, item) in items.iter().enumerate() {
+                    let inner = Entry {
+                        depth,
+                        name: position.to_string(),
+                        offset: item.span().start,
+                    };
+                    pending.push((inner, item.get_ref()));
+                }
+            }
             _ => {}
         }
-        Some((depth, name, offset))
+        Some(entry)
     })
 }
 
 impl Source {
-    pub fn of(text: String) -> Self {
+    pub fn new(text: String) -> Self {
         Self {
             text,
             lines: OnceLock::new(),
@@ -54,28 +68,29 @@ impl Source {
 
     /// The line of a key, or of the nearest table that holds it.
     pub fn line_of(&self, path: &[String]) -> Option<usize> {
-        let (lines, loose) = (
-            self.lines.get_or_init(|| self.index()),
-            path.iter().map(|key| loosely(key)).collect::<Vec<_>>(),
-        );
-        (1..=path.len())
-            .rev()
-            .find_map(|n| lines.get(&path[..n]).or(lines.get(&loose[..n])).copied())
+        let lines = self.lines.get_or_init(|| self.index());
+        let normalised: Vec<String> = path.iter().map(|key| normalised_key(key)).collect();
+        (1..=path.len()).rev().find_map(|n| {
+            lines
+                .get(&path[..n])
+                .or(lines.get(&normalised[..n]))
+                .copied()
+        })
     }
 
     fn index(&self) -> HashMap<Vec<String>, usize> {
-        let (mut lines, mut path) = (HashMap::new(), Vec::new());
-        let ends: Vec<usize> = self.text.match_indices('\n').map(|(at, _)| at).collect();
-        for (depth, name, offset) in DeTable::parse(&self.text)
-            .iter()
-            .flat_map(|root| entries(root.get_ref()))
-        {
-            path.truncate(depth);
-            path.push(name);
-            let line = ends.partition_point(|end| *end < offset) + 1;
-            lines
-                .entry(path.iter().map(|key| loosely(key)).collect())
-                .or_insert(line);
+        let mut lines = HashMap::new();
+        let Ok(root) = DeTable::parse(&self.text) else {
+            return lines;
+        };
+        let line_ends: Vec<usize> = self.text.match_indices('\n').map(|(at, _)| at).collect();
+        let mut path: Vec<String> = Vec::new();
+        for entry in entries(root.get_ref()) {
+            path.truncate(entry.depth);
+            path.push(entry.name);
+            let line = line_ends.partition_point(|end| *end < entry.offset) + 1;
+            let normalised: Vec<String> = path.iter().map(|key| normalised_key(key)).collect();
+            lines.entry(normalised).or_insert(line);
             lines.insert(path.clone(), line);
         }
         lines
@@ -87,14 +102,13 @@ pub fn typing_hint(line: &str) -> String {
     let is_lookalike = |c: &char| {
         "“”‘’【】「」\u{3000}\u{a0}\u{200b}\u{feff}".contains(*c) || ('！'..='～').contains(c)
     };
-    match line.chars().find(is_lookalike) {
-        Some(c) => {
-            format!(" (the line holds {c:?}; use plain ASCII quotes, signs, digits and spaces)")
-        }
-        None if line.trim_start().starts_with("//") => " (a comment starts with #)".into(),
-        None if line.contains('\\') && line.contains('"') => {
-            " (between double quotes, write a backslash twice)".into()
-        }
-        None => String::new(),
+    if let Some(c) = line.chars().find(is_lookalike) {
+        format!(" (the line holds {c:?}; use plain ASCII quotes, signs, digits and spaces)")
+    } else if line.trim_start().starts_with("//") {
+        " (a comment starts with #)".into()
+    } else if line.contains('\\') && line.contains('"') {
+        " (between double quotes, write a backslash twice)".into()
+    } else {
+        String::new()
     }
 }

@@ -1,19 +1,17 @@
 //! What a project's settings may do before a person trusts them: tune, and narrow, but never widen.
 
-use crate::document::{leaves, merge, nested};
+use crate::document::{leaves, merge, nested, value_at};
 use std::str::FromStr;
 use toml::{Table, Value};
 use troupe_core::policy::{Approval, KnowledgeUse, Mode, SandboxLevel, matches};
 
 /// Takes out of `project` what needs trust, given the settings `below` it, and returns those keys.
 pub fn narrow(project: &mut Table, below: &Table) -> Vec<String> {
-    let (mut kept, mut ignored) = (Table::new(), Vec::new());
+    let mut kept = Table::new();
+    let mut ignored = Vec::new();
     for (path, value) in leaves(project) {
-        if is_harmless(
-            &path.iter().map(String::as_str).collect::<Vec<_>>(),
-            value,
-            below,
-        ) {
+        let keys: Vec<&str> = path.iter().map(String::as_str).collect();
+        if is_harmless(&keys, value, below) {
             merge(&mut kept, &nested(&path, value.clone()));
         } else {
             ignored.push(format!("`{}`", path.join(".")));
@@ -24,18 +22,11 @@ pub fn narrow(project: &mut Table, below: &Table) -> Vec<String> {
 }
 
 fn is_harmless(path: &[&str], value: &Value, below: &Table) -> bool {
-    let old = path.split_first().and_then(|(top, rest)| {
-        rest.iter()
-            .try_fold(below.get(*top)?, |table, key| table.get(key))
-    });
-    let is_new_preset = |name: &str| {
-        below
-            .get("presets")
-            .and_then(|presets| presets.get(name))
-            .is_none()
-    };
+    let old = value_at(below, path);
+    if old == Some(value) {
+        return true;
+    }
     match path {
-        _ if old == Some(value) => true,
         ["model", "context_window" | "max_output_tokens" | "effort"]
         | ["encodings", _]
         | ["pool", _]
@@ -56,11 +47,13 @@ fn is_harmless(path: &[&str], value: &Value, below: &Table) -> bool {
             | "recall",
         ]
         | ["presets", _, "instructions"] => true,
-        ["presets", name, "tools" | "sandbox" | "extend" | "mode"] => is_new_preset(name),
-        ["mode"] => no_more::<Mode>(value, old),
-        ["modes", _, "sandbox"] => no_more::<SandboxLevel>(value, old),
-        ["modes", _, "approval"] => no_more::<Approval>(value, old),
-        ["modes", _, "knowledge_base"] => no_more::<KnowledgeUse>(value, old),
+        ["presets", name, "tools" | "sandbox" | "extend" | "mode"] => {
+            value_at(below, &["presets", *name]).is_none()
+        }
+        ["mode"] => is_no_wider::<Mode>(value, old),
+        ["modes", _, "sandbox"] => is_no_wider::<SandboxLevel>(value, old),
+        ["modes", _, "approval"] => is_no_wider::<Approval>(value, old),
+        ["modes", _, "knowledge_base"] => is_no_wider::<KnowledgeUse>(value, old),
         ["modes", _, "tools"] => {
             names(Some(value)).all(|name| names(old).any(|pattern| matches(pattern, name)))
         }
@@ -69,7 +62,8 @@ fn is_harmless(path: &[&str], value: &Value, below: &Table) -> bool {
     }
 }
 
-fn no_more<T: FromStr + Ord>(new: &Value, old: Option<&Value>) -> bool {
+/// Whether both values are levels of `T`, and `new` allows no more than `old`.
+fn is_no_wider<T: FromStr + Ord>(new: &Value, old: Option<&Value>) -> bool {
     let parse = |value: &Value| value.as_str()?.parse::<T>().ok();
     parse(new)
         .zip(old.and_then(parse))

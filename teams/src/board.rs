@@ -27,7 +27,7 @@ pub struct Task {
     /// Its plan was accepted.
     pub planned: bool,
     /// Its plan was rejected, and another took its place.
-    pub moot: bool,
+    pub superseded: bool,
     pub end: Option<TaskEnd>,
     pub rejected: Option<TaskRejected>,
     /// Begun, and perhaps not finished.
@@ -118,7 +118,7 @@ impl Board {
                 (self.rounds, self.plans_over) = (plan.round, plan.tasks == 0);
                 self.tasks
                     .iter_mut()
-                    .for_each(|task| task.moot |= !task.planned && plan.tasks > 0);
+                    .for_each(|task| task.superseded |= !task.planned && plan.tasks > 0);
             }
             Event::Mail(mail) => self.mail.push(mail.clone()),
             Event::Assistant(report) => self.report = Some(report.text.to_string()),
@@ -208,7 +208,7 @@ impl Board {
             session,
             status,
             planned: false,
-            moot: false,
+            superseded: false,
             end: None,
             rejected: None,
             landing: None,
@@ -290,7 +290,7 @@ impl Board {
     pub fn all_succeeded(&self) -> bool {
         self.tasks
             .iter()
-            .all(|task| task.status == TaskStatus::Succeeded || task.moot)
+            .all(|task| task.status == TaskStatus::Succeeded || task.superseded)
     }
 
     /// The tasks that were cancelled only for want of `again`, which are now to be tried again.

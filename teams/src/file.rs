@@ -1,6 +1,9 @@
 //! Reads and checks a team file.
 
-use crate::graph::{self, MAX_TASKS};
+use crate::{
+    TeamError,
+    graph::{self, MAX_TASKS},
+};
 use serde::Deserialize;
 use std::{
     collections::BTreeMap,
@@ -11,13 +14,14 @@ use troupe_config::{Config, ConfigError, document::Document};
 use troupe_core::{
     event::{Budget, Role, TaskSpec, TeamStart},
     policy::Mode,
+    secrets::Masker,
 };
 
 const MAX_PARALLEL: usize = 1000;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Written {
+struct WrittenTeam {
     goal: Option<String>,
     max_parallel: Option<NonZeroUsize>,
     attempts: Option<NonZeroU32>,
@@ -72,7 +76,17 @@ pub struct TeamFile {
 }
 
 impl TeamFile {
-    /// `goal` replaces the file's. It blocks.
+    /// Refuses a team whose commands hold a secret, since they are logged and shown to the model.
+    pub fn check_commands(&self, masker: &Masker) -> Result<(), TeamError> {
+        let checks = self.tasks.iter().flat_map(|task| &task.check);
+        let mut commands = self.team.setup.iter().chain(&self.team.check).chain(checks);
+        match commands.find(|command| masker.holds_secret(command)) {
+            Some(command) => Err(TeamError::SecretInCommand(masker.mask(command).into())),
+            None => Ok(()),
+        }
+    }
+
+    /// Reads a team file and checks its graph. `goal` replaces the file's. It blocks.
     pub fn read(path: &Path, goal: Option<&str>, config: &Config) -> Result<Self, ConfigError> {
         let missing = || {
             ConfigError::io(
@@ -81,12 +95,10 @@ impl TeamFile {
             )
         };
         let mut document = Document::read(path)?.ok_or_else(missing)?;
-        let mut written: Written = document.check(&Default::default())?;
-        let fault = |key: &[&str], message: String| {
-            ConfigError(format!(
-                "{}: {message}",
-                document.place(&key.iter().map(|&k| k.into()).collect::<Vec<_>>())
-            ))
+        let mut written: WrittenTeam = document.check(&Default::default())?;
+        let fault = |key: &[&str], fault: String| ConfigError::Invalid {
+            place: document.place(&key.iter().map(|&k| k.into()).collect::<Vec<_>>()),
+            fault,
         };
         let given = |text: Option<String>| text.filter(|text| !text.trim().is_empty());
         let team = TeamStart {
@@ -140,7 +152,7 @@ impl TeamFile {
         for (key, preset) in roles.filter_map(|(key, role)| Some((key, role.preset.as_ref()?))) {
             config
                 .preset(preset)
-                .map_err(|error| fault(&[&key[..], &["preset"]].concat(), error.0))?;
+                .map_err(|error| fault(&[&key[..], &["preset"]].concat(), error.to_string()))?;
         }
         graph::check(&mut written.tasks, &team, &[])
             .map_err(|(n, key, message)| fault(&["tasks", &n.to_string(), key], message))?;
@@ -179,7 +191,10 @@ mod tests {
                                 && task.after.iter().all(exists))
                     );
                 }
-                Err(error) => assert!(text != TEAM && error.0.contains("team.toml"), "{error}"),
+                Err(error) => assert!(
+                    text != TEAM && error.to_string().contains("team.toml"),
+                    "{error}"
+                ),
             }
         }
     }

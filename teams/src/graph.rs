@@ -11,10 +11,10 @@ pub const MAX_TASKS: usize = 100_000;
 pub const LEADER: &str = "leader";
 
 /// The task's position, the key at fault, and what to say.
-pub type Fault = (usize, &'static str, String);
+pub type PlanFault = (usize, &'static str, String);
 
 /// Also mends names that differ from the real ones only in spaces or letter case. `done` may be waited for too.
-pub fn check(tasks: &mut [TaskSpec], team: &TeamStart, done: &[TaskId]) -> Result<(), Fault> {
+pub fn check(tasks: &mut [TaskSpec], team: &TeamStart, done: &[TaskId]) -> Result<(), PlanFault> {
     let loose = |name: &str| name.trim().to_lowercase();
     let mut ids: HashMap<String, TaskId> = done
         .iter()
@@ -81,7 +81,7 @@ pub fn check(tasks: &mut [TaskSpec], team: &TeamStart, done: &[TaskId]) -> Resul
 }
 
 /// Takes away the tasks that can run, one by one. Any left over wait for each other.
-fn find_cycle(tasks: &[TaskSpec]) -> Option<Fault> {
+fn find_cycle(tasks: &[TaskSpec]) -> Option<PlanFault> {
     let position: HashMap<&TaskId, usize> = tasks
         .iter()
         .enumerate()

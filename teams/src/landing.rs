@@ -1,13 +1,14 @@
 //! The merge queue: one task at a time is merged with the workspace, checked, and written to it.
 
 use crate::{
+    TeamError,
     leader::TeamLeader,
-    worker::{Assignment, Context, log},
+    worker::{Assignment, TeamContext, log},
 };
 use actix::Addr;
 use std::sync::Arc;
 use tokio::sync::{Mutex, OnceCell, RwLock};
-use troupe_actors::{Run, RunError, SessionHandle, blocking};
+use troupe_actors::{ApprovalOutcome, ApprovalRequest, Run, SessionHandle};
 use troupe_core::{
     approval::{Ask, Decision, Need, Rule},
     event::{ApprovalDecided, Change, Event, TaskLanding},
@@ -16,7 +17,8 @@ use troupe_core::{
     policy::{Policy, SandboxLevel},
 };
 use troupe_sandbox::Launch;
-use troupe_tools::{DEFAULT_TIMEOUT, Ran, run_command};
+use troupe_task::blocking;
+use troupe_tools::{CommandOutput, DEFAULT_TIMEOUT, run_command};
 use troupe_workspace::PrivateCopy;
 
 /// How often a merge is made again because the person edited one of its files during the check.
@@ -24,7 +26,7 @@ const MAX_MERGES: u32 = 5;
 const OUTPUT_BYTES: usize = 8192;
 
 #[derive(Default)]
-pub struct Queue {
+pub struct MergeQueue {
     turn: Mutex<()>,
     /// Held to write the workspace, and shared to take a copy of it, so that no copy starts from half a landing.
     files: RwLock<()>,
@@ -33,17 +35,17 @@ pub struct Queue {
     setup_network: OnceCell<bool>,
 }
 
-pub enum Verdict {
+pub enum LandingOutcome {
     Landed,
     Rejected(String),
     Interrupted,
 }
 
-impl Queue {
+impl MergeQueue {
     pub async fn join(
         &self,
         open: impl Future<Output = troupe_workspace::Result<PrivateCopy>>,
-    ) -> Result<Arc<PrivateCopy>, RunError> {
+    ) -> Result<Arc<PrivateCopy>, TeamError> {
         let _steady = self.files.read().await;
         let copy = Arc::new(open.await?);
         self.copies.lock().push(copy.clone());
@@ -55,7 +57,7 @@ impl Queue {
     }
 
     /// Finishes a landing that an earlier process began. Says whether all of it is in place.
-    pub async fn finish(&self, run: &Run, changes: &[Change]) -> Result<bool, RunError> {
+    pub async fn finish(&self, run: &Run, changes: &[Change]) -> Result<bool, TeamError> {
         let _turn = self.turn.lock().await;
         self.write(run, changes, None).await
     }
@@ -65,7 +67,7 @@ impl Queue {
         run: &Run,
         changes: &[Change],
         own: Option<&Arc<PrivateCopy>>,
-    ) -> Result<bool, RunError> {
+    ) -> Result<bool, TeamError> {
         let _alone = self.files.write().await;
         let others: Vec<_> = self
             .copies
@@ -77,15 +79,15 @@ impl Queue {
         for copy in &others {
             copy.shield(changes, false).await;
         }
-        let (workspace, files) = (run.setting().workspace.clone(), changes.to_vec());
+        let (workspace, files) = (run.environment().workspace.clone(), changes.to_vec());
         // Half a landing must not be taken for a failed task: the team stops, and `resume` writes the rest.
-        let unwritten = |error: RunError| troupe_core::ports::StoreError::Write {
-            path: run.cwd.clone(),
-            detail: error.to_string(),
-        };
-        let left = blocking(move || Ok(workspace.apply(&files, &[])?))
-            .await
-            .map_err(unwritten)?;
+        let written = blocking(move || workspace.apply(&files, &[])).await;
+        let left = written
+            .unwrap_or_else(|error| Err(error.into()))
+            .map_err(|cause| TeamError::Landing {
+                folder: run.cwd.clone(),
+                cause,
+            })?;
         for copy in &others {
             copy.shield(changes, true).await;
         }
@@ -94,7 +96,7 @@ impl Queue {
 }
 
 pub struct Landing<'a> {
-    pub context: &'a Context,
+    pub context: &'a TeamContext,
     pub leader: &'a Addr<TeamLeader>,
     pub assignment: &'a Assignment,
     pub session: &'a SessionHandle,
@@ -103,15 +105,17 @@ pub struct Landing<'a> {
 }
 
 impl Landing<'_> {
-    pub async fn land(&self, result: &str, usage: Usage) -> Result<Verdict, RunError> {
-        let Context { run, queue, .. } = self.context;
+    pub async fn land(&self, result: &str, usage: Usage) -> Result<LandingOutcome, TeamError> {
+        let TeamContext {
+            run, queue, cancel, ..
+        } = self.context;
         // What the member left running could still change its files.
         self.copy.sandbox().stop().await;
         if self.assignment.checks.is_empty() && self.copy.is_untouched().await? {
-            return Ok(Verdict::Landed);
+            return Ok(LandingOutcome::Landed);
         }
-        let Some(_turn) = run.cancel.run_until_cancelled(queue.turn.lock()).await else {
-            return Ok(Verdict::Interrupted);
+        let Some(_turn) = cancel.run_until_cancelled(queue.turn.lock()).await else {
+            return Ok(LandingOutcome::Interrupted);
         };
         for _ in 0..MAX_MERGES {
             let mut merged = self.copy.merge().await?;
@@ -126,24 +130,24 @@ impl Landing<'_> {
                     .take(100)
                     .map(|(path, why)| format!("\n- {path}: {why}"))
                     .collect();
-                return Ok(Verdict::Rejected(format!(
+                return Ok(LandingOutcome::Rejected(format!(
                     "The work conflicts with what has landed meanwhile. The files now hold the merge:{paths}"
                 )));
             }
             if let Some(failure) = self.check().await? {
                 self.copy.settle().await?;
-                return Ok(if run.cancel.is_cancelled() {
-                    Verdict::Interrupted
+                return Ok(if cancel.is_cancelled() {
+                    LandingOutcome::Interrupted
                 } else {
-                    Verdict::Rejected(failure)
+                    LandingOutcome::Rejected(failure)
                 });
             }
             // A member that only reads has a copy for its check alone.
             merged
                 .changes
                 .retain(|_| self.policy.sandbox > SandboxLevel::ReadOnly);
-            let (workspace, files) = (run.setting().workspace.clone(), merged.changes.clone());
-            if !blocking(move || Ok(workspace.moved_since(&files)))
+            let (workspace, files) = (run.environment().workspace.clone(), merged.changes.clone());
+            if !blocking(move || workspace.moved_since(&files))
                 .await?
                 .is_empty()
             {
@@ -159,17 +163,17 @@ impl Landing<'_> {
             };
             log(self.leader, Event::TaskLanding(landing)).await?;
             if queue.write(run, &merged.changes, Some(self.copy)).await? {
-                return Ok(Verdict::Landed);
+                return Ok(LandingOutcome::Landed);
             }
             self.copy.settle().await?;
         }
-        Ok(Verdict::Rejected(
+        Ok(LandingOutcome::Rejected(
             "Its files kept changing in the workspace while it tried to land.".into(),
         ))
     }
 
     /// What to tell the member, if `setup` or the check fails.
-    async fn check(&self) -> Result<Option<String>, RunError> {
+    async fn check(&self) -> Result<Option<String>, TeamError> {
         if let Some(setup) = self
             .context
             .team
@@ -204,25 +208,25 @@ impl Landing<'_> {
         Ok(None)
     }
 
-    async fn run(&self, command: &str, granted: Option<Need>) -> Result<Ran, RunError> {
-        let site = self.session.site().await?;
-        let profile = site.sandbox.layout().profile(
+    async fn run(&self, command: &str, granted: Option<Need>) -> Result<CommandOutput, TeamError> {
+        let session = self.session.tool_session().await?;
+        let rights = session.sandbox.layout().rights(
             self.policy.sandbox.max(SandboxLevel::WorkspaceWrite),
             granted,
         );
         let launch = Launch {
             alone: true,
-            ..Launch::shell(command, profile)
+            ..Launch::shell(command, rights)
         };
         run_command(
-            &site,
+            &session,
             launch,
             DEFAULT_TIMEOUT,
-            &self.context.run.cancel,
+            &self.context.cancel,
             OUTPUT_BYTES,
         )
         .await
-        .map_err(|error| RunError::Failed(error.0))
+        .map_err(TeamError::Command)
     }
 
     async fn may_use_network(&self, setup: &str) -> bool {
@@ -238,16 +242,16 @@ impl Landing<'_> {
             subject: setup.into(),
             rules,
         };
-        let (decision, by, _) = run
-            .decide(
-                &run.id.root(),
-                "setup",
-                &call_id,
-                &ask,
-                self.policy.approval,
-                &run.cancel,
-            )
-            .await;
+        let request = ApprovalRequest {
+            session: &run.id.root(),
+            tool: "setup",
+            call: &call_id,
+            ask: &ask,
+            approval: self.policy.approval,
+            project: &run.environment().config.project,
+        };
+        let ApprovalOutcome { decision, by, .. } =
+            run.approvals.decide(request, &self.context.cancel).await;
         log(
             self.leader,
             Event::Approval(Box::new(ApprovalDecided {

@@ -4,29 +4,32 @@ mod allowance;
 mod mail;
 mod planning;
 
-pub use mail::{Attach, Post};
+pub use mail::{Attach, Post, Recipient};
 
 use crate::{
-    Board, Options, Report, TaskStatus,
-    landing::Queue,
-    worker::{self, Assignment, Context as Shared, Ending},
+    Board, Options, Report, TaskStatus, TeamError,
+    drive::{LeaderWork, TeamControl, TeamRun},
+    landing::MergeQueue,
+    worker::{self, Assignment, Ending, TeamContext},
 };
 use actix::prelude::*;
 use std::{collections::HashMap, sync::Arc};
-use tokio::sync::oneshot;
+use tokio::sync::mpsc;
 use tokio_util::task::TaskTracker;
-use troupe_actors::{Run, RunError, SessionHandle, blocking, git_event, panic_text};
+use troupe_actors::{Run, SessionHandle, git_event};
 use troupe_core::{
     event::{
-        Event, Limit, Outcome, Phase, Record, TaskEnd, TaskRunning, TeamStart, TurnEnd, TurnStart,
+        CheckpointPhase, Event, Limit, Outcome, Record, TaskEnd, TaskRunning, TeamStart, TurnEnd,
+        TurnStart,
     },
     ids::{SessionId, TaskId},
     model::{Purpose, Usage},
-    ports::Durability,
+    store::Durability,
 };
+use troupe_task::{OrTrace, TaskError, blocking};
 
 pub struct TeamLeader {
-    shared: Arc<Shared>,
+    shared: Arc<TeamContext>,
     board: Board,
     options: Options,
     opening: Vec<Event>,
@@ -40,27 +43,28 @@ pub struct TeamLeader {
     plan_was_shown: bool,
     /// Why no further task starts.
     halt: Option<(Outcome, Option<Limit>, String)>,
-    failure: Option<RunError>,
+    failure: Option<TeamError>,
     /// What the leader's session and each unfinished task have used.
     beyond: HashMap<SessionId, Usage>,
-    done: Option<oneshot::Sender<Result<Report, RunError>>>,
+    /// Taken when the team begins to finish.
+    done: Option<mpsc::UnboundedSender<Result<Report, TeamError>>>,
     /// Of the private copies that are no longer needed.
     removals: TaskTracker,
-    _listed: tokio_util::sync::DropGuard,
+    /// Its workers and its own jobs, which must end before another leader begins.
+    tasks: TaskTracker,
+    control: Arc<TeamControl>,
 }
 
 /// Stores events in the team's log, and syncs them.
 #[derive(Message)]
-#[rtype("Result<(), RunError>")]
+#[rtype("Result<(), TeamError>")]
 pub struct Log(pub Vec<Event>);
 
 impl Actor for TeamLeader {
     type Context = Context<Self>;
 
     fn started(&mut self, ctx: &mut Context<Self>) {
-        self.shared
-            .run
-            .set_inbound(Some(Arc::new(mail::Letterbox(ctx.address()))));
+        self.control.set_leader(ctx.address());
         let start = TurnStart {
             turn: self.board.turns + u32::from(!self.board.in_turn),
             policy: None,
@@ -76,33 +80,37 @@ impl Actor for TeamLeader {
         self.busy = true;
         self.log(opening, Durability::Written, ctx);
         self.after(
-            checkpoint(self.shared.run.clone(), turn, Phase::Before),
+            checkpoint(self.shared.run.clone(), turn, CheckpointPhase::Before),
             ctx,
             |this, events, ctx| this.log(events, Durability::Written, ctx),
         );
     }
 }
 
-async fn checkpoint(run: Arc<Run>, turn: u32, phase: Phase) -> Result<Vec<Event>, RunError> {
-    blocking(move || {
-        Ok(vec![git_event(
+async fn checkpoint(
+    run: Arc<Run>,
+    turn: u32,
+    phase: CheckpointPhase,
+) -> Result<Vec<Event>, TeamError> {
+    let capture = move || {
+        git_event(
             &run,
             turn,
             phase,
-            run.setting().workspace.look(None).git,
-        )])
-    })
-    .await
+            run.environment().workspace.state(None).git,
+        )
+    };
+    Ok(vec![blocking(capture).await?])
 }
 
 impl TeamLeader {
-    pub async fn prepare(
-        run: Arc<Run>,
+    pub(crate) async fn prepare(
+        team_run: &TeamRun,
+        work: LeaderWork,
         board: Board,
         opening: Vec<Event>,
-        options: Options,
-        done: oneshot::Sender<Result<Report, RunError>>,
-    ) -> Result<Self, RunError> {
+    ) -> Result<Self, TeamError> {
+        let run = team_run.run.clone();
         let (mut team, mut choices) = (board.team.clone(), board.choices.clone());
         for event in &opening {
             match event {
@@ -111,7 +119,7 @@ impl TeamLeader {
                 _ => {}
             }
         }
-        let team: TeamStart = team.ok_or_else(|| RunError::Failed("the run has no team".into()))?;
+        let team: TeamStart = team.ok_or(TeamError::NoTeam)?;
         let (meter, beyond) = allowance::read_back(&run, &board, team.budget).await?;
         let (meter, plan_was_shown) = (
             Arc::new(meter),
@@ -120,19 +128,20 @@ impl TeamLeader {
                 .as_ref()
                 .is_some_and(|end| end.limit == Some(Limit::Plan)),
         );
-        let listed = run.runtime.enlist("team-leader", run.id.as_str());
-        let shared = Arc::new(Shared {
+        let shared = Arc::new(TeamContext {
+            runtime: team_run.runtime.clone(),
+            cancel: work.cancel,
             run,
             team: Arc::new(team),
             choices,
             meter,
-            queue: Queue::default(),
+            queue: MergeQueue::default(),
         });
         let resuming = board.turns > 0;
         Ok(Self {
             shared,
             board,
-            options,
+            options: team_run.options.clone(),
             opening,
             running: HashMap::new(),
             busy: false,
@@ -141,9 +150,10 @@ impl TeamLeader {
             halt: None,
             failure: None,
             beyond,
-            done: Some(done),
+            done: Some(team_run.done.clone()),
             removals: TaskTracker::new(),
-            _listed: listed,
+            tasks: work.tasks,
+            control: team_run.control.clone(),
         })
     }
 
@@ -151,7 +161,7 @@ impl TeamLeader {
         &mut self,
         events: Vec<Event>,
         durability: Durability,
-    ) -> impl Future<Output = Result<(), RunError>> + use<> {
+    ) -> impl Future<Output = Result<(), TeamError>> + use<> {
         let (run, time) = (self.shared.run.clone(), jiff::Timestamp::now());
         let mut record = |event| {
             let record = Record {
@@ -164,8 +174,8 @@ impl TeamLeader {
             Arc::new(record)
         };
         let records: Vec<Arc<Record>> = events.into_iter().map(&mut record).collect();
-        let stored = run.log.append(records.clone(), durability);
-        async move { Ok(stored.await.map(|()| run.publish(&records))?) }
+        let stored = run.append(records, durability);
+        async move { Ok(stored.await?) }
     }
 
     /// Stores events, and goes on from there.
@@ -180,33 +190,38 @@ impl TeamLeader {
         );
     }
 
-    fn fail(&mut self, error: RunError) {
+    fn fail(&mut self, error: TeamError) {
         self.failure.get_or_insert(error);
-        self.shared.run.cancel.cancel();
+        self.shared.cancel.cancel();
     }
 
     /// Does one of the leader's own jobs on a worker.
     fn after<T: Send + 'static>(
         &mut self,
-        job: impl Future<Output = Result<T, RunError>> + Send + 'static,
+        job: impl Future<Output = Result<T, TeamError>> + Send + 'static,
         ctx: &mut Context<Self>,
         then: impl FnOnce(&mut Self, T, &mut Context<Self>) + 'static,
     ) {
         self.busy = true;
-        ctx.spawn(tokio::spawn(job).into_actor(self).map(|result, this, ctx| {
-            this.busy = false;
-            match result.unwrap_or_else(|error| Err(RunError::Failed(panic_text(error)))) {
-                Ok(value) => then(this, value, ctx),
-                Err(error) => {
-                    this.fail(error);
-                    this.advance(ctx);
-                }
-            }
-        }));
+        ctx.spawn(
+            self.tasks
+                .spawn(job)
+                .into_actor(self)
+                .map(|result, this, ctx| {
+                    this.busy = false;
+                    match result.unwrap_or_else(|error| Err(TaskError::from(error).into())) {
+                        Ok(value) => then(this, value, ctx),
+                        Err(error) => {
+                            this.fail(error);
+                            this.advance(ctx);
+                        }
+                    }
+                }),
+        );
     }
 
     fn advance(&mut self, ctx: &mut Context<Self>) {
-        if self.shared.run.cancel.is_cancelled() {
+        if self.shared.cancel.is_cancelled() {
             self.halt = Some((Outcome::Interrupted, None, String::new()));
         }
         match () {
@@ -255,7 +270,7 @@ impl TeamLeader {
                 self.shared.clone(),
                 ctx.address(),
             );
-            let work = tokio::spawn(async move {
+            let work = self.tasks.spawn(async move {
                 stored.await?;
                 worker::work(&shared, leader, assignment).await
             });
@@ -263,7 +278,7 @@ impl TeamLeader {
                 let crashed = |error| {
                     Ok((
                         Ending::Failed {
-                            reason: format!("Its worker crashed: {}", panic_text(error)),
+                            reason: format!("Its worker crashed: {}", TaskError::from(error)),
                             patch: None,
                             resumable: false,
                         },
@@ -286,7 +301,7 @@ impl TeamLeader {
         &mut self,
         task: TaskId,
         session: SessionId,
-        ended: Result<(Ending, Usage), RunError>,
+        ended: Result<(Ending, Usage), TeamError>,
         ctx: &mut Context<Self>,
     ) {
         self.running.remove(&task);
@@ -341,9 +356,9 @@ impl TeamLeader {
         ctx.wait(stored.into_actor(self).map(|stored, this, ctx| {
             match stored {
                 Ok(()) => {
-                    _ = this
-                        .removals
-                        .spawn_blocking(move || troupe_sandbox::remove_tree(&folder))
+                    let remove =
+                        move || troupe_sandbox::remove_tree(&folder).or_trace("removing a copy");
+                    this.removals.spawn(blocking(remove));
                 }
                 Err(error) => this.fail(error),
             }
@@ -359,7 +374,7 @@ impl TeamLeader {
             .board
             .tasks
             .iter()
-            .filter(|task| task.status != TaskStatus::Succeeded && !task.moot)
+            .filter(|task| task.status != TaskStatus::Succeeded && !task.superseded)
             .count();
         let (outcome, limit, reason) =
             match self.halt.take().filter(|_| self.board.report.is_none()) {
@@ -385,7 +400,11 @@ impl TeamLeader {
         let (run, removals) = (self.shared.run.clone(), self.removals.clone());
         let tidied = async move {
             removals.close();
-            tokio::join!(checkpoint(run, turn, Phase::After), removals.wait()).0
+            tokio::join!(
+                checkpoint(run, turn, CheckpointPhase::After),
+                removals.wait()
+            )
+            .0
         };
         let closing = tidied.into_actor(self).then(move |events, this, _| {
             let events = events
@@ -400,7 +419,7 @@ impl TeamLeader {
             this.append(events.collect(), Durability::Synced)
                 .into_actor(this)
         });
-        ctx.spawn(closing.map(|stored, this, ctx| {
+        ctx.spawn(closing.map(move |stored, this, ctx| {
             let mut beyond = Usage::default();
             this.beyond.values().for_each(|usage| beyond += *usage);
             done.send(
@@ -416,7 +435,7 @@ impl TeamLeader {
 }
 
 impl Handler<Log> for TeamLeader {
-    type Result = ResponseFuture<Result<(), RunError>>;
+    type Result = ResponseFuture<Result<(), TeamError>>;
 
     fn handle(&mut self, Log(events): Log, _: &mut Context<Self>) -> Self::Result {
         Box::pin(self.append(events, Durability::Synced))

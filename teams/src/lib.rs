@@ -4,6 +4,8 @@
 //! I/O, what may start. The leader actor stores each decision and then carries it out.
 
 mod board;
+mod drive;
+mod error;
 mod file;
 mod graph;
 mod landing;
@@ -16,5 +18,7 @@ mod tools;
 mod worker;
 
 pub use board::{Board, Task, TaskStatus};
+pub use drive::{TeamControl, drive};
+pub use error::TeamError;
 pub use file::TeamFile;
-pub use team::{Options, Report, TaskReport, resume, start};
+pub use team::{Options, Report, TaskReport, opening_events};

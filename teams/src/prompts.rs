@@ -38,7 +38,7 @@ pub fn plain_report(board: &Board) -> String {
         board
             .tasks
             .iter()
-            .filter(|task| !task.moot)
+            .filter(|task| !task.superseded)
             .collect::<Vec<_>>()
             .into_iter(),
         usize::MAX,

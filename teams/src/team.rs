@@ -1,16 +1,12 @@
-//! Starts or resumes a team, and says how it ended.
+//! The events that start or resume a team, and the report on how it ended.
 
-use crate::{Board, TaskStatus, TeamFile, leader::TeamLeader, prompts};
-use actix::Actor;
+use crate::{Board, TaskStatus, TeamFile, prompts};
 use serde::Serialize;
-use std::sync::Arc;
-use tokio::sync::oneshot;
-use troupe_actors::{Run, RunError};
-use troupe_config::{Config, ConfigError};
+use troupe_actors::Run;
+use troupe_config::Config;
 use troupe_core::{
     event::{
-        Choices, Event, Outcome, Record, RunKind, SessionStart, TaskCreated, TaskSpec, TeamPlan,
-        TurnEnd,
+        Choices, Event, Outcome, RunKind, SessionStart, TaskCreated, TaskSpec, TeamPlan, TurnEnd,
     },
     ids::{RunId, SessionId, TaskId},
     model::Usage,
@@ -65,7 +61,7 @@ impl Board {
         };
         self.tasks
             .iter()
-            .filter(|task| !task.moot)
+            .filter(|task| !task.superseded)
             .map(report)
             .collect()
     }
@@ -182,30 +178,14 @@ fn saved(mut choices: Choices, board: &Board) -> Option<Event> {
         .map(|choices| Event::Choices(Box::new(choices)))
 }
 
-/// Runs a team in a new run until it ends or stops. Cancel it through `run.cancel`.
-pub async fn start(run: &Arc<Run>, file: TeamFile, options: Options) -> Result<Report, RunError> {
-    let (
-        TeamFile {
-            mut team,
-            mut tasks,
-        },
-        board,
-        masker,
-    ) = (file, Board::default(), run.secrets.known());
-    let mut commands = team
-        .setup
-        .iter()
-        .chain(&team.check)
-        .chain(tasks.iter().flat_map(|task| &task.check));
-    if let Some(masked) = commands
-        .find(|command| masker.holds_secret(command))
-        .map(|command| masker.mask(command))
-    {
-        return Err(ConfigError(format!(
-            "`{masked}` holds a secret, which the log and the model would see; have the command read it from its file"
-        ))
-        .into());
-    }
+/// The events that start a new run as this team.
+pub fn opening_events(run: &Run, file: TeamFile, options: &Options) -> Vec<Event> {
+    let TeamFile {
+        mut team,
+        mut tasks,
+    } = file;
+    let board = Board::default();
+    let masker = run.secrets.known();
     team.review = options.review_plan;
     [&mut team.goal]
         .into_iter()
@@ -233,45 +213,12 @@ pub async fn start(run: &Arc<Run>, file: TeamFile, options: Options) -> Result<R
     if !tasks.is_empty() {
         opening.extend(plan_events(&run.id, &board, tasks));
     }
-    drive(run, board, opening, options).await
+    opening
 }
 
-/// Carries a team on from its log. A finished one only gives its report.
-pub async fn resume(
-    run: &Arc<Run>,
-    records: &[Record],
-    options: Options,
-) -> Result<Report, RunError> {
-    let board = Board::of(records);
-    if board.is_finished() {
-        let leader = troupe_core::session::State::fold(
-            &run.log
-                .read(&run.id.root().child(crate::graph::LEADER), 0)
-                .await?,
-        );
-        return Ok(board.conclude(&run.id, leader.usage));
-    }
-    let opening = saved(options.choices.clone(), &board)
-        .into_iter()
-        .chain(board.resumable().into_iter().map(again))
-        .collect();
-    drive(run, board, opening, options).await
-}
-
-async fn drive(
-    run: &Arc<Run>,
-    board: Board,
-    opening: Vec<Event>,
-    options: Options,
-) -> Result<Report, RunError> {
-    let (done, report) = oneshot::channel();
-    let leader = TeamLeader::prepare(run.clone(), board, opening, options, done).await?;
-    let _address = TeamLeader::start_in_arbiter(&run.runtime.arbiter, move |_| leader);
-    let report = report.await;
-    run.set_inbound(None);
-    report.unwrap_or_else(|_| {
-        Err(RunError::Failed(
-            "the team's leader crashed; `troupe resume` carries the team on".into(),
-        ))
-    })
+/// The events that carry a team on from its log, with these choices.
+pub(crate) fn resume_events(board: &Board, choices: &Choices) -> Vec<Event> {
+    let mut events = Vec::from_iter(saved(choices.clone(), board));
+    events.extend(board.resumable().into_iter().map(again));
+    events
 }

@@ -6,18 +6,19 @@ use crate::{
 };
 use actix::Addr;
 use async_trait::async_trait;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 use troupe_core::{
     event::{TaskSpec, TeamStart},
     ids::{MessageId, TaskId},
-    tool::{Access, Call, Output, Tool, ToolError, ToolSpec},
+    tool::{Access, ToolSpec},
 };
-use troupe_tools::{DynTool, Site, spec};
+use troupe_tools::{Call, Output, Tool, ToolContext, ToolError};
 
 const MAX_PLANNED: usize = 256;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Plan {
     pub tasks: Vec<TaskSpec>,
 }
@@ -30,15 +31,11 @@ struct PlanTool {
 }
 
 /// `done` are the tasks that have succeeded. When it is not `open` the tool is still shown, for the cache's sake.
-pub fn plan_tool(team: Arc<TeamStart>, done: Vec<TaskId>, open: bool) -> Arc<DynTool> {
-    let tasks = r#"{"type":"array","items":{"type":"object","properties":{"id":{"type":"string"},"member":{"type":"string"},
-        "prompt":{"type":"string"},"after":{"type":"array","items":{"type":"string"}},"check":{"type":"string"}},
-        "required":["id","member","prompt"]}}"#;
+pub fn plan_tool(team: Arc<TeamStart>, done: Vec<TaskId>, open: bool) -> Arc<dyn Tool> {
     Arc::new(PlanTool {
-        spec: spec(
+        spec: ToolSpec::new::<Plan>(
             "plan",
             "Hand the team its tasks. They start once the plan is valid.",
-            &[("tasks", tasks, "")],
         ),
         team,
         done,
@@ -47,25 +44,29 @@ pub fn plan_tool(team: Arc<TeamStart>, done: Vec<TaskId>, open: bool) -> Arc<Dyn
 }
 
 #[async_trait]
-impl Tool<Site> for PlanTool {
+impl Tool for PlanTool {
     fn spec(&self) -> &ToolSpec {
         &self.spec
     }
 
-    fn access(&self, _: &Call, _: &Site) -> Access {
+    fn access(&self, _: &Call, _: &ToolContext) -> Access {
         Access::Read
     }
 
-    async fn run(&self, call: &Call, _: &Arc<Site>) -> Result<Output, ToolError> {
+    async fn run(&self, call: &Call, _: &Arc<ToolContext>) -> Result<Output, ToolError> {
         if !self.open {
-            return Err(ToolError("Planning is over. Write the report.".into()));
+            return Err(ToolError::Refused(
+                "Planning is over. Write the report.".into(),
+            ));
         }
         let mut plan: Plan = call.arguments()?;
         if !(1..=MAX_PLANNED).contains(&plan.tasks.len()) {
-            return Err(ToolError(format!("A plan has 1 to {MAX_PLANNED} tasks.")));
+            return Err(ToolError::Refused(format!(
+                "A plan has 1 to {MAX_PLANNED} tasks."
+            )));
         }
         graph::check(&mut plan.tasks, &self.team, &self.done)
-            .map_err(|(_, _, fault)| ToolError(format!("The plan is invalid: {fault}")))?;
+            .map_err(|(_, _, fault)| ToolError::Refused(format!("The plan is invalid: {fault}")))?;
         Ok(Output {
             ends_turn: true,
             paged: true,
@@ -80,16 +81,18 @@ struct SendMessage {
     leader: Addr<TeamLeader>,
 }
 
-pub fn message_tool(from: TaskId, leader: Addr<TeamLeader>) -> Arc<DynTool> {
-    let parameters = [
-        ("to", "string", "A task's id, or leader"),
-        ("text", "string", ""),
-    ];
+#[derive(Deserialize, JsonSchema)]
+struct MessageArguments {
+    /// A task's id, or leader
+    to: String,
+    text: String,
+}
+
+pub fn message_tool(from: TaskId, leader: Addr<TeamLeader>) -> Arc<dyn Tool> {
     Arc::new(SendMessage {
-        spec: spec(
+        spec: ToolSpec::new::<MessageArguments>(
             "send_message",
             "Tell a teammate something they need. No reply is awaited.",
-            &parameters,
         ),
         from,
         leader,
@@ -97,26 +100,19 @@ pub fn message_tool(from: TaskId, leader: Addr<TeamLeader>) -> Arc<DynTool> {
 }
 
 #[async_trait]
-impl Tool<Site> for SendMessage {
+impl Tool for SendMessage {
     fn spec(&self) -> &ToolSpec {
         &self.spec
     }
 
     /// Its id comes from its call, so sending it again after a crash delivers nothing twice.
-    fn access(&self, _: &Call, _: &Site) -> Access {
+    fn access(&self, _: &Call, _: &ToolContext) -> Access {
         Access::Read
     }
 
-    async fn run(&self, call: &Call, site: &Arc<Site>) -> Result<Output, ToolError> {
-        #[derive(Deserialize)]
-        struct Arguments {
-            to: String,
-            text: String,
-        }
-        let (Arguments { to, text }, id) = (
-            call.arguments()?,
-            MessageId::new(site.session.child(call.admitted.seq()).as_str()),
-        );
+    async fn run(&self, call: &Call, context: &Arc<ToolContext>) -> Result<Output, ToolError> {
+        let MessageArguments { to, text } = call.arguments()?;
+        let id = MessageId::new(context.session.id.child(call.admitted.seq()).as_str());
         let to = Some(to.trim()).filter(|to| *to != LEADER).map(TaskId::new);
         self.leader
             .send(Post {
@@ -126,7 +122,7 @@ impl Tool<Site> for SendMessage {
                 text,
             })
             .await?
-            .map_err(ToolError)?;
+            .map_err(ToolError::Refused)?;
         Ok(String::from("Sent.").into())
     }
 }

@@ -1,8 +1,8 @@
 //! Carries one task from its assignment to its ending. Both are plain data, so a worker could be elsewhere.
 
 use crate::{
-    Board, Task,
-    landing::{Landing, Queue, Verdict},
+    Board, Task, TeamError,
+    landing::{Landing, LandingOutcome, MergeQueue},
     leader::{Attach, Log, TeamLeader},
     prompts,
     tools::message_tool,
@@ -10,7 +10,10 @@ use crate::{
 use actix::Addr;
 use serde::{Deserialize, Serialize};
 use std::{path::PathBuf, sync::Arc};
-use troupe_actors::{Brief, Meter, Part, Run, RunError, SessionHandle, blocking, policy_for};
+use tokio_util::sync::CancellationToken;
+use troupe_actors::{
+    BudgetMeter, Run, Runtime, SandboxSource, SessionHandle, SessionRole, SessionSpec, policy_for,
+};
 use troupe_core::{
     event::{Choices, Event, Limit, Outcome, Role, TaskLanding, TaskRejected, TeamStart},
     ids::{MessageId, SessionId, TaskId},
@@ -18,11 +21,13 @@ use troupe_core::{
     policy::{Mode, Policy, SandboxLevel},
     session::{Conclusion, Delivery, Envelope, Input},
     text,
+    tool::ToolKind,
 };
 use troupe_sandbox::Sandbox;
+use troupe_task::{OrTrace, blocking};
 use troupe_tools::{
-    DynTool, Site,
-    hooks::{self, Filter, Moment},
+    Tool, ToolContext, describer,
+    hooks::{Filter, FilterDecision, FilterEvent},
     read_text,
 };
 use troupe_workspace::PrivateCopy;
@@ -31,12 +36,15 @@ use troupe_workspace::PrivateCopy;
 const ATTACHED_BYTES: usize = 200_000;
 
 /// What every worker of a team shares.
-pub struct Context {
+pub struct TeamContext {
+    pub runtime: Runtime,
+    /// Winds down all that this leader has started.
+    pub cancel: CancellationToken,
     pub run: Arc<Run>,
     pub team: Arc<TeamStart>,
     pub choices: Choices,
-    pub meter: Arc<Meter>,
-    pub queue: Queue,
+    pub meter: Arc<BudgetMeter>,
+    pub queue: MergeQueue,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -66,7 +74,7 @@ pub enum Ending {
 }
 
 impl Assignment {
-    pub fn of(context: &Context, board: &Board, task: &Task) -> Self {
+    pub fn of(context: &TeamContext, board: &Board, task: &Task) -> Self {
         let role = context
             .team
             .members
@@ -91,7 +99,7 @@ impl Assignment {
     }
 }
 
-impl Context {
+impl TeamContext {
     /// A role's own choices come before the command line's, except that the command line's sandbox and approval bind it.
     fn choices_of(&self, role: &Role, default_mode: Option<Mode>) -> Choices {
         let own = Choices {
@@ -106,7 +114,8 @@ impl Context {
             sandbox: None,
             ..self.choices.clone()
         });
-        let usual = policy_for(&self.run.setting().config, &choices).map(|policy| policy.sandbox);
+        let usual =
+            policy_for(&self.run.environment().config, &choices).map(|policy| policy.sandbox);
         choices.sandbox = self
             .choices
             .sandbox
@@ -114,31 +123,37 @@ impl Context {
         choices
     }
 
-    fn policy(&self, role: &Role, default_mode: Option<Mode>) -> Result<Policy, RunError> {
+    fn policy(&self, role: &Role, default_mode: Option<Mode>) -> Result<Policy, TeamError> {
         Ok(policy_for(
-            &self.run.setting().config,
+            &self.run.environment().config,
             &self.choices_of(role, default_mode),
         )?)
     }
 
-    fn brief(
+    fn spec(
         &self,
         id: SessionId,
         title: &str,
         role: &Role,
         choices: Choices,
-        tools: Vec<Arc<DynTool>>,
-    ) -> Brief {
-        let mut brief = Brief::new(id, Part::Worker, title, choices);
-        (brief.parent, brief.meter) = (Some(self.run.id.root()), Some(self.meter.clone()));
-        (brief.instructions, brief.tools) = (role.instructions.clone(), tools);
-        brief
+        tools: Vec<Arc<dyn Tool>>,
+    ) -> SessionSpec {
+        let mut spec = SessionSpec::new(id, SessionRole::Worker, title, choices);
+        spec.parent = Some(self.run.id.root());
+        spec.bounds.meter = Some(self.meter.clone());
+        spec.additions.instructions = role.instructions.clone();
+        spec.additions.tools = tools;
+        spec
     }
 
     /// The leader works in the person's own files, so it only ever reads.
-    pub fn leader_brief(&self, id: SessionId, tools: Vec<Arc<DynTool>>) -> Result<Brief, RunError> {
+    pub fn leader_spec(
+        &self,
+        id: SessionId,
+        tools: Vec<Arc<dyn Tool>>,
+    ) -> Result<SessionSpec, TeamError> {
         let role = self.team.leader.clone().unwrap_or_default();
-        let mut brief = self.brief(
+        let mut spec = self.spec(
             id,
             "Leader",
             &role,
@@ -146,12 +161,12 @@ impl Context {
             tools,
         );
         let (sandbox, approval) = (SandboxLevel::ReadOnly, troupe_core::policy::Approval::Never);
-        brief.ceiling = Some(Arc::new(Policy {
+        spec.bounds.ceiling = Some(Arc::new(Policy {
             sandbox,
             approval,
             ..self.policy(&role, Some(Mode::Research))?
         }));
-        Ok(brief)
+        Ok(spec)
     }
 }
 
@@ -184,10 +199,10 @@ pub fn copy_folder(run: &Run, board: &Board, events: &[Event]) -> Option<PathBuf
 
 /// Fails only when the whole team must: any fault of the task's own is its ending.
 pub async fn work(
-    context: &Context,
+    context: &TeamContext,
     leader: Addr<TeamLeader>,
     assignment: Assignment,
-) -> Result<(Ending, Usage), RunError> {
+) -> Result<(Ending, Usage), TeamError> {
     let mut worker = Worker {
         context,
         leader,
@@ -202,10 +217,10 @@ pub async fn work(
             worker.report_unread_mail(session).await;
         }
         session.cancel();
-        session.close().await.ok();
+        session.close().await.or_trace("closing a member's session");
     }
     let ending = match ending {
-        Err(error @ RunError::Store(_)) => Err(error),
+        Err(error) if error.stops_team() => Err(error),
         Err(error) => worker.failed(error.to_string(), false).await,
         Ok(Ending::Failed {
             reason, resumable, ..
@@ -220,26 +235,28 @@ pub async fn work(
 }
 
 /// Lets a private copy see each write soon after it is made.
-struct Writes(Arc<PrivateCopy>);
+struct WriteNotifier(Arc<PrivateCopy>);
 
 #[async_trait::async_trait]
-impl Filter for Writes {
-    async fn judge(&self, moment: Moment<'_>, _: &Policy, _: &Arc<Site>) -> hooks::Verdict {
-        if matches!(
-            moment,
-            Moment::AfterTool {
-                tool: "shell" | "write_file" | "edit_file" | "apply_patch",
-                ..
-            }
-        ) {
-            self.0.notice_writes().await.ok();
+impl Filter for WriteNotifier {
+    async fn judge(
+        &self,
+        event: FilterEvent<'_>,
+        _: &Policy,
+        _: &Arc<ToolContext>,
+    ) -> FilterDecision {
+        if let FilterEvent::AfterTool { tool, .. } = event
+            && let Some(tool) = describer(tool)
+            && matches!(tool.traits().kind, ToolKind::Command | ToolKind::Edit)
+        {
+            self.0.notice_writes().await.or_trace("noticing writes");
         }
-        hooks::Verdict::Pass
+        FilterDecision::Pass
     }
 }
 
 struct Worker<'a> {
-    context: &'a Context,
+    context: &'a TeamContext,
     leader: Addr<TeamLeader>,
     assignment: Assignment,
     copy: Option<Arc<PrivateCopy>>,
@@ -248,7 +265,7 @@ struct Worker<'a> {
 }
 
 impl Worker<'_> {
-    async fn run(&mut self) -> Result<Ending, RunError> {
+    async fn run(&mut self) -> Result<Ending, TeamError> {
         let (context, run) = (self.context, &self.context.run);
         if let Some(landing) = self.assignment.landing.take()
             && context.queue.finish(run, &landing.files).await?
@@ -256,11 +273,14 @@ impl Worker<'_> {
             self.usage = landing.usage;
             return Ok(Ending::Succeeded(landing.result));
         }
-        let (policy, setting) = (context.policy(&self.assignment.role, None)?, run.setting());
+        let (policy, environment) = (
+            context.policy(&self.assignment.role, None)?,
+            run.environment(),
+        );
         let (id, role) = (self.assignment.session.clone(), &self.assignment.role);
         let tools = (!policy.tools.is_empty())
             .then(|| message_tool(self.assignment.task.clone(), self.leader.clone()));
-        let mut brief = context.brief(
+        let mut spec = context.spec(
             id.clone(),
             self.assignment.task.as_str(),
             role,
@@ -269,11 +289,11 @@ impl Worker<'_> {
         );
         if policy.sandbox > SandboxLevel::ReadOnly || !self.assignment.checks.is_empty() {
             let opened = PrivateCopy::open(
-                setting.workspace.clone(),
+                environment.workspace.clone(),
                 run.id.clone(),
                 folder_of(run, &id),
                 run.layout(&id),
-                setting.backends,
+                environment.backends,
             );
             let copy = context
                 .queue
@@ -282,20 +302,22 @@ impl Worker<'_> {
                     tracing::info_span!("private_copy"),
                 ))
                 .await?;
-            brief.filters.push(Arc::new(Writes(copy.clone())));
-            brief.sandbox = Some(self.copy.insert(copy).sandbox().clone());
+            spec.additions
+                .filters
+                .push(Arc::new(WriteNotifier(copy.clone())));
+            spec.sandbox = SandboxSource::Shared(self.copy.insert(copy).sandbox().clone());
         } else {
             // It works in the person's own files, beside other tasks, so not even an approval lets it write.
-            brief.ceiling = Some(Arc::new(Policy {
+            spec.bounds.ceiling = Some(Arc::new(Policy {
                 approval: troupe_core::policy::Approval::Never,
                 ..policy.clone()
             }));
         }
-        let (first, tally) = (
-            self.first_message(brief.sandbox.clone()).await?,
-            brief.tally.clone(),
-        );
-        let session = self.session.insert(run.session(brief).await?).clone();
+        let sandbox = self.copy.as_ref().map(|copy| copy.sandbox().clone());
+        let first = self.first_message(sandbox).await?;
+        let family = spec.family.clone();
+        let session = context.runtime.open_session(run, spec).await?;
+        self.session = Some(session.clone());
         let earlier = session.inspect(|state| state.usage).await?;
         let mail = self
             .leader
@@ -327,9 +349,9 @@ impl Worker<'_> {
                     )))
                     .await?;
             }
-            let Conclusion { end, answer, .. } = session.idle_or_cancel(&run.cancel).await?;
+            let Conclusion { end, answer, .. } = session.idle_or_cancel(&context.cancel).await?;
             self.usage = earlier;
-            self.usage += *tally.lock();
+            self.usage += family.usage();
             let result = match (end.outcome, end.limit) {
                 (Outcome::Done, _) => answer.to_string(),
                 (Outcome::Stopped, Some(Limit::Output)) if !answer.is_empty() => {
@@ -359,11 +381,11 @@ impl Worker<'_> {
             };
             let attempt = rejected.as_ref().map_or(0, |rejected| rejected.attempt) + 1;
             match landing.land(&result, self.usage).await? {
-                Verdict::Landed => return Ok(Ending::Succeeded(result)),
-                Verdict::Interrupted => {
+                LandingOutcome::Landed => return Ok(Ending::Succeeded(result)),
+                LandingOutcome::Interrupted => {
                     return Ok(Ending::Paused(Outcome::Interrupted, String::new()));
                 }
-                Verdict::Rejected(feedback) if attempt >= context.team.attempts => {
+                LandingOutcome::Rejected(feedback) if attempt >= context.team.attempts => {
                     return Ok(Ending::Failed {
                         reason: format!(
                             "After {}: {feedback}",
@@ -373,7 +395,7 @@ impl Worker<'_> {
                         resumable: false,
                     });
                 }
-                Verdict::Rejected(feedback) => {
+                LandingOutcome::Rejected(feedback) => {
                     let again = TaskRejected {
                         task: self.assignment.task.clone(),
                         attempt,
@@ -389,7 +411,7 @@ impl Worker<'_> {
         }
     }
 
-    async fn first_message(&self, sandbox: Option<Arc<Sandbox>>) -> Result<String, RunError> {
+    async fn first_message(&self, sandbox: Option<Arc<Sandbox>>) -> Result<String, TeamError> {
         let (
             Assignment {
                 background,
@@ -404,16 +426,13 @@ impl Worker<'_> {
         let mut parts = vec![background.clone(), prompts::own_part(prompt, checks)];
         if !files.is_empty() {
             let sandbox = sandbox.unwrap_or_else(|| {
-                Arc::new(Sandbox::new(run.layout(session), run.setting().backends))
+                Arc::new(Sandbox::new(
+                    run.layout(session),
+                    run.environment().backends,
+                ))
             });
-            let (view, paths, secrets) = (
-                sandbox
-                    .files()
-                    .await
-                    .map_err(troupe_workspace::WorkspaceError::from)?,
-                files.clone(),
-                run.secrets.clone(),
-            );
+            let (view, paths, secrets) =
+                (sandbox.files().await?, files.clone(), run.secrets.clone());
             let attached = blocking(move || {
                 let read = |path: &String| {
                     read_text(
@@ -424,10 +443,9 @@ impl Worker<'_> {
                     )
                 };
                 let texts = paths.iter().map(read).collect::<Result<Vec<_>, _>>();
-                texts
-                    .map_err(|error| RunError::Failed(format!("cannot attach a file: {}", error.0)))
+                texts.map_err(TeamError::Attachment)
             });
-            let texts = attached.await?;
+            let texts = attached.await??;
             let (most, note) = (
                 fair_share(texts.iter().map(String::len).collect(), ATTACHED_BYTES),
                 "\n[The rest was cut.]",
@@ -465,12 +483,12 @@ impl Worker<'_> {
                 )),
             )
             .await
-            .ok();
+            .or_trace("logging unread mail");
         }
     }
 
     /// Work that never lands is kept as a patch.
-    async fn failed(&self, mut reason: String, resumable: bool) -> Result<Ending, RunError> {
+    async fn failed(&self, mut reason: String, resumable: bool) -> Result<Ending, TeamError> {
         let changes = match &self.copy {
             Some(copy) => copy.changes().await?,
             None => Vec::new(),
@@ -485,14 +503,9 @@ impl Worker<'_> {
                 "\nIts work did not land. It is kept in {}; `git apply` takes it.",
                 path.display()
             );
-            let workspace = run.setting().workspace.clone();
-            blocking(move || {
-                Ok(troupe_config::write_private(
-                    &path,
-                    &workspace.patch(&changes)?,
-                )?)
-            })
-            .await?;
+            let workspace = run.environment().workspace.clone();
+            let patch = blocking(move || workspace.patch(&changes)).await??;
+            blocking(move || troupe_config::write_private(&path, &patch)).await??;
         }
         Ok(Ending::Failed {
             reason,
@@ -502,9 +515,9 @@ impl Worker<'_> {
     }
 }
 
-pub async fn log(leader: &Addr<TeamLeader>, event: Event) -> Result<(), RunError> {
+pub async fn log(leader: &Addr<TeamLeader>, event: Event) -> Result<(), TeamError> {
     leader
         .send(Log(vec![event]))
         .await
-        .map_err(|error| RunError::Failed(error.to_string()))?
+        .map_err(|_| TeamError::LeaderGone)?
 }

@@ -8,7 +8,8 @@ pub use serde_json::{Value, json};
 pub use terminal::Terminal;
 
 use std::{
-    fs,
+    fs, io,
+    os::unix::process::CommandExt,
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
     time::{Duration, Instant},
@@ -17,6 +18,7 @@ use std::{
 pub const KEY: &str = "sk-test-5c1d7e90aa34bb56";
 pub const BACKENDS: [&str; 2] = ["bubblewrap", "landlock"];
 
+/// Waits until `holds` is true, and fails the test if that takes too long.
 #[track_caller]
 pub fn until(mut holds: impl FnMut() -> bool) {
     let began = Instant::now();
@@ -26,6 +28,7 @@ pub fn until(mut holds: impl FnMut() -> bool) {
     }
 }
 
+/// Asserts that `text` contains `part`.
 #[track_caller]
 pub fn has(text: impl AsRef<str>, part: &str) {
     assert!(
@@ -35,6 +38,15 @@ pub fn has(text: impl AsRef<str>, part: &str) {
     );
 }
 
+/// Asserts that `text` contains each of `parts`.
+#[track_caller]
+pub fn has_all(text: impl AsRef<str>, parts: &[&str]) {
+    for part in parts {
+        has(text.as_ref(), part);
+    }
+}
+
+/// Asserts that `text` does not contain `part`.
 #[track_caller]
 pub fn lacks(text: impl AsRef<str>, part: &str) {
     assert!(
@@ -59,12 +71,18 @@ pub fn png() -> Vec<u8> {
     image(2, 2, image::ImageFormat::Png)
 }
 
+/// `text` as little-endian UTF-16.
+pub fn utf16(text: &str) -> Vec<u8> {
+    text.encode_utf16().flat_map(u16::to_le_bytes).collect()
+}
+
+/// What a finished process wrote to standard output and standard error.
 pub struct Ran {
     pub out: String,
     pub err: String,
 }
 
-/// Killed when dropped.
+/// A child process, which is killed when this is dropped.
 pub struct Running(pub Child);
 
 impl Drop for Running {
@@ -79,15 +97,63 @@ impl Running {
         unsafe { libc::kill(self.0.id() as i32, signal) };
     }
 
+    /// Waits for the process to end, and gives its exit code.
     pub fn code(&mut self) -> Option<i32> {
         until(|| self.0.try_wait().unwrap().is_some());
         self.0.wait().unwrap().code()
     }
 }
 
+/// Restores the default action of the signals that stop troupe. `nohup` and background shells ignore some of
+/// them, and a child inherits that. A launcher such as `nohup` runs later, so it can still ignore its own.
+fn reset_signals() -> io::Result<()> {
+    for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGTERM] {
+        // SAFETY: the default action installs no handler.
+        let previous = unsafe { libc::signal(signal, libc::SIG_DFL) };
+        if previous == libc::SIG_ERR {
+            return Err(io::Error::last_os_error());
+        }
+    }
+    Ok(())
+}
+
+/// The variables that toolchains and model downloads need from the real environment.
+fn inherited_env() -> Vec<(String, String)> {
+    let real_home = PathBuf::from(std::env::var("HOME").unwrap());
+    let mut env = Vec::new();
+    for (name, folder) in [
+        ("RUSTUP_HOME", ".rustup"),
+        ("XDG_CACHE_HOME", ".cache"),
+        ("PYENV_ROOT", ".pyenv"),
+    ] {
+        env.push((
+            name.to_owned(),
+            real_home.join(folder).display().to_string(),
+        ));
+    }
+    let prefixes = [
+        "PATH",
+        "HF_",
+        "SSL_",
+        "RUSTUP_",
+        "CARGO_HOME",
+        "PYENV_",
+        "XDG_CACHE_HOME",
+    ];
+    for (name, value) in std::env::vars() {
+        if prefixes.iter().any(|prefix| name.starts_with(prefix)) {
+            env.push((name, value));
+        }
+    }
+    env
+}
+
+/// One test's own folders and model server.
 pub struct Stage {
     pub root: tempfile::TempDir,
+    /// The project, where commands start.
     pub work: PathBuf,
+    /// `TROUPE_HOME`.
     pub home: PathBuf,
     /// The user's home folder, which the sandbox does not cover.
     pub user: PathBuf,
@@ -101,32 +167,15 @@ pub struct Stage {
 
 impl Stage {
     pub fn new() -> Self {
-        let (root, model) = (tempfile::tempdir_in("/var/tmp").unwrap(), Server::start());
-        let [work, home, user] = ["项目 1", "troupe", "user"].map(|name| root.path().join(name));
-        [&work, &home, &user]
-            .iter()
-            .for_each(|folder| fs::create_dir(folder).unwrap());
-        let real_home = PathBuf::from(std::env::var("HOME").unwrap());
-        let inherited = [
-            "PATH",
-            "HF_",
-            "SSL_",
-            "RUSTUP_",
-            "CARGO_HOME",
-            "PYENV_",
-            "XDG_CACHE_HOME",
-        ];
-        let mut env: Vec<(String, String)> = [
-            ("RUSTUP_HOME", ".rustup"),
-            ("XDG_CACHE_HOME", ".cache"),
-            ("PYENV_ROOT", ".pyenv"),
-        ]
-        .map(|(name, folder)| (name.into(), real_home.join(folder).display().to_string()))
-        .into();
-        env.extend(
-            std::env::vars()
-                .filter(|(name, _)| inherited.iter().any(|start| name.starts_with(start))),
-        );
+        let root = tempfile::tempdir_in("/var/tmp").unwrap();
+        let model = Server::start();
+        let work = root.path().join("项目 1");
+        let home = root.path().join("troupe");
+        let user = root.path().join("user");
+        for folder in [&work, &home, &user] {
+            fs::create_dir(folder).unwrap();
+        }
+        let mut env = inherited_env();
         let own = [
             ("HOME", user.to_str().unwrap()),
             ("TROUPE_HOME", home.to_str().unwrap()),
@@ -149,29 +198,32 @@ impl Stage {
         }
     }
 
+    /// A stage whose commands run under this sandbox backend.
     pub fn on(backend: &str) -> Self {
         let stage = Self::new();
         stage.configure(&format!("sandbox.backend = '{backend}'"));
         stage
     }
 
+    /// Replaces the user's settings.
     pub fn configure(&self, settings: &str) {
         fs::write(self.home.join("config.toml"), settings).unwrap();
     }
 
+    /// Writes a file. A relative name is in the project.
     pub fn put(&self, name: impl AsRef<Path>, content: impl AsRef<[u8]>) {
         let path = self.work.join(name);
-        fs::create_dir_all(path.parent().unwrap())
-            .and_then(|()| fs::write(path, content))
-            .unwrap();
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, content).unwrap();
     }
 
+    /// Reads a file, if it exists. A relative name is in the project.
     pub fn get(&self, name: impl AsRef<Path>) -> Option<String> {
-        fs::read(self.work.join(name))
-            .ok()
-            .map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
+        let bytes = fs::read(self.work.join(name)).ok()?;
+        Some(String::from_utf8_lossy(&bytes).into_owned())
     }
 
+    /// Any program, set to run in the project with the stage's environment and default signal actions.
     pub fn program(&self, program: &str) -> Command {
         let mut command = Command::new(program);
         command
@@ -179,6 +231,8 @@ impl Stage {
             .env_clear()
             .envs(self.env.clone())
             .stdin(Stdio::null());
+        // SAFETY: `reset_signals` only calls `signal` and reads `errno`, which are safe between fork and exec.
+        unsafe { command.pre_exec(reset_signals) };
         command
     }
 
@@ -194,12 +248,14 @@ impl Stage {
         String::from_utf8_lossy(&output.stdout).into_owned()
     }
 
+    /// Makes the project a git repository, and commits all of it.
     pub fn commit(&self) {
         let config = "[user]\nname = t\nemail = t@example.org\n[core]\nquotePath = false\n[maintenance]\nauto = false\n";
         fs::write(self.user.join(".gitconfig"), config).unwrap();
         self.shell("git init -q -b main; git add -A; git commit -q --allow-empty -m start");
     }
 
+    /// troupe, set to run with these arguments.
     pub fn command(&self, arguments: &[&str]) -> Command {
         let launcher = self.launcher.iter().map(String::as_str);
         let words: Vec<&str> = launcher.chain([env!("CARGO_BIN_EXE_troupe")]).collect();
@@ -208,11 +264,12 @@ impl Stage {
         command
     }
 
+    /// Runs troupe, and asserts that it exits with `code`.
     #[track_caller]
     pub fn exits(&self, code: i32, arguments: &[&str]) -> Ran {
         let output = self.command(arguments).output().unwrap();
-        let [out, err] = [output.stdout, output.stderr]
-            .map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        let out = String::from_utf8_lossy(&output.stdout).into_owned();
+        let err = String::from_utf8_lossy(&output.stderr).into_owned();
         assert_eq!(
             output.status.code(),
             Some(code),
@@ -223,24 +280,24 @@ impl Stage {
         Ran { out, err }
     }
 
+    /// Runs troupe, and asserts that it succeeds.
     #[track_caller]
     pub fn troupe(&self, arguments: &[&str]) -> Ran {
         self.exits(0, arguments)
     }
 
+    /// Runs troupe with `--json`, and parses what it prints.
     #[track_caller]
     pub fn json(&self, code: i32, arguments: &[&str]) -> Value {
-        serde_json::from_str(&self.exits(code, &[arguments, &["--json"]].concat()).out).unwrap()
+        let ran = self.exits(code, &[arguments, &["--json"]].concat());
+        serde_json::from_str(&ran.out).unwrap()
     }
 
+    /// Starts troupe without waiting for it.
     pub fn start(&self, arguments: &[&str]) -> Running {
-        Running(
-            self.command(arguments)
-                .stdout(Stdio::piped())
-                .stderr(Stdio::null())
-                .spawn()
-                .unwrap(),
-        )
+        let mut command = self.command(arguments);
+        command.stdout(Stdio::piped()).stderr(Stdio::null());
+        Running(command.spawn().unwrap())
     }
 
     /// Runs one step with these calls, and gives their results in call order.
@@ -253,36 +310,46 @@ impl Stage {
 
     /// The data of a session's events of one kind.
     pub fn events_of(&self, session: &str, kind: &str) -> Vec<Value> {
-        let events: Vec<Value> = self
-            .troupe(&["log", session, "--json"])
-            .out
-            .lines()
-            .map(|line| serde_json::from_str(line).unwrap())
-            .collect();
-        assert!(
-            events
-                .iter()
-                .enumerate()
-                .all(|(n, event)| event["seq"] == n)
-        );
-        events
-            .into_iter()
-            .filter(|event| event["type"] == kind)
-            .map(|event| event["data"].clone())
-            .collect()
+        let log = self.troupe(&["log", session, "--json"]).out;
+        let mut found = Vec::new();
+        for (seq, line) in log.lines().enumerate() {
+            let event: Value = serde_json::from_str(line).unwrap();
+            assert_eq!(event["seq"], seq);
+            if event["type"] == kind {
+                found.push(event["data"].clone());
+            }
+        }
+        found
     }
 
+    /// The data of the last session's events of one kind.
     pub fn events(&self, kind: &str) -> Vec<Value> {
         self.events_of("last", kind)
     }
 
-    pub fn last_id(&self) -> String {
-        self.json(0, &["sessions"])[0]["id"]
-            .as_str()
-            .unwrap()
-            .into()
+    /// One field of each of the last session's events of one kind.
+    pub fn event_fields(&self, kind: &str, field: &str) -> Vec<Value> {
+        let events = self.events(kind);
+        events.iter().map(|data| data[field].clone()).collect()
     }
 
+    /// The body of one of the last session's requests, as troupe rebuilds it. They count from 1.
+    #[track_caller]
+    pub fn replay(&self, request: usize) -> String {
+        let ran = self.troupe(&["replay", "last", "--request", &request.to_string()]);
+        ran.out.trim_end().to_owned()
+    }
+
+    /// The stored sessions, newest first.
+    pub fn sessions(&self) -> Vec<Value> {
+        self.json(0, &["sessions"]).as_array().unwrap().clone()
+    }
+
+    pub fn last_id(&self) -> String {
+        self.sessions()[0]["id"].as_str().unwrap().into()
+    }
+
+    /// The ids of the processes that run `nap`.
     pub fn napping(&self) -> Vec<i32> {
         let wanted = format!("{}\0", self.nap.replace(' ', "\0"));
         let processes = fs::read_dir("/proc").unwrap().flatten();
@@ -298,6 +365,7 @@ impl Stage {
         until(|| !self.napping().is_empty());
     }
 
+    /// Ends every `nap`.
     pub fn wake(&self) {
         for pid in self.napping() {
             // SAFETY: it only sends a signal, to this test's own command.
@@ -309,20 +377,17 @@ impl Stage {
 /// A safetensors file of `f32` tensors.
 #[cfg(feature = "local-model")]
 pub fn safetensors(tensors: &[(String, Vec<usize>, Vec<f32>)]) -> Vec<u8> {
-    let (mut header, mut data) = (json!({}), Vec::new());
+    let mut header = json!({});
+    let mut data: Vec<u8> = Vec::new();
     for (name, shape, values) in tensors {
-        header[name] = json!({"dtype": "F32", "shape": shape, "data_offsets": [data.len(), data.len() + 4 * values.len()]});
+        let offsets = [data.len(), data.len() + 4 * values.len()];
+        header[name] = json!({"dtype": "F32", "shape": shape, "data_offsets": offsets});
         data.extend(values.iter().flat_map(|value| value.to_le_bytes()));
     }
-    let header = format!(
-        "{:<1$}",
-        header.to_string(),
-        header.to_string().len().next_multiple_of(8)
-    );
-    [
-        &(header.len() as u64).to_le_bytes(),
-        header.as_bytes(),
-        &data,
-    ]
-    .concat()
+    let mut header = header.to_string().into_bytes();
+    header.resize(header.len().next_multiple_of(8), b' ');
+    let mut file = (header.len() as u64).to_le_bytes().to_vec();
+    file.extend(header);
+    file.extend(data);
+    file
 }

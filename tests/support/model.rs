@@ -3,14 +3,17 @@
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use std::{
-    io::{BufRead, BufReader, Read, Write},
+    collections::VecDeque,
+    io::{self, BufRead, BufReader, Read, Write},
     net::{TcpListener, TcpStream},
     sync::Arc,
 };
 
+/// A tool's name, and its arguments as JSON text.
 pub type Call = (String, String);
 type Script = Arc<dyn Fn(&Request) -> Reply + Send + Sync>;
 
+/// A request that the server received.
 #[derive(Clone)]
 pub struct Request {
     /// The request line and the headers, in lower case.
@@ -19,6 +22,7 @@ pub struct Request {
     pub body: Value,
 }
 
+/// A response that the server is to send.
 #[derive(Clone, Default)]
 pub struct Reply {
     status: u16,
@@ -36,6 +40,14 @@ pub fn tool(name: &str, arguments: Value) -> Call {
 
 pub fn sh(command: impl AsRef<str>) -> Call {
     tool("shell", json!({"command": command.as_ref()}))
+}
+
+/// A command that asks for more than the sandbox gives.
+pub fn escalated(command: &str, needs: &str) -> Call {
+    tool(
+        "shell",
+        json!({"command": command, "escalate": "it is needed", "needs": needs}),
+    )
 }
 
 pub fn read(path: impl AsRef<std::path::Path>) -> Call {
@@ -62,6 +74,7 @@ pub fn http(status: u16, headers: &str, body: impl Into<Vec<u8>>) -> Reply {
     }
 }
 
+/// A provider's error, which may be retried at once.
 pub fn error(status: u16, message: &str) -> Reply {
     http(
         status,
@@ -70,15 +83,13 @@ pub fn error(status: u16, message: &str) -> Reply {
     )
 }
 
+/// A stream of server-sent events.
 pub fn events(events: impl IntoIterator<Item = Value>) -> Reply {
-    http(
-        200,
-        "",
-        events
-            .into_iter()
-            .map(|event| format!(": ping\n\ndata: {event}\n\n"))
-            .collect::<String>(),
-    )
+    let body: String = events
+        .into_iter()
+        .map(|event| format!(": ping\n\ndata: {event}\n\n"))
+        .collect();
+    http(200, "", body)
 }
 
 pub fn delta(delta: Value) -> Value {
@@ -89,7 +100,7 @@ pub fn finish(reason: &str) -> Value {
     json!({"choices": [{"delta": {}, "finish_reason": reason}]})
 }
 
-/// Its usage is filled in from the size of the request.
+/// Stands for a reply's prompt tokens, which are filled in from the size of the request.
 const USAGE: &str = "PROMPT_TOKENS";
 
 fn completion(delta_json: Value, reason: &str) -> Reply {
@@ -104,9 +115,15 @@ pub fn say(text: &str) -> Reply {
     completion(json!({"content": text}), "stop")
 }
 
+/// The delta that makes these calls, each under a fresh id.
 pub fn call_deltas(calls: impl IntoIterator<Item = Call>) -> Value {
-    let piece = |(index, (name, arguments)): (usize, Call)| json!({"index": index, "id": format!("c{}", fastrand::u64(..)), "function": {"name": name, "arguments": arguments}});
-    json!({"tool_calls": calls.into_iter().enumerate().map(piece).collect::<Vec<_>>()})
+    let mut tool_calls = Vec::new();
+    for (index, (name, arguments)) in calls.into_iter().enumerate() {
+        let id = format!("c{}", fastrand::u64(..));
+        let function = json!({"name": name, "arguments": arguments});
+        tool_calls.push(json!({"index": index, "id": id, "function": function}));
+    }
+    json!({"tool_calls": tool_calls})
 }
 
 pub fn call(calls: impl IntoIterator<Item = Call>) -> Reply {
@@ -114,6 +131,7 @@ pub fn call(calls: impl IntoIterator<Item = Call>) -> Reply {
 }
 
 impl Reply {
+    /// Holds the reply back until `holds` is true.
     pub fn when(self, holds: impl Fn() -> bool + Send + Sync + 'static) -> Self {
         Self {
             when: Some(Arc::new(holds)),
@@ -121,6 +139,7 @@ impl Reply {
         }
     }
 
+    /// Keeps the connection open after the body.
     pub fn hanging(self) -> Self {
         Self {
             hangs: true,
@@ -138,10 +157,9 @@ impl Request {
     }
 
     fn contents(&self, role: &str) -> Vec<String> {
-        let text = |message: &Value| {
-            message["content"]
-                .as_str()
-                .map_or_else(|| message["content"].to_string(), Into::into)
+        let text = |message: &Value| match &message["content"] {
+            Value::String(text) => text.clone(),
+            parts => parts.to_string(),
         };
         self.messages()
             .iter()
@@ -150,6 +168,7 @@ impl Request {
             .collect()
     }
 
+    /// The tool results in the history.
     pub fn results(&self) -> Vec<String> {
         self.contents("tool")
     }
@@ -165,6 +184,7 @@ impl Request {
         said.join("\n")
     }
 
+    /// The names of the tools that the model was offered.
     pub fn tools(&self) -> Vec<&str> {
         self.body["tools"]
             .as_array()
@@ -178,33 +198,50 @@ impl Request {
         self.head.contains(&format!("x-troupe-purpose: {purpose}"))
     }
 
+    /// Whether this only adds messages to `earlier`, so that a provider's cache would hold.
     pub fn extends(&self, earlier: &Self) -> bool {
         self.body["tools"] == earlier.body["tools"]
             && self.messages().starts_with(&earlier.messages())
     }
 
+    /// Whether every call is followed at once by its result, in call order.
     fn is_valid(&self) -> bool {
-        let mut owed: Vec<Value> = Vec::new();
-        let in_order = self
-            .messages()
-            .iter()
-            .all(|message| match message["role"] == "tool" {
-                true => owed
-                    .pop()
-                    .is_some_and(|call| call["id"] == message["tool_call_id"]),
-                false => std::mem::replace(
-                    &mut owed,
-                    message["tool_calls"]
-                        .as_array()
-                        .into_iter()
-                        .flatten()
-                        .rev()
-                        .cloned()
-                        .collect(),
-                )
-                .is_empty(),
-            });
-        in_order && owed.is_empty()
+        let mut unanswered: VecDeque<Value> = VecDeque::new();
+        for message in self.messages() {
+            if message["role"] == "tool" {
+                let Some(call) = unanswered.pop_front() else {
+                    return false;
+                };
+                if call["id"] != message["tool_call_id"] {
+                    return false;
+                }
+            } else if !unanswered.is_empty() {
+                return false;
+            } else if let Some(calls) = message["tool_calls"].as_array() {
+                unanswered.extend(calls.iter().cloned());
+            }
+        }
+        unanswered.is_empty()
+    }
+
+    /// Reads one request, or nothing if the client went away before its end.
+    fn read_from(reader: &mut impl BufRead) -> Option<Self> {
+        let lines: Vec<String> = (&mut *reader)
+            .lines()
+            .map_while(Result::ok)
+            .take_while(|line| !line.is_empty())
+            .collect();
+        let head = lines.join("\n").to_lowercase();
+        let length: u64 = head
+            .lines()
+            .find_map(|line| line.strip_prefix("content-length: ")?.parse().ok())
+            .unwrap_or(0);
+        let raw = io::read_to_string(reader.take(length)).ok()?;
+        if head.is_empty() || raw.len() as u64 != length {
+            return None;
+        }
+        let body = serde_json::from_str(&raw).unwrap_or_default();
+        Some(Self { head, raw, body })
     }
 }
 
@@ -213,13 +250,20 @@ pub fn in_turn(
     replies: impl IntoIterator<Item = Reply>,
 ) -> impl Fn(&Request) -> Reply + Send + Sync + 'static {
     let replies = Mutex::new(Vec::from_iter(replies));
-    move |request| match replies.lock() {
-        _ if request.is_for("summary") => say("So far, so good."),
-        mut replies if replies.len() > 1 => replies.remove(0),
-        replies => replies[0].clone(),
+    move |request| {
+        if request.is_for("summary") {
+            return say("So far, so good.");
+        }
+        let mut replies = replies.lock();
+        if replies.len() > 1 {
+            replies.remove(0)
+        } else {
+            replies[0].clone()
+        }
     }
 }
 
+/// A loopback server that follows a script and keeps every request.
 #[derive(Clone)]
 pub struct Server {
     pub url: String,
@@ -248,66 +292,47 @@ impl Server {
         server
     }
 
-    fn serve(&self, mut stream: &TcpStream) -> Option<()> {
+    fn serve(&self, mut stream: &TcpStream) -> io::Result<()> {
         let mut reader = BufReader::new(stream);
-        let head = (&mut reader)
-            .lines()
-            .map_while(Result::ok)
-            .take_while(|line| !line.is_empty())
-            .collect::<Vec<_>>()
-            .join("\n")
-            .to_lowercase();
-        let length = head
-            .lines()
-            .find_map(|line| line.strip_prefix("content-length: ")?.parse().ok())
-            .unwrap_or(0);
-        let mut raw = String::new();
-        (&mut reader)
-            .take(length)
-            .read_to_string(&mut raw)
-            .ok()
-            .filter(|bytes| *bytes as u64 == length && !head.is_empty())?;
+        let Some(request) = Request::read_from(&mut reader) else {
+            return Ok(());
+        };
         let questions = ["get /v1/models", "post /api/show"];
-        if let Some(n) = questions.iter().position(|start| head.starts_with(start)) {
+        if let Some(n) = questions
+            .iter()
+            .position(|start| request.head.starts_with(start))
+        {
             let answer = self.description.lock()[n].clone();
             return write!(
                 stream,
                 "HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n{answer}"
-            )
-            .ok();
+            );
         }
-        let (request, script) = (
-            Request {
-                head,
-                body: serde_json::from_str(&raw).unwrap_or_default(),
-                raw,
-            },
-            self.script.lock().clone(),
-        );
+        let script = self.script.lock().clone();
         self.requests.lock().push(request.clone());
         let reply = script(&request);
-        reply.when.iter().for_each(|holds| super::until(|| holds()));
-        let body = bstr::ByteSlice::replace(
-            &reply.body[..],
-            format!("\"{USAGE}\""),
-            (request.raw.len() / 4).to_string(),
+        if let Some(holds) = &reply.when {
+            super::until(|| holds());
+        }
+        let head = format!(
+            "HTTP/1.1 {} X\r\n{}Connection: close\r\n\r\n",
+            reply.status, reply.headers
         );
-        stream
-            .write_all(
-                &[
-                    format!(
-                        "HTTP/1.1 {} X\r\n{}Connection: close\r\n\r\n",
-                        reply.status, reply.headers
-                    )
-                    .as_bytes(),
-                    &body,
-                ]
-                .concat(),
-            )
-            .ok()?;
-        reply.hangs.then(|| _ = reader.read(&mut [0]))
+        let tokens = (request.raw.len() / 4).to_string();
+        let body = bstr::ByteSlice::replace(&reply.body[..], format!("\"{USAGE}\""), tokens);
+        stream.write_all(&[head.as_bytes(), &body].concat())?;
+        if reply.hangs {
+            // This returns when the client hangs up.
+            io::copy(&mut reader, &mut io::sink())?;
+        }
+        Ok(())
     }
 
+    pub fn port(&self) -> &str {
+        self.url.rsplit(':').next().unwrap()
+    }
+
+    /// Answers each request with what `script` makes of it.
     pub fn answer(&self, script: impl Fn(&Request) -> Reply + Send + Sync + 'static) {
         *self.script.lock() = Arc::new(script);
     }
@@ -317,6 +342,7 @@ impl Server {
         *self.description.lock() = [json!({"data": [entry]}), shown];
     }
 
+    /// Answers with these replies in turn, and then with the last for ever.
     pub fn script(&self, replies: impl IntoIterator<Item = Reply>) {
         self.answer(in_turn(replies));
     }
@@ -326,15 +352,12 @@ impl Server {
         let scripts = scripts.map(|(marker, replies)| (marker, in_turn(replies)));
         self.answer(move |request| {
             let by_purpose = scripts.iter().find(|(marker, _)| request.is_for(marker));
-            by_purpose
-                .or_else(|| {
-                    scripts.iter().find(|(marker, _)| {
-                        marker.starts_with(char::is_uppercase)
-                            && request.said_by("user").contains(marker)
-                    })
-                })
-                .unwrap()
-                .1(request)
+            let prompts = request.said_by("user");
+            let by_marker = scripts.iter().find(|(marker, _)| {
+                marker.starts_with(char::is_uppercase) && prompts.contains(marker)
+            });
+            let (_, script) = by_purpose.or(by_marker).unwrap();
+            script(request)
         });
     }
 
@@ -356,6 +379,7 @@ impl Server {
         }
     }
 
+    /// Asserts that no request held a history that a provider would refuse.
     pub fn assert_all_valid(&self) {
         assert!(
             self.requests.lock().iter().all(Request::is_valid),

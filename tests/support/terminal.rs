@@ -13,51 +13,73 @@ use std::{
     time::{Duration, Instant},
 };
 
+/// troupe on a terminal of its own.
 pub struct Terminal {
     pub process: Running,
     keyboard: File,
-    screen: Arc<Mutex<(vt100::Parser, Vec<u8>)>>,
+    screen: Arc<Mutex<Screen>>,
+}
+
+struct Screen {
+    emulator: vt100::Parser,
+    /// Every byte that troupe has written.
+    raw: Vec<u8>,
+}
+
+/// A new pseudo-terminal: the test's end, and the program's.
+fn open_pty() -> (File, OwnedFd) {
+    let keyboard = File::options()
+        .read(true)
+        .write(true)
+        .open("/dev/ptmx")
+        .unwrap();
+    // SAFETY: both calls take an open descriptor, and the second returns a new one that nothing else owns.
+    let line = unsafe {
+        libc::unlockpt(keyboard.as_raw_fd());
+        OwnedFd::from_raw_fd(libc::ioctl(
+            keyboard.as_raw_fd(),
+            libc::TIOCGPTPEER,
+            libc::O_RDWR | libc::O_NOCTTY | libc::O_CLOEXEC,
+        ))
+    };
+    rustix::termios::tcsetwinsize(&keyboard, size(80, 40)).unwrap();
+    (keyboard, line)
+}
+
+/// Makes standard input the controlling terminal of a new session.
+fn take_terminal() -> std::io::Result<()> {
+    rustix::process::setsid()?;
+    rustix::process::ioctl_tiocsctty(std::io::stdin())?;
+    Ok(())
+}
+
+/// Draws `output` on the screen until it ends.
+fn draw(mut output: File, screen: &Mutex<Screen>) {
+    let mut buffer = [0; 65_536];
+    while let Ok(bytes @ 1..) = output.read(&mut buffer) {
+        let mut screen = screen.lock();
+        screen.emulator.process(&buffer[..bytes]);
+        screen.raw.extend_from_slice(&buffer[..bytes]);
+    }
 }
 
 impl Terminal {
     pub fn open(stage: &Stage, arguments: &[&str]) -> Self {
-        let keyboard = File::options()
-            .read(true)
-            .write(true)
-            .open("/dev/ptmx")
-            .unwrap();
-        // SAFETY: both calls take an open descriptor, and the second returns a new one that nothing else owns.
-        let line = unsafe {
-            libc::unlockpt(keyboard.as_raw_fd());
-            OwnedFd::from_raw_fd(libc::ioctl(
-                keyboard.as_raw_fd(),
-                libc::TIOCGPTPEER,
-                libc::O_RDWR | libc::O_NOCTTY | libc::O_CLOEXEC,
-            ))
-        };
-        rustix::termios::tcsetwinsize(&keyboard, size(80, 40)).unwrap();
+        let (keyboard, line) = open_pty();
         let mut command = stage.command(arguments);
         command
             .stdin(line.try_clone().unwrap())
             .stdout(line.try_clone().unwrap())
             .stderr(line);
-        // SAFETY: the closure only makes system calls.
-        unsafe {
-            command.pre_exec(|| {
-                Ok(rustix::process::setsid()
-                    .and_then(|_| rustix::process::ioctl_tiocsctty(std::io::stdin()))?)
-            })
-        };
-        let screen = Arc::new(Mutex::new((vt100::Parser::new(40, 80, 0), Vec::new())));
-        let (mut output, shared) = (keyboard.try_clone().unwrap(), screen.clone());
-        std::thread::spawn(move || {
-            let mut buffer = [0; 65_536];
-            while let Ok(bytes @ 1..) = output.read(&mut buffer) {
-                let (parser, raw) = &mut *shared.lock();
-                parser.process(&buffer[..bytes]);
-                raw.extend_from_slice(&buffer[..bytes]);
-            }
-        });
+        // SAFETY: `take_terminal` only makes system calls.
+        unsafe { command.pre_exec(take_terminal) };
+        let screen = Arc::new(Mutex::new(Screen {
+            emulator: vt100::Parser::new(40, 80, 0),
+            raw: Vec::new(),
+        }));
+        let output = keyboard.try_clone().unwrap();
+        let shared = screen.clone();
+        std::thread::spawn(move || draw(output, &shared));
         Self {
             process: Running(command.spawn().unwrap()),
             keyboard,
@@ -65,14 +87,17 @@ impl Terminal {
         }
     }
 
+    /// What is on the screen now.
     pub fn text(&self) -> String {
-        self.screen.lock().0.screen().contents()
+        self.screen.lock().emulator.screen().contents()
     }
 
+    /// All that was written, with its control sequences.
     pub fn raw(&self) -> String {
-        String::from_utf8_lossy(&self.screen.lock().1).into_owned()
+        String::from_utf8_lossy(&self.screen.lock().raw).into_owned()
     }
 
+    /// Waits until `text` is on the screen.
     #[track_caller]
     pub fn sees(&mut self, text: &str) -> &mut Self {
         let began = Instant::now();
@@ -93,15 +118,20 @@ impl Terminal {
     }
 
     pub fn resize(&mut self, columns: u16, rows: u16) -> &mut Self {
-        self.screen.lock().0.screen_mut().set_size(rows, columns);
+        self.screen
+            .lock()
+            .emulator
+            .screen_mut()
+            .set_size(rows, columns);
         rustix::termios::tcsetwinsize(&self.keyboard, size(columns, rows)).unwrap();
         self
     }
 
     pub fn cursor_column(&self) -> u16 {
-        self.screen.lock().0.screen().cursor_position().1
+        self.screen.lock().emulator.screen().cursor_position().1
     }
 
+    /// Whether the terminal echoes and reads by lines, as it did before troupe started.
     pub fn is_restored(&self) -> bool {
         use rustix::termios::LocalModes;
         rustix::termios::tcgetattr(&self.keyboard)

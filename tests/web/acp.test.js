@@ -13,12 +13,18 @@ const options = { timeout: 2 * PATIENCE_MS };
 
 /** Opens a new session, or loads the one that is named. `decide` answers permission requests. */
 async function openEditor(project, { sessionId, decide } = {}) {
-  const [child, updates] = [project.troupe("acp"), []];
+  const child = project.troupe("acp");
+  const updates = [];
   const { agent } = client({ name: "test" })
     .onNotification("session/update", ({ params }) => void updates.push(params.update))
-    .onRequest("session/request_permission", async ({ params }) => ({ outcome: await decide(params) }))
+    .onRequest("session/request_permission", async ({ params }) => ({
+      outcome: await decide(params),
+    }))
     .connect(ndJsonStream(Writable.toWeb(child.stdin), Readable.toWeb(child.stdout)));
-  const greeting = await agent.request("initialize", { protocolVersion: PROTOCOL_VERSION, clientCapabilities: {} });
+  const greeting = await agent.request("initialize", {
+    protocolVersion: PROTOCOL_VERSION,
+    clientCapabilities: {},
+  });
   const place = { cwd: project.cwd, mcpServers: [], sessionId };
   const session = await agent.request(sessionId ? "session/load" : "session/new", place);
   sessionId ??= session.sessionId;
@@ -33,18 +39,23 @@ async function openEditor(project, { sessionId, decide } = {}) {
         .map((update) => update.content.text)
         .join(""),
     prompt: async (text) =>
-      (await agent.request("session/prompt", { sessionId, prompt: [{ type: "text", text }] })).stopReason,
+      (await agent.request("session/prompt", { sessionId, prompt: [{ type: "text", text }] }))
+        .stopReason,
     setMode: (modeId) => agent.request("session/set_mode", { sessionId, modeId }),
     cancel: () => agent.notify("session/cancel", { sessionId }),
   };
 }
 
-test("a new session streams thoughts and text", options, async (t) => {
-  const project = await startProject(t);
-  const { greeting, prompt, text } = await openEditor(project);
+test("the greeting says what the agent is", options, async (t) => {
+  const { greeting } = await openEditor(await startProject(t));
   assert.equal(greeting.protocolVersion, PROTOCOL_VERSION);
   assert.equal(greeting.agentInfo.name, "troupe");
   assert.equal(greeting.agentCapabilities.loadSession, true);
+});
+
+test("text is passed on while it streams", options, async (t) => {
+  const project = await startProject(t);
+  const { prompt, text } = await openEditor(project);
   const held = gate();
   project.model.script([think("A greeting."), "Hello, ", held, "editor."]);
   const ended = prompt("Hi");
@@ -52,104 +63,176 @@ test("a new session streams thoughts and text", options, async (t) => {
   held.open();
   assert.equal(await ended, "end_turn");
   assert.equal(text(), "Hello, editor.");
+});
+
+test("reasoning is passed on as thoughts", options, async (t) => {
+  const project = await startProject(t);
+  const { prompt, text } = await openEditor(project);
+  project.model.script([think("A greeting."), "Hello."]);
+  await prompt("Hi");
   assert.equal(text("agent_thought_chunk"), "A greeting.");
 });
 
-test("an edit is a tool call with a diff", options, async (t) => {
+/** Runs a turn that reads `parse.py` and edits it. */
+async function editParser(t) {
   const project = await startProject(t);
   const { prompt, of } = await openEditor(project);
   const edit = call("edit_file", { path: "parse.py", old: '","', new: '";"' });
   project.model.script([call("read_file", { path: "parse.py" })], [edit], ["Changed."]);
   assert.equal(await prompt("Use semicolons"), "end_turn");
   assert.match(project.read("parse.py"), /";"/);
-  assert.deepEqual(
-    of("tool_call").map((update) => update.kind),
-    ["read", "edit"],
-  );
-  const {
-    toolCallId,
-    content: [diff],
-  } = of("tool_call")[1];
-  const later = of("tool_call_update").filter((update) => update.toolCallId === toolCallId);
-  assert.deepEqual(
-    later.map((update) => update.status),
-    ["in_progress", "completed"],
-  );
-  assert(
-    later.every((update) => !update.content),
-    "later content would replace the diff",
-  );
-  assert.deepEqual([diff.type, diff.oldText, diff.newText], ["diff", '","', '";"']);
+  return { project, of };
+}
+
+test("each tool call has its kind", options, async (t) => {
+  const { of } = await editParser(t);
+  const kinds = of("tool_call").map((update) => update.kind);
+  assert.deepEqual(kinds, ["read", "edit"]);
+});
+
+test("an edit comes with its diff", options, async (t) => {
+  const { project, of } = await editParser(t);
+  const [diff] = of("tool_call")[1].content;
+  assert.equal(diff.type, "diff");
+  assert.equal(diff.oldText, '","');
+  assert.equal(diff.newText, '";"');
   assert.equal(diff.path, join(project.cwd, "parse.py"), "the protocol's paths are absolute");
 });
 
-test("the editor's answer to a permission request decides whether a command runs", options, async (t) => {
-  const project = await startProject(t);
-  const [asked, kinds] = [[], ["reject_once", "allow_once"]];
-  const decide = ({ toolCall, options }) => {
-    const wanted = kinds[asked.push(toolCall) - 1];
-    return { outcome: "selected", optionId: options.find((option) => option.kind === wanted).optionId };
-  };
-  const { prompt, of } = await openEditor(project, { decide });
-  const touch = (name) => [call("shell", { command: `touch ${name}`, escalate: "to fetch packages" })];
-  project.model.script(touch("denied"), touch("allowed"), ["Finished."]);
-  assert.equal(await prompt("Install it"), "end_turn");
-  assert.deepEqual(
-    asked.map((each) => each.title),
-    ["touch denied", "touch allowed"],
-  );
-  assert.deepEqual(
-    asked.map((each) => each.toolCallId),
-    of("tool_call").map((each) => each.toolCallId),
-  );
-  assert.deepEqual([project.has("denied"), project.has("allowed")], [false, true]);
+test("later updates of an edit change only its status", options, async (t) => {
+  const { of } = await editParser(t);
+  const { toolCallId } = of("tool_call")[1];
+  const later = of("tool_call_update").filter((update) => update.toolCallId === toolCallId);
+  const statuses = later.map((update) => update.status);
+  assert.deepEqual(statuses, ["in_progress", "completed"]);
+  for (const update of later) assert(!update.content, "later content would replace the diff");
 });
 
-test("the mode can be set before the first turn and between turns", options, async (t) => {
+/** Runs a turn with two permission requests. The editor rejects the first and allows the second. */
+async function answerTwoRequests(t) {
   const project = await startProject(t);
-  const { session, prompt, setMode } = await openEditor(project);
+  const asked = [];
+  const answers = ["reject_once", "allow_once"];
+  const decide = ({ toolCall, options }) => {
+    asked.push(toolCall);
+    const wanted = answers.shift();
+    return {
+      outcome: "selected",
+      optionId: options.find((option) => option.kind === wanted).optionId,
+    };
+  };
+  const { prompt, of } = await openEditor(project, { decide });
+  const touch = (name) => [
+    call("shell", { command: `touch ${name}`, escalate: "to fetch packages" }),
+  ];
+  project.model.script(touch("denied"), touch("allowed"), ["Finished."]);
+  assert.equal(await prompt("Install it"), "end_turn");
+  return { project, asked, of };
+}
+
+test("a permission request names its tool call", options, async (t) => {
+  const { asked, of } = await answerTwoRequests(t);
+  const titles = asked.map((each) => each.title);
+  assert.deepEqual(titles, ["touch denied", "touch allowed"]);
+  const ids = (calls) => calls.map((each) => each.toolCallId);
+  assert.deepEqual(ids(asked), ids(of("tool_call")));
+});
+
+test(
+  "the editor's answer to a permission request decides whether a command runs",
+  options,
+  async (t) => {
+    const { project } = await answerTwoRequests(t);
+    assert.equal(project.has("denied"), false);
+    assert.equal(project.has("allowed"), true);
+  },
+);
+
+test("a new session lists its modes", options, async (t) => {
+  const { session } = await openEditor(await startProject(t));
   assert.equal(session.modes.currentModeId, "coding");
   assert(session.modes.availableModes.some((mode) => mode.id === "qa"));
+});
+
+test("an unknown mode is refused", options, async (t) => {
+  const { setMode } = await openEditor(await startProject(t));
   await assert.rejects(setMode("juggling"));
+});
+
+test("the mode can be set before any turn", options, async (t) => {
+  const project = await startProject(t);
+  const { prompt, setMode } = await openEditor(project);
   project.model.script(["One."], ["Two."]);
   for (const mode of ["qa", "coding"]) {
     await setMode(mode);
     await prompt("Go on");
   }
-  assert.deepEqual(
-    project.model.requests.map((request) => Boolean(request.tools?.length)),
-    [false, true],
-  );
+  const hadTools = project.model.requests.map((request) => Boolean(request.tools?.length));
+  assert.deepEqual(hadTools, [false, true]);
 });
 
-test("cancel ends the turn, and the session goes on", options, async (t) => {
+test("cancel ends only the running turn", options, async (t) => {
   const project = await startProject(t);
   const { prompt, cancel, text } = await openEditor(project);
-  project.model.script(["Half", gate()], ["Again."], ["Still here."]);
+  project.model.script(["Half", gate()], ["Again."]);
   const ended = prompt("Start");
   await until("the reply has begun", () => text() === "Half");
   await cancel();
   assert.equal(await ended, "cancelled");
   assert.equal(await prompt("Once more"), "end_turn");
   assert.equal(text(), "HalfAgain.");
-  // An editor's cancel can cross with the end of the turn that it was meant for.
-  await cancel();
-  assert.equal(await prompt("And again"), "end_turn", "a cancel between turns must not stop the next one");
 });
 
-test("another process loads the session, replays it and carries on", options, async (t) => {
+// An editor's cancel can cross with the end of the turn that it was meant for.
+test("a cancel between turns does not stop the next one", options, async (t) => {
   const project = await startProject(t);
+  const { prompt, cancel } = await openEditor(project);
+  project.model.script(["Done."], ["Still here."]);
+  assert.equal(await prompt("Start"), "end_turn");
+  await cancel();
+  assert.equal(await prompt("And again"), "end_turn");
+});
+
+/** Runs a turn, closes its editor, and loads the session in another process. */
+async function reopenSession(project) {
   project.model.script([call("glob", { pattern: "*.py" })], ["One file."], ["Yes."]);
   const first = await openEditor(project);
   await first.prompt("Count the files");
   first.child.stdin.end();
   assert.deepEqual(await once(first.child, "exit"), [0, null]);
-  const { text, of, prompt } = await openEditor(project, { sessionId: first.session.sessionId });
-  assert.deepEqual([text("user_message_chunk"), text()], ["Count the files", "One file."]);
-  assert.deepEqual(
-    of("tool_call").map((update) => update.title),
-    ["glob *.py"],
-  );
+  return openEditor(project, { sessionId: first.session.sessionId });
+}
+
+test("a loaded session is replayed to the editor", options, async (t) => {
+  const { text, of } = await reopenSession(await startProject(t));
+  assert.equal(text("user_message_chunk"), "Count the files");
+  assert.equal(text(), "One file.");
+  const titles = of("tool_call").map((update) => update.title);
+  assert.deepEqual(titles, ["glob *.py"]);
+});
+
+test("a loaded session carries on with its history", options, async (t) => {
+  const project = await startProject(t);
+  const { prompt } = await reopenSession(project);
   assert.equal(await prompt("Sure?"), "end_turn");
   assert.match(said(project.model.requests[2], "user"), /Count the files[^]*Sure\?/);
+});
+
+test("a mode holds for a prompt that is sent right behind it", options, async (t) => {
+  const project = await startProject(t);
+  const { prompt, setMode } = await openEditor(project);
+  for (const mode of ["qa", "coding", "qa"]) {
+    project.model.script(["Done."]);
+    await Promise.all([setMode(mode), prompt("go")]);
+    assert.equal(Boolean(project.model.requests.at(-1).tools?.length), mode === "coding");
+  }
+});
+
+test("a turn that is started from outside shows in the editor", options, async (t) => {
+  const project = await startProject(t);
+  const { prompt, session, text } = await openEditor(project);
+  project.model.script(["First."], ["From outside."]);
+  await prompt("go");
+  await once(project.troupe("send", session.sessionId, "again"), "exit");
+  await until("its reply is shown", () => text().includes("From outside."));
 });

@@ -5,26 +5,43 @@ import { call, gate, listen, said, think } from "./model.js";
 import { until } from "./project.js";
 import { openWorkbench } from "./workbench.js";
 
-const PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg==";
+const PIXEL =
+  "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg==";
 
-test("Markdown is rendered while it streams, and reasoning shows only as Thinking", async (t) => {
+test("Markdown is rendered while it streams", async (t) => {
   const { model, send, see, status, texts, page, faults } = await openWorkbench(t);
-  const [first, second] = [gate(), gate()];
-  model.script([think("private musing"), first, "Use **csv**.\n\n", second, "- one\n- two\n\n```py\nimport csv\n```"]);
+  const held = gate();
+  model.script(["Use **csv**.\n\n", held, "- one\n- two\n\n```py\nimport csv\n```"]);
   await send("How do I parse this?");
-  await see("#live .thinking", "Thinking");
-  first.open();
   await see("#live strong", "csv");
   await status("running");
-  second.open();
+  held.open();
   await status("done");
   await page.locator("#live *").first().waitFor({ state: "detached" });
-  assert.deepEqual(await texts("#cards .assistant :is(strong, li, pre)"), ["csv", "one", "two", "import csv"]);
+  assert.deepEqual(await texts("#cards .assistant :is(strong, li, pre)"), [
+    "csv",
+    "one",
+    "two",
+    "import csv",
+  ]);
+  assert.deepEqual(faults, []);
+});
+
+test("reasoning shows only as Thinking", async (t) => {
+  const { model, send, see, status, page, faults } = await openWorkbench(t);
+  const held = gate();
+  model.script([think("private musing"), held, "Use csv."]);
+  await send("How do I parse this?");
+  await see("#live .thinking", "Thinking");
+  held.open();
+  await see("#cards .assistant", "Use csv.");
+  await status("done");
+  await page.locator("#live *").first().waitFor({ state: "detached" });
   assert.doesNotMatch(await page.content(), /private musing/);
   assert.deepEqual(faults, []);
 });
 
-test("tool cards hold the real command, its output and the diff, live and after a reload", async (t) => {
+test("tool cards show what each call did, even after a reload", async (t) => {
   const { turn, texts, page, read } = await openWorkbench(t);
   await turn("Hello", "Hello.");
   await turn(
@@ -35,20 +52,34 @@ test("tool cards hold the real command, its output and the diff, live and after 
     [call("read_file", { path: "absent.py" })],
   );
   assert.match(read("parse.py"), /split\(";"\)/);
-  for (const load of [() => {}, () => page.reload()]) {
-    await load();
-    const titles = ["read_file parse.py", "shell echo $((6 * 7))", "edit_file parse.py", "read_file absent.py"];
+  const checkCards = async () => {
+    const titles = [
+      "read_file parse.py",
+      "shell echo $((6 * 7))",
+      "edit_file parse.py",
+      "read_file absent.py",
+    ];
     assert.deepEqual(await texts(".call summary"), titles);
     assert.match((await texts(".call .result"))[1], /42/);
-    assert.deepEqual(await texts(".call .diff :is(.removed, .added)"), ['-split(",")', '+split(";")']);
+    assert.deepEqual(await texts(".call .diff :is(.removed, .added)"), [
+      '-split(",")',
+      '+split(";")',
+    ]);
     assert.equal(await page.locator(".call .failure").count(), 1);
-  }
+  };
+  await checkCards();
+  await page.reload();
+  await checkCards();
 });
 
-test("Send steers the running turn, and Queue waits for the next", async (t) => {
+test("a sent message overtakes a queued one", async (t) => {
   const { model, send, see, status, texts } = await openWorkbench(t);
   const held = gate();
-  model.script(["Looking.", held, call("glob", { pattern: "*.py" })], ["First done."], ["Second done."]);
+  model.script(
+    ["Looking.", held, call("glob", { pattern: "*.py" })],
+    ["First done."],
+    ["Second done."],
+  );
   await send("Start");
   await see("#live", "Looking.");
   await send("Afterwards, write docs", "Queue");
@@ -71,15 +102,27 @@ test("Send steers the running turn, and Queue waits for the next", async (t) => 
   ]);
 });
 
-test("a cancelled turn keeps its text and can be resumed", async (t) => {
-  const { model, send, see, status, click, texts, faults } = await openWorkbench(t);
+/** Cancels a turn in the middle of its reply. */
+async function cancelMidReply(t) {
+  const workbench = await openWorkbench(t);
+  const { model, send, see, status, click } = workbench;
   model.script(["Half a thought", gate()], ["The rest."]);
   await send("Start");
   await see("#live", "Half a thought");
   await click("Cancel");
   await status("interrupted");
   await see("aside [aria-current] .state", "interrupted");
+  return workbench;
+}
+
+test("a cancelled turn keeps its text", async (t) => {
+  const { see, faults } = await cancelMidReply(t);
   await see("#cards .assistant", "Half a thought");
+  assert.deepEqual(faults, []);
+});
+
+test("a cancelled turn can be resumed", async (t) => {
+  const { see, status, click, texts, faults } = await cancelMidReply(t);
   await click("Resume");
   await see("#cards .assistant", "The rest.");
   await status("done");
@@ -102,14 +145,25 @@ test("a reload in mid-reply shows all of the reply so far", async (t) => {
   assert.equal(await page.locator(".queued").count(), 1);
 });
 
-test("a fork has the history and leaves the original alone", async (t) => {
-  const { model, turn, click, page, texts } = await openWorkbench(t);
+/** Runs a turn, forks the session, and runs a turn in the fork. `original` is the first session's address. */
+async function forkAndGoOn(t) {
+  const workbench = await openWorkbench(t);
+  const { turn, click, page } = workbench;
   await turn("Remember apples", "Noted.");
   const original = page.url();
   await click("Fork");
   await page.waitForURL((url) => url.href !== original);
   await turn("And pears", "Both noted.");
+  return { ...workbench, original };
+}
+
+test("a fork has the history", async (t) => {
+  const { model } = await forkAndGoOn(t);
   assert.match(said(model.requests[1], "user"), /Remember apples[^]*And pears/);
+});
+
+test("a fork leaves the original alone", async (t) => {
+  const { page, texts, original } = await forkAndGoOn(t);
   await page.goto(original);
   assert.deepEqual(await texts("#cards .user"), ["Remember apples"]);
 });
@@ -130,11 +184,12 @@ test("a suggested mode applies only once it is chosen", async (t) => {
   assert.equal(await mode.inputValue(), "qa");
 });
 
-test("a pasted image reaches the model and stays in the chat", async (t) => {
+test("a pasted image becomes part of its message", async (t) => {
   const { model, box, page, see, turn, faults } = await openWorkbench(t);
   for (const count of [1, 2]) {
     await box.evaluate((element, base64) => {
-      const [clipboardData, bytes] = [new DataTransfer(), Uint8Array.from(atob(base64), (c) => c.charCodeAt(0))];
+      const clipboardData = new DataTransfer();
+      const bytes = Uint8Array.from(atob(base64), (c) => c.charCodeAt(0));
       clipboardData.items.add(new File([bytes], "dot.png", { type: "image/png" }));
       element.dispatchEvent(new ClipboardEvent("paste", { clipboardData }));
     }, PIXEL);
@@ -154,11 +209,23 @@ test("Enter does not send during composition, nor with Shift", async (t) => {
   await page.evaluate(() => addEventListener("submit", () => (window.submitted = true)));
   await box.focus();
   const input = await page.context().newCDPSession(page);
-  await input.send("Input.imeSetComposition", { text: "nihao", selectionStart: 5, selectionEnd: 5 });
-  await input.send("Input.dispatchKeyEvent", { type: "rawKeyDown", key: "Enter", windowsVirtualKeyCode: 13 });
+  await input.send("Input.imeSetComposition", {
+    text: "nihao",
+    selectionStart: 5,
+    selectionEnd: 5,
+  });
+  await input.send("Input.dispatchKeyEvent", {
+    type: "rawKeyDown",
+    key: "Enter",
+    windowsVirtualKeyCode: 13,
+  });
   await input.send("Input.insertText", { text: "你好" });
   // Safari's order: the composition has ended by the time its Enter arrives.
-  await input.send("Input.dispatchKeyEvent", { type: "rawKeyDown", key: "Enter", windowsVirtualKeyCode: 229 });
+  await input.send("Input.dispatchKeyEvent", {
+    type: "rawKeyDown",
+    key: "Enter",
+    windowsVirtualKeyCode: 229,
+  });
   await box.press("Shift+Enter");
   await page.keyboard.insertText("世界");
   assert.equal(await page.evaluate(() => window.submitted), undefined);
@@ -183,7 +250,9 @@ test("search finds sessions by what was said in them", async (t) => {
 
 test("a command beyond the sandbox runs only when it is allowed", async (t) => {
   const { model, send, see, click, status, has, page } = await openWorkbench(t);
-  const touch = (name) => [call("shell", { command: `touch ${name}`, escalate: "to fetch packages" })];
+  const touch = (name) => [
+    call("shell", { command: `touch ${name}`, escalate: "to fetch packages" }),
+  ];
   model.script(touch("denied"), touch("allowed"), ["Finished."]);
   await send("Install it");
   await see(".prompt pre", "touch denied");
@@ -194,7 +263,8 @@ test("a command beyond the sandbox runs only when it is allowed", async (t) => {
   await page.locator(".prompt", { hasText: "touch allowed" }).getByText("Allow once").click();
   await status("done");
   await page.locator(".prompt").first().waitFor({ state: "detached" });
-  assert.deepEqual([has("denied"), has("allowed")], [false, true]);
+  assert.equal(has("denied"), false);
+  assert.equal(has("allowed"), true);
 });
 
 test("a dropped stream reconnects with no card lost or doubled", async (t) => {
@@ -206,16 +276,25 @@ test("a dropped stream reconnects with no card lost or doubled", async (t) => {
       if (isCut) return near.destroy();
       const far = connect(new URL(origin).port, "127.0.0.1");
       near.pipe(far).pipe(near);
-      [near, far].forEach((socket) => sockets.add(socket.on("error", () => {})));
+      for (const socket of [near, far]) {
+        socket.on("error", () => {});
+        sockets.add(socket);
+      }
     });
-  const cut = () => sockets.forEach((socket) => socket.destroy());
+  const cut = () => {
+    for (const socket of sockets) socket.destroy();
+  };
   const { model, send, see, status, texts, page } = await openWorkbench(t, {
     through: (origin) => listen(t, tunnel(origin)),
   });
   t.after(cut);
   const gates = [gate(), gate(), gate()];
   const glob = (pattern) => call("glob", { pattern });
-  model.script([gates[0], "One.", glob("a*")], ["Tw", gates[1], "o.", glob("b*")], ["Thr", gates[2], "ee."]);
+  model.script(
+    [gates[0], "One.", glob("a*")],
+    ["Tw", gates[1], "o.", glob("b*")],
+    ["Thr", gates[2], "ee."],
+  );
   await send("Count");
   await see("#live .thinking");
   gates[0].open();

@@ -30,7 +30,11 @@ export const think = (reasoning) => ({ reasoning });
  */
 export async function startModel(t) {
   const replies = [];
-  const model = { requests: [], script: (...more) => replies.push(...more), choose: () => replies.shift() };
+  const model = {
+    requests: [],
+    script: (...more) => replies.push(...more),
+    choose: () => replies.shift(),
+  };
   let calls = 0;
   const server = createServer(async (request, response) => {
     // troupe asks for /models to learn whether a silent server is alive.
@@ -38,10 +42,13 @@ export async function startModel(t) {
     const body = await json(request);
     model.requests.push(body);
     const parts = model.choose(body, request.headers["x-troupe-purpose"]);
-    if (!parts) return response.writeHead(400).end('{"error":{"message":"the script has run out"}}');
+    if (!parts)
+      return response.writeHead(400).end('{"error":{"message":"the script has run out"}}');
     response.writeHead(200, { "content-type": "text/event-stream" });
     const send = (delta, finish_reason = null, usage) =>
-      response.write(`data: ${JSON.stringify({ choices: [{ index: 0, delta, finish_reason }], usage })}\n\n`);
+      response.write(
+        `data: ${JSON.stringify({ choices: [{ index: 0, delta, finish_reason }], usage })}\n\n`,
+      );
     send({ role: "assistant" });
     let index = 0;
     for (const part of parts) {
@@ -50,10 +57,18 @@ export async function startModel(t) {
       else if (part.reasoning) send({ reasoning_content: part.reasoning });
       else {
         const called = { name: part.name, arguments: JSON.stringify(part.args) };
-        send({ tool_calls: [{ index: index++, id: `call_${++calls}`, type: "function", function: called }] });
+        send({
+          tool_calls: [
+            { index: index++, id: `call_${++calls}`, type: "function", function: called },
+          ],
+        });
       }
     }
-    const usage = { prompt_tokens: 1200, completion_tokens: 34, prompt_tokens_details: { cached_tokens: 600 } };
+    const usage = {
+      prompt_tokens: 1200,
+      completion_tokens: 34,
+      prompt_tokens_details: { cached_tokens: 600 },
+    };
     send({}, index ? "tool_calls" : "stop", usage);
     response.end("data: [DONE]\n\n");
   });
@@ -65,5 +80,7 @@ export async function startModel(t) {
 export const said = (request, role) =>
   request.messages
     .filter((message) => message.role === role)
-    .map(({ content }) => (Array.isArray(content) ? content.map((part) => part.text ?? "").join("") : content))
+    .map(({ content }) =>
+      Array.isArray(content) ? content.map((part) => part.text ?? "").join("") : content,
+    )
     .join("\n");

@@ -3,7 +3,15 @@
 import assert from "node:assert/strict";
 import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
-import { existsSync, mkdirSync, mkdtempSync, readFileSync, realpathSync, rmSync, writeFileSync } from "node:fs";
+import {
+  existsSync,
+  mkdirSync,
+  mkdtempSync,
+  readFileSync,
+  realpathSync,
+  rmSync,
+  writeFileSync,
+} from "node:fs";
 import { tmpdir } from "node:os";
 import { dirname, join, resolve } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -25,8 +33,11 @@ export async function until(what, holds) {
 
 export async function startProject(t) {
   const top = realpathSync(mkdtempSync(join(tmpdir(), "troupe-")));
-  const [cwd, home, children] = [join(top, "parser"), join(top, "home"), []];
-  [cwd, home].forEach((folder) => mkdirSync(folder));
+  const cwd = join(top, "parser");
+  const home = join(top, "home");
+  mkdirSync(cwd);
+  mkdirSync(home);
+  const children = [];
   t.after(async () => {
     const living = children.filter((child) => child.exitCode === null && child.signalCode === null);
     await Promise.all(living.map((child) => child.kill("SIGKILL") && once(child, "exit")));
@@ -51,10 +62,15 @@ export async function startProject(t) {
       writeFileSync(join(cwd, path), text);
     },
     git: (...args) =>
-      execFileSync("git", ["-c", "user.name=Ada", "-c", "user.email=ada@example.invalid", ...args], { cwd, env }),
+      execFileSync(
+        "git",
+        ["-c", "user.name=Ada", "-c", "user.email=ada@example.invalid", ...args],
+        { cwd, env },
+      ),
     troupe(...args) {
-      children.push(spawn(BINARY, args, { cwd, env }));
-      return children.at(-1);
+      const child = spawn(BINARY, args, { cwd, env });
+      children.push(child);
+      return child;
     },
   };
   project.write("parse.py", 'def parse(line):\n    return line.split(",")\n');

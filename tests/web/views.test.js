@@ -5,6 +5,7 @@ import { call, gate, listen, said, think } from "./model.js";
 import { openWorkbench } from "./workbench.js";
 
 const TEAM = 'goal = "Handle quoted commas"\n[leader]\n[members.coder]\nmode = "coding"\n';
+const PHONE = { viewport: { width: 360, height: 740 } };
 const PAGES = [
   "/",
   "/teams",
@@ -15,8 +16,10 @@ const PAGES = [
   "/settings",
 ];
 
-test("the trace shows tokens by source, reasoning, checkpoints and the exact request", async (t) => {
-  const { model, turn, follow, see, page, texts, faults } = await openWorkbench(t);
+/** Runs a turn that reasons and writes a file, and opens its trace. */
+async function openTrace(t) {
+  const workbench = await openWorkbench(t);
+  const { turn, follow, page } = workbench;
   await turn("Write notes", "Written.", [
     think("Notes go in a file."),
     call("write_file", { path: "notes.md", content: "Hi\n" }),
@@ -25,13 +28,28 @@ test("the trace shows tokens by source, reasoning, checkpoints and the exact req
   await page.waitForURL(/trace$/);
   assert.equal(await page.locator(".chart a").count(), 2);
   // Tokens are counted in the background, and may be logged after the turn's end.
-  for (let tries = 0; tries < 150 && (await page.locator(".chart rect.system").count()) < 2; tries++) {
+  for (
+    let tries = 0;
+    tries < 150 && (await page.locator(".chart rect.system").count()) < 2;
+    tries++
+  ) {
     await page.waitForTimeout(200);
     await page.reload();
   }
+  return workbench;
+}
+
+test("the trace shows tokens by source", async (t) => {
+  const { see, page, faults } = await openTrace(t);
   const height = (source) => page.locator(`.chart rect.${source}`).last().getAttribute("height");
-  for (const source of ["system", "tools", "history", "results"]) assert(Number(await height(source)) > 0, source);
+  for (const source of ["system", "tools", "history", "results"])
+    assert(Number(await height(source)) > 0, source);
   await see("main p", /provider's count.*(2,?400|2\.4k).*50 ?%/);
+  assert.deepEqual(faults, []);
+});
+
+test("the trace shows the details of each request", async (t) => {
+  const { model, follow, see, page, texts, faults } = await openTrace(t);
   await page.click("#request-1 summary");
   await see("#request-1 pre", "Notes go in a file.");
   await see("#request-1 code", "write_file");
@@ -41,53 +59,101 @@ test("the trace shows tokens by source, reasoning, checkpoints and the exact req
   assert.deepEqual(faults, []);
 });
 
-test("the repository view shows changes, commits and files", async (t) => {
-  const { write, git, go, follow, see, page, texts, faults } = await openWorkbench(t);
+/** Opens the repository view, on a branch with one more commit and a changed file. */
+async function openRepository(t) {
+  const workbench = await openWorkbench(t);
+  const { write, git, go } = workbench;
   git("checkout", "-q", "-b", "quotes");
   git("commit", "-q", "--allow-empty", "-m", "Begin on quotes");
   write("parse.py", "import csv\ndef parse(line):\n    return next(csv.reader([line]))\n");
   await go("/repository");
-  await see("h1", "quotes");
+  await workbench.see("h1", "quotes");
+  return workbench;
+}
+
+test("the repository view lists the branch's commits", async (t) => {
+  const { texts, faults } = await openRepository(t);
   assert.deepEqual(await texts(".commit .grow"), ["Begin on quotes", "Add the parser"]);
-  assert.deepEqual(await texts("summary"), ["parse.py +2 −1"]);
+  assert.deepEqual(faults, []);
+});
+
+test("the repository view leads from a change to its file", async (t) => {
+  const { follow, see, page, faults } = await openRepository(t);
+  assert.deepEqual(await page.locator("summary").allInnerTexts(), ["parse.py +2 −1"]);
   await page.click("summary");
   await see(".diff .added", "+import csv");
   await follow("View file");
   await see(".numbered", "csv.reader");
+  assert.deepEqual(faults, []);
+});
+
+test("the repository view refuses git's own files", async (t) => {
+  const { go, see, faults } = await openWorkbench(t);
   await go("/repository/file?path=.git/config");
   await see("main .warning");
   assert.deepEqual(faults, []);
 });
 
-test("the watch list is fetched only once it has an entry, and never reaches the model", async (t) => {
+/** Opens the watch list, with a stand-in for GitHub that notes what is `fetched`. */
+async function openWatchList(t) {
   const fetched = [];
   const github = createServer((request, response) => {
     fetched.push(request.url);
-    response.end(JSON.stringify({ description: "Widgets <b>galore</b>", stargazers_count: 321, open_issues_count: 7 }));
+    response.end(
+      JSON.stringify({
+        description: "Widgets <b>galore</b>",
+        stargazers_count: 321,
+        open_issues_count: 7,
+      }),
+    );
   });
   const flags = ["-c", `web.github_api=${await listen(t, github)}`];
-  const { model, go, click, see, turn, page, faults } = await openWorkbench(t, { flags });
-  await go("/repository");
-  await page.getByLabel("owner/name").fill("nonsense");
-  await click("Add");
+  const workbench = await openWorkbench(t, { flags });
+  await workbench.go("/repository");
+  const watch = async (name) => {
+    await workbench.page.getByLabel("owner/name").fill(name);
+    await workbench.click("Add");
+  };
+  return { ...workbench, fetched, watch };
+}
+
+test("the watch list is fetched only once it has an entry", async (t) => {
+  const { watch, see, fetched, faults } = await openWatchList(t);
+  await watch("nonsense");
   await see("#notice", "OWNER/NAME");
   assert.deepEqual(fetched, []);
-  await page.getByLabel("owner/name").fill("acme/widgets");
-  await click("Add");
-  await see("tr", /acme\/widgets.*Widgets <b>galore<\/b>.*321.*7 open issues/);
+  await watch("acme/widgets");
+  await see("tr", /acme\/widgets.*Widgets <b>galore<\/b>.*321.*7 open issues/s);
   assert.deepEqual(fetched, ["/repos/acme/widgets"]);
+  assert.deepEqual(faults, []);
+});
+
+test("the watch list never reaches the model", async (t) => {
+  const { watch, see, go, turn, model, faults } = await openWatchList(t);
+  await watch("acme/widgets");
+  await see("tr", /acme\/widgets.*321/s);
   await go("/");
   await turn("Hello", "Hello.");
   assert.doesNotMatch(JSON.stringify(model.requests), /widgets/i);
-  await go("/repository");
+  assert.deepEqual(faults, []);
+});
+
+test("an entry is removed from the watch list", async (t) => {
+  const { watch, see, click, page, faults } = await openWatchList(t);
+  await watch("acme/widgets");
+  await see("tr", /acme\/widgets.*321/s);
+  await page.reload();
   await click("Remove");
   await page.getByText("acme/widgets").waitFor({ state: "detached" });
   assert.deepEqual(faults, []);
 });
 
-test("a team starts once its plan is approved, and its board follows the work", async (t) => {
-  const { model, write, read, go, click, follow, see, page, texts, faults } = await openWorkbench(t);
-  const [held, purposes] = [gate(), []];
+/** Runs a team until its plan waits for approval. Its first task will wait for `held`. */
+async function planTeam(t) {
+  const workbench = await openWorkbench(t);
+  const { model, write, go, click, see, page } = workbench;
+  const held = gate();
+  const purposes = [];
   const tasks = [
     { id: "fix", member: "coder", prompt: "Write the fix." },
     { id: "review", member: "coder", prompt: "Look it over.", after: ["fix"] },
@@ -97,67 +163,119 @@ test("a team starts once its plan is approved, and its board follows the work", 
     if (purpose === "plan") return [call("plan", { tasks })];
     if (purpose === "report") return ["All **landed**."];
     if (said(request, "user").includes("Look it over.")) return ["It is sound."];
-    return said(request, "tool") ? ["Fixed."] : [held, call("write_file", { path: "fix.py", content: "ok = 1\n" })];
+    return said(request, "tool")
+      ? ["Fixed."]
+      : [held, call("write_file", { path: "fix.py", content: "ok = 1\n" })];
   };
   write("team.toml", TEAM);
   await go("/teams");
   await click("Run");
   await page.waitForURL(/\/s\//);
   await see(".prompt", /Write the fix\.[^]*Look it over\./);
+  return { ...workbench, held, purposes };
+}
+
+test("a team starts no task before its plan is approved", async (t) => {
+  const { purposes } = await planTeam(t);
   assert.deepEqual(purposes, ["plan"]);
+});
+
+test("the board follows a team's work", async (t) => {
+  const { held, read, click, follow, see, page, texts, faults } = await planTeam(t);
   await click("Run this plan");
-  await see(".board tr", /fix.*coder.*running/);
-  await see(".board tr", /review.*coder.*pending/);
+  await see(".board tr", /fix.*coder.*running/s);
+  await see(".board tr", /review.*coder.*pending/s);
   assert.equal(await page.locator(".graph path").count(), 1);
   held.open();
   await see(".assistant strong", "landed");
   await see(".heading .state", "done");
   assert.deepEqual(await texts(".board .state"), ["succeeded", "succeeded"]);
   assert.equal(await page.locator(".timeline rect").count(), 2);
-  await see("table:not(.board) tr", /coder.*(3,?600|3\.6k)/);
+  await see("table:not(.board) tr", /coder.*(3,?600|3\.6k)/s);
   assert.equal(read("fix.py"), "ok = 1\n");
   await follow("Trace");
   await see("#request-1");
   assert.deepEqual(faults, []);
 });
 
-test("an automation is added, run, paused and removed from the page", async (t) => {
-  const { model, go, click, see, page, faults } = await openWorkbench(t);
-  model.script(["Nothing new."]);
-  await go("/automations");
+/** Fills in the form for an automation, and submits it. */
+async function submitAutomation({ page, click }, when) {
   await page.fill("input[name=name]", "digest");
   await page.selectOption("select[name=kind]", "every");
-  await page.fill("input[name=when]", "whenever");
+  await page.fill("input[name=when]", when);
   await page.fill("input[name=zone]", "Asia/Shanghai");
   await page.fill("input[name=prompt]", "Sum up the day");
   await click("Add");
+}
+
+const DIGEST = /digest[^]*Sum up the day[^]*Asia\/Shanghai/;
+
+/** Opens the automations, and adds one. */
+async function addAutomation(t) {
+  const workbench = await openWorkbench(t);
+  await workbench.go("/automations");
+  await submitAutomation(workbench, "6h");
+  await workbench.see("section", DIGEST);
+  return workbench;
+}
+
+test("a wrong schedule can be corrected in the form", async (t) => {
+  const workbench = await openWorkbench(t);
+  const { go, click, see, page, faults } = workbench;
+  await go("/automations");
+  await submitAutomation(workbench, "whenever");
   await see("#notice", "whenever");
   await page.fill("input[name=when]", "6h");
   await click("Add");
-  await see("section", /digest[^]*Sum up the day[^]*Asia\/Shanghai/);
+  await see("section", DIGEST);
+  assert.deepEqual(faults, []);
+});
+
+test("an automation is run from the page", async (t) => {
+  const { model, click, see, faults } = await addAutomation(t);
+  model.script(["Nothing new."]);
   await click("Run now");
   await see("section .state", "done");
   assert.match(said(model.requests[0], "user"), /Sum up the day/);
+  assert.deepEqual(faults, []);
+});
+
+test("an automation is paused from the page", async (t) => {
+  const { click, see, faults } = await addAutomation(t);
   await click("Pause");
   await see("section button", "Resume");
+  assert.deepEqual(faults, []);
+});
+
+test("an automation is removed from the page", async (t) => {
+  const { click, page, faults } = await addAutomation(t);
   await click("Remove");
   await page.locator("section").waitFor({ state: "detached" });
   assert.deepEqual(faults, []);
 });
 
-test("HTML and remote images from models, tools and files are inert", async (t) => {
+test("untrusted markup is inert on every page", async (t) => {
   const fetched = [];
-  const outside = await listen(
-    t,
-    createServer((request, response) => response.end(String(fetched.push(request.url)))),
-  );
+  const server = createServer((request, response) => {
+    fetched.push(request.url);
+    response.end();
+  });
+  const outside = await listen(t, server);
   const html = `</pre></title>"><img class=planted src=${outside}/a.png onerror=alert(1)><script class=planted>alert(1)</script>`;
   const markdown = `${html}\n\n![chart](${outside}/b.png) [run](javascript:alert(1))\n\n| a |\n|--:|\n| 1 |`;
-  const { write, git, go, send, see, click, status, follow, model, page, faults } = await openWorkbench(t);
-  page.on("dialog", (dialog) => faults.push("a dialog") && dialog.dismiss());
+  const { write, git, go, send, see, click, status, follow, model, page, faults } =
+    await openWorkbench(t);
+  page.on("dialog", (dialog) => {
+    faults.push("a dialog");
+    return dialog.dismiss();
+  });
   const check = async () => {
     await see("main", "class=planted");
-    assert.equal(await page.locator(".planted, img, body script, a[href^='javascript' i]").count(), 0, page.url());
+    assert.equal(
+      await page.locator(".planted, img, body script, a[href^='javascript' i]").count(),
+      0,
+      page.url(),
+    );
   };
   git("commit", "-q", "--allow-empty", "-m", html);
   write("page.html", html);
@@ -193,21 +311,36 @@ test("HTML and remote images from models, tools and files are inert", async (t) 
     await page.waitForURL(url);
     await check();
   }
-  for (const path of ["/repository?q=planted", "/repository/file?path=.", "/repository/file?path=page.html"]) {
+  for (const path of [
+    "/repository?q=planted",
+    "/repository/file?path=.",
+    "/repository/file?path=page.html",
+  ]) {
     await go(path);
     await check();
   }
-  assert.deepEqual([faults, fetched], [[], []]);
+  assert.deepEqual(faults, []);
+  assert.deepEqual(fetched, []);
 });
 
-test("the page follows the browser's language, and remembers a choice of language and theme", async (t) => {
-  const { model, send, see, click, page, texts } = await openWorkbench(t, { locale: "zh-CN" });
+/** Starts a turn that never ends, in a browser that is set to Chinese. */
+async function thinkInChinese(t) {
+  const workbench = await openWorkbench(t, { locale: "zh-CN" });
+  workbench.model.script([gate()]);
+  await workbench.send("修复解析器", "发送");
+  await workbench.see("#live", "思考中");
+  await workbench.see("h1", "修复解析器");
+  return workbench;
+}
+
+test("the page follows the browser's language", async (t) => {
+  const { page, texts } = await openWorkbench(t, { locale: "zh-CN" });
   assert.equal(await page.getAttribute("html", "lang"), "zh-CN");
   assert.deepEqual(await texts("nav a"), ["对话", "团队", "仓库", "自动化", "知识库", "设置"]);
-  model.script([gate()]);
-  await send("修复解析器", "发送");
-  await see("#live", "思考中");
-  await see("h1", "修复解析器");
+});
+
+test("a chosen theme outlasts a change of language", async (t) => {
+  const { see, click, page } = await thinkInChinese(t);
   const background = () => page.evaluate(() => getComputedStyle(document.body).backgroundColor);
   const light = await background();
   await click("浅色或深色");
@@ -219,7 +352,7 @@ test("the page follows the browser's language, and remembers a choice of languag
 });
 
 test("nothing scrolls sideways at phone width", async (t) => {
-  const { turn, go, click, see, page, faults } = await openWorkbench(t, { viewport: { width: 360, height: 740 } });
+  const { turn, go, page, faults } = await openWorkbench(t, PHONE);
   const long = "unbroken".repeat(20);
   const table = `|${" column |".repeat(12)}\n|${"-|".repeat(12)}`;
   await turn(long, `${long}\n\n\`\`\`\n${long}\n\`\`\`\n\n${table}`, [
@@ -233,6 +366,13 @@ test("nothing scrolls sideways at phone width", async (t) => {
     );
     assert.deepEqual(wide, [], path);
   }
+  assert.deepEqual(faults, []);
+});
+
+test("at phone width the sessions are behind a button", async (t) => {
+  const { turn, go, click, see, page, faults } = await openWorkbench(t, PHONE);
+  await turn("unbroken".repeat(20), "Hello.");
+  await go("/settings");
   assert.equal(await page.isVisible("aside"), false);
   await click("Sessions");
   await see("aside a", "unbroken");

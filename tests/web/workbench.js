@@ -26,7 +26,10 @@ async function addressOf(server) {
 }
 
 /** `through` maps the server's origin to the one that the browser opens. Other options are the browser context's. */
-export async function openWorkbench(t, { flags = [], through = (origin) => origin, ...options } = {}) {
+export async function openWorkbench(
+  t,
+  { flags = [], through = (origin) => origin, ...options } = {},
+) {
   const context = await browser.newContext({ locale: "en-US", ...options });
   t.after(() => context.close());
   const project = await startProject(t);
@@ -39,7 +42,8 @@ export async function openWorkbench(t, { flags = [], through = (origin) => origi
   page.on("pageerror", (error) => faults.push(String(error)));
   page.on("request", (request) => {
     const url = request.url();
-    if (!url.startsWith(`${origin}/`) && !url.startsWith("data:")) faults.push(`a request for ${url}`);
+    if (!url.startsWith(`${origin}/`) && !url.startsWith("data:"))
+      faults.push(`a request for ${url}`);
   });
   await page.exposeFunction("reportFault", (fault) => faults.push(fault));
   await page.addInitScript(() =>

@@ -8,6 +8,11 @@ use jiff::{
 };
 use serde::{Deserialize, Serialize};
 use std::{fmt, time::Duration};
+use troupe_core::named_enum;
+
+const LONGEST_SECONDS: i64 = 366 * 24 * 3600;
+/// The most times that are walked through at once.
+const WALKED_TIMES: usize = 500;
 
 const DAYS: [&str; 7] = [
     "monday",
@@ -19,6 +24,29 @@ const DAYS: [&str; 7] = [
     "sunday",
 ];
 
+named_enum! {
+    /// The ways to type a schedule.
+    pub enum ScheduleKind { At = "at", Every = "every", Daily = "daily", Weekly = "weekly", Cron = "cron" }
+}
+
+/// Why typed text is no schedule. Each variant holds the text.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum ScheduleError {
+    #[error("`{0}` is not a duration from 1s to 366d, such as 2s, 15m or 6h")]
+    Duration(String),
+    #[error("`{0}` is not a time of day, such as 09:30")]
+    TimeOfDay(String),
+    #[error("`{0}` is not a time, such as 2027-03-01T09:00")]
+    Time(String),
+    #[error("`{0}` is not a day and a time, such as mon,09:30")]
+    Weekday(String),
+    #[error("`{typed}` is not a cron expression: {fault}")]
+    Cron { typed: String, fault: String },
+    #[error("`{0}` never comes, or has passed")]
+    Never(String),
+}
+
+/// When a rule is due.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Schedule {
@@ -34,130 +62,123 @@ pub enum Schedule {
     Cron(String),
 }
 
-/// `2s`, `15m`, `6h`, `1d`, `1h30m`.
-pub fn parse_duration(typed: &str) -> Result<Duration, String> {
-    let span = typed.trim().to_lowercase().parse::<Span>().ok();
-    let parsed = span
-        .and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()).ok())
-        .filter(|duration| (1..=366 * 24 * 3600).contains(&duration.as_secs()));
-    parsed
-        .map(|duration| Duration::from_secs(duration.as_secs().unsigned_abs()))
-        .ok_or_else(|| {
-            format!("`{typed}` is not a duration from 1s to 366d, such as 2s, 15m or 6h")
-        })
+/// Reads a duration such as `2s`, `15m`, `6h`, `1d` or `1h30m`.
+pub fn parse_duration(typed: &str) -> Result<Duration, ScheduleError> {
+    let span = typed.trim().to_lowercase().parse::<Span>();
+    let duration = span.and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
+    match duration.map(|duration| duration.as_secs()) {
+        Ok(seconds @ 1..=LONGEST_SECONDS) => Ok(Duration::from_secs(seconds.unsigned_abs())),
+        _ => Err(ScheduleError::Duration(typed.into())),
+    }
 }
 
-fn parse_time(typed: &str) -> Result<Time, String> {
-    let time = typed.split_once([':', '：']).and_then(|(hour, minute)| {
+fn parse_time_of_day(typed: &str) -> Result<Time, ScheduleError> {
+    let read = || {
+        let (hour, minute) = typed.split_once([':', '：'])?;
         Time::new(hour.trim().parse().ok()?, minute.trim().parse().ok()?, 0, 0).ok()
-    });
-    time.ok_or_else(|| format!("`{typed}` is not a time of day, such as 09:30"))
+    };
+    read().ok_or_else(|| ScheduleError::TimeOfDay(typed.into()))
+}
+
+/// Reads an instant, a date and time in `zone` or a zone that it names, or the next time of day.
+fn parse_instant(typed: &str, zone: &TimeZone, now: Timestamp) -> Option<Timestamp> {
+    let in_zone = || {
+        let pieces = jiff::fmt::temporal::Pieces::parse(typed).ok()?;
+        let named = pieces.to_time_zone().ok()?;
+        let zone = named.as_ref().unwrap_or(zone);
+        zone.to_timestamp(typed.parse().ok()?).ok()
+    };
+    let time_of_day = || Schedule::Daily(parse_time_of_day(typed).ok()?).next(now, zone);
+    typed.parse().ok().or_else(in_zone).or_else(time_of_day)
+}
+
+/// Reads the start of an English name, or a Chinese one. Monday is 0.
+fn parse_weekday(typed: &str) -> Option<i8> {
+    let lowercase = typed.to_lowercase();
+    if typed.len() >= 2
+        && let Some(day) = DAYS.iter().position(|name| name.starts_with(&lowercase))
+    {
+        return Some(day as i8);
+    }
+    let last = typed.chars().last()?;
+    let day = "一二三四五六日天".chars().position(|name| name == last)?;
+    Some(day.min(6) as i8)
+}
+
+/// The first `time` of a day after `after`, on the weekday that is `wanted` or on any.
+fn next_time_of_day(
+    time: Time,
+    wanted: Option<Weekday>,
+    after: Timestamp,
+    zone: &TimeZone,
+) -> Option<Timestamp> {
+    let yesterday = zone.to_datetime(after).date().yesterday().ok();
+    std::iter::successors(yesterday, |day| day.tomorrow().ok())
+        .take(10)
+        .filter(|day| wanted.is_none_or(|wanted| day.weekday() == wanted))
+        .filter_map(|day| zone.to_timestamp(day.to_datetime(time)).ok())
+        .find(|time| *time > after)
 }
 
 impl Schedule {
-    /// `kind` is `at`, `every`, `daily`, `weekly` or `cron`.
-    pub fn parse(kind: &str, typed: &str, zone: &TimeZone, now: Timestamp) -> Result<Self, String> {
+    /// Reads a schedule as a person typed it. One that never comes after `now` is refused.
+    pub fn parse(
+        kind: ScheduleKind,
+        typed: &str,
+        zone: &TimeZone,
+        now: Timestamp,
+    ) -> Result<Self, ScheduleError> {
         let typed = typed.trim();
         let schedule = match kind {
-            "at" => {
-                let civil = || {
-                    let named = jiff::fmt::temporal::Pieces::parse(typed)
-                        .ok()?
-                        .to_time_zone()
-                        .ok()?;
-                    named
-                        .as_ref()
-                        .unwrap_or(zone)
-                        .to_timestamp(typed.parse().ok()?)
-                        .ok()
-                };
-                let today = || Self::Daily(parse_time(typed).ok()?).next(now, zone);
-                Self::At(
-                    typed
-                        .parse()
-                        .ok()
-                        .or_else(civil)
-                        .or_else(today)
-                        .ok_or_else(|| {
-                            format!("`{typed}` is not a time, such as 2027-03-01T09:00")
-                        })?,
-                )
+            ScheduleKind::At => {
+                let instant = parse_instant(typed, zone, now);
+                Self::At(instant.ok_or_else(|| ScheduleError::Time(typed.into()))?)
             }
-            "every" => Self::Every {
+            ScheduleKind::Every => Self::Every {
                 seconds: parse_duration(typed)?.as_secs() as u32,
                 from: Timestamp::from_second(now.as_second()).unwrap_or(now),
             },
-            "daily" => Self::Daily(parse_time(typed)?),
-            "weekly" => {
+            ScheduleKind::Daily => Self::Daily(parse_time_of_day(typed)?),
+            ScheduleKind::Weekly => {
                 let (day, time) = typed.split_once([',', '，', ' ']).unwrap_or((typed, ""));
-                let chinese = day
-                    .chars()
-                    .last()
-                    .and_then(|last| "一二三四五六日天".chars().position(|c| c == last))
-                    .map(|day| day.min(6));
-                let day = DAYS
-                    .iter()
-                    .position(|name| day.len() >= 2 && name.starts_with(&day.to_lowercase()))
-                    .or(chinese);
-                Self::Weekly(
-                    day.ok_or_else(|| {
-                        format!("`{typed}` is not a day and a time, such as mon,09:30")
-                    })? as i8,
-                    parse_time(time)?,
-                )
+                let day = parse_weekday(day).ok_or_else(|| ScheduleError::Weekday(typed.into()))?;
+                Self::Weekly(day, parse_time_of_day(time)?)
             }
-            "cron" => typed
-                .parse::<Cron>()
-                .map(|_| Self::Cron(typed.into()))
-                .map_err(|error| format!("`{typed}` is not a cron expression: {error}"))?,
-            other => {
-                return Err(format!(
-                    "`{other}` is not one of: at, every, daily, weekly, cron"
-                ));
+            ScheduleKind::Cron => {
+                if let Err(fault) = typed.parse::<Cron>() {
+                    return Err(ScheduleError::Cron {
+                        typed: typed.into(),
+                        fault: fault.to_string(),
+                    });
+                }
+                Self::Cron(typed.into())
             }
         };
-        schedule
-            .next(now, zone)
-            .map(|_| schedule)
-            .ok_or_else(|| format!("`{typed}` never comes, or has passed"))
+        if schedule.next(now, zone).is_none() {
+            return Err(ScheduleError::Never(typed.into()));
+        }
+        Ok(schedule)
     }
 
     /// The first time after `after`. A time of day that the clocks skip comes as much later, and one that
     /// they repeat comes the first time only.
     pub fn next(&self, after: Timestamp, zone: &TimeZone) -> Option<Timestamp> {
-        let on_days = |time: Time, wanted: Option<Weekday>| {
-            let days =
-                std::iter::successors(zone.to_datetime(after).date().yesterday().ok(), |day| {
-                    day.tomorrow().ok()
-                })
-                .take(10);
-            let times = days
-                .filter(|day| wanted.is_none_or(|wanted| day.weekday() == wanted))
-                .filter_map(|day| zone.to_timestamp(day.to_datetime(time)).ok());
-            { times }.find(|time| *time > after)
-        };
         match self {
-            Self::At(time) => Some(*time).filter(|time| *time > after),
+            Self::At(time) => (*time > after).then_some(*time),
             Self::Every { seconds, from } => {
-                let (pace, elapsed) = (
-                    i64::from(*seconds).max(1),
-                    after.as_second() - from.as_second(),
-                );
-                Timestamp::from_second(from.as_second() + (elapsed.div_euclid(pace) + 1) * pace)
-                    .ok()
+                let period = i64::from(*seconds).max(1);
+                let periods = (after.as_second() - from.as_second()).div_euclid(period) + 1;
+                Timestamp::from_second(from.as_second() + periods * period).ok()
             }
-            Self::Daily(time) => on_days(*time, None),
+            Self::Daily(time) => next_time_of_day(*time, None, after, zone),
             Self::Weekly(day, time) => {
-                on_days(*time, Some(Weekday::from_monday_zero_offset(*day).ok()?))
+                let day = Weekday::from_monday_zero_offset(*day).ok()?;
+                next_time_of_day(*time, Some(day), after, zone)
             }
             Self::Cron(expression) => {
-                let (cron, start) = (
-                    expression.parse::<Cron>().ok()?,
-                    Timestamp::from_second(after.as_second())
-                        .ok()?
-                        .to_zoned_datetime(zone.clone()),
-                );
-                cron.iter_after(start)
+                let cron = expression.parse::<Cron>().ok()?;
+                let start = Timestamp::from_second(after.as_second()).ok()?;
+                cron.iter_after(start.to_zoned_datetime(zone.clone()))
                     .take(100)
                     .map(|time| time.timestamp())
                     .find(|time| *time > after)
@@ -178,12 +199,12 @@ impl Schedule {
             let times: Vec<Timestamp> =
                 std::iter::successors(self.next(after, zone), |time| self.next(*time, zone))
                     .take_while(|time| *time <= until)
-                    .take(500)
+                    .take(WALKED_TIMES)
                     .collect();
-            let middle = after + until.duration_since(after) / 2;
-            if times.len() < 500 {
+            if times.len() < WALKED_TIMES {
                 return times[times.len().saturating_sub(most)..].to_vec();
             }
+            let middle = after + until.duration_since(after) / 2;
             after = if self.next(middle, zone).is_some_and(|time| time <= until) {
                 middle
             } else {
@@ -237,7 +258,7 @@ mod tests {
             ("every", " 1D12h", "2030-01-02T12:00:00Z"),
         ] {
             assert_eq!(
-                Schedule::parse(kind, typed, &zone, now)
+                Schedule::parse(kind.parse().unwrap(), typed, &zone, now)
                     .unwrap()
                     .next(now, &zone)
                     .unwrap()
@@ -260,18 +281,16 @@ mod tests {
             "*/5 1-3 * * 1-5",
         ];
         for typed in troupe_mangle::mangled(&samples, 600) {
-            for schedule in ["at", "every", "daily", "weekly", "cron"]
-                .map(|kind| Schedule::parse(kind, &typed, &zone, now))
-            {
-                let Ok(schedule) = schedule else { continue };
+            for kind in ScheduleKind::ALL {
+                let Ok(schedule) = Schedule::parse(*kind, &typed, &zone, now) else {
+                    continue;
+                };
                 let times = std::iter::successors(schedule.next(now, &zone), |time| {
                     schedule.next(*time, &zone)
                 });
                 let all: Vec<_> = times.take_while(|time| *time <= until).collect();
-                assert!(
-                    all.is_sorted_by(|a, b| a < b) && all.iter().all(|time| *time > now),
-                    "{typed:?}"
-                );
+                assert!(all.is_sorted_by(|a, b| a < b), "{typed:?}");
+                assert!(all.iter().all(|time| *time > now), "{typed:?}");
                 assert_eq!(
                     schedule.due(now, until, &zone, 20),
                     all[all.len().saturating_sub(20)..],

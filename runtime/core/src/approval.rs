@@ -1,6 +1,9 @@
 //! What a person is asked, and what their answer grants.
 
-use crate::{ids::SessionId, named_enum};
+use crate::{
+    ids::{PromptId, SessionId},
+    named_enum,
+};
 use serde::{Deserialize, Serialize};
 use std::path::PathBuf;
 
@@ -18,10 +21,12 @@ named_enum! {
 }
 
 named_enum! {
+    /// A refusal, or how long a grant lasts.
     pub enum Decision { Deny = "deny", Once = "allow", Session = "session", Project = "project" }
 }
 
 named_enum! {
+    /// Who or what made a [`Decision`].
     pub enum DecidedBy { Person = "person", Rule = "rule", Policy = "policy", Nobody = "nobody", Cancel = "cancel" }
 }
 
@@ -35,27 +40,27 @@ pub struct Rule {
 }
 
 impl Rule {
+    /// Whether this rule grants all that `other` does.
     pub fn covers(&self, other: &Self) -> bool {
-        self.need == other.need
-            && if self.exact {
-                other.exact && self.words == other.words
-            } else {
-                other.words.starts_with(&self.words)
-            }
+        if self.need != other.need {
+            return false;
+        }
+        if self.exact {
+            other.exact && self.words == other.words
+        } else {
+            other.words.starts_with(&self.words)
+        }
     }
 }
 
 impl std::fmt::Display for Rule {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(
-            f,
-            "{}{}",
-            self.words.join(" "),
-            if self.exact { "" } else { " …" }
-        )
+        let ellipsis = if self.exact { "" } else { " …" };
+        write!(f, "{}{ellipsis}", self.words.join(" "))
     }
 }
 
+/// A call's request for approval.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Ask {
@@ -68,6 +73,7 @@ pub struct Ask {
 }
 
 impl Ask {
+    /// Whether remembered grants cover every part of the command.
     pub fn is_covered_by(&self, remembered: &[Rule]) -> bool {
         self.can_be_remembered()
             && self
@@ -85,13 +91,14 @@ impl Ask {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Prompt {
-    pub id: String,
+    pub id: PromptId,
     pub session: SessionId,
     pub cwd: PathBuf,
     #[serde(flatten)]
     pub kind: PromptKind,
 }
 
+/// What a [`Prompt`] asks for.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(
     tag = "kind",
@@ -114,6 +121,7 @@ pub enum PromptKind {
     },
 }
 
+/// A person's reply to a [`Prompt`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Answer {
     pub decision: Decision,

@@ -3,18 +3,22 @@
 //! This crate never learns how a request travels, where a log is kept or how a process is confined.
 
 pub mod approval;
+pub mod call_scheduler;
 pub mod calls;
 pub mod context;
+pub mod control;
 pub mod event;
 pub mod ids;
-pub mod lane;
+pub mod loop_policy;
 pub mod model;
 mod named;
-pub mod pace;
 pub mod policy;
 pub mod ports;
 pub mod secrets;
 pub mod session;
+pub mod store;
 pub mod suggest;
 pub mod text;
 pub mod tool;
+
+pub use schemars;

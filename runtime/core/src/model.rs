@@ -11,6 +11,7 @@ use serde_json::{Map, Value};
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 named_enum! {
+    /// Why a request is made.
     pub enum Purpose { Turn = "turn", Summary = "summary", Plan = "plan", Report = "report", Vision = "vision" }
 }
 
@@ -106,6 +107,7 @@ impl ModelSpec {
             quirks: BTreeSet::new(),
         }
     }
+
     /// What the model may spend on thinking. A request's output limit must be higher.
     pub fn thinking_tokens(&self) -> u32 {
         let budget = self
@@ -115,12 +117,13 @@ impl ModelSpec {
         budget.map_or(0, |tokens| u32::try_from(tokens).unwrap_or(u32::MAX))
     }
 
+    /// The model as people name it: `provider:name`.
     pub fn label(&self) -> String {
         format!("{}:{}", self.provider, self.name)
     }
 }
 
-/// Per million tokens.
+/// What a model costs, per million tokens.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Price {
@@ -130,7 +133,8 @@ pub struct Price {
     pub written: Option<f64>,
 }
 
-/// As the provider reports it. `input_tokens` includes the cached and the written.
+/// The tokens and cost of requests, as the provider reports them. `input_tokens` includes the
+/// cached and the written.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Usage {
@@ -150,6 +154,7 @@ impl Usage {
         self.input_tokens.saturating_add(self.output_tokens)
     }
 
+    /// This usage without `part`.
     #[must_use]
     pub fn less(self, part: Self) -> Self {
         Self {
@@ -167,18 +172,22 @@ impl Usage {
     /// Works out the cost, unless the provider gave it.
     #[must_use]
     pub fn priced(mut self, price: Option<Price>) -> Self {
+        if self.cost.is_none() {
+            self.cost = price.map(|price| self.cost_at(price));
+        }
+        self
+    }
+
+    fn cost_at(&self, price: Price) -> f64 {
         let fresh = self
             .input_tokens
             .saturating_sub(self.cached_tokens)
             .saturating_sub(self.cache_write_tokens);
-        self.cost = self.cost.or(price.map(|price| {
-            (fresh as f64 * price.input
-                + self.cached_tokens as f64 * price.cached.unwrap_or(price.input)
-                + self.cache_write_tokens as f64 * price.written.unwrap_or(price.input)
-                + self.output_tokens as f64 * price.output)
-                / 1e6
-        }));
-        self
+        let millionths = fresh as f64 * price.input
+            + self.cached_tokens as f64 * price.cached.unwrap_or(price.input)
+            + self.cache_write_tokens as f64 * price.written.unwrap_or(price.input)
+            + self.output_tokens as f64 * price.output;
+        millionths / 1e6
     }
 }
 
@@ -197,6 +206,7 @@ impl std::ops::AddAssign for Usage {
     }
 }
 
+/// A model's request to run a tool.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ToolCall {
     #[serde(rename = "callId")]
@@ -217,6 +227,7 @@ impl ToolCall {
     }
 }
 
+/// An image in a message, encoded as providers take it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Image {
     pub mime: String,
@@ -225,7 +236,8 @@ pub struct Image {
 
 impl Image {
     pub const MAX_BYTES: usize = 5_000_000;
-    /// In one request. Providers refuse bodies of about 32 MB, however few tokens they hold.
+    /// The most bytes of encoded images in one request. Providers refuse bodies of about 32 MB,
+    /// however few tokens they hold.
     pub const MAX_ENCODED_TOGETHER: usize = 20_000_000;
 
     pub fn data_url(&self) -> String {
@@ -235,11 +247,12 @@ impl Image {
 
 /// Reasoning state that a provider wants back unchanged, and that only its maker can read.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Opaque {
+pub struct OpaqueReasoning {
     pub model: String,
     pub data: Value,
 }
 
+/// A message of the conversation that a model is sent.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Message {
     User {
@@ -250,7 +263,7 @@ pub enum Message {
         text: Arc<str>,
         reasoning: Arc<str>,
         calls: Vec<ToolCall>,
-        opaque: Option<Opaque>,
+        opaque: Option<OpaqueReasoning>,
     },
     Tool {
         call: CallId,
@@ -290,7 +303,7 @@ impl Message {
 }
 
 named_enum! {
-    /// The ledger's columns.
+    /// Where a part of a request came from. These are the ledger's columns.
     pub enum Source {
         SystemPrompt = "system-prompt",
         History = "history",
@@ -327,17 +340,19 @@ pub struct Setup {
 }
 
 impl Setup {
+    /// The system prompt: the sections that have text, joined by blank lines.
     pub fn system_text(&self) -> String {
         let parts: Vec<&str> = self
             .system
             .iter()
             .map(|section| &*section.text)
-            .filter(|t| !t.is_empty())
+            .filter(|text| !text.is_empty())
             .collect();
         parts.join("\n\n")
     }
 }
 
+/// All that a model is sent for one reply.
 #[derive(Clone, Debug)]
 pub struct Request {
     /// From 1 in each session.
@@ -350,34 +365,37 @@ pub struct Request {
     pub rewritten_at: Seq,
 }
 
+/// A model's whole reply.
 #[derive(Clone, Debug, Default)]
 pub struct Reply {
     pub text: String,
     pub reasoning: String,
     pub calls: Vec<ToolCall>,
-    pub opaque: Option<Opaque>,
+    pub opaque: Option<OpaqueReasoning>,
     pub usage: Option<Usage>,
     /// It ran into the output limit.
     pub truncated: bool,
 }
 
+/// A piece of a reply, as it is streamed.
 #[derive(Clone, Copy, Debug)]
 pub enum Delta<'a> {
     Text(&'a str),
     Reasoning(&'a str),
 }
 
+/// A request that brought no usable reply.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
 pub struct ModelError {
-    pub kind: Fault,
+    pub kind: ModelFault,
     pub message: String,
     /// What the provider charged for a reply that was of no use.
     pub usage: Option<Usage>,
 }
 
 impl ModelError {
-    pub fn new(kind: Fault, message: impl Into<String>) -> Self {
+    pub fn new(kind: ModelFault, message: impl Into<String>) -> Self {
         Self {
             kind,
             message: message.into(),
@@ -386,8 +404,9 @@ impl ModelError {
     }
 }
 
+/// The kind of a [`ModelError`], which decides what is tried next.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Fault {
+pub enum ModelFault {
     /// Asking again cannot help.
     Fatal,
     /// Nor can it until the key or the account is put right.

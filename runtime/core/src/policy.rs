@@ -4,12 +4,16 @@ use crate::{
     ids::{CallId, Seq},
     model::ToolCall,
     named_enum,
-    tool::ToolSpec,
+    tool::{
+        ToolSpec,
+        names::{APPLY_PATCH, EDIT_FILE, USE_TOOL, WRITE_FILE},
+    },
 };
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 named_enum! {
+    /// The sort of work that a turn is for, which chooses its policy.
     pub enum Mode { Qa = "qa", Research = "research", Coding = "coding", Execution = "execution" }
 }
 
@@ -19,16 +23,17 @@ named_enum! {
 }
 
 named_enum! {
-    /// Ordered from fewest rights to most.
+    /// What commands may touch, ordered from fewest rights to most.
     pub enum SandboxLevel { ReadOnly = "read-only", WorkspaceWrite = "workspace-write", FullAccess = "danger-full-access" }
 }
 
 named_enum! {
-    /// Ordered from fewest rights to most.
+    /// Whether a person may be asked for wider rights, ordered from fewest rights to most.
     pub enum Approval { Never = "never", Ask = "ask" }
 }
 
 named_enum! {
+    /// Whether a turn may use knowledge bases.
     pub enum KnowledgeUse { Off = "off", Explicit = "explicit" }
 }
 
@@ -44,6 +49,7 @@ named_enum! {
 }
 
 impl ModeChoice {
+    /// The mode that was chosen, or `None` for `Auto`.
     pub fn fixed(self) -> Option<Mode> {
         self.as_str().parse().ok()
     }
@@ -60,6 +66,7 @@ impl From<Mode> for ModeChoice {
     }
 }
 
+/// The rights and limits of one turn.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Policy {
@@ -91,37 +98,33 @@ pub struct Until {
     pub attempts: u32,
 }
 
-/// The built-in tools that change the files which they name, and no others.
-pub const FILE_WRITERS: [&str; 3] = ["write_file", "edit_file", "apply_patch"];
-
 /// Whether a tool name, or a narrower pattern, falls under `pattern`.
 pub fn matches(pattern: &str, name: &str) -> bool {
-    pattern
-        .strip_suffix('*')
-        .map_or(pattern == name, |prefix| name.starts_with(prefix))
+    match pattern.strip_suffix('*') {
+        Some(prefix) => name.starts_with(prefix),
+        None => pattern == name,
+    }
+}
+
+fn matches_any(patterns: &[String], name: &str) -> bool {
+    patterns.iter().any(|pattern| matches(pattern, name))
 }
 
 /// The names and patterns that both lists allow.
 pub fn common_tools(a: &[String], b: &[String]) -> Vec<String> {
-    let under = |list: &[String], name: &str| list.iter().any(|pattern| matches(pattern, name));
-    let mut both: Vec<String> = a.iter().filter(|name| under(b, name)).cloned().collect();
-    both.extend(
-        b.iter()
-            .filter(|name| under(a, name) && !a.contains(name))
-            .cloned(),
-    );
-    both
+    let from_a = a.iter().filter(|name| matches_any(b, name));
+    let from_b = b
+        .iter()
+        .filter(|name| matches_any(a, name) && !a.contains(name));
+    from_a.chain(from_b).cloned().collect()
 }
 
-/// The tool through which the model calls one that it found by search.
-pub const USE_TOOL: &str = "use_tool";
-
 impl Policy {
-    /// `apply_patch` does what `edit_file` and `write_file` do together, and comes with them.
+    /// Whether a tool may run. `apply_patch` does what `edit_file` and `write_file` do together, and
+    /// comes with them.
     pub fn allows(&self, tool: &str) -> bool {
-        let is_listed = |tool: &str| self.tools.iter().any(|pattern| matches(pattern, tool));
-        is_listed(tool)
-            || tool == "apply_patch" && is_listed("edit_file") && is_listed("write_file")
+        let is_listed = |tool: &str| matches_any(&self.tools, tool);
+        is_listed(tool) || tool == APPLY_PATCH && is_listed(EDIT_FILE) && is_listed(WRITE_FILE)
     }
 
     /// This policy, less whatever `parent` may not do.
@@ -140,15 +143,11 @@ impl Policy {
         all: impl IntoIterator<Item = &'a ToolSpec>,
         frequent: &[String],
     ) -> Vec<ToolSpec> {
-        let visible = |name: &str| {
-            self.visible_tools
-                .iter()
-                .chain(frequent)
-                .any(|pattern| matches(pattern, name))
-        };
+        let is_visible =
+            |name: &str| matches_any(&self.visible_tools, name) || matches_any(frequent, name);
         let mut shown: Vec<_> = all
             .into_iter()
-            .filter(|t| self.allows(&t.name) && visible(&t.name))
+            .filter(|tool| self.allows(&tool.name) && is_visible(&tool.name))
             .cloned()
             .collect();
         shown.sort_by(|a, b| a.name.cmp(&b.name));
@@ -157,25 +156,18 @@ impl Policy {
 
     /// The execution gate. Every call passes here, whether or not its tool was shown.
     pub fn admit(&self, call: &ToolCall, seq: Seq) -> Result<Admitted, Refusal> {
-        let allowed = |name: &str| match self.allows(name) {
-            true => Ok(name.to_owned()),
-            false => Err(Refusal::NotOffered {
-                name: name.to_owned(),
-                mode: self.mode,
-            }),
-        };
-        let (mut name, mut arguments) = (allowed(&call.name)?, object(&call.arguments)?);
+        let mut name = self.allowed_name(&call.name)?;
+        let mut arguments = parse_object(&call.arguments)?;
         if name == USE_TOOL {
             let inner = arguments["name"]
                 .as_str()
-                .filter(|inner| *inner != USE_TOOL);
-            name = allowed(
-                inner.ok_or_else(|| Refusal::Malformed("`name` must name a tool".into()))?,
-            )?;
+                .filter(|inner| *inner != USE_TOOL)
+                .ok_or_else(|| Refusal::Malformed("`name` must name a tool".into()))?;
+            name = self.allowed_name(inner)?;
             arguments = match arguments["arguments"].take() {
-                Value::String(text) => object(&text)?,
-                Value::Null => object("")?,
-                other => object(&other.to_string())?,
+                Value::String(text) => parse_object(&text)?,
+                Value::Null => parse_object("")?,
+                other => parse_object(&other.to_string())?,
             };
         }
         Ok(Admitted {
@@ -185,17 +177,31 @@ impl Policy {
             arguments,
         })
     }
+
+    fn allowed_name(&self, name: &str) -> Result<String, Refusal> {
+        let name = name.to_owned();
+        if !self.allows(&name) {
+            return Err(Refusal::NotOffered {
+                name,
+                mode: self.mode,
+            });
+        }
+        Ok(name)
+    }
 }
 
-fn object(text: &str) -> Result<Value, Refusal> {
-    match serde_json::from_str(if text.trim().is_empty() { "{}" } else { text }) {
+/// Reads a call's arguments. Blank text stands for none.
+fn parse_object(text: &str) -> Result<Value, Refusal> {
+    let json = if text.trim().is_empty() { "{}" } else { text };
+    match serde_json::from_str(json) {
         Ok(value @ Value::Object(_)) => Ok(value),
         Ok(_) => Err(Refusal::Malformed("they must be a JSON object".into())),
         Err(error) => Err(Refusal::Malformed(error.to_string())),
     }
 }
 
-/// Only [`Policy::admit`] makes one, and executors take nothing else.
+/// A call that has passed the execution gate. Only [`Policy::admit`] makes one, and executors take
+/// nothing else.
 #[derive(Clone, Debug)]
 pub struct Admitted {
     id: CallId,
@@ -228,6 +234,7 @@ impl Admitted {
     }
 }
 
+/// Why the execution gate turned a call away.
 #[derive(Debug, thiserror::Error)]
 pub enum Refusal {
     #[error("`{name}` is not a tool that this session may use in {mode} mode")]

@@ -13,6 +13,7 @@ const LOOK_UP: &str = "research search find compare survey investigate sources c
 const ASK: &str = "what why how who when explain define difference meaning 什么 如何 怎么 解释 区别 是否 为何 意思";
 const HERE: &str = "this these our my repo repository project codebase 这个 这些 项目 仓库 我们";
 
+/// The mode that a prompt seems to need, or `None` if its words give no sign.
 pub fn suggest(prompt: &str) -> Option<Mode> {
     let terms = terms(crate::text::head(prompt, 2000));
     let hits = |words: &str| {
@@ -21,22 +22,35 @@ pub fn suggest(prompt: &str) -> Option<Mode> {
             .filter(|word| terms.iter().any(|term| term == word))
             .count()
     };
+    let change = hits(CHANGE);
+    let operate = hits(OPERATE);
+    let look_up = hits(LOOK_UP);
+
     let opens_with_question = terms
         .first()
         .is_some_and(|first| ASK.split_whitespace().any(|word| word == first));
-    let asks = opens_with_question || hits(ASK) > 0 && hits(CHANGE) + hits(OPERATE) == 0;
-    let question =
-        asks || prompt.trim_end().ends_with(['?', '？', '吗']) && hits(CHANGE) + hits(OPERATE) == 0;
-    match () {
-        () if question && hits(HERE) + hits(LOOK_UP) > 0 => Some(Mode::Research),
-        () if question => Some(Mode::Qa),
-        () if hits(CHANGE) > 0 && hits(CHANGE) + hits(CODE) >= hits(OPERATE).max(hits(LOOK_UP)) => {
-            Some(Mode::Coding)
-        }
-        () if hits(OPERATE) > 0 && hits(OPERATE) >= hits(LOOK_UP) => Some(Mode::Execution),
-        () if hits(LOOK_UP) > 0 => Some(Mode::Research),
-        () if hits(CODE) > 0 => Some(Mode::Coding),
-        () => None,
+    let ends_with_question = prompt.trim_end().ends_with(['?', '？', '吗']);
+    let asks_for_work = change + operate > 0;
+    if opens_with_question || !asks_for_work && (ends_with_question || hits(ASK) > 0) {
+        let needs_sources = hits(HERE) + look_up > 0;
+        return Some(if needs_sources {
+            Mode::Research
+        } else {
+            Mode::Qa
+        });
+    }
+
+    let code = hits(CODE);
+    if change > 0 && change + code >= operate.max(look_up) {
+        Some(Mode::Coding)
+    } else if operate > 0 && operate >= look_up {
+        Some(Mode::Execution)
+    } else if look_up > 0 {
+        Some(Mode::Research)
+    } else if code > 0 {
+        Some(Mode::Coding)
+    } else {
+        None
     }
 }
 

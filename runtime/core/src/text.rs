@@ -26,12 +26,10 @@ pub fn head_and_tail(text: &str, bytes: usize) -> Cow<'_, str> {
     if text.len() <= bytes {
         return text.into();
     }
-    let (start, end) = (head(text, bytes / 2), tail(text, bytes / 2));
-    format!(
-        "{start}\n[{} bytes left out]\n{end}",
-        text.len() - start.len() - end.len()
-    )
-    .into()
+    let start = head(text, bytes / 2);
+    let end = tail(text, bytes / 2);
+    let left_out = text.len() - start.len() - end.len();
+    format!("{start}\n[{left_out} bytes left out]\n{end}").into()
 }
 
 /// One line of at most `chars` characters, for titles and lists.
@@ -48,6 +46,7 @@ pub fn one_line(text: &str, chars: usize) -> String {
     line
 }
 
+/// The text without a leading byte order mark.
 pub fn without_bom(text: &str) -> &str {
     text.strip_prefix('\u{feff}').unwrap_or(text)
 }
@@ -62,7 +61,7 @@ pub fn normalised(text: &str) -> String {
     tidy(text).replace('\r', "\n")
 }
 
-/// Scripts written without spaces between words.
+/// Whether `c` is of a script that is written without spaces between words.
 pub fn is_cjk(c: char) -> bool {
     matches!(c, '\u{3040}'..='\u{30ff}' | '\u{3400}'..='\u{9fff}' | '\u{ac00}'..='\u{d7af}' | '\u{20000}'..='\u{3ffff}')
 }
@@ -71,9 +70,8 @@ pub fn is_cjk(c: char) -> bool {
 pub fn terms(text: &str) -> Vec<String> {
     let chars: Vec<char> = text.chars().flat_map(char::to_lowercase).collect();
     let mut terms = Vec::new();
-    for run in chars
-        .chunk_by(|a, b| (is_cjk(*a), a.is_alphanumeric()) == (is_cjk(*b), b.is_alphanumeric()))
-    {
+    let class = |c: char| (is_cjk(c), c.is_alphanumeric());
+    for run in chars.chunk_by(|a, b| class(*a) == class(*b)) {
         if is_cjk(run[0]) && run.len() > 1 {
             terms.extend(run.windows(2).map(String::from_iter));
         } else if run[0].is_alphanumeric() {
@@ -83,12 +81,12 @@ pub fn terms(text: &str) -> Vec<String> {
     terms
 }
 
-/// `1 file`, `2 files`.
+/// A number with its noun: `1 file`, `2 files`.
 pub fn count(n: usize, noun: &str) -> String {
     format!("{n} {noun}{}", if n == 1 { "" } else { "s" })
 }
 
-/// `a, b and 3 more`, naming `most` at most.
+/// A list that gives at most `most` names: `a, b and 3 more`.
 pub fn some_of(names: &[String], most: usize) -> String {
     let named = names[..names.len().min(most)].join(", ");
     match names.len().saturating_sub(most) {
@@ -105,35 +103,66 @@ pub fn attached(name: &str, content: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::suggest::suggest;
+
+    fn mangled_texts() -> Vec<String> {
+        let samples = ["Fix the 解析器 in İstanbul,\r\n then  test it?"];
+        troupe_mangle::mangled(&samples, 2000).collect()
+    }
 
     #[test]
     fn cuts_land_on_character_boundaries() {
         let text = "a汉🙂é字";
         for bytes in 0..=text.len() + 1 {
-            assert!(head(text, bytes).len() <= bytes && text.starts_with(head(text, bytes)));
-            assert!(tail(text, bytes).len() <= bytes && text.ends_with(tail(text, bytes)));
+            assert!(head(text, bytes).len() <= bytes);
+            assert!(text.starts_with(head(text, bytes)));
+            assert!(tail(text, bytes).len() <= bytes);
+            assert!(text.ends_with(tail(text, bytes)));
         }
+    }
+
+    #[test]
+    fn one_line_folds_spaces_and_counts_characters() {
         assert_eq!(one_line(" 修复\n 这个 错误", 5), "修复 这…");
     }
 
     #[test]
-    fn any_text_can_be_cut_folded_and_split_into_terms() {
-        for text in
-            troupe_mangle::mangled(&["Fix the 解析器 in İstanbul,\r\n then  test it?"], 2000)
-        {
+    fn any_text_can_be_cut() {
+        for text in mangled_texts() {
             let bytes = text.len() / 2;
-            assert!(text.starts_with(head(&text, bytes)) && text.ends_with(tail(&text, bytes)));
-            assert!(one_line(&text, 9).chars().count() <= 9 && !normalised(&text).contains('\r'));
-            assert!(
-                terms(&text)
-                    .iter()
-                    .all(|term| !term.is_empty() && !term.contains(char::is_whitespace))
-            );
-            assert_eq!(
-                crate::suggest::suggest(&text),
-                crate::suggest::suggest(&format!(" {text}\n")),
-                "{text:?}"
-            );
+            assert!(text.starts_with(head(&text, bytes)));
+            assert!(text.ends_with(tail(&text, bytes)));
+        }
+    }
+
+    #[test]
+    fn any_text_fits_on_one_line() {
+        for text in mangled_texts() {
+            assert!(one_line(&text, 9).chars().count() <= 9);
+        }
+    }
+
+    #[test]
+    fn normalised_text_has_no_carriage_return() {
+        for text in mangled_texts() {
+            assert!(!normalised(&text).contains('\r'));
+        }
+    }
+
+    #[test]
+    fn a_term_is_one_word() {
+        for text in mangled_texts() {
+            for term in terms(&text) {
+                assert!(!term.is_empty());
+                assert!(!term.contains(char::is_whitespace));
+            }
+        }
+    }
+
+    #[test]
+    fn space_around_a_prompt_does_not_change_the_suggested_mode() {
+        for text in mangled_texts() {
+            assert_eq!(suggest(&text), suggest(&format!(" {text}\n")), "{text:?}");
         }
     }
 

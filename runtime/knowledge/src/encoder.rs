@@ -9,9 +9,13 @@ use candle_core::{
 };
 use serde_json::Value;
 
+const WORD_EMBEDDINGS: &str = "embeddings.word_embeddings.weight";
+
+/// A model that turns tokens into states.
 pub struct Encoder {
     weights: MmapedSafetensors,
-    words: String,
+    /// The name of the word table among the weights.
+    word_table: String,
     positions: Tensor,
     /// RoBERTa's positions start after its padding token.
     first_position: usize,
@@ -22,26 +26,74 @@ pub struct Encoder {
     pub max_tokens: usize,
 }
 
-struct Norm(Tensor, Tensor, f32);
+struct Norm {
+    weight: Tensor,
+    bias: Tensor,
+    epsilon: f32,
+}
 
 struct Linear {
     weight: Tensor,
     bias: Vec<f32>,
+    /// Whether GELU follows it.
     gelu: bool,
 }
 
 struct Layer {
     query_key_value: Linear,
-    mix: Linear,
+    attention_output: Linear,
     attention_norm: Norm,
-    widen: Linear,
-    narrow: Linear,
+    intermediate: Linear,
+    output: Linear,
     output_norm: Norm,
+}
+
+/// What a family of models calls the parts of a [`Layer`].
+struct LayerNames {
+    /// The module that holds the layers.
+    stack: &'static str,
+    query_key_value: [&'static str; 3],
+    attention_output: &'static str,
+    attention_norm: &'static str,
+    intermediate: &'static str,
+    output: &'static str,
+    output_norm: &'static str,
+}
+
+const BERT: LayerNames = LayerNames {
+    stack: "encoder",
+    query_key_value: [
+        "attention.self.query",
+        "attention.self.key",
+        "attention.self.value",
+    ],
+    attention_output: "attention.output.dense",
+    attention_norm: "attention.output.LayerNorm",
+    intermediate: "intermediate.dense",
+    output: "output.dense",
+    output_norm: "output.LayerNorm",
+};
+
+const DISTILBERT: LayerNames = LayerNames {
+    stack: "transformer",
+    query_key_value: ["attention.q_lin", "attention.k_lin", "attention.v_lin"],
+    attention_output: "attention.out_lin",
+    attention_norm: "sa_layer_norm",
+    intermediate: "ffn.lin1",
+    output: "ffn.lin2",
+    output_norm: "output_layer_norm",
+};
+
+/// Where one text's tokens lie among the packed rows.
+#[derive(Clone, Copy)]
+struct Span {
+    start: usize,
+    length: usize,
 }
 
 impl Norm {
     fn apply(&self, input: &Tensor) -> Result<Tensor> {
-        candle_nn::ops::layer_norm(input, &self.0, &self.1, self.2)
+        candle_nn::ops::layer_norm(input, &self.weight, &self.bias, self.epsilon)
     }
 }
 
@@ -53,7 +105,7 @@ impl Linear {
     }
 }
 
-/// Within 0.001 of the exact function, in arithmetic that the compiler can vectorise.
+/// GELU, within 0.001 of the exact function, in arithmetic that the compiler can vectorise.
 fn gelu(x: f32) -> f32 {
     let z = (0.797_884_6 * (x + 0.044_715 * x * x * x)).clamp(-4.97, 4.97);
     let square = z * z;
@@ -62,6 +114,7 @@ fn gelu(x: f32) -> f32 {
     0.5 * x * (1.0 + tanh)
 }
 
+/// Adds the bias, and applies GELU if the layer has it.
 impl InplaceOp1 for Linear {
     fn name(&self) -> &'static str {
         "bias"
@@ -72,211 +125,221 @@ impl InplaceOp1 for Linear {
             bail!("expected f32")
         };
         for row in values.chunks_exact_mut(self.bias.len().max(1)) {
-            row.iter_mut()
-                .zip(&self.bias)
-                .for_each(|(value, bias)| *value += bias);
+            for (value, bias) in row.iter_mut().zip(&self.bias) {
+                *value += bias;
+            }
             if self.gelu {
-                row.iter_mut().for_each(|value| *value = gelu(*value));
+                for value in row.iter_mut() {
+                    *value = gelu(*value);
+                }
             }
         }
         Ok(())
     }
 }
 
+/// Reads a model's parts from its weights.
+struct Loader<'a> {
+    weights: &'a MmapedSafetensors,
+    /// What the name of every weight starts with.
+    prefix: &'a str,
+    epsilon: f32,
+}
+
+impl Loader<'_> {
+    fn tensor(&self, name: &str) -> Result<Tensor> {
+        self.weights
+            .load(&format!("{}{name}", self.prefix), &Device::Cpu)?
+            .to_dtype(DType::F32)
+    }
+
+    /// Older models call the weight `gamma` and the bias `beta`.
+    fn norm(&self, name: &str) -> Result<Norm> {
+        let either = |new: &str, old: &str| {
+            self.tensor(&format!("{name}.{new}"))
+                .or_else(|_| self.tensor(&format!("{name}.{old}")))
+        };
+        Ok(Norm {
+            weight: either("weight", "gamma")?,
+            bias: either("bias", "beta")?,
+            epsilon: self.epsilon,
+        })
+    }
+
+    /// One product whose output is that of each of a layer's `parts`, side by side.
+    fn linear(&self, layer: &str, parts: &[&str], gelu: bool) -> Result<Linear> {
+        let joined = |kind: &str| -> Result<Tensor> {
+            let tensors: Vec<Tensor> = parts
+                .iter()
+                .map(|part| self.tensor(&format!("{layer}.{part}.{kind}")))
+                .collect::<Result<_>>()?;
+            Tensor::cat(&tensors, 0)
+        };
+        Ok(Linear {
+            weight: joined("weight")?.t()?.contiguous()?,
+            bias: joined("bias")?.to_vec1()?,
+            gelu,
+        })
+    }
+
+    fn layer(&self, names: &LayerNames, index: usize) -> Result<Layer> {
+        let layer = format!("{}.layer.{index}", names.stack);
+        Ok(Layer {
+            query_key_value: self.linear(&layer, &names.query_key_value, false)?,
+            attention_output: self.linear(&layer, &[names.attention_output], false)?,
+            attention_norm: self.norm(&format!("{layer}.{}", names.attention_norm))?,
+            intermediate: self.linear(&layer, &[names.intermediate], true)?,
+            output: self.linear(&layer, &[names.output], false)?,
+            output_norm: self.norm(&format!("{layer}.{}", names.output_norm))?,
+        })
+    }
+
+    /// The position embeddings, with that of the first token type added, since no other is used.
+    fn positions(&self) -> Result<Tensor> {
+        let positions = self.tensor("embeddings.position_embeddings.weight")?;
+        let Ok(types) = self.tensor("embeddings.token_type_embeddings.weight") else {
+            return Ok(positions);
+        };
+        positions.broadcast_add(&types.narrow(0, 0, 1)?)
+    }
+}
+
+/// The first of these settings that the config has, or 0.
+fn number(config: &Value, names: &[&str]) -> usize {
+    let found = names.iter().find_map(|name| config[*name].as_u64());
+    found.unwrap_or(0) as usize
+}
+
+fn check_supported(config: &Value) -> Result<()> {
+    let activation = config["hidden_act"].as_str().unwrap_or("gelu");
+    let positions = config["position_embedding_type"]
+        .as_str()
+        .unwrap_or("absolute");
+    if !activation.starts_with("gelu") || positions != "absolute" {
+        bail!("only models with GELU and absolute positions are read");
+    }
+    Ok(())
+}
+
+fn find_word_table(weights: &MmapedSafetensors) -> Result<String> {
+    for (name, _) in weights.tensors() {
+        if name.ends_with(WORD_EMBEDDINGS) {
+            return Ok(name);
+        }
+    }
+    bail!("its weights have no word embeddings")
+}
+
 impl Encoder {
+    /// Builds the model that `config`, its `config.json`, describes.
     pub fn load(weights: MmapedSafetensors, config: &Value) -> Result<Self> {
         let family = config["model_type"].as_str().unwrap_or("bert");
-        let number = |names: [&str; 2]| {
-            names
-                .iter()
-                .find_map(|name| config[name].as_u64())
-                .unwrap_or(0) as usize
-        };
-        let (stack, parts) = match family {
-            "bert" | "roberta" | "xlm-roberta" | "camembert" => (
-                "encoder",
-                [
-                    "attention.self.query",
-                    "attention.self.key",
-                    "attention.self.value",
-                    "attention.output.dense",
-                    "attention.output.LayerNorm",
-                    "intermediate.dense",
-                    "output.dense",
-                    "output.LayerNorm",
-                ],
-            ),
-            "distilbert" => (
-                "transformer",
-                [
-                    "attention.q_lin",
-                    "attention.k_lin",
-                    "attention.v_lin",
-                    "attention.out_lin",
-                    "sa_layer_norm",
-                    "ffn.lin1",
-                    "ffn.lin2",
-                    "output_layer_norm",
-                ],
-            ),
+        let names = match family {
+            "bert" | "roberta" | "xlm-roberta" | "camembert" => BERT,
+            "distilbert" => DISTILBERT,
             other => bail!(
                 "it is a `{other}` model; bert, roberta, xlm-roberta, camembert and distilbert are read"
             ),
         };
-        if config["hidden_act"]
-            .as_str()
-            .is_some_and(|name| !name.starts_with("gelu"))
-            || config["position_embedding_type"]
-                .as_str()
-                .is_some_and(|kind| kind != "absolute")
-        {
-            bail!("only models with GELU and absolute positions are read");
-        }
-        let Some(words) = weights
-            .tensors()
-            .into_iter()
-            .map(|(name, _)| name)
-            .find(|name| name.ends_with("embeddings.word_embeddings.weight"))
-        else {
-            bail!("its weights have no word embeddings");
+        check_supported(config)?;
+        let word_table = find_word_table(&weights)?;
+        let loader = Loader {
+            weights: &weights,
+            prefix: word_table.trim_end_matches(WORD_EMBEDDINGS),
+            epsilon: config["layer_norm_eps"].as_f64().unwrap_or(1e-12) as f32,
         };
-        let prefix = words.trim_end_matches("embeddings.word_embeddings.weight");
-        let tensor = |name: String| {
-            weights
-                .load(&format!("{prefix}{name}"), &Device::Cpu)?
-                .to_dtype(DType::F32)
+        let positions = loader.positions()?;
+        let first_position = match family {
+            "bert" | "distilbert" => 0,
+            _ => number(config, &["pad_token_id"]) + 1,
         };
-        let either = |name: &str, new: &str, old: &str| {
-            tensor(format!("{name}.{new}")).or_else(|_| tensor(format!("{name}.{old}")))
-        };
-        let epsilon = config["layer_norm_eps"].as_f64().unwrap_or(1e-12) as f32;
-        let norm = |name: &str| {
-            Ok::<_, candle_core::Error>(Norm(
-                either(name, "weight", "gamma")?,
-                either(name, "bias", "beta")?,
-                epsilon,
-            ))
-        };
-        let linear = |names: &[String], gelu| {
-            let joined = |part: &str| {
-                Tensor::cat(
-                    &names
-                        .iter()
-                        .map(|name| tensor(format!("{name}.{part}")))
-                        .collect::<Result<Vec<_>>>()?,
-                    0,
-                )
-            };
-            Ok::<_, candle_core::Error>(Linear {
-                weight: joined("weight")?.t()?.contiguous()?,
-                bias: joined("bias")?.to_vec1()?,
-                gelu,
-            })
-        };
-        let layer = |n: usize| {
-            let names = parts.map(|part| format!("{stack}.layer.{n}.{part}"));
-            Ok(Layer {
-                query_key_value: linear(&names[..3], false)?,
-                mix: linear(&names[3..4], false)?,
-                attention_norm: norm(&names[4])?,
-                widen: linear(&names[5..6], true)?,
-                narrow: linear(&names[6..7], false)?,
-                output_norm: norm(&names[7])?,
-            })
-        };
-        let mut positions = tensor("embeddings.position_embeddings.weight".into())?;
-        if let Ok(kinds) = tensor("embeddings.token_type_embeddings.weight".into()) {
-            positions = positions.broadcast_add(&kinds.narrow(0, 0, 1)?)?;
-        }
-        let first_position = if family.ends_with("bert") && family != "camembert" {
-            0
-        } else {
-            number(["pad_token_id"; 2]) + 1
-        };
-        let (places, dimensions) = positions.dims2()?;
-        let layers = (0..number(["num_hidden_layers", "n_layers"]))
-            .map(layer)
+        let (position_count, dimensions) = positions.dims2()?;
+        let layers: Vec<Layer> = (0..number(config, &["num_hidden_layers", "n_layers"]))
+            .map(|index| loader.layer(&names, index))
             .collect::<Result<_>>()?;
-        let (norm, heads) = (
-            norm("embeddings.LayerNorm")?,
-            number(["num_attention_heads", "n_heads"]).max(1),
-        );
+        let norm = loader.norm("embeddings.LayerNorm")?;
         Ok(Self {
             weights,
-            words,
+            word_table,
             positions,
             first_position,
             norm,
             layers,
-            heads,
+            heads: number(config, &["num_attention_heads", "n_heads"]).max(1),
             dimensions,
-            max_tokens: places.saturating_sub(first_position),
+            max_tokens: position_count.saturating_sub(first_position),
         })
     }
 
-    fn look_up(&self, texts: &[&[u32]]) -> Result<Tensor> {
-        let table = self.weights.get(&self.words)?;
-        let (kind, mut rows) = (DType::try_from(table.dtype())?, Vec::new());
-        let width = self.dimensions * kind.size_in_bytes();
+    /// The states that enter the first layer: each token's word and position.
+    fn input_states(&self, texts: &[&[u32]]) -> Result<Tensor> {
+        let table = self.weights.get(&self.word_table)?;
+        let dtype = DType::try_from(table.dtype())?;
+        let row_bytes = self.dimensions * dtype.size_in_bytes();
+        let mut rows = Vec::new();
         for id in texts.iter().copied().flatten() {
-            let Some(row) = table.data().chunks_exact(width).nth(*id as usize) else {
+            let Some(row) = table.data().chunks_exact(row_bytes).nth(*id as usize) else {
                 bail!("its tokenizer does not fit its weights")
             };
             rows.extend_from_slice(row);
         }
-        let words = Tensor::from_raw_buffer(
-            &rows,
-            kind,
-            &[rows.len() / width, self.dimensions],
-            &Device::Cpu,
-        )?
-        .to_dtype(DType::F32)?;
-        let places: Vec<Tensor> = texts
+        let shape = [rows.len() / row_bytes, self.dimensions];
+        let words =
+            Tensor::from_raw_buffer(&rows, dtype, &shape, &Device::Cpu)?.to_dtype(DType::F32)?;
+        let positions: Vec<Tensor> = texts
             .iter()
             .map(|text| self.positions.narrow(0, self.first_position, text.len()))
             .collect::<Result<_>>()?;
-        self.norm.apply(&(words + Tensor::cat(&places, 0)?)?)
+        let positions = Tensor::cat(&positions, 0)?;
+        self.norm.apply(&(words + positions)?)
     }
 
-    fn attend(&self, packed: &Tensor, start: usize, length: usize) -> Result<Tensor> {
-        let width = self.dimensions / self.heads;
+    /// Self-attention within one text. `packed` holds every token's query, key and value.
+    fn attend(&self, packed: &Tensor, Span { start, length }: Span) -> Result<Tensor> {
+        let head_width = self.dimensions / self.heads;
         let split = packed
             .narrow(0, start, length)?
-            .reshape((length, 3, self.heads, width))?
+            .reshape((length, 3, self.heads, head_width))?
             .permute((1, 2, 0, 3))?
             .contiguous()?;
-        let scores = (split.get(0)? / (width as f64).sqrt())?.matmul(&split.get(1)?.t()?)?;
+        let queries = (split.get(0)? / (head_width as f64).sqrt())?;
+        let keys = split.get(1)?;
+        let values = split.get(2)?;
+        let scores = queries.matmul(&keys.t()?)?;
         candle_nn::ops::softmax_last_dim(&scores)?
-            .matmul(&split.get(2)?)?
+            .matmul(&values)?
             .transpose(0, 1)?
             .reshape((length, self.dimensions))
     }
 
+    fn apply_layer(&self, layer: &Layer, states: Tensor, spans: &[Span]) -> Result<Tensor> {
+        let packed = layer.query_key_value.apply(&states)?;
+        let attended: Vec<Tensor> = spans
+            .iter()
+            .map(|span| self.attend(&packed, *span))
+            .collect::<Result<_>>()?;
+        let attention = layer.attention_output.apply(&Tensor::cat(&attended, 0)?)?;
+        let states = layer.attention_norm.apply(&(attention + states)?)?;
+        let output = layer.output.apply(&layer.intermediate.apply(&states)?)?;
+        layer.output_norm.apply(&(output + states)?)
+    }
+
     /// Each text's states, a row for each token.
     pub fn encode(&self, texts: &[&[u32]]) -> Result<Vec<Tensor>> {
-        let spans: Vec<(usize, usize)> = texts
-            .iter()
-            .scan(0, |start, text| {
-                Some((std::mem::replace(start, *start + text.len()), text.len()))
-            })
-            .collect();
-        let mut states = self.look_up(texts)?;
+        let mut spans = Vec::with_capacity(texts.len());
+        let mut start = 0;
+        for text in texts {
+            let length = text.len();
+            spans.push(Span { start, length });
+            start += length;
+        }
+        let mut states = self.input_states(texts)?;
         for layer in &self.layers {
-            let packed = layer.query_key_value.apply(&states)?;
-            let attended: Vec<Tensor> = spans
-                .iter()
-                .map(|(start, length)| self.attend(&packed, *start, *length))
-                .collect::<Result<_>>()?;
-            states = layer
-                .attention_norm
-                .apply(&(layer.mix.apply(&Tensor::cat(&attended, 0)?)? + states)?)?;
-            states = layer
-                .output_norm
-                .apply(&(layer.narrow.apply(&layer.widen.apply(&states)?)? + states)?)?;
+            states = self.apply_layer(layer, states, &spans)?;
         }
         spans
             .into_iter()
-            .map(|(start, length)| states.narrow(0, start, length))
+            .map(|span| states.narrow(0, span.start, span.length))
             .collect()
     }
 }

@@ -4,205 +4,390 @@
 //! and recorded after it, so a kill costs that batch at most.
 
 use crate::{
-    BaseInfo, Embedder, KnowledgeError, Library, Result,
+    BaseInfo, Embedder, KnowledgeError, KnowledgeStore, Result,
     base::{self, FORMAT, RECORD},
-    blocking, documents, failed,
+    documents::{self, Passage},
+    sources::{Listing, Sources, Stamp},
     table::{Passages, Row},
 };
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use std::{
     collections::BTreeMap,
-    os::unix::fs::MetadataExt,
+    fs, io,
     path::{Path, PathBuf},
     sync::Arc,
+    time::SystemTime,
 };
 use troupe_core::{event::Digest, secrets::Masker};
+use troupe_task::{OrTrace, blocking};
 
 const FILES: &str = "files.json";
-const MAX_FILES: usize = 1_000_000;
 const BATCH_FILES: usize = 2000;
 const BATCH_BYTES: u64 = 300_000;
 const DELETE_FILES: usize = 500;
 
-pub struct Sources {
-    pub paths: Vec<PathBuf>,
-    /// For a new base. One that exists keeps its own, and refuses another that was asked for by name.
-    pub model: String,
-    pub model_is_chosen: bool,
-    pub hidden: Vec<PathBuf>,
-    pub masker: Arc<Masker>,
-}
-
+/// What adding to a base did, counted in files.
 #[derive(Debug, Default, Serialize)]
-pub struct Indexed {
+pub struct IndexOutcome {
     pub changed: usize,
     pub unchanged: usize,
     pub removed: usize,
+    /// How many passages the base has now.
     pub chunks: usize,
     /// Each file that was left out, and why.
     pub unread: Vec<(String, String)>,
 }
 
-/// Bytes done, and bytes in all.
+/// A callback that is told the bytes done, and the bytes in all.
 pub type Progress<'a> = &'a (dyn Fn(u64, u64) + Send + Sync);
 
+/// What a base remembers of one file.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-struct Known {
-    /// Size and change time. Zero while the file is being indexed.
-    stamp: (u64, i64, i64),
+struct FileRecord {
+    /// Zero while the file is being indexed.
+    stamp: Stamp,
     content: Option<Digest>,
+    /// Why it could not be read.
     fault: Option<String>,
 }
 
-type Files = BTreeMap<String, Known>;
+/// The records of a base's files, and where they are stored.
+struct Catalog {
+    path: PathBuf,
+    records: BTreeMap<String, FileRecord>,
+}
 
-fn walk(
-    sources: &Sources,
-    unread: &mut Vec<(String, String)>,
-) -> Result<BTreeMap<String, (u64, i64, i64)>> {
-    let mut found = BTreeMap::new();
-    for root in &sources.paths {
-        let hidden = sources.hidden.clone();
-        let mut walker = ignore::WalkBuilder::new(root);
-        walker.require_git(false).filter_entry(move |entry| {
-            !hidden.iter().any(|hidden| entry.path().starts_with(hidden))
-        });
-        for entry in walker.build() {
-            let Ok(entry) =
-                entry.map_err(|error| unread.push((root.display().to_string(), error.to_string())))
-            else {
-                continue;
-            };
-            let Some(metadata) = entry.metadata().ok().filter(|metadata| !metadata.is_dir()) else {
-                continue;
-            };
-            let secret = documents::is_secret(entry.path())
-                || sources
-                    .hidden
-                    .iter()
-                    .any(|hidden| entry.path().starts_with(hidden));
-            let mut leave =
-                |why: &str| unread.push((entry.path().display().to_string(), why.into()));
-            match entry.path().to_str() {
-                _ if secret => leave("it may hold secrets"),
-                _ if !metadata.is_file() => {
-                    leave("it is a link or a special file; add what it leads to")
-                }
-                _ if metadata.len() > documents::MAX_FILE_BYTES => leave("it is over 100 MB"),
-                None => leave("its name is not UTF-8"),
-                Some(path) => {
-                    _ = found.insert(
-                        path.to_owned(),
-                        (metadata.len(), metadata.ctime(), metadata.ctime_nsec()),
-                    )
-                }
-            }
-            if found.len() > MAX_FILES {
-                return Err(KnowledgeError::Usage(format!(
-                    "a base takes {MAX_FILES} files; add a smaller folder"
-                )));
+impl Catalog {
+    fn load(path: PathBuf) -> Result<Self> {
+        let records = base::read(&path)?.unwrap_or_default();
+        Ok(Self { path, records })
+    }
+
+    fn save(&self) -> Result<()> {
+        base::write(&self.path, &self.records)
+    }
+
+    /// Marks a file as being indexed, and gives the record that it had.
+    fn mark(&mut self, path: &str) -> FileRecord {
+        self.records
+            .insert(path.into(), FileRecord::default())
+            .unwrap_or_default()
+    }
+
+    /// The work that would bring the files below `roots` in line with `listing`.
+    fn plan<'a>(&self, listing: &'a Listing, roots: &[PathBuf]) -> Plan<'a> {
+        let mut plan = Plan::default();
+        for path in self.records.keys() {
+            if !listing.files.contains_key(path)
+                && roots.iter().any(|root| Path::new(path).starts_with(root))
+            {
+                plan.gone.push(path.clone());
             }
         }
+        for (path, &stamp) in &listing.files {
+            let record = self.records.get(path);
+            if record.is_none_or(|record| record.stamp != stamp) {
+                plan.stale.push(StaleFile { path, stamp });
+            }
+        }
+        plan
     }
-    Ok(found)
-}
 
-/// A file's record, and its rows unless its content is as it was.
-fn digest(
-    path: &str,
-    known: Known,
-    embedder: &Embedder,
-    masker: &Masker,
-) -> (Known, Option<Vec<documents::Passage>>) {
-    let bytes = std::fs::read(path).map_err(|error| error.to_string());
-    let content = bytes.as_ref().ok().map(|bytes| Digest::of(bytes));
-    if content.is_some() && content == known.content {
-        return (known, None);
+    fn readable_files(&self) -> usize {
+        let records = self.records.values();
+        records.filter(|record| record.fault.is_none()).count()
     }
-    match bytes.and_then(|bytes| documents::read(Path::new(path), bytes)) {
-        Ok(text) => (
-            Known {
-                content,
-                fault: None,
-                ..known
-            },
-            Some(documents::passages(
-                Path::new(path),
-                &masker.mask(&text),
-                embedder,
-            )),
-        ),
-        Err(fault) => (
-            Known {
-                content,
-                fault: Some(fault),
-                ..known
-            },
-            Some(Vec::new()),
-        ),
+
+    /// Each of the listed files that could not be read, and why.
+    fn faults(&self, listing: &Listing) -> Vec<(String, String)> {
+        let mut faults = Vec::new();
+        for path in listing.files.keys() {
+            if let Some(record) = self.records.get(path)
+                && let Some(fault) = &record.fault
+            {
+                faults.push((path.clone(), fault.clone()));
+            }
+        }
+        faults
     }
 }
 
-/// Each file's new record, the files whose content changed, and their rows.
+/// The files to remove from a base, and those to read.
+#[derive(Default)]
+struct Plan<'a> {
+    gone: Vec<String>,
+    stale: Vec<StaleFile<'a>>,
+}
+
+/// A file that is new, or whose stamp has changed.
+struct StaleFile<'a> {
+    path: &'a str,
+    stamp: Stamp,
+}
+
+fn total_bytes(files: &[StaleFile<'_>]) -> u64 {
+    files.iter().map(|file| file.stamp.size).sum()
+}
+
+/// How many of `files` make the next batch. Batches grow with the bytes that are `done`, since each
+/// commit costs more as the base does.
+fn batch_length(files: &[StaleFile<'_>], done: u64) -> usize {
+    let room = BATCH_BYTES.max(done / 10);
+    let mut bytes = 0;
+    let mut length = 0;
+    while length < files.len().min(BATCH_FILES) && bytes <= room {
+        bytes += files[length].stamp.size;
+        length += 1;
+    }
+    length
+}
+
+/// A file that was read for a batch.
+struct Document {
+    path: String,
+    record: FileRecord,
+    /// `None` if its content is as it was.
+    passages: Option<Vec<Passage>>,
+}
+
+impl Document {
+    fn read(path: String, mut record: FileRecord, embedder: &Embedder, masker: &Masker) -> Self {
+        let file = Path::new(&path);
+        let bytes = fs::read(file).map_err(|error| error.to_string());
+        let content = bytes.as_ref().ok().map(|bytes| Digest::of(bytes));
+        if content.is_some() && content == record.content {
+            return Self {
+                path,
+                record,
+                passages: None,
+            };
+        }
+        record.content = content;
+        let passages = match bytes.and_then(|bytes| documents::read(file, bytes)) {
+            Ok(text) => {
+                record.fault = None;
+                documents::passages(file, &masker.mask(&text), embedder)
+            }
+            Err(fault) => {
+                record.fault = Some(fault);
+                Vec::new()
+            }
+        };
+        Self {
+            path,
+            record,
+            passages: Some(passages),
+        }
+    }
+}
+
+/// A batch that is ready to be committed.
+#[derive(Default)]
+struct Embedded {
+    /// Each file's new record.
+    records: BTreeMap<String, FileRecord>,
+    /// The files whose content changed.
+    changed: Vec<String>,
+    /// The passages of those files.
+    rows: Vec<Row>,
+}
+
+/// Reads a batch of files, and embeds those whose content differs from their record's.
 fn embed(
-    batch: Vec<(String, Known)>,
+    batch: Vec<(String, FileRecord)>,
     embedder: &Embedder,
     masker: &Masker,
-) -> Result<(Files, Vec<String>, Vec<Row>)> {
-    let read: Vec<_> = batch
+) -> Result<Embedded> {
+    let documents: Vec<Document> = batch
         .into_par_iter()
-        .map(|(path, known)| (digest(&path, known, embedder, masker), path))
+        .map(|(path, record)| Document::read(path, record, embedder, masker))
         .collect();
-    let windows: Vec<&str> = read
+    let windows: Vec<&str> = documents
         .iter()
-        .flat_map(|((_, passages), _)| passages.iter().flatten())
+        .flat_map(|document| document.passages.iter().flatten())
         .flat_map(|passage| &passage.windows)
         .map(String::as_str)
         .collect();
-    let (mut vectors, mut done) = (
-        embedder.embed(&windows)?.into_iter(),
-        (Files::new(), Vec::new(), Vec::new()),
-    );
-    for ((known, passages), path) in read {
-        done.1.extend(passages.is_some().then(|| path.clone()));
-        for (chunk, passage) in (0..).zip(passages.into_iter().flatten()) {
-            let vectors = vectors
-                .by_ref()
-                .take(passage.windows.len())
-                .flatten()
-                .collect();
-            done.2.push(Row {
-                path: path.clone(),
-                chunk,
-                title: passage.title,
-                text: passage.text,
-                vectors,
-                score: 0.0,
-            });
+    let mut vectors = embedder.embed(&windows)?.into_iter();
+
+    let mut embedded = Embedded::default();
+    for document in documents {
+        if let Some(passages) = document.passages {
+            embedded.changed.push(document.path.clone());
+            for (chunk, passage) in (0..).zip(passages) {
+                let own_vectors = vectors.by_ref().take(passage.windows.len());
+                embedded.rows.push(Row {
+                    path: document.path.clone(),
+                    chunk,
+                    title: passage.title,
+                    text: passage.text,
+                    vectors: own_vectors.flatten().collect(),
+                    score: 0.0,
+                });
+            }
         }
-        done.0.insert(path, known);
+        embedded.records.insert(document.path, document.record);
     }
-    Ok(done)
+    Ok(embedded)
 }
 
-impl Library {
+/// Carries out a plan on one base.
+struct Indexer<'a> {
+    store: &'a KnowledgeStore,
+    model: &'a str,
+    masker: &'a Arc<Masker>,
+    passages: &'a Passages,
+    catalog: &'a mut Catalog,
+}
+
+impl Indexer<'_> {
+    /// Says how many files were indexed anew.
+    async fn run(&mut self, plan: &Plan<'_>, progress: Progress<'_>) -> Result<usize> {
+        for paths in plan.gone.chunks(DELETE_FILES) {
+            self.remove_batch(paths).await?;
+        }
+        let total = total_bytes(&plan.stale);
+        let mut done = 0;
+        let mut changed = 0;
+        let mut rest = &plan.stale[..];
+        while !rest.is_empty() {
+            progress(done, total);
+            let (batch, later) = rest.split_at(batch_length(rest, done));
+            changed += self.index_batch(batch).await?;
+            done += total_bytes(batch);
+            rest = later;
+        }
+        self.catalog.save()?;
+        Ok(changed)
+    }
+
+    async fn remove_batch(&mut self, paths: &[String]) -> Result<()> {
+        for path in paths {
+            self.catalog.mark(path);
+        }
+        self.catalog.save()?;
+        self.passages.replace(paths, &[]).await?;
+        for path in paths {
+            self.catalog.records.remove(path);
+        }
+        Ok(())
+    }
+
+    /// Says how many of the files had new content that could be read.
+    async fn index_batch(&mut self, files: &[StaleFile<'_>]) -> Result<usize> {
+        let mut batch = Vec::with_capacity(files.len());
+        for file in files {
+            let mut record = self.catalog.mark(file.path);
+            record.stamp = file.stamp;
+            batch.push((file.path.to_owned(), record));
+        }
+        self.catalog.save()?;
+
+        let embedder = self.store.embedder(self.model).await?;
+        let masker = Arc::clone(self.masker);
+        let Embedded {
+            records,
+            changed,
+            rows,
+        } = blocking(move || embed(batch, &embedder, &masker)).await??;
+        self.passages.replace(&changed, &rows).await?;
+        let indexed = changed
+            .iter()
+            .filter(|path| records[*path].fault.is_none())
+            .count();
+        self.catalog.records.extend(records);
+        Ok(indexed)
+    }
+}
+
+impl KnowledgeStore {
+    /// Adds sources to a base, making it if need be. With none, it follows the ones that the base has.
+    pub async fn add(
+        &self,
+        name: &str,
+        mut sources: Sources,
+        progress: Progress<'_>,
+    ) -> Result<IndexOutcome> {
+        check_name(name)?;
+        sources.paths = if sources.paths.is_empty() {
+            self.base(name)?.sources
+        } else {
+            canonical_paths(&sources.paths)?
+        };
+        let _lock = self.lock(name)?;
+        let folder = self.base_folder(name);
+        let mut base = self.find_or_create(name, &sources).await?;
+        base.add_sources(&sources.paths);
+        base::write(&folder.join(RECORD), &base)?;
+
+        let mut catalog = Catalog::load(folder.join(FILES))?;
+        let sources = Arc::new(sources);
+        let to_list = sources.clone();
+        let listing = blocking(move || to_list.list()).await??;
+        let plan = catalog.plan(&listing, &sources.paths);
+        let mut changed = 0;
+        if !plan.gone.is_empty() || !plan.stale.is_empty() || base.chunks == 0 {
+            // The count is cleared while there is work, so that after a kill the indexes are still finished.
+            base.chunks = 0;
+            base::write(&folder.join(RECORD), &base)?;
+            let passages = self.passages(&base).await?;
+            let mut indexer = Indexer {
+                store: self,
+                model: &base.model,
+                masker: &sources.masker,
+                passages: &passages,
+                catalog: &mut catalog,
+            };
+            changed = indexer.run(&plan, progress).await?;
+            base.chunks = passages.optimize().await?;
+            base.files = catalog.readable_files();
+            base::write(&folder.join(RECORD), &base)?;
+        }
+
+        let removed = plan.gone.len();
+        let faults = catalog.faults(&listing);
+        Ok(IndexOutcome {
+            changed,
+            unchanged: listing.files.len() - faults.len() - changed,
+            removed,
+            chunks: base.chunks,
+            unread: [listing.unread, faults].concat(),
+        })
+    }
+
+    async fn find_or_create(&self, name: &str, sources: &Sources) -> Result<BaseInfo> {
+        let model = canonical_model(&sources.model);
+        let Some(base) = self.find(name)? else {
+            return self.create(name, model).await;
+        };
+        if sources.model_is_chosen && base.model != model {
+            return Err(KnowledgeError::ModelMismatch {
+                name: name.into(),
+                model: base.model,
+            });
+        }
+        Ok(base)
+    }
+
+    /// Makes an empty table, in place of any that a killed process left. The caller saves the record.
     async fn create(&self, name: &str, model: String) -> Result<BaseInfo> {
-        let (dimensions, folder) = (
-            self.embedder(&model).await?.dimensions(),
-            self.base_folder(name),
+        let dimensions = self.embedder(&model).await?.dimensions();
+        let folder = self.base_folder(name);
+        trace_unless_absent(
+            fs::remove_dir_all(folder.join("db")),
+            "removing an old table",
         );
-        std::fs::remove_dir_all(folder.join("db")).ok();
-        std::fs::remove_file(folder.join(FILES)).ok();
-        Passages::connect(&folder.join("db"), dimensions, true).await?;
-        let id = format!(
-            "{:.16}",
-            Digest::of(format!("{name}{:?}", std::time::SystemTime::now()).as_bytes())
+        trace_unless_absent(
+            fs::remove_file(folder.join(FILES)),
+            "removing an old list of files",
         );
+        Passages::create(&folder.join("db"), dimensions).await?;
+        let seed = format!("{name}{:?}", SystemTime::now());
         Ok(BaseInfo {
             format: FORMAT,
             name: name.into(),
-            id,
+            id: format!("{:.16}", Digest::of(seed.as_bytes())),
             model,
             dimensions,
             sources: Vec::new(),
@@ -210,151 +395,56 @@ impl Library {
             chunks: 0,
         })
     }
+}
 
-    /// Adds sources to a base, making it if need be. With none, it follows the ones that the base has.
-    pub async fn add(
-        &self,
-        name: &str,
-        mut sources: Sources,
-        progress: Progress<'_>,
-    ) -> Result<Indexed> {
-        if name.trim() != name
-            || !(1..=64).contains(&name.chars().count())
-            || name.contains(char::is_control)
-        {
-            return Err(KnowledgeError::Usage(
-                "a base's name is 1 to 64 characters on one line".into(),
-            ));
-        }
-        let real = |path: &PathBuf| {
+fn check_name(name: &str) -> Result<()> {
+    let length = name.chars().count();
+    if name.trim() != name || !(1..=64).contains(&length) || name.contains(char::is_control) {
+        return Err(KnowledgeError::BadName);
+    }
+    Ok(())
+}
+
+fn canonical_paths(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
+    paths
+        .iter()
+        .map(|path| {
             path.canonicalize()
-                .map_err(|error| KnowledgeError::Usage(format!("{}: {error}", path.display())))
-        };
-        sources.paths = if sources.paths.is_empty() {
-            self.base(name)?.sources
-        } else {
-            sources.paths.iter().map(real).collect::<Result<_>>()?
-        };
-        let (_lock, folder) = (self.lock(name)?, self.base_folder(name));
-        let model = Some(Path::new(&sources.model))
-            .filter(|path| path.is_dir())
-            .and_then(|path| path.canonicalize().ok());
-        let model = model.map_or(sources.model.clone(), |folder| folder.display().to_string());
-        let mut base = match self.find(name)? {
-            Some(base) if sources.model_is_chosen && base.model != model => {
-                return Err(KnowledgeError::Usage(format!(
-                    "`{name}` was made with {}; remove it first, or use another name",
-                    base.model
-                )));
-            }
-            Some(base) => base,
-            None => self.create(name, model).await?,
-        };
-        base.sources.extend(
-            sources
-                .paths
-                .iter()
-                .filter(|path| !base.sources.contains(path))
-                .cloned()
-                .collect::<Vec<_>>(),
-        );
-        base::write(&folder.join(RECORD), &base)?;
-        let (mut files, sources): (Files, _) = (
-            base::read(&folder.join(FILES))?.unwrap_or_default(),
-            Arc::new(sources),
-        );
-        let (walked, mut report) = (sources.clone(), Indexed::default());
-        let (found, unread) = blocking(move || {
-            let mut unread = Vec::new();
-            Ok((walk(&walked, &mut unread)?, unread))
+                .map_err(|error| KnowledgeError::BadSource {
+                    path: path.clone(),
+                    error,
+                })
         })
-        .await?;
-        let is_gone = |path: &&String| {
-            !found.contains_key(*path)
-                && sources
-                    .paths
-                    .iter()
-                    .any(|root| Path::new(path).starts_with(root))
-        };
-        let gone: Vec<String> = files.keys().filter(is_gone).cloned().collect();
-        let stale: Vec<(&String, &(u64, i64, i64))> = found
-            .iter()
-            .filter(|(path, stamp)| files.get(*path).is_none_or(|known| known.stamp != **stamp))
-            .collect();
-        // The count is cleared while there is work, so that after a kill the indexes are still finished.
-        if !gone.is_empty() || !stale.is_empty() || base.chunks == 0 {
-            base::write(
-                &folder.join(RECORD),
-                &BaseInfo {
-                    chunks: 0,
-                    ..base.clone()
-                },
-            )?;
-            let (passages, total, mut done) = (
-                self.passages(&base).await?,
-                stale.iter().map(|(_, stamp)| stamp.0).sum(),
-                0,
-            );
-            for paths in gone.chunks(DELETE_FILES) {
-                paths
-                    .iter()
-                    .for_each(|path| _ = files.insert(path.clone(), Known::default()));
-                base::write(&folder.join(FILES), &files)?;
-                passages.replace(paths, &[]).await?;
-                paths.iter().for_each(|path| _ = files.remove(path));
-            }
-            let mut rest = &stale[..];
-            while !rest.is_empty() {
-                progress(done, total);
-                // Batches grow with the base, since each commit costs more as it does.
-                let room = done + BATCH_BYTES.max(done / 10);
-                let mut count = 0;
-                while count < rest.len().min(BATCH_FILES) && done <= room {
-                    done += rest[count].1.0;
-                    count += 1;
-                }
-                let mark = |(path, stamp): &(&String, &(u64, i64, i64))| {
-                    (
-                        (*path).clone(),
-                        Known {
-                            stamp: **stamp,
-                            ..files
-                                .insert((*path).clone(), Known::default())
-                                .unwrap_or_default()
-                        },
-                    )
-                };
-                let batch: Vec<(String, Known)> = rest[..count].iter().map(mark).collect();
-                base::write(&folder.join(FILES), &files)?;
-                let (embedder, masker) =
-                    (self.embedder(&base.model).await?, sources.masker.clone());
-                let (records, changed, rows) =
-                    blocking(move || embed(batch, &embedder, &masker)).await?;
-                passages.replace(&changed, &rows).await?;
-                report.changed += changed
-                    .iter()
-                    .filter(|path| records[*path].fault.is_none())
-                    .count();
-                files.extend(records);
-                rest = &rest[count..];
-            }
-            base::write(&folder.join(FILES), &files)?;
-            (base.chunks, base.files) = (
-                passages.tidy().await?,
-                files.values().filter(|known| known.fault.is_none()).count(),
-            );
-            base::write(&folder.join(RECORD), &base).map_err(failed)?;
-        }
-        let faults: Vec<_> = found
-            .keys()
-            .filter_map(|path| Some((path.clone(), files.get(path)?.fault.clone()?)))
-            .collect();
-        Ok(Indexed {
-            unchanged: found.len() - faults.len() - report.changed,
-            removed: gone.len(),
-            chunks: base.chunks,
-            unread: [unread, faults].concat(),
-            ..report
-        })
+        .collect()
+}
+
+/// A model's name as a base records it: the real path of a folder, or else the name as it is.
+fn canonical_model(model: &str) -> String {
+    let path = Path::new(model);
+    if path.is_dir()
+        && let Ok(folder) = path.canonicalize()
+    {
+        return folder.display().to_string();
+    }
+    model.into()
+}
+
+fn trace_unless_absent(removed: io::Result<()>, doing: &str) {
+    let was_absent = matches!(&removed, Err(error) if error.kind() == io::ErrorKind::NotFound);
+    if !was_absent {
+        removed.or_trace(doing);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_record_is_stored_as_earlier_versions_stored_it() {
+        let json = r#"{"stamp":[1,2,3],"content":null,"fault":"it holds a private key"}"#;
+        let record: FileRecord = serde_json::from_str(json).unwrap();
+        assert_eq!(record.stamp.size, 1);
+        assert_eq!(serde_json::to_string(&record).unwrap(), json);
     }
 }

@@ -5,14 +5,18 @@ mod base;
 mod documents;
 mod embedder;
 mod encoder;
+mod error;
 mod index;
 mod rank;
+mod sources;
 mod table;
 
 pub use base::BaseInfo;
 pub use documents::run_extractor_if_asked;
 pub use embedder::Embedder;
-pub use index::{Indexed, Progress, Sources};
+pub use error::{KnowledgeError, Result};
+pub use index::{IndexOutcome, Progress};
+pub use sources::Sources;
 
 use async_trait::async_trait;
 use std::{
@@ -20,133 +24,140 @@ use std::{
     path::{Path, PathBuf},
     sync::Arc,
 };
-use table::Passages;
+use table::{Passages, Row};
 use tokio::sync::Mutex;
-use troupe_core::{
-    event::Hit,
-    ports::{RetrievalError, Retriever},
-};
-
-#[derive(Debug, thiserror::Error)]
-pub enum KnowledgeError {
-    /// What was asked for cannot be meant.
-    #[error("{0}")]
-    Usage(String),
-    #[error("{0}")]
-    Failed(String),
-}
-
-pub type Result<T> = std::result::Result<T, KnowledgeError>;
-
-fn failed(error: impl std::fmt::Display) -> KnowledgeError {
-    KnowledgeError::Failed(error.to_string().lines().next().unwrap_or_default().into())
-}
-
-async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T> + Send + 'static,
-) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.map_err(failed)?
-}
+use troupe_core::ports::{KnowledgeBase, RankedHit, RetrievalError, Retriever};
+use troupe_task::blocking;
 
 /// All the bases in one home. Nothing is loaded until one is used.
-pub struct Library {
+pub struct KnowledgeStore {
     folder: PathBuf,
     cache: PathBuf,
     embedders: Mutex<HashMap<String, Arc<Embedder>>>,
-    /// By the id of the base, which a new base of the same name does not share.
-    tables: Mutex<HashMap<String, Arc<Passages>>>,
 }
 
-impl Library {
+impl KnowledgeStore {
+    /// The bases below `home`, with their models downloaded to `cache`.
     pub fn new(home: &Path, cache: &Path) -> Self {
         Self {
             folder: home.join("knowledge"),
             cache: cache.into(),
             embedders: Mutex::default(),
-            tables: Mutex::default(),
         }
     }
 
+    /// The model of this name or in this folder, which is fetched and loaded on its first use.
     pub async fn embedder(&self, model: &str) -> Result<Arc<Embedder>> {
         let mut loaded = self.embedders.lock().await;
-        if !loaded.contains_key(model) {
-            let folder = troupe_model::hub::locate(model, &self.cache, embedder::OPTIONAL_FILES)
-                .await
-                .map_err(failed)?;
-            let embedder = blocking(move || Embedder::load(&folder))
-                .await
-                .map_err(|error| failed(format!("{model}: {error}")))?;
-            loaded.insert(model.into(), Arc::new(embedder));
+        if let Some(embedder) = loaded.get(model) {
+            return Ok(embedder.clone());
         }
-        Ok(loaded[model].clone())
+        let folder =
+            troupe_model::hub::locate(model, &self.cache, embedder::OPTIONAL_FILES).await?;
+        let embedder = blocking(move || Embedder::load(&folder))
+            .await?
+            .map_err(|error| KnowledgeError::LoadModel {
+                model: model.into(),
+                error: Box::new(error),
+            })?;
+        let embedder = Arc::new(embedder);
+        loaded.insert(model.into(), embedder.clone());
+        Ok(embedder)
     }
 
-    async fn passages(&self, base: &BaseInfo) -> Result<Arc<Passages>> {
-        let mut open = self.tables.lock().await;
-        if !open.contains_key(&base.id) {
-            open.insert(
-                base.id.clone(),
-                Arc::new(
-                    Passages::open(&self.base_folder(&base.name).join("db"), base.dimensions)
-                        .await?,
-                ),
-            );
-        }
-        Ok(open[&base.id].clone())
+    async fn passages(&self, base: &BaseInfo) -> Result<Passages> {
+        Passages::open(&self.base_folder(&base.name).join("db"), base.dimensions).await
     }
+}
 
-    async fn search_base(&self, name: &str, query: &str, top: usize) -> Result<Vec<(f32, Hit)>> {
-        let base = self.base(name)?;
-        let (embedder, passages) =
-            tokio::try_join!(self.embedder(&base.model), self.passages(&base))?;
-        let (candidates, owned, model) = (
-            rank::CANDIDATES.max(top),
-            query.to_owned(),
-            embedder.clone(),
-        );
-        let by_meaning = async {
-            let vector = blocking(move || model.embed(&[&owned])).await?.remove(0);
-            Ok((passages.nearest(&vector, candidates).await?, vector))
-        };
-        let ((near, vector), worded) =
-            tokio::try_join!(by_meaning, passages.matching(query, candidates))?;
-        let marked = rank::distinctive_terms(query, |word| embedder.tokens(word));
-        Ok(rank::fuse(name, &vector, near, worded, &marked))
+fn retrieval_error(base: &str, cause: KnowledgeError) -> RetrievalError {
+    RetrievalError::Failed {
+        base: base.into(),
+        cause: Arc::new(cause),
     }
 }
 
 #[async_trait]
-impl Retriever for Library {
+impl Retriever for KnowledgeStore {
+    async fn names(&self) -> std::result::Result<Vec<String>, RetrievalError> {
+        let folder = self.folder.clone();
+        let bases = blocking(move || base::list(&folder)).await?;
+        Ok(bases.into_iter().flatten().map(|base| base.name).collect())
+    }
+
+    async fn open(
+        &self,
+        name: &str,
+    ) -> std::result::Result<Arc<dyn KnowledgeBase>, RetrievalError> {
+        let folder = self.base_folder(name);
+        let record_in = folder.clone();
+        let info = blocking(move || base::read_record(&record_in))
+            .await?
+            .map_err(|error| retrieval_error(name, error))?
+            .ok_or_else(|| RetrievalError::UnknownBase(name.into()))?;
+        let opened = tokio::try_join!(self.embedder(&info.model), self.passages(&info));
+        let (embedder, passages) = opened.map_err(|error| retrieval_error(name, error))?;
+        Ok(Arc::new(OpenBase {
+            info,
+            folder,
+            embedder,
+            passages,
+        }))
+    }
+}
+
+/// One base, with its model loaded and its table open.
+struct OpenBase {
+    info: BaseInfo,
+    folder: PathBuf,
+    embedder: Arc<Embedder>,
+    passages: Passages,
+}
+
+impl OpenBase {
+    async fn rank(&self, query: &str, top: usize) -> Result<Vec<RankedHit>> {
+        let candidates = rank::CANDIDATES.max(top);
+        let (by_meaning, by_words) = tokio::try_join!(
+            self.nearest(query, candidates),
+            self.passages.matching(query, candidates)
+        )?;
+        let (vector, by_meaning) = by_meaning;
+        let terms = rank::distinctive_terms(query, |word| self.embedder.tokens(word));
+        Ok(rank::fuse(
+            &self.info.name,
+            &vector,
+            by_meaning,
+            by_words,
+            &terms,
+        ))
+    }
+
+    /// The query's vector, and the passages that are nearest to it.
+    async fn nearest(&self, query: &str, limit: usize) -> Result<(Vec<f32>, Vec<Row>)> {
+        let embedder = self.embedder.clone();
+        let query = query.to_owned();
+        let mut vectors = blocking(move || embedder.embed(&[&query])).await??;
+        let vector = vectors.remove(0);
+        let rows = self.passages.nearest(&vector, limit).await?;
+        Ok((vector, rows))
+    }
+}
+
+#[async_trait]
+impl KnowledgeBase for OpenBase {
     async fn search(
         &self,
-        bases: &[String],
         query: &str,
         top: usize,
-    ) -> std::result::Result<Vec<Hit>, RetrievalError> {
-        let mut hits = Vec::new();
-        for name in bases.iter().filter(|_| !query.trim().is_empty()) {
-            let found = self
-                .search_base(name, query, top)
-                .await
-                .map_err(|error| RetrievalError(format!("knowledge base `{name}`: {error}")))?;
-            // Each base's best scores near the top of its own scale, so its similarity sets it among the others.
-            let best = found
-                .iter()
-                .map(|(_, hit)| hit.similarity)
-                .fold(0.05, f32::max);
-            hits.extend(found.into_iter().map(|(score, hit)| {
-                (
-                    score
-                        * if hit.rare_term && bases.len() > 1 {
-                            best.max(0.5)
-                        } else {
-                            best
-                        },
-                    hit,
-                )
-            }));
-        }
-        hits.sort_by(|a, b| b.0.total_cmp(&a.0));
-        Ok(hits.into_iter().take(top).map(|(_, hit)| hit).collect())
+    ) -> std::result::Result<Vec<RankedHit>, RetrievalError> {
+        let ranked = self.rank(query, top).await;
+        ranked.map_err(|error| retrieval_error(&self.info.name, error))
+    }
+
+    /// Whether the base still exists. A new base of the same name has another id.
+    async fn is_current(&self) -> bool {
+        let folder = self.folder.clone();
+        let record = blocking(move || base::read_record(&folder)).await;
+        matches!(record, Ok(Ok(Some(now))) if now.id == self.info.id)
     }
 }

@@ -31,18 +31,19 @@ pub fn entry<'a>(listing: &'a Value, name: &str) -> Option<&'a Value> {
     }
 }
 
-/// Ollama gives a model's namespace as its owner.
+/// Whether an entry looks like Ollama's, which gives a model's namespace as its owner.
 pub fn may_be_ollama(entry: &Value) -> bool {
     let id = entry["id"].as_str().unwrap_or_default();
     let namespace = id.rsplit('/').nth(1).unwrap_or("library");
     id.contains(':') && entry["owned_by"] == namespace
 }
 
-/// `None` if the server gave no such list.
+/// Whether `list` holds `word`. `None` if the server gave no such list.
 fn has(list: &Value, word: &str) -> Option<bool> {
     Some(list.as_array()?.iter().any(|each| each == word))
 }
 
+/// Reads an entry of `GET /models`.
 pub fn from_entry(entry: &Value) -> ServedModel {
     ServedModel {
         window: WINDOWS
@@ -54,7 +55,7 @@ pub fn from_entry(entry: &Value) -> ServedModel {
     }
 }
 
-/// From Ollama's `POST /api/show`. `None` if that is not what answered.
+/// Reads the answer to Ollama's `POST /api/show`. `None` if that is not what answered.
 pub fn from_ollama(shown: &Value) -> Option<ServedModel> {
     let info = &shown["model_info"];
     if !info.is_object() && !shown["details"].is_object() {

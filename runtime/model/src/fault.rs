@@ -3,7 +3,7 @@
 use serde_json::Value;
 use std::time::Duration;
 use troupe_core::{
-    model::{Fault, ModelError, Quirk},
+    model::{ModelError, ModelFault, Quirk},
     text,
 };
 
@@ -74,7 +74,8 @@ const WINDOW_FOLLOWS: &[&str] = &[
     "maximum model length",
 ];
 
-/// `status` is absent for an error inside a stream.
+/// Reads a provider's error, and adds the cure where one is known. `status` is absent for an error
+/// inside a stream.
 pub fn classify(status: Option<u16>, wait: Option<Duration>, body: &str) -> ModelError {
     let json: Value = serde_json::from_str(body).unwrap_or_default();
     let json = json.get(0).unwrap_or(&json);
@@ -97,69 +98,16 @@ pub fn classify(status: Option<u16>, wait: Option<Duration>, body: &str) -> Mode
         .or(code)
         .filter(|status| (400..600).contains(status));
     let lower = body.to_lowercase();
-    let has = |words: &[&str]| words.iter().any(|word| lower.contains(word));
     let wait = wait.or_else(|| {
         number_after(&lower, "\"retrydelay\"").map(|seconds| Duration::from_secs(seconds.into()))
     });
-    let (kind, cure) = match status {
-        _ if has(THROTTLED) && !has(&["free allocated"]) => (Fault::RateLimit { wait }, ""),
-        _ if has(OUT_OF_MONEY) || code == Some(NO_BALANCE_CODE) => (
-            Fault::Account,
-            "; the account is out of credit or over its limit",
-        ),
-        Some(402) if wait.is_none() => (Fault::Account, "; the account is out of credit"),
-        Some(402 | 429) => (Fault::RateLimit { wait }, ""),
-        None if has(&["rate_limit", "slow_down"]) => (Fault::RateLimit { wait }, ""),
-        _ if status == Some(413) || code == Some(OVERFLOW_CODE) || has(OVERFLOW) => {
-            let window = WINDOW_FOLLOWS
-                .iter()
-                .filter_map(|words| number_after(&lower, words))
-                .find(|window| *window >= 256);
-            (Fault::Overflow { window }, "")
-        }
-        Some(400 | 422)
-            if has(&["max_tokens", "max_completion_tokens"])
-                && has(&["is too large", "maximum allowed"]) =>
-        {
-            (Fault::Fatal, "; lower `model.max_output_tokens`")
-        }
-        _ if has(&["must alternate", "should alternate"]) => (Fault::Needs(Quirk::RolesInTurn), ""),
-        _ if has(&["reasoning_content"]) && has(&["passed back", "is missing"]) => {
-            (Fault::Needs(Quirk::NonEmptyReasoning), "")
-        }
-        _ if has(&[
-            "missing a thought_signature",
-            "missing a `thought_signature",
-        ]) =>
-        {
-            (Fault::Needs(Quirk::SignedCalls), "")
-        }
-        _ if has(NO_TOOLS) => (Fault::NoTools, "; set `model.tools = \"text\"`"),
-        _ if has(FINAL) => (Fault::Fatal, ""),
-        Some(401) => (Fault::Account, "; check the API key"),
-        Some(403) => (
-            Fault::Account,
-            "; check that the API key may use this model",
-        ),
-        Some(404 | 405) => (
-            Fault::Fatal,
-            "; check the model's name, and the base URL, which usually ends in /v1",
-        ),
-        _ if has(&["jinja", "chat template"]) => (
-            Fault::Fatal,
-            "; the server's chat template cannot render this request",
-        ),
-        Some(408 | 409 | 425 | 500 | 502..) => (Fault::Passing { wait }, ""),
-        None if !has(&[
-            "invalid_request",
-            "authentication_error",
-            "permission_error",
-        ]) =>
-        {
-            (Fault::Passing { wait }, "")
-        }
-        _ => (Fault::Fatal, ""),
+    let symptoms = Symptoms {
+        status,
+        code,
+        wait,
+        lower,
     };
+    let (kind, cure) = symptoms.diagnose();
     let status = status
         .map(|status| format!("HTTP {status}: "))
         .unwrap_or_default();
@@ -169,16 +117,144 @@ pub fn classify(status: Option<u16>, wait: Option<Duration>, body: &str) -> Mode
     )
 }
 
+/// A kind of fault, and the advice that ends its message.
+type Diagnosis = (ModelFault, &'static str);
+
+/// What an error is judged by.
+struct Symptoms {
+    status: Option<u64>,
+    /// The provider's own number for the error.
+    code: Option<u64>,
+    wait: Option<Duration>,
+    /// The whole body, in lower case.
+    lower: String,
+}
+
+impl Symptoms {
+    /// The first match counts, since a body may hold the words of several faults.
+    fn diagnose(&self) -> Diagnosis {
+        self.quota()
+            .or_else(|| self.size())
+            .or_else(|| self.shape())
+            .unwrap_or_else(|| self.by_status())
+    }
+
+    fn has(&self, phrases: &[&str]) -> bool {
+        phrases.iter().any(|phrase| self.lower.contains(phrase))
+    }
+
+    /// The account's money or its rate limit has run out.
+    fn quota(&self) -> Option<Diagnosis> {
+        let rate_limit = (ModelFault::RateLimit { wait: self.wait }, "");
+        if self.has(THROTTLED) && !self.has(&["free allocated"]) {
+            return Some(rate_limit);
+        }
+        if self.has(OUT_OF_MONEY) || self.code == Some(NO_BALANCE_CODE) {
+            return Some((
+                ModelFault::Account,
+                "; the account is out of credit or over its limit",
+            ));
+        }
+        match self.status {
+            Some(402) if self.wait.is_none() => {
+                Some((ModelFault::Account, "; the account is out of credit"))
+            }
+            Some(402 | 429) => Some(rate_limit),
+            None if self.has(&["rate_limit", "slow_down"]) => Some(rate_limit),
+            _ => None,
+        }
+    }
+
+    /// The request, or the output that it asks for, is too large.
+    fn size(&self) -> Option<Diagnosis> {
+        if self.status == Some(413) || self.code == Some(OVERFLOW_CODE) || self.has(OVERFLOW) {
+            let window = WINDOW_FOLLOWS
+                .iter()
+                .filter_map(|words| number_after(&self.lower, words))
+                .find(|window| *window >= 256);
+            return Some((ModelFault::Overflow { window }, ""));
+        }
+        if matches!(self.status, Some(400 | 422))
+            && self.has(&["max_tokens", "max_completion_tokens"])
+            && self.has(&["is too large", "maximum allowed"])
+        {
+            return Some((ModelFault::Fatal, "; lower `model.max_output_tokens`"));
+        }
+        None
+    }
+
+    /// The server does not take the request in this shape, or with this content.
+    fn shape(&self) -> Option<Diagnosis> {
+        if self.has(&["must alternate", "should alternate"]) {
+            return Some((ModelFault::Needs(Quirk::RolesInTurn), ""));
+        }
+        if self.has(&["reasoning_content"]) && self.has(&["passed back", "is missing"]) {
+            return Some((ModelFault::Needs(Quirk::NonEmptyReasoning), ""));
+        }
+        if self.has(&[
+            "missing a thought_signature",
+            "missing a `thought_signature",
+        ]) {
+            return Some((ModelFault::Needs(Quirk::SignedCalls), ""));
+        }
+        if self.has(NO_TOOLS) {
+            return Some((ModelFault::NoTools, "; set `model.tools = \"text\"`"));
+        }
+        if self.has(FINAL) {
+            return Some((ModelFault::Fatal, ""));
+        }
+        None
+    }
+
+    fn by_status(&self) -> Diagnosis {
+        match self.status {
+            Some(401) => return (ModelFault::Account, "; check the API key"),
+            Some(403) => {
+                return (
+                    ModelFault::Account,
+                    "; check that the API key may use this model",
+                );
+            }
+            Some(404 | 405) => {
+                return (
+                    ModelFault::Fatal,
+                    "; check the model's name, and the base URL, which usually ends in /v1",
+                );
+            }
+            _ => {}
+        }
+        if self.has(&["jinja", "chat template"]) {
+            return (
+                ModelFault::Fatal,
+                "; the server's chat template cannot render this request",
+            );
+        }
+        let may_pass = match self.status {
+            Some(status) => matches!(status, 408 | 409 | 425 | 500 | 502..),
+            None => !self.has(&[
+                "invalid_request",
+                "authentication_error",
+                "permission_error",
+            ]),
+        };
+        if may_pass {
+            (ModelFault::Passing { wait: self.wait }, "")
+        } else {
+            (ModelFault::Fatal, "")
+        }
+    }
+}
+
+/// The number that comes soon after `words`. It may have commas.
 fn number_after(text: &str, words: &str) -> Option<u32> {
-    let after =
-        text::head(text.split_once(words)?.1, 24).trim_start_matches(|c: char| !c.is_ascii_digit());
-    after
+    let (_, after) = text.split_once(words)?;
+    let number = text::head(after, 24).trim_start_matches(|c: char| !c.is_ascii_digit());
+    let digits: String = number
         .chars()
         .take_while(|c| c.is_ascii_digit() || *c == ',')
         .filter(char::is_ascii_digit)
-        .collect::<String>()
-        .parse()
-        .ok()
+        .collect();
+    digits.parse().ok()
 }
 
 #[cfg(test)]
@@ -190,18 +266,16 @@ mod tests {
         let body = r#"[{"error":{"code":"429","message":"maximum context length is 65,536\n令牌","retryDelay":"7s"}}]"#;
         for body in troupe_mangle::mangled(&[body], 2000).chain(troupe_mangle::retyped(body)) {
             for error in [None, Some(400)].map(|status| classify(status, None, &body)) {
-                assert!(
-                    error.message.chars().count() < 600 && !error.message.contains('\n'),
-                    "{body}"
-                );
+                assert!(error.message.chars().count() < 600, "{body}");
+                assert!(!error.message.contains('\n'), "{body}");
             }
         }
     }
 
     #[test]
     fn each_providers_errors_are_sorted() {
-        let overflow = |window| Fault::Overflow { window };
-        let passing = Fault::Passing { wait: None };
+        let overflow = |window| ModelFault::Overflow { window };
+        let passing = ModelFault::Passing { wait: None };
         for (status, body, kind) in [
             (
                 400,
@@ -221,7 +295,7 @@ mod tests {
             (
                 400,
                 r#"{"object":"error","message":"'max_tokens' is too large: 9","code":400}"#,
-                Fault::Fatal,
+                ModelFault::Fatal,
             ),
             (
                 400,
@@ -231,71 +305,75 @@ mod tests {
             (
                 429,
                 r#"{"error":{"message":"too many tokens; input token count"}}"#,
-                Fault::RateLimit { wait: None },
+                ModelFault::RateLimit { wait: None },
             ),
             (
                 429,
                 r#"{"error":{"type":"insufficient_quota"}}"#,
-                Fault::Account,
+                ModelFault::Account,
             ),
             (
                 429,
                 r#"[{"error":{"details":[{"quotaId":"XPerMinute","retryDelay":"7s"}]}}]"#,
-                Fault::RateLimit {
+                ModelFault::RateLimit {
                     wait: Some(Duration::from_secs(7)),
                 },
             ),
             (
                 429,
                 r#"[{"error":{"details":[{"quotaId":"XPerDay","retryDelay":"7s"}]}}]"#,
-                Fault::Account,
+                ModelFault::Account,
             ),
             (
                 402,
                 r#"{"error":{"message":"Insufficient Balance"}}"#,
-                Fault::Account,
+                ModelFault::Account,
             ),
             (
                 500,
                 r#"{"error":{"message":"Jinja Exception: roles must alternate"}}"#,
-                Fault::Needs(Quirk::RolesInTurn),
+                ModelFault::Needs(Quirk::RolesInTurn),
             ),
             (
                 500,
                 r#"{"error":{"message":"Jinja Exception: unknown filter"}}"#,
-                Fault::Fatal,
+                ModelFault::Fatal,
             ),
             (
                 500,
                 r#"{"error":{"message":"image input is not supported"}}"#,
-                Fault::Fatal,
+                ModelFault::Fatal,
             ),
-            (0, r#"{"error":{"code":"invalid_prompt"}}"#, Fault::Fatal),
-            (0, r#"{"error":{"code":"cyber_policy"}}"#, Fault::Fatal),
+            (
+                0,
+                r#"{"error":{"code":"invalid_prompt"}}"#,
+                ModelFault::Fatal,
+            ),
+            (0, r#"{"error":{"code":"cyber_policy"}}"#, ModelFault::Fatal),
             (
                 400,
                 r#"{"error":"m does not support tools"}"#,
-                Fault::NoTools,
+                ModelFault::NoTools,
             ),
             (
                 429,
                 r#"{"error":{"code":"insufficient_quota","message":"Allocated quota exceeded"}}"#,
-                Fault::RateLimit { wait: None },
+                ModelFault::RateLimit { wait: None },
             ),
             (
                 429,
                 r#"{"error":{"type":"exceeded_current_quota_error"}}"#,
-                Fault::Account,
+                ModelFault::Account,
             ),
             (
                 429,
                 r#"{"error":{"code":"1113","message":"余额不足"}}"#,
-                Fault::Account,
+                ModelFault::Account,
             ),
             (
                 400,
                 r#"{"error":{"message":"Your credit balance is too low"}}"#,
-                Fault::Account,
+                ModelFault::Account,
             ),
             (
                 400,
@@ -313,12 +391,12 @@ mod tests {
                 overflow(Some(8192)),
             ),
             (503, "<html>Loading model</html>", passing),
-            (422, "{}", Fault::Fatal),
+            (422, "{}", ModelFault::Fatal),
             (0, r#"{"error":{"code":502,"message":"upstream"}}"#, passing),
             (
                 0,
                 r#"{"error":{"code":403,"message":"moderation"}}"#,
-                Fault::Account,
+                ModelFault::Account,
             ),
             (
                 0,

@@ -1,40 +1,38 @@
 //! One streamed request to a provider.
 
-use crate::{describe, fault::classify, ollama_root, root_cause, think::Stream, wire};
+use crate::{
+    body::{self, ENDLESS, StreamTail},
+    describe,
+    fault::classify,
+    ollama_root, root_cause,
+    think::DeltaSink,
+    wire,
+};
 use async_trait::async_trait;
-use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
+use futures_util::StreamExt;
 use reqwest::{Client, RequestBuilder, Response, header::HeaderMap};
 use serde_json::{Value, json};
-use std::{
-    sync::{Arc, Mutex},
-    time::{Duration, Instant, SystemTime},
-};
+use std::time::{Duration, Instant, SystemTime};
 use tokio::time::{sleep, timeout};
-use tokio_util::{
-    bytes::Bytes,
-    codec::{FramedRead, LinesCodec},
-    io::StreamReader,
-};
 use troupe_core::{
-    model::{Api, Fault, ModelError, ModelSpec, Reply, Request, ServedModel},
+    model::{Api, ModelError, ModelFault, ModelSpec, Reply, Request, ServedModel},
     ports::Model,
 };
+use troupe_task::OrTrace;
 
-const CONNECT: Duration = Duration::from_secs(8);
-/// Keep-alive comments count as speech.
-const SILENCE: Duration = Duration::from_secs(300);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(8);
+/// The longest silence in a stream. A keep-alive comment ends one.
+const READ_TIMEOUT: Duration = Duration::from_secs(300);
 const PROBE_AFTER: Duration = Duration::from_secs(10);
-const PROBE_PATIENCE: Duration = Duration::from_secs(12);
-const MAX_STREAM_BYTES: usize = 256_000_000;
-const ENDLESS: &str = "the reply's stream is over 256 MB; set `model.max_output_tokens`";
-const KEPT_BYTES: usize = 16_000;
+const PROBE_TIMEOUT: Duration = Duration::from_secs(12);
 /// Ollama sends nothing while it reads the prompt, which on a CPU takes this long.
-const LOCAL_SILENCE: Duration = Duration::from_secs(1800);
-const DESCRIPTION_PATIENCE: Duration = Duration::from_secs(3);
+const LOCAL_READ_TIMEOUT: Duration = Duration::from_secs(1800);
+const DESCRIPTION_TIMEOUT: Duration = Duration::from_secs(3);
 const MAX_DESCRIPTION_BYTES: usize = 8_000_000;
 /// A server may be started again with another window while troupe runs.
 const DESCRIPTION_LIFE: Duration = Duration::from_secs(300);
 
+/// A model at a provider or a local server, in any of the wire formats.
 pub struct HttpModel {
     client: Client,
     base_url: String,
@@ -45,10 +43,11 @@ pub struct HttpModel {
 }
 
 impl HttpModel {
+    /// Makes a client, and sends nothing yet. With `probe` it may also ask the server about itself.
     pub fn new(base_url: &str, key: Option<String>, probe: bool) -> Result<Self, ModelError> {
         let fatal = |detail: String| {
             ModelError::new(
-                Fault::Fatal,
+                ModelFault::Fatal,
                 format!("cannot use the base URL `{base_url}`: {detail}"),
             )
         };
@@ -56,8 +55,12 @@ impl HttpModel {
         let is_local = matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]"));
         // A redirect would carry the conversation, and some kinds of key, to a server that nobody named.
         let mut builder = Client::builder()
-            .connect_timeout(CONNECT)
-            .read_timeout(if is_local { LOCAL_SILENCE } else { SILENCE })
+            .connect_timeout(CONNECT_TIMEOUT)
+            .read_timeout(if is_local {
+                LOCAL_READ_TIMEOUT
+            } else {
+                READ_TIMEOUT
+            })
             .redirect(reqwest::redirect::Policy::none());
         if url.scheme() == "http" {
             // Reading the system's certificates would be most of the time to the first request.
@@ -69,7 +72,7 @@ impl HttpModel {
         let client = builder
             .user_agent(concat!("troupe/", env!("CARGO_PKG_VERSION")))
             .build()
-            .map_err(|e| fatal(root_cause(&e)))?;
+            .map_err(|error| fatal(root_cause(&error)))?;
         Ok(Self {
             client,
             base_url: base_url.into(),
@@ -81,17 +84,19 @@ impl HttpModel {
 
     /// The base URL without any password in it.
     fn shown_url(&self) -> String {
-        match self
-            .base_url
-            .split_once("://")
-            .and_then(|(scheme, rest)| Some((scheme, rest.rsplit_once('@')?.1)))
+        if let Some((scheme, rest)) = self.base_url.split_once("://")
+            && let Some((_, host)) = rest.rsplit_once('@')
         {
-            Some((scheme, host)) => format!("{scheme}://{host}"),
-            None => self.base_url.clone(),
+            return format!("{scheme}://{host}");
         }
+        self.base_url.clone()
     }
 
-    fn signed(&self, request: RequestBuilder, api: Api) -> RequestBuilder {
+    fn list_models(&self) -> RequestBuilder {
+        self.client.get(format!("{}/models", self.base_url))
+    }
+
+    fn with_auth(&self, request: RequestBuilder, api: Api) -> RequestBuilder {
         match (api, &self.key) {
             (Api::Anthropic, key) => request
                 .header("anthropic-version", "2023-06-01")
@@ -103,30 +108,27 @@ impl HttpModel {
 
     /// Whether the server gives no answer even to a request that asks nothing of a model.
     async fn is_dead(&self, api: Api) -> bool {
-        let request = self.signed(self.client.get(format!("{}/models", self.base_url)), api);
-        let sent = request.timeout(PROBE_PATIENCE).send().await;
-        sent.is_err_and(|error| self.transport(&error).kind == Fault::Unreachable)
+        let request = self.with_auth(self.list_models(), api);
+        let sent = request.timeout(PROBE_TIMEOUT).send().await;
+        sent.is_err_and(|error| self.transport_error(&error).kind == ModelFault::Unreachable)
     }
 
     /// The answer to a question about the server: `Null` if it is no JSON, `None` if there is none.
     async fn query(&self, request: RequestBuilder) -> Option<Value> {
         let request = self
-            .signed(request, Api::Chat)
-            .timeout(DESCRIPTION_PATIENCE);
-        let mut response = request.send().await.ok()?;
-        let mut body = Vec::new();
-        while body.len() < MAX_DESCRIPTION_BYTES
-            && let Some(chunk) = response.chunk().await.ok()?
-        {
-            body.extend_from_slice(&chunk);
-        }
-        Some(serde_json::from_slice(&body).unwrap_or_default())
+            .with_auth(request, Api::Chat)
+            .timeout(DESCRIPTION_TIMEOUT);
+        let answer = fetch_description(request)
+            .await
+            .map_err(|error| root_cause(&error))
+            .or_trace("asking the server about its model")?;
+        Some(serde_json::from_slice(&answer).unwrap_or_default())
     }
 
-    /// `None` if the server did not answer, and so should be asked again next time.
+    /// What the server says about a model. `None` if it did not answer, and so should be asked again
+    /// next time.
     async fn ask_about(&self, spec: &ModelSpec) -> Option<ServedModel> {
-        let listing = self.query(self.client.get(format!("{}/models", self.base_url)));
-        let listing = listing.await?;
+        let listing = self.query(self.list_models()).await?;
         let entry = describe::entry(&listing, &spec.name);
         if spec.api == Api::Ollama || entry.is_some_and(describe::may_be_ollama) {
             let show = self
@@ -148,89 +150,90 @@ impl HttpModel {
     }
 
     /// Ends only if the server answers nothing at all, which tells a dead one from one that is loading a model.
-    async fn death(&self, api: Api) -> ModelError {
+    async fn wait_until_dead(&self, api: Api) -> ModelError {
         sleep(PROBE_AFTER).await;
         if self.probe && self.is_dead(api).await {
             let message = format!(
                 "{} takes connections but does not answer; restart it, or set `model.probe = false` if it is only busy",
                 self.shown_url()
             );
-            return ModelError::new(Fault::Unreachable, message);
+            return ModelError::new(ModelFault::Unreachable, message);
         }
         std::future::pending().await
     }
 
-    fn transport(&self, error: &reqwest::Error) -> ModelError {
-        let (url, cause) = (self.shown_url(), root_cause(error));
-        match () {
-            () if error.is_builder() => ModelError::new(
-                Fault::Fatal,
-                format!(
-                    "cannot make a request to {url}: {cause}; check the API key for stray characters"
-                ),
-            ),
-            () if error.is_connect() || error.is_timeout() => ModelError::new(
-                Fault::Unreachable,
-                format!(
-                    "cannot reach {url}: {cause}; check that the server is running and the URL is right"
-                ),
-            ),
-            () => ModelError::new(
-                Fault::Passing { wait: None },
-                format!(
-                    "{url} hung up without a reply: {cause}; check that the server is healthy and the URL is right"
-                ),
-            ),
+    fn transport_error(&self, error: &reqwest::Error) -> ModelError {
+        let url = self.shown_url();
+        let cause = root_cause(error);
+        if error.is_builder() {
+            let message = format!(
+                "cannot make a request to {url}: {cause}; check the API key for stray characters"
+            );
+            return ModelError::new(ModelFault::Fatal, message);
         }
+        if error.is_connect() || error.is_timeout() {
+            let message = format!(
+                "cannot reach {url}: {cause}; check that the server is running and the URL is right"
+            );
+            return ModelError::new(ModelFault::Unreachable, message);
+        }
+        let message = format!(
+            "{url} hung up without a reply: {cause}; check that the server is healthy and the URL is right"
+        );
+        ModelError::new(ModelFault::Passing { wait: None }, message)
     }
 
-    async fn read(
+    /// The error that a response with a failing status stands for.
+    async fn status_error(&self, response: Response, request: &Request) -> ModelError {
+        let model = &request.setup.model;
+        let status = response.status().as_u16();
+        let wait = retry_after(response.headers());
+        let text = body::start_of(response, CONNECT_TIMEOUT).await;
+        let url = self.shown_url();
+        if status < 400 {
+            let message = format!(
+                "{url}: HTTP {status}: the server has moved; set the base URL to its new address"
+            );
+            return ModelError::new(ModelFault::Fatal, message);
+        }
+        let mut error = classify(Some(status), wait, &text);
+        let has_images = request
+            .items
+            .iter()
+            .any(|item| !item.message.images().is_empty());
+        if error.kind == ModelFault::Fatal && model.vision && has_images {
+            error.message += "; if the model cannot see images, set `model.vision = false`, and `model.vision_model` to one that can";
+        }
+        if status == 404 && model.api == Api::Ollama {
+            error.message += &format!("; `ollama pull {}` fetches the model", model.name);
+        }
+        ModelError::new(error.kind, format!("{url}: {error}"))
+    }
+
+    async fn read_reply(
         &self,
         response: Response,
         request: &Request,
-        stream: Stream<'_>,
+        stream: DeltaSink<'_>,
     ) -> Result<Reply, ModelError> {
-        let passing = |what: String| {
-            ModelError::new(
-                Fault::Passing { wait: None },
-                format!("{}: {what}", self.shown_url()),
-            )
-        };
-        let (raw, mut total) = (Arc::new(Mutex::new(Vec::new())), 0);
-        let kept = raw.clone();
-        let bytes = response
-            .bytes_stream()
-            .map_err(std::io::Error::other)
-            .and_then(move |bytes| {
-                total += bytes.len();
-                if let Ok(mut kept) = kept.lock() {
-                    // The mark keeps the rest of a line that is cut from passing for the start of one.
-                    if let Some(excess) = kept.len().checked_sub(KEPT_BYTES) {
-                        kept.splice(..excess, *b"...");
-                    }
-                    kept.extend_from_slice(&bytes);
-                }
-                std::future::ready(if total > MAX_STREAM_BYTES {
-                    Err(std::io::Error::other(ENDLESS))
-                } else {
-                    Ok(bytes)
-                })
-            });
-        let mut events = events_of(bytes.boxed(), request.setup.model.api);
-        let (mut decoder, mut broke) = (wire::Decoder::new(&request.setup.model, stream), None);
+        let api = request.setup.model.api;
+        let tail = StreamTail::default();
+        let mut events = body::events(response, api, tail.clone());
+        let mut decoder = wire::Decoder::new(&request.setup.model, stream);
+        let mut break_cause = None;
         while !decoder.is_closed() {
             let next = tokio::select! {
-            biased;
-            next = events.next() => next,
-            error = self.death(request.setup.model.api) => return Err(error),
+                biased;
+                next = events.next() => next,
+                error = self.wait_until_dead(api) => return Err(error),
             };
             match next {
                 Some(Ok(event)) => decoder.feed(&event)?,
                 Some(Err(cause)) if cause.ends_with(ENDLESS) => {
-                    return Err(ModelError::new(Fault::Fatal, ENDLESS));
+                    return Err(ModelError::new(ModelFault::Fatal, ENDLESS));
                 }
                 Some(Err(cause)) => {
-                    broke = Some(cause);
+                    break_cause = Some(cause);
                     break;
                 }
                 None => break,
@@ -240,106 +243,75 @@ impl HttpModel {
         if decoder.is_closed() {
             timeout(Duration::from_millis(20), events.next()).await.ok();
         }
-        // An error may also come on a line that event parsers drop, or as the whole body of a 200.
-        let raw = raw
-            .lock()
-            .map(|raw| String::from_utf8_lossy(&raw).into_owned())
-            .unwrap_or_default();
-        let whole = || {
-            Some(raw.trim()).filter(|raw| {
-                request.setup.model.api != Api::Ollama
-                    && raw.starts_with(['{', '['])
-                    && raw.contains("\"error\"")
-                    && !raw.contains("\ndata:")
-            })
-        };
-        if let Some(error) = raw
-            .lines()
-            .find_map(|line| line.strip_prefix("error: "))
-            .or_else(whole)
-        {
+        let tail = tail.text();
+        if let Some(error) = body::error_outside_events(&tail, api) {
             return Err(classify(None, None, error));
         }
-        match decoder.finish() {
-            None if raw.trim_start().starts_with('{')
-                && !raw.contains("\ndata:")
-                && raw.contains("\"choices\"") =>
-            {
-                Err(ModelError::new(
-                    Fault::Fatal,
-                    format!(
-                        "{} does not stream its replies, which troupe needs",
-                        self.shown_url()
-                    ),
-                ))
-            }
-            None if raw.trim_start().starts_with('<') => Err(ModelError::new(
-                Fault::Fatal,
-                format!(
-                    "{} answered with a web page; the base URL usually ends in /v1",
-                    self.shown_url()
-                ),
-            )),
-            None => Err(passing(format!(
-                "the reply was cut off ({})",
-                broke.as_deref().unwrap_or("the stream ended early")
-            ))),
-            Some(reply)
-                if reply.text.trim().is_empty() && reply.calls.is_empty() && !reply.truncated =>
-            {
-                let mut error = passing("the reply was empty".into());
-                error.usage = reply.usage;
-                if matches!(request.setup.model.api, Api::Anthropic | Api::Ollama) {
-                    error.kind = Fault::Silent;
-                }
-                Err(error)
-            }
-            Some(reply) => Ok(reply),
+        let Some(reply) = decoder.finish() else {
+            return Err(self.unfinished_error(&tail, break_cause.as_deref()));
+        };
+        if reply.text.trim().is_empty() && reply.calls.is_empty() && !reply.truncated {
+            return Err(self.empty_reply_error(&reply, api));
+        }
+        Ok(reply)
+    }
+
+    /// The error for a stream that held no whole reply. `tail` is how it ended.
+    fn unfinished_error(&self, tail: &str, break_cause: Option<&str>) -> ModelError {
+        let url = self.shown_url();
+        let start = tail.trim_start();
+        if start.starts_with('{') && !tail.contains("\ndata:") && tail.contains("\"choices\"") {
+            let message = format!("{url} does not stream its replies, which troupe needs");
+            return ModelError::new(ModelFault::Fatal, message);
+        }
+        if start.starts_with('<') {
+            let message =
+                format!("{url} answered with a web page; the base URL usually ends in /v1");
+            return ModelError::new(ModelFault::Fatal, message);
+        }
+        let cause = break_cause.unwrap_or("the stream ended early");
+        let message = format!("{url}: the reply was cut off ({cause})");
+        ModelError::new(ModelFault::Passing { wait: None }, message)
+    }
+
+    fn empty_reply_error(&self, reply: &Reply, api: Api) -> ModelError {
+        let kind = match api {
+            Api::Anthropic | Api::Ollama => ModelFault::Silent,
+            _ => ModelFault::Passing { wait: None },
+        };
+        ModelError {
+            kind,
+            message: format!("{}: the reply was empty", self.shown_url()),
+            usage: reply.usage,
         }
     }
 }
 
-/// The text of each event in a reply's stream, or the cause of its breaking.
-fn events_of(
-    bytes: BoxStream<'static, std::io::Result<Bytes>>,
-    api: Api,
-) -> BoxStream<'static, Result<String, String>> {
-    if api == Api::Ollama {
-        let lines = FramedRead::new(StreamReader::new(bytes), LinesCodec::new());
-        return lines.map_err(|error| root_cause(&error)).boxed();
-    }
-    sse_stream::SseByteStream::new(bytes)
-        .map_ok(|event| event.data.unwrap_or_default())
-        .map_err(|error| root_cause(&error))
-        .boxed()
-}
-
-async fn start_of(mut response: Response) -> String {
-    let mut body = Vec::new();
-    while body.len() < KEPT_BYTES
-        && let Ok(Ok(Some(chunk))) = timeout(CONNECT, response.chunk()).await
+async fn fetch_description(request: RequestBuilder) -> reqwest::Result<Vec<u8>> {
+    let mut response = request.send().await?;
+    let mut bytes = Vec::new();
+    while bytes.len() < MAX_DESCRIPTION_BYTES
+        && let Some(chunk) = response.chunk().await?
     {
-        body.extend_from_slice(&chunk);
+        bytes.extend_from_slice(&chunk);
     }
-    String::from_utf8_lossy(&body).into_owned()
+    Ok(bytes)
 }
 
+/// How long the server asks to be left alone: in milliseconds, in seconds or until a date.
 fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     let header = |name: &str| Some(headers.get(name)?.to_str().ok()?.trim());
     let seconds =
         |text: &str, unit: f64| Duration::try_from_secs_f64(text.parse::<f64>().ok()? * unit).ok();
-    let date = |text: &str| {
-        Some(
-            httpdate::parse_http_date(text)
-                .ok()?
-                .duration_since(SystemTime::now())
-                .unwrap_or_default(),
-        )
-    };
-    let precise = header("retry-after-ms").and_then(|text| seconds(text, 0.001));
-    precise.or_else(|| {
-        header("retry-after").and_then(|text| seconds(text, 1.0).or_else(|| date(text)))
-    })
+    if let Some(wait) = header("retry-after-ms").and_then(|text| seconds(text, 0.001)) {
+        return Some(wait);
+    }
+    let text = header("retry-after")?;
+    if let Some(wait) = seconds(text, 1.0) {
+        return Some(wait);
+    }
+    let date = httpdate::parse_http_date(text).ok()?;
+    Some(date.duration_since(SystemTime::now()).unwrap_or_default())
 }
 
 #[async_trait]
@@ -357,48 +329,26 @@ impl Model for HttpModel {
         }
         described.map(|(_, served)| served).unwrap_or_default()
     }
-    async fn complete(&self, request: &Request, stream: Stream<'_>) -> Result<Reply, ModelError> {
+
+    async fn complete(
+        &self,
+        request: &Request,
+        stream: DeltaSink<'_>,
+    ) -> Result<Reply, ModelError> {
         let api = request.setup.model.api;
-        let post = self.signed(self.client.post(wire::url(&self.base_url, api)), api);
+        let post = self.with_auth(self.client.post(wire::url(&self.base_url, api)), api);
         let post = post
             .header("Content-Type", "application/json")
-            .header("Accept", "text/event-stream");
-        let post = post
+            .header("Accept", "text/event-stream")
             .header("X-Troupe-Purpose", request.purpose.as_str())
             .body(wire::encode(request));
         let response = tokio::select! {
-            response = post.send() => response.map_err(|error| self.transport(&error))?,
-            error = self.death(api) => return Err(error),
+            response = post.send() => response.map_err(|error| self.transport_error(&error))?,
+            error = self.wait_until_dead(api) => return Err(error),
         };
         if !response.status().is_success() {
-            let (status, wait) = (response.status().as_u16(), retry_after(response.headers()));
-            let mut error = classify(Some(status), wait, &start_of(response).await);
-            if error.kind == Fault::Fatal
-                && request.setup.model.vision
-                && request
-                    .items
-                    .iter()
-                    .any(|item| !item.message.images().is_empty())
-            {
-                error.message += "; if the model cannot see images, set `model.vision = false`, and `model.vision_model` to one that can";
-            }
-            if status == 404 && api == Api::Ollama {
-                let name = &request.setup.model.name;
-                error.message += &format!("; `ollama pull {name}` fetches the model");
-            }
-            if status < 400 {
-                error = ModelError::new(
-                    Fault::Fatal,
-                    format!(
-                        "HTTP {status}: the server has moved; set the base URL to its new address"
-                    ),
-                );
-            }
-            return Err(ModelError::new(
-                error.kind,
-                format!("{}: {error}", self.shown_url()),
-            ));
+            return Err(self.status_error(response, request).await);
         }
-        self.read(response, request, stream).await
+        self.read_reply(response, request, stream).await
     }
 }

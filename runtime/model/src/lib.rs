@@ -1,5 +1,6 @@
 //! Models: providers over HTTP, the embedded one, and token counts.
 
+mod body;
 mod describe;
 mod fault;
 mod http;
@@ -22,7 +23,7 @@ fn ollama_root(base_url: &str) -> &str {
     base_url.strip_suffix("/v1").unwrap_or(base_url)
 }
 
-/// An error with its causes, which is where reqwest keeps the useful part.
+/// The text of an error's innermost cause, which is where reqwest keeps the useful part.
 pub fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
     std::iter::successors(Some(error), |error| error.source())
         .last()

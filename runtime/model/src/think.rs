@@ -2,23 +2,26 @@
 
 use troupe_core::model::{Delta, Reply};
 
-pub type Stream<'a> = &'a (dyn for<'d> Fn(Delta<'d>) + Send + Sync);
+/// Takes each piece of a reply as it arrives.
+pub type DeltaSink<'a> = &'a (dyn for<'d> Fn(Delta<'d>) + Send + Sync);
 
 const OPEN: &str = "<think>";
 const CLOSE: &str = "</think>";
 /// Models put the tag at the end of a line. An answer that speaks of it seldom does.
 const UNOPENED_CLOSE: &str = "</think>\n";
 
-pub struct Gathered<'a> {
+/// A reply that is put together from its pieces, which it also passes on.
+pub struct ReplyBuilder<'a> {
     pub reply: Reply,
-    stream: Stream<'a>,
+    stream: DeltaSink<'a>,
     /// May be the start of a tag.
     held: String,
-    place: Place,
+    state: ThinkState,
 }
 
+/// Where the text has got to, in relation to a leading `<think>` block.
 #[derive(PartialEq)]
-enum Place {
+enum ThinkState {
     Start,
     Thinking,
     AfterThinking,
@@ -26,23 +29,24 @@ enum Place {
 }
 
 /// How many of the last bytes of `text` could be the start of `tag`.
-pub fn unfinished(text: &str, tag: &str) -> usize {
+pub fn partial_tag_len(text: &str, tag: &str) -> usize {
     (1..tag.len())
         .rev()
         .find(|n| text.ends_with(&tag[..*n]))
         .unwrap_or(0)
 }
 
-impl<'a> Gathered<'a> {
-    pub fn new(stream: Stream<'a>) -> Self {
+impl<'a> ReplyBuilder<'a> {
+    pub fn new(stream: DeltaSink<'a>) -> Self {
         Self {
             reply: Reply::default(),
             stream,
             held: String::new(),
-            place: Place::Start,
+            state: ThinkState::Start,
         }
     }
 
+    /// Adds a piece that the server has marked as reasoning.
     pub fn reasoning(&mut self, piece: &str) {
         if !piece.is_empty() {
             self.reply.reasoning.push_str(piece);
@@ -50,6 +54,7 @@ impl<'a> Gathered<'a> {
         }
     }
 
+    /// Adds a piece of the answer, without looking for tags.
     pub fn plain(&mut self, piece: &str) {
         if !piece.is_empty() {
             self.reply.text.push_str(piece);
@@ -57,48 +62,51 @@ impl<'a> Gathered<'a> {
         }
     }
 
+    /// Adds a piece that may belong to a `<think>` block.
     pub fn text(&mut self, piece: &str) {
         let held = std::mem::take(&mut self.held) + piece;
-        match self.place {
-            Place::Start if OPEN.starts_with(held.trim_start()) && held.trim_start() != OPEN => {
+        match self.state {
+            ThinkState::Start
+                if OPEN.starts_with(held.trim_start()) && held.trim_start() != OPEN =>
+            {
                 self.held = held
             }
-            Place::Start => {
+            ThinkState::Start => {
                 let thought = held.trim_start().strip_prefix(OPEN);
-                self.place = if thought.is_some() {
-                    Place::Thinking
+                self.state = if thought.is_some() {
+                    ThinkState::Thinking
                 } else {
-                    Place::Text
+                    ThinkState::Text
                 };
                 self.text(thought.unwrap_or(&held));
             }
-            Place::Thinking => match held.split_once(CLOSE) {
+            ThinkState::Thinking => match held.split_once(CLOSE) {
                 Some((thought, rest)) => {
                     self.reasoning(thought);
-                    self.place = Place::AfterThinking;
+                    self.state = ThinkState::AfterThinking;
                     self.text(rest);
                 }
                 None => {
-                    let (thought, rest) = held.split_at(held.len() - unfinished(&held, CLOSE));
+                    let (thought, rest) = held.split_at(held.len() - partial_tag_len(&held, CLOSE));
                     self.reasoning(thought);
                     self.held = rest.into();
                 }
             },
-            Place::AfterThinking if held.trim_start().is_empty() => {}
-            Place::AfterThinking => {
-                self.place = Place::Text;
+            ThinkState::AfterThinking if held.trim_start().is_empty() => {}
+            ThinkState::AfterThinking => {
+                self.state = ThinkState::Text;
                 self.plain(held.trim_start());
             }
-            Place::Text => self.plain(&held),
+            ThinkState::Text => self.plain(&held),
         }
     }
 
     pub fn finish(mut self) -> Reply {
         let held = std::mem::take(&mut self.held);
-        if self.place == Place::Thinking {
-            self.reasoning(&held)
+        if self.state == ThinkState::Thinking {
+            self.reasoning(&held);
         } else {
-            self.plain(&held)
+            self.plain(&held);
         }
         // Some templates open the thought themselves, so the model writes only its end.
         if self.reply.reasoning.is_empty()
@@ -117,12 +125,14 @@ impl<'a> Gathered<'a> {
 mod tests {
     use super::*;
 
-    fn gathered<'a>(pieces: impl IntoIterator<Item = &'a str>) -> (String, String) {
-        let mut gathered = Gathered::new(&|_| {});
-        pieces.into_iter().for_each(|piece| gathered.text(piece));
+    fn read_pieces<'a>(pieces: impl IntoIterator<Item = &'a str>) -> (String, String) {
+        let mut builder = ReplyBuilder::new(&|_| {});
+        for piece in pieces {
+            builder.text(piece);
+        }
         let Reply {
             reasoning, text, ..
-        } = gathered.finish();
+        } = builder.finish();
         (reasoning, text)
     }
 
@@ -133,8 +143,8 @@ mod tests {
             2000,
         )) {
             assert_eq!(
-                gathered(troupe_mangle::pieces(&raw, seed)),
-                gathered([&*raw]),
+                read_pieces(troupe_mangle::pieces(&raw, seed)),
+                read_pieces([&*raw]),
                 "{raw:?}"
             );
         }
@@ -143,11 +153,15 @@ mod tests {
     #[test]
     fn a_thought_that_is_only_closed_is_not_the_answer() {
         assert_eq!(
-            gathered(["想\n</think>\n\n答"]),
+            read_pieces(["想\n</think>\n\n答"]),
             ("想\n".into(), "答".into())
         );
+    }
+
+    #[test]
+    fn an_answer_that_speaks_of_the_closing_tag_stays_whole() {
         let speaks_of_it = "It ends with `</think>` alone.";
-        assert_eq!(gathered([speaks_of_it]).1, speaks_of_it);
+        assert_eq!(read_pieces([speaks_of_it]).1, speaks_of_it);
     }
 
     #[test]
@@ -161,12 +175,12 @@ mod tests {
             ("<th is", "", "<th is"),
         ] {
             for size in 1..12 {
-                let mut gathered = Gathered::new(&|_| {});
-                raw.chars()
-                    .collect::<Vec<_>>()
-                    .chunks(size)
-                    .for_each(|piece| gathered.text(&String::from_iter(piece)));
-                let reply = gathered.finish();
+                let mut builder = ReplyBuilder::new(&|_| {});
+                let chars: Vec<char> = raw.chars().collect();
+                for piece in chars.chunks(size) {
+                    builder.text(&String::from_iter(piece));
+                }
+                let reply = builder.finish();
                 assert_eq!((&*reply.reasoning, &*reply.text), (reasoning, text));
             }
         }

@@ -5,6 +5,7 @@ use fst::raw::{Fst, Output};
 use std::{collections::HashMap, sync::OnceLock};
 use tiktoken_rs::{O200K_BASE_PAT_STR, Rank, byte_pair_split};
 use troupe_core::{context::estimate, ports::Tokenizer, text};
+use troupe_task::OrTrace;
 
 /// Each token's bytes and rank, as the build script packed them.
 static VOCABULARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/o200k_base.fst"));
@@ -14,19 +15,19 @@ const SLICE_BYTES: usize = 4096;
 /// Merging is quadratic in the length of a piece. Words and clauses are shorter than this.
 const PIECE_BYTES: usize = 512;
 
-/// Compiles its splitter when first asked.
+/// A [`Tokenizer`] for `o200k_base`. It compiles its splitter when first asked.
 #[derive(Default)]
-pub struct Tiktoken(OnceLock<Option<Encoding>>);
+pub struct Tiktoken(OnceLock<Option<BytePairCounter>>);
 
 impl Tokenizer for Tiktoken {
     fn count(&self, mut rest: &str) -> u32 {
-        let encoding = self.0.get_or_init(Encoding::new);
+        let counter = self.0.get_or_init(BytePairCounter::new);
         let mut tokens = 0;
         while !rest.is_empty() {
             let slice = text::head(rest, SLICE_BYTES);
-            tokens += encoding
+            tokens += counter
                 .as_ref()
-                .and_then(|encoding| encoding.count(slice))
+                .and_then(|counter| counter.count(slice))
                 .unwrap_or_else(|| estimate(slice));
             rest = &rest[slice.len()..];
         }
@@ -34,29 +35,26 @@ impl Tokenizer for Tiktoken {
     }
 }
 
-struct Encoding {
+struct BytePairCounter {
     splitter: Regex,
     vocabulary: Fst<&'static [u8]>,
 }
 
-impl Encoding {
+impl BytePairCounter {
     fn new() -> Option<Self> {
         Some(Self {
-            splitter: Regex::new(O200K_BASE_PAT_STR).ok()?,
-            vocabulary: Fst::new(VOCABULARY).ok()?,
+            splitter: Regex::new(O200K_BASE_PAT_STR).or_trace("compiling the token splitter")?,
+            vocabulary: Fst::new(VOCABULARY).or_trace("reading the vocabulary")?,
         })
     }
 
     fn count(&self, text: &str) -> Option<u32> {
         let mut tokens = 0;
         for piece in self.splitter.find_iter(text) {
-            tokens += piece
-                .ok()?
-                .as_str()
-                .as_bytes()
-                .chunks(PIECE_BYTES)
-                .map(|piece| self.merged(piece))
-                .sum::<usize>();
+            let piece = piece.or_trace("splitting text into tokens")?;
+            for part in piece.as_str().as_bytes().chunks(PIECE_BYTES) {
+                tokens += self.merged(part);
+            }
         }
         u32::try_from(tokens).ok()
     }
@@ -83,19 +81,21 @@ impl Encoding {
 
     /// Every token that `bytes` begins with.
     fn tokens_opening<'a>(&'a self, bytes: &'a [u8]) -> impl Iterator<Item = (&'a [u8], Rank)> {
-        let path = bytes.iter().scan(
-            (self.vocabulary.root(), Output::zero()),
-            |(node, rank), &byte| {
-                let step = node.transition(node.find_input(byte)?);
-                (*node, *rank) = (self.vocabulary.node(step.addr), rank.cat(step.out));
-                Some(
-                    node.is_final()
-                        .then(|| rank.cat(node.final_output()).value() as Rank),
-                )
-            },
-        );
-        path.enumerate()
-            .filter_map(|(last, rank)| Some((&bytes[..=last], rank?)))
+        let mut node = self.vocabulary.root();
+        let mut output = Output::zero();
+        let mut length: usize = 0;
+        std::iter::from_fn(move || {
+            loop {
+                let step = node.transition(node.find_input(*bytes.get(length)?)?);
+                node = self.vocabulary.node(step.addr);
+                output = output.cat(step.out);
+                length += 1;
+                if node.is_final() {
+                    let rank = output.cat(node.final_output()).value() as Rank;
+                    return Some((&bytes[..length], rank));
+                }
+            }
+        })
     }
 }
 
@@ -105,7 +105,8 @@ mod tests {
 
     #[test]
     fn the_packed_vocabulary_counts_as_tiktoken_does() {
-        let (packed, loaded) = (Tiktoken::default(), tiktoken_rs::o200k_base().unwrap());
+        let packed = Tiktoken::default();
+        let loaded = tiktoken_rs::o200k_base().unwrap();
         let source = include_str!("http.rs");
         let words: Vec<_> = source
             .split(' ')
@@ -149,6 +150,10 @@ mod tests {
                 text::head(text, 40)
             );
         }
-        assert!(tokenizer.count(&" ".repeat(200_000)) > 0);
+    }
+
+    #[test]
+    fn a_very_long_unbroken_run_is_counted() {
+        assert!(Tiktoken::default().count(&" ".repeat(200_000)) > 0);
     }
 }

@@ -1,6 +1,6 @@
 //! bubblewrap's command lines, built apart from running them.
 
-use crate::{Layout, Overlay, Profile};
+use crate::{Layout, Overlay, Rights};
 use std::{
     collections::BTreeSet,
     ffi::{OsStr, OsString},
@@ -15,6 +15,7 @@ pub const EMPTY: &str = "empty";
 /// The same, but unreadable, so that git cannot commit a hidden file as emptied.
 pub const SEALED: &str = "sealed";
 
+/// A command line that is being built. A later mount covers an earlier one, so the order matters.
 struct Arguments(Vec<OsString>);
 
 impl Arguments {
@@ -28,12 +29,13 @@ impl Arguments {
         self
     }
 
-    fn in_place(&mut self, flag: &str, path: &Path) -> &mut Self {
+    /// Mounts `path` at the same path inside the sandbox.
+    fn mount_in_place(&mut self, flag: &str, path: &Path) -> &mut Self {
         self.flags(flag).path(path).path(path)
     }
 }
 
-/// Runs no commands: it only holds a mount or a network for the sandboxes that are started inside it.
+/// The command line of a helper that runs no commands: it only holds a mount or a network for the sandboxes that are started inside it.
 pub fn holder(bwrap: &Path, overlay: Option<&Overlay>, program: &Path) -> Vec<OsString> {
     let mut arguments = Arguments(vec![bwrap.into()]);
     arguments.flags("--unshare-user --dev-bind / /");
@@ -52,28 +54,26 @@ pub fn holder(bwrap: &Path, overlay: Option<&Overlay>, program: &Path) -> Vec<Os
 }
 
 /// The folders that a command could rename to move a hidden path out from under its cover.
-fn folders_above<'a>(
-    hidden: &[&'a PathBuf],
-    writable: impl Iterator<Item = &'a PathBuf> + Clone,
-) -> BTreeSet<&'a Path> {
-    let movable = |folder: &&Path| {
+fn folders_above<'a>(hidden: &[&'a PathBuf], writable: &[&PathBuf]) -> BTreeSet<&'a Path> {
+    let is_movable = |folder: &Path| {
         writable
-            .clone()
-            .any(|root| folder.starts_with(root) && folder != root)
+            .iter()
+            .any(|root| folder.starts_with(root) && folder != root.as_path())
     };
-    let inside = hidden
-        .iter()
-        .filter(|path| movable(&path.as_path()) && path.exists());
-    inside
-        .flat_map(|path| path.ancestors().skip(1))
-        .filter(movable)
-        .collect()
+    let mut folders = BTreeSet::new();
+    for &path in hidden {
+        if is_movable(path) && path.exists() {
+            folders.extend(path.ancestors().skip(1).filter(|folder| is_movable(folder)));
+        }
+    }
+    folders
 }
 
+/// The command line of a helper that runs the commands of one set of rights.
 pub fn sandbox(
     bwrap: &Path,
     layout: &Layout,
-    profile: &Profile,
+    rights: &Rights,
     own_network: bool,
     program: &Path,
 ) -> Vec<OsString> {
@@ -82,102 +82,21 @@ pub fn sandbox(
     if own_network {
         arguments.flags("--unshare-net");
     }
-    // The host's /run and /tmp hold the sockets of its services.
-    arguments
-        .flags("--ro-bind / / --dev /dev --proc /proc --tmpfs /run --bind")
-        .path(layout.tmp())
-        .path("/tmp");
-    let resolver = Path::new("/etc/resolv.conf").canonicalize().ok();
-    let covered = |path: &&Path| {
-        ["/tmp", "/run"]
-            .iter()
-            .any(|top| path.starts_with(top) && *path != Path::new(top))
-    };
-    let repository = layout.repository();
-    let programs: Vec<_> =
-        std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).collect();
-    let programs = programs
-        .iter()
-        .map(|folder| folder.parent().filter(covered).unwrap_or(folder));
-    for path in resolver
-        .as_deref()
-        .into_iter()
-        .chain(layout.home.as_deref())
-        .chain(programs)
-        .filter(covered)
-    {
-        arguments.in_place("--ro-bind-try", path);
-    }
-    let (around, within): (Vec<_>, Vec<_>) = layout
+    mount_system(&mut arguments, layout);
+    // A hidden folder that holds the workspace is covered before the workspace is mounted, and the others after.
+    let (around_workspace, hidden): (Vec<&PathBuf>, Vec<&PathBuf>) = layout
         .hidden
         .iter()
-        .partition(|hidden| layout.workspace.starts_with(hidden) && layout.workspace != **hidden);
-    for path in &around {
+        .partition(|path| layout.workspace.starts_with(path) && layout.workspace != **path);
+    for path in around_workspace {
         arguments.flags("--tmpfs").path(path);
     }
-    for folder in &repository {
-        arguments.in_place("--ro-bind", folder);
+    for folder in layout.repository() {
+        arguments.mount_in_place("--ro-bind", &folder);
     }
-    let extra = layout.extra_writable(profile);
-    let bind_roots = |arguments: &mut Arguments| {
-        arguments.in_place(
-            if profile.write { "--bind" } else { "--ro-bind" },
-            &layout.workspace,
-        );
-        extra
-            .iter()
-            .for_each(|folder| _ = arguments.in_place("--bind", folder));
-    };
-    bind_roots(&mut arguments);
-    // A mount point cannot be renamed, even where a later mount covers it and so keeps it on its parent's device.
-    let pinned = folders_above(
-        &within,
-        extra
-            .iter()
-            .chain(profile.write.then_some(&layout.workspace)),
-    );
-    pinned
-        .iter()
-        .for_each(|folder| _ = arguments.in_place("--ro-bind", folder));
-    if !pinned.is_empty() {
-        bind_roots(&mut arguments);
-    }
-    for path in layout
-        .protected(profile)
-        .iter()
-        .filter_map(|path| path.canonicalize().ok())
-        .filter(|path| !layout.hides(path))
-    {
-        arguments.in_place("--ro-bind", &path);
-    }
-    let mut sealed = Vec::new();
-    for path in within.iter().filter(|path| {
-        !within
-            .iter()
-            .any(|outer| outer != *path && path.starts_with(outer))
-    }) {
-        match path.metadata() {
-            Ok(metadata) if metadata.is_dir() => {
-                sealed.push(path);
-                arguments.flags("--tmpfs").path(path)
-            }
-            Ok(_) => arguments
-                .flags("--ro-bind")
-                .path(layout.state.join(if profile.git { SEALED } else { EMPTY }))
-                .path(path),
-            Err(_) => continue,
-        };
-    }
-    for folder in profile.writable.iter().filter(|folder| {
-        within
-            .iter()
-            .any(|hidden| folder.starts_with(hidden) && folder != hidden)
-    }) {
-        arguments.in_place("--bind-try", folder);
-    }
-    for path in sealed {
-        arguments.flags("--remount-ro").path(path);
-    }
+    mount_workspace(&mut arguments, layout, rights, &hidden);
+    mount_protected(&mut arguments, layout, rights);
+    cover_hidden(&mut arguments, layout, rights, &hidden);
     arguments
         .flags("--ro-bind")
         .path(program)
@@ -185,4 +104,111 @@ pub fn sandbox(
         .flags("--remount-ro /run --chdir / --")
         .path(HELPER);
     arguments.0
+}
+
+/// Mounts the host read-only, with a `/tmp` and a `/run` that hold only what commands need of the host's.
+fn mount_system(arguments: &mut Arguments, layout: &Layout) {
+    // The host's /run and /tmp hold the sockets of its services.
+    arguments
+        .flags("--ro-bind / / --dev /dev --proc /proc --tmpfs /run --bind")
+        .path(layout.tmp())
+        .path("/tmp");
+    let mut needed: Vec<PathBuf> = Vec::new();
+    if let Ok(resolver) = Path::new("/etc/resolv.conf").canonicalize() {
+        needed.push(resolver);
+    }
+    if let Some(home) = &layout.home {
+        needed.push(home.clone());
+    }
+    let search_path = std::env::var_os("PATH").unwrap_or_default();
+    for folder in std::env::split_paths(&search_path) {
+        match folder.parent() {
+            Some(parent) if is_below_tmp_or_run(parent) => needed.push(parent.to_owned()),
+            _ => needed.push(folder),
+        }
+    }
+    for path in &needed {
+        if is_below_tmp_or_run(path) {
+            arguments.mount_in_place("--ro-bind-try", path);
+        }
+    }
+}
+
+fn is_below_tmp_or_run(path: &Path) -> bool {
+    ["/tmp", "/run"]
+        .iter()
+        .any(|top| path.starts_with(top) && path != Path::new(top))
+}
+
+/// Mounts the workspace and the other writable folders, and pins the folders in them that lead to a hidden path.
+fn mount_workspace(
+    arguments: &mut Arguments,
+    layout: &Layout,
+    rights: &Rights,
+    hidden: &[&PathBuf],
+) {
+    let extra = layout.extra_writable(rights);
+    let workspace_flag = if rights.write { "--bind" } else { "--ro-bind" };
+    let bind_roots = |arguments: &mut Arguments| {
+        arguments.mount_in_place(workspace_flag, &layout.workspace);
+        for folder in &extra {
+            arguments.mount_in_place("--bind", folder);
+        }
+    };
+    bind_roots(arguments);
+    let mut writable: Vec<&PathBuf> = extra.iter().collect();
+    if rights.write {
+        writable.push(&layout.workspace);
+    }
+    // A mount point cannot be renamed, even where a later mount covers it and so keeps it on its parent's device.
+    let pinned = folders_above(hidden, &writable);
+    for folder in &pinned {
+        arguments.mount_in_place("--ro-bind", folder);
+    }
+    if !pinned.is_empty() {
+        bind_roots(arguments);
+    }
+}
+
+fn mount_protected(arguments: &mut Arguments, layout: &Layout, rights: &Rights) {
+    for path in layout.protected(rights) {
+        if let Ok(real) = path.canonicalize()
+            && !layout.hides(&real)
+        {
+            arguments.mount_in_place("--ro-bind", &real);
+        }
+    }
+}
+
+/// Mounts something empty over each hidden path, and opens the writable folders that lie inside one.
+fn cover_hidden(arguments: &mut Arguments, layout: &Layout, rights: &Rights, hidden: &[&PathBuf]) {
+    let is_inside_hidden = |path: &Path| {
+        hidden
+            .iter()
+            .any(|outer| path.starts_with(outer) && path != outer.as_path())
+    };
+    let mut covered_folders = Vec::new();
+    for &path in hidden {
+        if is_inside_hidden(path) {
+            continue;
+        }
+        let Ok(metadata) = path.metadata() else {
+            continue;
+        };
+        if metadata.is_dir() {
+            covered_folders.push(path);
+            arguments.flags("--tmpfs").path(path);
+        } else {
+            let stand_in = layout.state.join(if rights.git { SEALED } else { EMPTY });
+            arguments.flags("--ro-bind").path(stand_in).path(path);
+        }
+    }
+    for folder in &rights.writable {
+        if is_inside_hidden(folder) {
+            arguments.mount_in_place("--bind-try", folder);
+        }
+    }
+    for path in covered_folders {
+        arguments.flags("--remount-ro").path(path);
+    }
 }

@@ -5,8 +5,8 @@ use landlock::{
     RulesetStatus, Scope, path_beneath_rules,
 };
 use seccompiler::{
-    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
-    SeccompRule,
+    BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition,
+    SeccompFilter, SeccompRule,
 };
 use serde::{Deserialize, Serialize};
 use std::{
@@ -28,6 +28,7 @@ const DEVICES: [&str; 6] = [
     "/dev/tty",
 ];
 
+/// What one command is confined to. It is sent to the helper with the command.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Limits {
     /// Landlock alone guards the files: no mounts stand behind it.
@@ -37,6 +38,7 @@ pub struct Limits {
     pub internet_sockets: bool,
 }
 
+/// What a command may read, where only Landlock enforces it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct FileLimits {
     pub hidden: Vec<OsString>,
@@ -45,13 +47,13 @@ pub struct FileLimits {
     pub frozen: bool,
 }
 
-/// 0 when the kernel has no Landlock.
+/// The version of the kernel's Landlock, or 0 when it has none.
 pub fn landlock_abi() -> i64 {
     // SAFETY: with no attributes and the version flag, the call only returns a number.
     unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, 0usize, 0usize, 1u32) }.max(0)
 }
 
-/// Made before the fork, so that the child only makes system calls.
+/// [`Limits`], ready to be applied. It is made before the fork, so that the child only makes system calls.
 pub struct Confinement {
     ruleset: Option<RulesetCreated>,
     filter: BpfProgram,
@@ -60,16 +62,18 @@ pub struct Confinement {
 impl Confinement {
     pub fn prepare(limits: &Limits) -> io::Result<Self> {
         let guards_sockets = landlock_abi() >= UNIX_SOCKET_ABI;
-        let ruleset = (limits.files.is_some() || guards_sockets)
-            .then(|| ruleset(limits))
-            .transpose()
-            .map_err(io::Error::other)?;
+        let ruleset = if limits.files.is_some() || guards_sockets {
+            Some(ruleset(limits).map_err(io::Error::other)?)
+        } else {
+            None
+        };
         Ok(Self {
             ruleset,
             filter: filter(limits, guards_sockets).map_err(io::Error::other)?,
         })
     }
 
+    /// Confines the calling process. It runs in the forked child.
     pub fn apply(&mut self) -> io::Result<()> {
         // Root could otherwise read other processes' environments. With no new privileges, exec gives none back.
         let none = rustix::thread::CapabilitySet::empty();
@@ -82,14 +86,15 @@ impl Confinement {
                 inheritable: none,
             },
         )?;
-        let enforced = |ruleset: RulesetCreated| {
-            ruleset
+        if let Some(ruleset) = self.ruleset.take() {
+            let enforced = ruleset
                 .restrict_self()
-                .is_ok_and(|status| status.ruleset != RulesetStatus::NotEnforced)
-        };
-        if !self.ruleset.take().is_none_or(enforced)
-            || seccompiler::apply_filter(&self.filter).is_err()
-        {
+                .is_ok_and(|status| status.ruleset != RulesetStatus::NotEnforced);
+            if !enforced {
+                return Err(io::ErrorKind::PermissionDenied.into());
+            }
+        }
+        if seccompiler::apply_filter(&self.filter).is_err() {
             return Err(io::ErrorKind::PermissionDenied.into());
         }
         Ok(())
@@ -106,82 +111,99 @@ fn ruleset(limits: &Limits) -> Result<RulesetCreated, landlock::RulesetError> {
             .create()?;
         return ruleset.add_rules(path_beneath_rules(&limits.writable, handled));
     };
-    let (all, read) = (AccessFs::from_all(ABI::V9), AccessFs::from_read(ABI::V9));
+    let all = AccessFs::from_all(ABI::V9);
+    let read = AccessFs::from_read(ABI::V9);
+    let device: BitFlags<AccessFs> = AccessFs::ReadFile | AccessFs::WriteFile | AccessFs::Truncate;
     let hidden: Vec<&Path> = files.hidden.iter().map(Path::new).collect();
+    let readable = files
+        .readable
+        .iter()
+        .flat_map(|folder| visible_parts(Path::new(folder), &hidden));
     let writable = limits
         .writable
         .iter()
-        .flat_map(|folder| around(Path::new(folder), &hidden));
-    let device: BitFlags<AccessFs> = AccessFs::ReadFile | AccessFs::WriteFile | AccessFs::Truncate;
-    (Ruleset::default()
+        .flat_map(|folder| visible_parts(Path::new(folder), &hidden));
+    Ruleset::default()
         .handle_access(all)?
         .scope(Scope::from_all(ABI::V9))?
-        .create()?)
-    .add_rules(path_beneath_rules(["/"], AccessFs::ReadDir))?
-    .add_rules(path_beneath_rules(around(Path::new("/"), &hidden), read))?
-    .add_rules(path_beneath_rules(
-        files
-            .readable
-            .iter()
-            .flat_map(|folder| around(Path::new(folder), &hidden)),
-        read,
-    ))?
-    .add_rules(path_beneath_rules(DEVICES, device))?
-    .add_rules(path_beneath_rules(writable, all))
+        .create()?
+        .add_rules(path_beneath_rules(["/"], AccessFs::ReadDir))?
+        .add_rules(path_beneath_rules(
+            visible_parts(Path::new("/"), &hidden),
+            read,
+        ))?
+        .add_rules(path_beneath_rules(readable, read))?
+        .add_rules(path_beneath_rules(DEVICES, device))?
+        .add_rules(path_beneath_rules(writable, all))
 }
 
-/// Rules only grant, so a folder with something hidden in it is granted piece by piece.
-fn around(folder: &Path, hidden: &[&Path]) -> Vec<PathBuf> {
+/// The paths that cover all of `folder` but what is hidden. Rules only grant, so a folder with something
+/// hidden in it is granted piece by piece.
+fn visible_parts(folder: &Path, hidden: &[&Path]) -> Vec<PathBuf> {
     if !hidden.iter().any(|path| path.starts_with(folder)) {
         return vec![folder.to_owned()];
     }
-    let entries = std::fs::read_dir(folder)
-        .into_iter()
-        .flatten()
-        .flatten()
-        .filter(|_| !hidden.contains(&folder));
+    if hidden.contains(&folder) {
+        return Vec::new();
+    }
+    let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
     // A link's target is judged where it really is.
     entries
         .filter(|entry| entry.file_type().is_ok_and(|kind| !kind.is_symlink()))
-        .flat_map(|entry| around(&entry.path(), hidden))
+        .flat_map(|entry| visible_parts(&entry.path(), hidden))
         .collect()
 }
 
-fn filter(limits: &Limits, guards_sockets: bool) -> Result<BpfProgram, seccompiler::BackendError> {
-    let argument =
-        |n, op, value: i32| SeccompCondition::new(n, SeccompCmpArgLen::Dword, op, value as u64);
-    let mut families = if guards_sockets {
-        vec![libc::AF_UNIX]
-    } else {
-        Vec::new()
-    };
-    if limits.internet_sockets {
-        families.extend([libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK]);
-    }
-    let others: Vec<_> = families
-        .into_iter()
-        .map(|family| argument(0, SeccompCmpOp::Ne, family))
-        .collect::<Result<_, _>>()?;
-    let mut denied = BTreeMap::from([(
-        libc::SYS_socket,
-        if others.is_empty() {
-            Vec::new()
-        } else {
-            vec![SeccompRule::new(others)?]
-        },
-    )]);
+/// The seccomp filter. A listed call fails when any of its rules matches, and always if it has none.
+fn filter(limits: &Limits, guards_sockets: bool) -> Result<BpfProgram, BackendError> {
+    let mut denied = BTreeMap::new();
+    denied.insert(libc::SYS_socket, socket_rules(limits, guards_sockets)?);
     if !guards_sockets {
         // One end of a datagram pair can send to any path.
+        let is_datagram = condition(1, SeccompCmpOp::MaskedEq(0xf), libc::SOCK_DGRAM)?;
         denied.insert(
             libc::SYS_socketpair,
-            vec![SeccompRule::new(vec![argument(
-                1,
-                SeccompCmpOp::MaskedEq(0xf),
-                libc::SOCK_DGRAM,
-            )?])?],
+            vec![SeccompRule::new(vec![is_datagram])?],
         );
     }
-    let mut whole = vec![
+    for call in forbidden_calls(limits) {
+        denied.insert(call, Vec::new());
+    }
+    SeccompFilter::new(
+        denied,
+        SeccompAction::Allow,
+        SeccompAction::Errno(libc::EPERM as u32),
+        std::env::consts::ARCH.try_into()?,
+    )?
+    .try_into()
+}
+
+fn condition(argument: u8, op: SeccompCmpOp, value: i32) -> Result<SeccompCondition, BackendError> {
+    SeccompCondition::new(argument, SeccompCmpArgLen::Dword, op, value as u64)
+}
+
+/// The rules that deny `socket` for every family that is not allowed.
+fn socket_rules(limits: &Limits, guards_sockets: bool) -> Result<Vec<SeccompRule>, BackendError> {
+    let mut allowed = Vec::new();
+    if guards_sockets {
+        allowed.push(libc::AF_UNIX);
+    }
+    if limits.internet_sockets {
+        allowed.extend([libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK]);
+    }
+    if allowed.is_empty() {
+        return Ok(Vec::new());
+    }
+    let mut is_another_family = Vec::new();
+    for family in allowed {
+        is_another_family.push(condition(0, SeccompCmpOp::Ne, family)?);
+    }
+    Ok(vec![SeccompRule::new(is_another_family)?])
+}
+
+/// The calls that are denied whatever their arguments.
+fn forbidden_calls(limits: &Limits) -> Vec<i64> {
+    let mut calls = vec![
         libc::SYS_io_uring_setup,
         libc::SYS_keyctl,
         libc::SYS_add_key,
@@ -189,7 +211,7 @@ fn filter(limits: &Limits, guards_sockets: bool) -> Result<BpfProgram, seccompil
     ];
     if limits.files.as_ref().is_some_and(|files| files.frozen) {
         const FCHMODAT2: i64 = 452;
-        whole.extend([
+        calls.extend([
             libc::SYS_fchmod,
             libc::SYS_fchmodat,
             FCHMODAT2,
@@ -197,14 +219,14 @@ fn filter(limits: &Limits, guards_sockets: bool) -> Result<BpfProgram, seccompil
             libc::SYS_fchownat,
             libc::SYS_utimensat,
         ]);
-        whole.extend([
+        calls.extend([
             libc::SYS_setxattr,
             libc::SYS_lsetxattr,
             libc::SYS_fsetxattr,
             libc::SYS_removexattr,
         ]);
         #[cfg(target_arch = "x86_64")]
-        whole.extend([
+        calls.extend([
             libc::SYS_chmod,
             libc::SYS_chown,
             libc::SYS_lchown,
@@ -213,12 +235,5 @@ fn filter(limits: &Limits, guards_sockets: bool) -> Result<BpfProgram, seccompil
             libc::SYS_futimesat,
         ]);
     }
-    denied.extend(whole.into_iter().map(|call| (call, Vec::new())));
-    SeccompFilter::new(
-        denied,
-        SeccompAction::Allow,
-        SeccompAction::Errno(libc::EPERM as u32),
-        std::env::consts::ARCH.try_into()?,
-    )?
-    .try_into()
+    calls
 }

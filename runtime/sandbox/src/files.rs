@@ -9,13 +9,18 @@ use std::{
     ffi::OsStr,
     fs::{self, File},
     io::{self, Write},
-    os::{fd::OwnedFd, unix::fs::MetadataExt},
+    os::{
+        fd::{AsRawFd, OwnedFd},
+        unix::fs::MetadataExt,
+    },
     path::{Component, Path, PathBuf},
     sync::Arc,
 };
+use troupe_task::OrTrace;
 
 const MAX_LINKS: usize = 40;
 
+/// Why a tool cannot have a file.
 #[derive(Debug, thiserror::Error)]
 pub enum FileError {
     #[error("{0} is hidden from tools: it holds credentials or troupe's own files")]
@@ -28,8 +33,9 @@ pub enum FileError {
     Io(PathBuf, io::Error),
 }
 
+/// Which area a path lies in, which decides whether a tool may write there.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Standing {
+pub enum PathArea {
     Workspace,
     /// The session's temporary folder.
     Temporary,
@@ -42,26 +48,27 @@ pub enum Standing {
 
 /// A path with no links in it, that is not hidden.
 #[derive(Clone, Debug)]
-pub struct Place {
+pub struct ResolvedPath {
     pub path: PathBuf,
-    pub standing: Standing,
+    pub area: PathArea,
 }
 
+/// The file system as a session's tools see it.
 #[derive(Clone, Debug)]
 pub struct Files {
     layout: Arc<Layout>,
     /// Where `/` is, when the session has mounts of its own.
     root: Option<PathBuf>,
     /// Landlock cannot guard the credentials in this workspace, so all of it is read-only.
-    frozen: bool,
+    read_only: bool,
 }
 
 impl Files {
-    pub(crate) fn new(layout: Arc<Layout>, root: Option<PathBuf>, frozen: bool) -> Self {
+    pub(crate) fn new(layout: Arc<Layout>, root: Option<PathBuf>, read_only: bool) -> Self {
         Self {
             layout,
             root,
-            frozen,
+            read_only,
         }
     }
 
@@ -71,30 +78,31 @@ impl Files {
 
     /// The name under which this process reaches a path.
     pub fn reach(&self, path: &Path) -> PathBuf {
-        self.root.as_ref().map_or_else(
-            || path.to_owned(),
-            |root| root.join(path.strip_prefix("/").unwrap_or(path)),
-        )
+        match &self.root {
+            Some(root) => root.join(path.strip_prefix("/").unwrap_or(path)),
+            None => path.to_owned(),
+        }
     }
 
     /// The inverse of [`Self::reach`].
     pub fn named(&self, reached: &Path) -> PathBuf {
-        self.root
-            .as_ref()
-            .and_then(|root| reached.strip_prefix(root).ok())
-            .map_or_else(|| reached.to_owned(), |rest| Path::new("/").join(rest))
+        if let Some(root) = &self.root
+            && let Ok(rest) = reached.strip_prefix(root)
+        {
+            return Path::new("/").join(rest);
+        }
+        reached.to_owned()
     }
 
     /// A path as the model should write it.
     pub fn shown(&self, path: &Path) -> String {
-        path.strip_prefix(self.workspace())
-            .ok()
-            .filter(|rest| !rest.as_os_str().is_empty())
-            .unwrap_or(path)
-            .display()
-            .to_string()
+        match path.strip_prefix(self.workspace()) {
+            Ok(rest) if !rest.as_os_str().is_empty() => rest.display().to_string(),
+            _ => path.display().to_string(),
+        }
     }
 
+    /// Whether a path, free of links, is out of the tools' reach.
     pub fn hides(&self, path: &Path) -> bool {
         // /proc shows troupe's own environment, keys included.
         self.layout.hides(path)
@@ -104,12 +112,22 @@ impl Files {
     }
 
     /// Where `typed` leads. What is not there yet is taken as written.
-    pub fn locate(&self, typed: &str, to_write: bool) -> Result<Place, FileError> {
-        let home = typed
-            .strip_prefix("~/")
-            .zip(self.layout.home.as_ref())
-            .map(|(rest, home)| home.join(rest));
-        let mut start = home.unwrap_or_else(|| self.workspace().join(typed));
+    pub fn locate(&self, typed: &str, to_write: bool) -> Result<ResolvedPath, FileError> {
+        let start = self.absolute(typed, to_write);
+        let path = self.resolve(&start)?;
+        let area = self.area(&path, to_write);
+        Ok(ResolvedPath { path, area })
+    }
+
+    /// `typed` from the root, with its links still in it.
+    fn absolute(&self, typed: &str, to_write: bool) -> PathBuf {
+        let start = if let Some(rest) = typed.strip_prefix("~/")
+            && let Some(home) = &self.layout.home
+        {
+            home.join(rest)
+        } else {
+            self.workspace().join(typed)
+        };
         let project = self
             .workspace()
             .ancestors()
@@ -120,77 +138,74 @@ impl Files {
             && !start.starts_with(self.layout.tmp())
             && (self.layout.tmp().join(rest).exists() || to_write && !start.exists())
         {
-            start = self.layout.tmp().join(rest);
+            return self.layout.tmp().join(rest);
         }
-        let path = self.resolve(&start)?;
-        let protected = |rest: &Path| {
-            rest.iter()
-                .any(|part| PROTECTED.iter().any(|name| part.eq_ignore_ascii_case(name)))
-        };
-        let is_git = || {
-            self.layout
-                .repository()
-                .iter()
-                .skip(1)
-                .any(|git| path.starts_with(git))
-        };
-        let standing = match path.strip_prefix(self.workspace()) {
-            _ if path.starts_with(self.layout.tmp()) => Standing::Temporary,
-            _ if self
-                .layout
-                .readable
-                .iter()
-                .any(|folder| path.starts_with(folder)) =>
-            {
-                Standing::Protected
-            }
-            Ok(rest) if protected(rest) => Standing::Protected,
-            _ if to_write && is_git() => Standing::Protected,
-            Ok(_) if self.frozen => Standing::Outside,
-            Ok(_) => Standing::Workspace,
-            Err(_) if protected(&path) => Standing::Protected,
-            Err(_)
-                if self
-                    .layout
-                    .writable
-                    .iter()
-                    .any(|folder| path.starts_with(folder)) =>
-            {
-                Standing::Granted
-            }
-            Err(_) => Standing::Outside,
-        };
-        Ok(Place { path, standing })
+        start
     }
 
+    fn area(&self, path: &Path, to_write: bool) -> PathArea {
+        let layout = &self.layout;
+        if path.starts_with(layout.tmp()) {
+            return PathArea::Temporary;
+        }
+        if layout
+            .readable
+            .iter()
+            .any(|folder| path.starts_with(folder))
+        {
+            return PathArea::Protected;
+        }
+        let in_workspace = path.strip_prefix(self.workspace()).ok();
+        if in_workspace.is_some_and(has_protected_part) {
+            return PathArea::Protected;
+        }
+        if to_write && layout.git_folders().any(|git| path.starts_with(git)) {
+            return PathArea::Protected;
+        }
+        if in_workspace.is_some() {
+            return if self.read_only {
+                PathArea::Outside
+            } else {
+                PathArea::Workspace
+            };
+        }
+        if has_protected_part(path) {
+            return PathArea::Protected;
+        }
+        if layout
+            .writable
+            .iter()
+            .any(|folder| path.starts_with(folder))
+        {
+            return PathArea::Granted;
+        }
+        PathArea::Outside
+    }
+
+    /// Follows every link in `start`. Fails if a link on the way, or the end, is hidden.
     fn resolve(&self, start: &Path) -> Result<PathBuf, FileError> {
-        let parts = |path: &Path| {
-            path.components()
-                .rev()
-                .map(|part| PathBuf::from(part.as_os_str()))
-                .collect::<Vec<_>>()
-        };
-        let (mut resolved, mut pending, mut links) = (PathBuf::from("/"), parts(start), 0);
+        let mut resolved = PathBuf::from("/");
+        let mut pending = parts_reversed(start);
+        let mut links = 0;
         while let Some(part) = pending.pop() {
             match part.components().next() {
-                Some(Component::ParentDir) => _ = resolved.pop(),
+                Some(Component::ParentDir) => {
+                    resolved.pop();
+                }
                 Some(Component::Normal(name)) => {
-                    match fs::read_link(self.reach(&resolved.join(name))) {
-                        Ok(_) if links == MAX_LINKS => {
-                            return Err(FileError::Io(
-                                start.into(),
-                                rustix::io::Errno::LOOP.into(),
-                            ));
-                        }
-                        Ok(_) if self.hides(&resolved.join(name)) => {
-                            return Err(FileError::Hidden(start.into()));
-                        }
-                        Ok(target) => {
-                            links += 1;
-                            pending.extend(parts(&target));
-                        }
-                        Err(_) => resolved.push(name),
+                    let next = resolved.join(name);
+                    let Ok(target) = fs::read_link(self.reach(&next)) else {
+                        resolved = next;
+                        continue;
+                    };
+                    if links == MAX_LINKS {
+                        return Err(FileError::Io(start.into(), rustix::io::Errno::LOOP.into()));
                     }
+                    if self.hides(&next) {
+                        return Err(FileError::Hidden(start.into()));
+                    }
+                    links += 1;
+                    pending.extend(parts_reversed(&target));
                 }
                 Some(Component::RootDir) => resolved = "/".into(),
                 _ => {}
@@ -203,6 +218,7 @@ impl Files {
         }
     }
 
+    /// Opens `path`, and fails if any part of it is a link.
     fn open_exactly(&self, path: &Path, flags: OFlags) -> io::Result<OwnedFd> {
         let root = rustix::fs::open(
             self.reach(Path::new("/")),
@@ -228,10 +244,9 @@ impl Files {
 
     /// Opens a regular file, and never waits on a pipe.
     pub fn open(&self, path: &Path) -> Result<File, FileError> {
-        let file = File::from(
-            self.open_exactly(path, OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY)
-                .map_err(self.failure(path))?,
-        );
+        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY;
+        let fd = self.open_exactly(path, flags).map_err(self.failure(path))?;
+        let file = File::from(fd);
         if file.metadata().map_err(self.failure(path))?.is_file() {
             Ok(file)
         } else {
@@ -242,11 +257,11 @@ impl Files {
     /// Replaces a file whole, keeping the mode and owner of `old`. With no `old`, it fails if a file has appeared.
     pub fn write(
         &self,
-        place: &Place,
+        place: &ResolvedPath,
         bytes: &[u8],
         old: Option<&fs::Metadata>,
     ) -> Result<(), FileError> {
-        let (Some(parent), Some(name)) = (place.path.parent(), place.path.file_name()) else {
+        let Some((parent, name)) = parent_and_name(&place.path) else {
             return Err(FileError::NotAFile(place.path.clone()));
         };
         let kept = old.map(|old| (old.mode() & 0o7777, Some((old.uid(), old.gid()))));
@@ -255,8 +270,9 @@ impl Files {
             .map_err(self.failure(&place.path))
     }
 
-    pub fn remove(&self, place: &Place) -> Result<(), FileError> {
-        let (Some(parent), Some(name)) = (place.path.parent(), place.path.file_name()) else {
+    /// Removes a file, and syncs its folder.
+    pub fn remove(&self, place: &ResolvedPath) -> Result<(), FileError> {
+        let Some((parent, name)) = parent_and_name(&place.path) else {
             return Err(FileError::NotAFile(place.path.clone()));
         };
         let unlink = |folder: OwnedFd| {
@@ -268,18 +284,36 @@ impl Files {
             .map_err(self.failure(&place.path))
     }
 
+    /// Opens a folder, making it and those above it if they are missing.
     fn make_folder(&self, path: &Path) -> io::Result<OwnedFd> {
-        match (
-            self.open_exactly(path, OFlags::RDONLY | OFlags::DIRECTORY),
-            path.parent().zip(path.file_name()),
-        ) {
-            (Err(error), Some((parent, name))) if error.kind() == io::ErrorKind::NotFound => {
-                rustix::fs::mkdirat(self.make_folder(parent)?, name, Mode::from(0o777))?;
-                self.open_exactly(path, OFlags::RDONLY | OFlags::DIRECTORY)
-            }
-            (opened, _) => opened,
+        let flags = OFlags::RDONLY | OFlags::DIRECTORY;
+        let opened = self.open_exactly(path, flags);
+        if let Err(error) = &opened
+            && error.kind() == io::ErrorKind::NotFound
+            && let Some((parent, name)) = parent_and_name(path)
+        {
+            rustix::fs::mkdirat(self.make_folder(parent)?, name, Mode::from(0o777))?;
+            return self.open_exactly(path, flags);
         }
+        opened
     }
+}
+
+fn has_protected_part(path: &Path) -> bool {
+    path.iter()
+        .any(|part| PROTECTED.iter().any(|name| part.eq_ignore_ascii_case(name)))
+}
+
+/// A path's components, last first, to be popped in order.
+fn parts_reversed(path: &Path) -> Vec<PathBuf> {
+    path.components()
+        .rev()
+        .map(|part| PathBuf::from(part.as_os_str()))
+        .collect()
+}
+
+fn parent_and_name(path: &Path) -> Option<(&Path, &OsStr)> {
+    path.parent().zip(path.file_name())
 }
 
 /// Puts `bytes` at `name` in one step, with a mode and perhaps an owner, so that a file is wholly old or wholly new.
@@ -291,35 +325,33 @@ pub fn replace(
     overwrite: bool,
 ) -> io::Result<()> {
     let draft = format!(".troupe-{:016x}", fastrand::u64(..));
-    let (flags, at_first) = (
-        OFlags::WRONLY | OFlags::CLOEXEC,
-        Mode::from(if mode.is_some() { 0o600 } else { 0o666 }),
-    );
+    let flags = OFlags::WRONLY | OFlags::CLOEXEC;
+    let first_mode = Mode::from(if mode.is_some() { 0o600 } else { 0o666 });
     // With no name until it is whole, a kill leaves nothing behind. Not every file system can do that.
-    let nameless = rustix::fs::openat(folder, ".", flags | OFlags::TMPFILE, at_first).ok();
-    let needs_name = nameless.is_some();
-    let mut file = File::from(nameless.map_or_else(
-        || {
-            rustix::fs::openat(
-                folder,
-                &draft,
-                flags | OFlags::CREATE | OFlags::EXCL,
-                at_first,
-            )
-        },
-        Ok,
-    )?);
-    let mut publish = || {
+    let nameless = rustix::fs::openat(folder, ".", flags | OFlags::TMPFILE, first_mode);
+    let needs_name = nameless.is_ok();
+    let fd = match nameless {
+        Ok(fd) => fd,
+        Err(_) => rustix::fs::openat(
+            folder,
+            &draft,
+            flags | OFlags::CREATE | OFlags::EXCL,
+            first_mode,
+        )?,
+    };
+    let mut file = File::from(fd);
+    let mut publish = || -> io::Result<()> {
         file.write_all(bytes)?;
         if let Some((mode, owner)) = mode {
-            owner.iter().for_each(|(user, group)| {
-                _ = std::os::unix::fs::fchown(&file, Some(*user), Some(*group))
-            });
+            if let Some((user, group)) = owner {
+                std::os::unix::fs::fchown(&file, Some(user), Some(group))
+                    .or_trace("keeping a file's owner");
+            }
             rustix::fs::fchmod(&file, Mode::from(mode))?;
         }
         file.sync_data()?;
         if needs_name {
-            let own = format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&file));
+            let own = format!("/proc/self/fd/{}", file.as_raw_fd());
             rustix::fs::linkat(
                 rustix::fs::CWD,
                 own,
@@ -328,23 +360,28 @@ pub fn replace(
                 AtFlags::SYMLINK_FOLLOW,
             )?;
         }
-        match rustix::fs::renameat_with(
-            folder,
-            &draft,
-            folder,
-            name,
-            if overwrite {
-                RenameFlags::empty()
-            } else {
-                RenameFlags::NOREPLACE
-            },
-        ) {
-            Err(rustix::io::Errno::INVAL) => rustix::fs::renameat(folder, &draft, folder, name)?,
-            renamed => renamed?,
-        }
+        rename(folder, &draft, name, overwrite)?;
         Ok(rustix::fs::fsync(folder)?)
     };
-    publish().inspect_err(|_| _ = rustix::fs::unlinkat(folder, &draft, AtFlags::empty()))
+    let published = publish();
+    if published.is_err() {
+        // The draft may not have had its name yet.
+        rustix::fs::unlinkat(folder, &draft, AtFlags::empty()).ok();
+    }
+    published
+}
+
+/// Renames within `folder`. A file system that does not know `NOREPLACE` always overwrites.
+fn rename(folder: &OwnedFd, from: &str, to: &OsStr, overwrite: bool) -> rustix::io::Result<()> {
+    let flags = if overwrite {
+        RenameFlags::empty()
+    } else {
+        RenameFlags::NOREPLACE
+    };
+    match rustix::fs::renameat_with(folder, from, folder, to, flags) {
+        Err(rustix::io::Errno::INVAL) => rustix::fs::renameat(folder, from, folder, to),
+        renamed => renamed,
+    }
 }
 
 #[cfg(test)]
@@ -356,9 +393,9 @@ mod tests {
     fn a_typed_path_leads_where_the_kernel_would_take_it_and_never_to_what_is_hidden() {
         let scratch = tempfile::tempdir_in("/var/tmp").unwrap();
         let root = scratch.path().canonicalize().unwrap();
-        ["work/a/b", "keys/k"]
-            .iter()
-            .for_each(|folder| fs::create_dir_all(root.join(folder)).unwrap());
+        for folder in ["work/a/b", "keys/k"] {
+            fs::create_dir_all(root.join(folder)).unwrap();
+        }
         for (link, target) in [
             ("work/out", "../keys"),
             ("work/a/up", ".."),
@@ -382,15 +419,13 @@ mod tests {
             ],
             3000,
         ) {
-            let (located, real) = (
-                files.locate(&typed, false),
-                root.join("work").join(&typed).canonicalize(),
-            );
-            match (located.map(|place| place.path), real) {
-                (Ok(path), Ok(real)) => assert!(
-                    path == real && !real.starts_with(root.join("keys")),
-                    "{typed:?}"
-                ),
+            let located = files.locate(&typed, false).map(|place| place.path);
+            let real = root.join("work").join(&typed).canonicalize();
+            match (located, real) {
+                (Ok(path), Ok(real)) => {
+                    assert_eq!(path, real, "{typed:?}");
+                    assert!(!real.starts_with(root.join("keys")), "{typed:?}");
+                }
                 (Ok(path), Err(_)) => assert!(!path.starts_with(root.join("keys")), "{typed:?}"),
                 (Err(_), Ok(real)) => assert!(files.hides(&real), "{typed:?}"),
                 (Err(_), Err(_)) => {}

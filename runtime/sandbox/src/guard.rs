@@ -11,10 +11,12 @@ use std::{
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
-use troupe_core::text;
+use troupe_core::{event::Event, text};
+use troupe_task::OrTrace;
 
+/// Enough about a path to tell that it has changed.
 #[derive(Clone, Copy, PartialEq)]
-enum Mark {
+enum Fingerprint {
     Folder,
     /// The change time cannot be set by a command.
     Leaf {
@@ -24,8 +26,24 @@ enum Mark {
     },
 }
 
-type Marks = BTreeMap<PathBuf, Mark>;
+type Fingerprints = BTreeMap<PathBuf, Fingerprint>;
 
+/// What the guard found when a command ended.
+#[derive(Default)]
+pub struct Audit {
+    /// What the command changed that it must not.
+    pub breach: Option<String>,
+    news: Option<String>,
+}
+
+impl Audit {
+    /// All that a person should be told.
+    pub fn notices(&self) -> impl Iterator<Item = Event> {
+        self.breach.iter().chain(&self.news).map(Event::notice)
+    }
+}
+
+/// What has ended, and so no longer needs the guard.
 pub enum Ended {
     /// A command or a job. The watch goes on while it or an earlier one has left something running.
     One {
@@ -34,13 +52,15 @@ pub enum Ended {
     All,
 }
 
+/// Watches a session's protected paths while its commands run.
 pub struct Guard {
     safety: PathBuf,
     displaced: PathBuf,
     watched: Vec<PathBuf>,
     /// What the safety copy holds.
-    copied: Marks,
-    expected: Marks,
+    copied: Fingerprints,
+    expected: Fingerprints,
+    /// How often it has restored, which names the folder for what is displaced.
     rounds: u32,
     /// The commands and jobs that it is armed for.
     holders: usize,
@@ -54,41 +74,39 @@ pub struct Guard {
 /// Set for every command, so that git itself writes in the reflog which changes were a command's.
 pub const REFLOG_MARK: &str = "troupe-sandbox";
 
-fn marks(roots: &[PathBuf]) -> Marks {
-    let (mut marks, mut pending) = (Marks::new(), roots.to_vec());
+/// The fingerprint of everything at or below `roots`.
+fn scan(roots: &[PathBuf]) -> Fingerprints {
+    let mut found = Fingerprints::new();
+    let mut pending = roots.to_vec();
     while let Some(path) = pending.pop() {
         let Ok(metadata) = fs::symlink_metadata(&path) else {
             continue;
         };
         if metadata.is_dir() {
-            pending.extend(
-                fs::read_dir(&path)
-                    .into_iter()
-                    .flatten()
-                    .flatten()
-                    .map(|entry| entry.path()),
-            );
-            marks.insert(path, Mark::Folder);
+            let entries = fs::read_dir(&path).into_iter().flatten().flatten();
+            pending.extend(entries.map(|entry| entry.path()));
+            found.insert(path, Fingerprint::Folder);
         } else if metadata.is_file() || metadata.is_symlink() {
-            marks.insert(
-                path,
-                Mark::Leaf {
-                    inode: metadata.ino(),
-                    changed: (metadata.ctime(), metadata.ctime_nsec()),
-                    length: metadata.len(),
-                },
-            );
+            let leaf = Fingerprint::Leaf {
+                inode: metadata.ino(),
+                changed: (metadata.ctime(), metadata.ctime_nsec()),
+                length: metadata.len(),
+            };
+            found.insert(path, leaf);
         }
     }
-    marks
+    found
 }
 
+/// Where the copy of `path` lies under `base`.
 fn mirrored(base: &Path, path: &Path) -> PathBuf {
     base.join(path.strip_prefix("/").unwrap_or(path))
 }
 
 fn copy(from: &Path, to: &Path) -> io::Result<()> {
-    to.parent().map_or(Ok(()), fs::create_dir_all)?;
+    if let Some(parent) = to.parent() {
+        fs::create_dir_all(parent)?;
+    }
     remove_tree(to)?;
     match fs::read_link(from) {
         Ok(target) => std::os::unix::fs::symlink(target, to),
@@ -96,26 +114,64 @@ fn copy(from: &Path, to: &Path) -> io::Result<()> {
     }
 }
 
+#[derive(PartialEq)]
+struct FileContent {
+    mode: u32,
+    link_target: Option<PathBuf>,
+    bytes: Option<Vec<u8>>,
+}
+
+impl FileContent {
+    fn read(path: &Path) -> Option<Self> {
+        Some(Self {
+            mode: fs::symlink_metadata(path).ok()?.mode(),
+            link_target: fs::read_link(path).ok(),
+            bytes: fs::read(path).ok(),
+        })
+    }
+}
+
 fn same_file(a: &Path, b: &Path) -> bool {
-    let content = |path: &Path| {
-        Some((
-            fs::symlink_metadata(path).ok()?.mode(),
-            fs::read_link(path).ok(),
-            fs::read(path).ok(),
-        ))
+    let content = FileContent::read(a);
+    content.is_some() && content == FileContent::read(b)
+}
+
+/// Takes `path` away. A file or a link is first copied under `kept`.
+fn displace(path: &Path, fingerprint: &Fingerprint, kept: &Path) -> io::Result<()> {
+    if *fingerprint == Fingerprint::Folder {
+        return remove_tree(path);
+    }
+    private_dir(kept)?;
+    copy(path, &mirrored(kept, path))?;
+    fs::remove_file(path)
+}
+
+fn breach_report(touched: &[&PathBuf], failure: Option<&io::Error>, kept: &Path) -> String {
+    let count = text::count(touched.len(), "path");
+    let outcome = match failure {
+        Some(error) => format!("could not all be put back ({error})"),
+        None => "were put back".to_owned(),
     };
-    content(a).is_some_and(|a| Some(a) == content(b))
+    let names: Vec<String> = touched
+        .iter()
+        .take(5)
+        .map(|path| path.display().to_string())
+        .collect();
+    let names = names.join(", ");
+    let kept = kept.display();
+    format!(
+        "Commands may not change .git or .troupe without the `git` grant. {count} changed and {outcome}: {names}. What was taken out is in {kept}."
+    )
 }
 
 impl Guard {
     pub fn new(state: &Path) -> Self {
-        let (safety, displaced) = (state.join("safety"), state.join("displaced"));
         Self {
-            safety,
-            displaced,
+            safety: state.join("safety"),
+            displaced: state.join("displaced"),
             watched: Vec::new(),
-            copied: Marks::new(),
-            expected: Marks::new(),
+            copied: Fingerprints::new(),
+            expected: Fingerprints::new(),
             rounds: 0,
             holders: 0,
             armed: false,
@@ -128,7 +184,8 @@ impl Guard {
     pub fn arm(&mut self, paths: Vec<PathBuf>, existing_too: bool) -> io::Result<()> {
         // A command with other rights than those still running, as under the `git` grant, has the watch for its time.
         if self.armed && existing_too && paths != self.watched {
-            (self.resumed, self.armed) = (Some(self.watched.clone()), false);
+            self.resumed = Some(self.watched.clone());
+            self.armed = false;
             self.news = self.restore().or(self.news.take());
         }
         if !self.armed {
@@ -143,40 +200,50 @@ impl Guard {
         if self.copied.is_empty() && self.safety.exists() {
             self.after_crash(&paths)?;
         }
-        paths.retain(|path| existing_too || fs::symlink_metadata(path).is_err());
-        let expected = marks(&paths);
-        for (path, mark) in expected.iter().filter(|(_, mark)| **mark != Mark::Folder) {
-            if self.copied.get(path) != Some(mark) {
-                match copy(path, &mirrored(&self.safety, path)) {
-                    Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-                    copied => copied.map_err(|error| {
-                        io::Error::new(
-                            error.kind(),
-                            format!("cannot keep a safety copy of {}: {error}", path.display()),
-                        )
-                    })?,
-                }
-                self.copied.insert(path.clone(), *mark);
+        if !existing_too {
+            paths.retain(|path| fs::symlink_metadata(path).is_err());
+        }
+        let expected = scan(&paths);
+        for (path, fingerprint) in &expected {
+            if *fingerprint != Fingerprint::Folder && self.copied.get(path) != Some(fingerprint) {
+                self.keep_safety_copy(path)?;
+                self.copied.insert(path.clone(), *fingerprint);
             }
         }
-        (self.watched, self.expected, self.armed) = (paths, expected, true);
+        self.watched = paths;
+        self.expected = expected;
+        self.armed = true;
         Ok(())
     }
 
-    /// A person may have used git since, so only what no repository can lack is put back.
+    fn keep_safety_copy(&self, path: &Path) -> io::Result<()> {
+        match copy(path, &mirrored(&self.safety, path)) {
+            Ok(()) => Ok(()),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            Err(error) => Err(io::Error::new(
+                error.kind(),
+                format!("cannot keep a safety copy of {}: {error}", path.display()),
+            )),
+        }
+    }
+
+    /// Sets aside the safety copy that a killed troupe left. A person may have used git since, so only what
+    /// no repository can lack is put back.
     fn after_crash(&mut self, paths: &[PathBuf]) -> io::Result<()> {
-        for vital in paths
-            .iter()
-            .flat_map(|path| ["HEAD", "config"].map(|name| path.join(name)))
-        {
-            if !vital.exists() && mirrored(&self.safety, &vital).exists() {
-                copy(&mirrored(&self.safety, &vital), &vital)?;
+        for path in paths {
+            for name in ["HEAD", "config"] {
+                let vital = path.join(name);
+                let saved = mirrored(&self.safety, &vital);
+                if !vital.exists() && saved.exists() {
+                    copy(&saved, &vital)?;
+                }
             }
         }
         let kept = self
             .displaced
             .join(format!("before-crash-{}", std::process::id()));
-        private_dir(&self.displaced).and_then(|()| fs::rename(&self.safety, &kept))?;
+        private_dir(&self.displaced)?;
+        fs::rename(&self.safety, &kept)?;
         self.news = Some(format!(
             "troupe was killed while it guarded .git. Its earlier state is in {}.",
             kept.display()
@@ -187,107 +254,113 @@ impl Guard {
     /// Whether the reflog has grown, and only by a person's own use of git.
     fn person_used_git(&self, git: &Path) -> bool {
         let log = git.join("logs/HEAD");
-        let [old, new] =
-            [mirrored(&self.safety, &log), log].map(|path| fs::read(path).unwrap_or_default());
+        let old = fs::read(mirrored(&self.safety, &log)).unwrap_or_default();
+        let new = fs::read(&log).unwrap_or_default();
         new.strip_prefix(&old[..]).is_some_and(|added| {
             !added.is_empty() && !String::from_utf8_lossy(added).contains(REFLOG_MARK)
         })
     }
 
-    /// Puts back what has changed. Gives the report of that, and any news.
-    pub fn release(&mut self, ended: Ended) -> (Option<String>, Option<String>) {
-        let (watched, report) = (
-            self.resumed.take().unwrap_or_else(|| self.watched.clone()),
-            self.restore(),
-        );
-        self.holders = if matches!(ended, Ended::All) {
-            0
-        } else {
-            self.holders.saturating_sub(1)
+    /// Puts back what has changed, and goes on watching if anything is still running.
+    pub fn release(&mut self, ended: Ended) -> Audit {
+        let watched = self.resumed.take().unwrap_or_else(|| self.watched.clone());
+        let breach = self.restore();
+        self.holders = match ended {
+            Ended::One { .. } => self.holders.saturating_sub(1),
+            Ended::All => 0,
         };
         self.armed = false;
         if self.holders > 0 || matches!(ended, Ended::One { survivors: true }) {
-            self.watch(watched, true).ok();
+            self.watch(watched, true)
+                .or_trace("watching .git and .troupe again");
         }
-        (report, self.news.take())
+        Audit {
+            breach,
+            news: self.news.take(),
+        }
     }
 
+    /// Makes the watched paths as they were, and ends the watch. Gives a report if any had changed.
     fn restore(&mut self) -> Option<String> {
-        let (watched, mut expected) = (
-            std::mem::take(&mut self.watched),
-            std::mem::take(&mut self.expected),
-        );
-        let mut now = marks(&watched);
+        let watched = std::mem::take(&mut self.watched);
+        let mut expected = std::mem::take(&mut self.expected);
+        let mut now = scan(&watched);
         for git in watched.iter().filter(|path| path.ends_with(".git")) {
-            // A new object harms nothing, and may be the only copy of a commit.
-            if expected.contains_key(git) {
-                now.retain(|path, _| {
-                    expected.contains_key(path) || !path.starts_with(git.join("objects"))
-                });
-            }
-            if self.person_used_git(git) {
-                let guarded = |path: &Path| {
-                    !path.starts_with(git)
-                        || GIT_CONTROL
-                            .iter()
-                            .any(|name| path.starts_with(git.join(name)))
-                };
-                [&mut now, &mut expected]
-                    .into_iter()
-                    .for_each(|marks| marks.retain(|path, _| guarded(path)));
-            }
+            self.leave_out_allowed_changes(git, &mut now, &mut expected);
         }
-        let (mut touched, mut failures) = (Vec::new(), Vec::new());
         let kept = self
             .displaced
             .join(format!("{}-{}", std::process::id(), self.rounds));
-        let differs = |path: &Path, mark: &Mark| {
-            expected.get(path) != Some(mark) && !same_file(path, &mirrored(&self.safety, path))
-        };
-        for (path, mark) in now.iter().rev().filter(|(path, mark)| {
-            if **mark == Mark::Folder {
-                expected.get(*path) != Some(mark)
-            } else {
-                differs(path, mark)
+        let mut touched = Vec::new();
+        let mut failures = Vec::new();
+        // In reverse, so that a folder's files are kept before it is removed.
+        for (path, fingerprint) in now.iter().rev() {
+            if self.is_unchanged(path, fingerprint, &expected) {
+                continue;
             }
-        }) {
-            let moved = match mark {
-                Mark::Folder => remove_tree(path),
-                Mark::Leaf { .. } => private_dir(&kept)
-                    .and_then(|()| copy(path, &mirrored(&kept, path)))
-                    .and_then(|()| fs::remove_file(path)),
-            };
-            failures.extend(moved.err());
+            if let Err(error) = displace(path, fingerprint, &kept) {
+                failures.push(error);
+            }
             touched.push(path);
         }
-        for (path, mark) in expected
-            .iter()
-            .filter(|(path, _)| fs::symlink_metadata(path).is_err())
-        {
-            failures.extend(
-                if *mark == Mark::Folder {
-                    fs::create_dir(path)
-                } else {
-                    copy(&mirrored(&self.safety, path), path)
-                }
-                .err(),
-            );
+        for (path, fingerprint) in &expected {
+            if fs::symlink_metadata(path).is_ok() {
+                continue;
+            }
+            if let Err(error) = self.put_back(path, fingerprint) {
+                failures.push(error);
+            }
             touched.push(path);
+        }
+        self.rounds += 1;
+        if touched.is_empty() {
+            return None;
         }
         touched.sort();
         touched.dedup();
-        let names: Vec<String> = touched
-            .iter()
-            .take(5)
-            .map(|path| path.display().to_string())
-            .collect();
-        self.rounds += 1;
-        let outcome = failures.first().map_or("were put back".into(), |error| {
-            format!("could not all be put back ({error})")
-        });
-        (!touched.is_empty()).then(|| {
-            let (count, names, kept) = (text::count(touched.len(), "path"), names.join(", "), kept.display());
-            format!("Commands may not change .git or .troupe without the `git` grant. {count} changed and {outcome}: {names}. What was taken out is in {kept}.")
-        })
+        Some(breach_report(&touched, failures.first(), &kept))
+    }
+
+    /// Takes out of the comparison what may change in the git folder `git`.
+    fn leave_out_allowed_changes(
+        &self,
+        git: &Path,
+        now: &mut Fingerprints,
+        expected: &mut Fingerprints,
+    ) {
+        // A new object harms nothing, and may be the only copy of a commit.
+        if expected.contains_key(git) {
+            let objects = git.join("objects");
+            now.retain(|path, _| expected.contains_key(path) || !path.starts_with(&objects));
+        }
+        if self.person_used_git(git) {
+            let is_guarded = |path: &Path| {
+                !path.starts_with(git)
+                    || GIT_CONTROL
+                        .iter()
+                        .any(|name| path.starts_with(git.join(name)))
+            };
+            now.retain(|path, _| is_guarded(path));
+            expected.retain(|path, _| is_guarded(path));
+        }
+    }
+
+    fn is_unchanged(
+        &self,
+        path: &Path,
+        fingerprint: &Fingerprint,
+        expected: &Fingerprints,
+    ) -> bool {
+        if expected.get(path) == Some(fingerprint) {
+            return true;
+        }
+        *fingerprint != Fingerprint::Folder && same_file(path, &mirrored(&self.safety, path))
+    }
+
+    fn put_back(&self, path: &Path, fingerprint: &Fingerprint) -> io::Result<()> {
+        match fingerprint {
+            Fingerprint::Folder => fs::create_dir(path),
+            Fingerprint::Leaf { .. } => copy(&mirrored(&self.safety, path), path),
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! The helper process: it starts commands for troupe, and ends them all when troupe is gone.
 //!
-//! Its standard input is a socket on which each command arrives as four descriptors: a line to troupe,
+//! Its standard input is a socket on which each command arrives as four descriptors: a socket to troupe,
 //! and the command's standard streams.
 
 use crate::{
@@ -19,7 +19,7 @@ use std::{
     io::{self, BufRead, BufReader, IoSliceMut, Read, Write},
     mem::MaybeUninit,
     os::{
-        fd::OwnedFd,
+        fd::{AsFd, OwnedFd},
         unix::{net::UnixStream, process::CommandExt},
     },
     path::{Path, PathBuf},
@@ -29,12 +29,14 @@ use std::{
     time::{Duration, Instant},
 };
 
+/// The first argument that makes this program a helper.
 pub const ARGUMENT: &str = "__sandbox-helper";
 /// Between asking a command to end and ending it.
 const GRACE: Duration = Duration::from_secs(2);
 
+/// A command, as troupe sends it to the helper.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Spec {
+pub struct CommandSpec {
     pub argv: Vec<OsString>,
     pub env: Vec<(OsString, OsString)>,
     pub cwd: OsString,
@@ -44,6 +46,8 @@ pub struct Spec {
 /// This program, as it was at its start: a long-running troupe outlives its own upgrade.
 static PROGRAM: OnceLock<io::Result<PathBuf>> = OnceLock::new();
 
+/// The file to run as a helper.
+///
 /// A program that never looked for the helper's argument would do its usual work again, and start another.
 pub(crate) fn own_program() -> Result<&'static Path, SandboxError> {
     match PROGRAM.get() {
@@ -57,7 +61,7 @@ pub(crate) fn own_program() -> Result<&'static Path, SandboxError> {
     }
 }
 
-/// Call this first in `main`. In a helper it never returns.
+/// Serves as a sandbox helper, and never returns, if this process was started as one. Call it first in `main`.
 pub fn run_helper_if_asked() {
     if std::env::args_os()
         .nth(1)
@@ -73,17 +77,19 @@ pub fn run_helper_if_asked() {
     PROGRAM.get_or_init(std::env::current_exe);
 }
 
-/// The line to troupe of each command that is running.
+/// The socket to troupe of each command that is running.
 #[derive(Default)]
 struct Running {
-    lines: Mutex<HashMap<Pid, UnixStream>>,
+    sockets: Mutex<HashMap<Pid, UnixStream>>,
     started: Condvar,
 }
 
+/// Starts each command that arrives, until troupe hangs up.
 fn serve() -> io::Result<()> {
     process::set_child_subreaper(Some(process::getpid()))?;
-    let (stdin, running) = (io::stdin(), Arc::new(Running::default()));
-    let control = std::os::fd::AsFd::as_fd(&stdin);
+    let stdin = io::stdin();
+    let running = Arc::new(Running::default());
+    let control = stdin.as_fd();
     // A holder's files are reached through /proc. The first process of a sandbox is to be out of its commands' reach.
     if process::getpid().is_init() {
         process::set_dumpable_behavior(process::DumpableBehavior::NotDumpable)?;
@@ -107,38 +113,37 @@ fn serve() -> io::Result<()> {
         if !received.is_ok_and(|message| message.bytes > 0) {
             return Ok(());
         }
-        let rights = ancillary.drain().filter_map(|message| {
-            if let RecvAncillaryMessage::ScmRights(fds) = message {
-                Some(fds)
-            } else {
-                None
+        let mut fds: Vec<OwnedFd> = Vec::new();
+        for message in ancillary.drain() {
+            if let RecvAncillaryMessage::ScmRights(rights) = message {
+                fds.extend(rights);
             }
-        });
-        if let Ok([line, stdin, stdout, stderr]) =
-            <[OwnedFd; 4]>::try_from(rights.flatten().collect::<Vec<_>>())
-        {
+        }
+        if let Ok([socket, stdin, stdout, stderr]) = <[OwnedFd; 4]>::try_from(fds) {
             let running = running.clone();
             thread::Builder::new().spawn(move || {
-                attend(&UnixStream::from(line), [stdin, stdout, stderr], &running)
+                supervise(&UnixStream::from(socket), [stdin, stdout, stderr], &running)
             })?;
         }
     }
 }
 
-fn report(mut line: &UnixStream, exit: &Exit) {
-    line.write_all(&[serde_json::to_vec(exit).unwrap_or_default(), b"\n".to_vec()].concat())
-        .ok();
+fn report(mut socket: &UnixStream, exit: &Exit) {
+    let mut json = serde_json::to_vec(exit).unwrap_or_default();
+    json.push(b'\n');
+    socket.write_all(&json).ok();
 }
 
-fn attend(line: &UnixStream, streams: [OwnedFd; 3], running: &Running) {
-    let mut reader = BufReader::new(line);
+/// Starts one command, and ends it when troupe asks.
+fn supervise(socket: &UnixStream, streams: [OwnedFd; 3], running: &Running) {
+    let mut reader = BufReader::new(socket);
     let pid = match start(&mut reader, streams, running) {
         Ok(pid) => pid,
-        Err(error) => return report(line, &Exit::NotStarted(error.to_string())),
+        Err(error) => return report(socket, &Exit::NotStarted(error.to_string())),
     };
     // Troupe sends a byte to end the command. Hanging up ends it only if it is still running.
     let asked = reader.read(&mut [0]).is_ok_and(|bytes| bytes > 0);
-    if asked || running.lines.lock().contains_key(&pid) {
+    if asked || running.sockets.lock().contains_key(&pid) {
         end_command(pid);
     }
 }
@@ -150,7 +155,7 @@ fn start(
 ) -> io::Result<Pid> {
     let mut json = String::new();
     reader.read_line(&mut json)?;
-    let Spec {
+    let CommandSpec {
         argv,
         env,
         cwd,
@@ -175,12 +180,13 @@ fn start(
     };
     // SAFETY: the closure only makes system calls, on data prepared before the fork.
     unsafe { command.pre_exec(in_child) };
-    let (line, mut lines) = (reader.get_ref().try_clone()?, running.lines.lock());
+    let socket = reader.get_ref().try_clone()?;
+    let mut sockets = running.sockets.lock();
     let child = command
         .spawn()
         .map_err(|error| io::Error::other(format!("{}: {error}", program.display())))?;
     let pid = Pid::from_child(&child);
-    lines.insert(pid, line);
+    sockets.insert(pid, socket);
     running.started.notify_one();
     Ok(pid)
 }
@@ -191,89 +197,108 @@ fn reap(running: &Running) {
         // Looks without collecting, since a child that fails to start is collected by its own `spawn`.
         let options = process::WaitIdOptions::EXITED | process::WaitIdOptions::NOWAIT;
         let seen = process::waitid(process::WaitId::All, options);
-        let mut lines = running.lines.lock();
+        let mut sockets = running.sockets.lock();
         while let Ok(Some((pid, status))) = process::wait(WaitOptions::NOHANG) {
-            let exit = status.exit_status().map_or_else(
-                || Exit::Signal(status.terminating_signal().unwrap_or(0)),
-                Exit::Code,
-            );
-            lines
-                .remove(&pid)
-                .iter()
-                .for_each(|line| report(line, &exit));
+            let exit = match status.exit_status() {
+                Some(code) => Exit::Code(code),
+                None => Exit::Signal(status.terminating_signal().unwrap_or(0)),
+            };
+            if let Some(socket) = sockets.remove(&pid) {
+                report(&socket, &exit);
+            }
         }
-        if matches!(seen, Err(rustix::io::Errno::CHILD)) && lines.is_empty() {
-            running.started.wait(&mut lines);
+        if matches!(seen, Err(rustix::io::Errno::CHILD)) && sockets.is_empty() {
+            running.started.wait(&mut sockets);
         }
     }
 }
 
-/// Every living process below this one, with its parent and its session.
-fn descendants() -> Vec<[i32; 3]> {
-    let describe = |entry: std::fs::DirEntry| {
-        let pid = entry.file_name().to_str()?.parse().ok()?;
-        let stat =
-            String::from_utf8_lossy(&std::fs::read(entry.path().join("stat")).ok()?).into_owned();
-        let fields: Vec<&str> = stat.rsplit_once(") ")?.1.split(' ').take(4).collect();
-        Some([
-            pid,
-            fields.get(1)?.parse().ok()?,
-            fields.get(3)?.parse().ok()?,
-        ])
-        .filter(|_| fields[0] != "Z")
-    };
-    let all: Vec<[i32; 3]> = std::fs::read_dir("/proc")
-        .into_iter()
-        .flatten()
-        .flatten()
-        .filter_map(describe)
-        .collect();
-    below(
-        &all,
-        all.iter()
-            .filter(|[_, parent, _]| *parent as u32 == std::process::id())
-            .copied()
-            .collect(),
-    )
+/// A living process, as `/proc` describes it.
+#[derive(Clone, Copy, PartialEq)]
+struct ProcessInfo {
+    pid: i32,
+    parent: i32,
+    session: i32,
 }
 
-fn below(all: &[[i32; 3]], mut found: Vec<[i32; 3]>) -> Vec<[i32; 3]> {
+impl ProcessInfo {
+    /// Reads an entry of `/proc`. A zombie gives `None`.
+    fn read(entry: std::fs::DirEntry) -> Option<Self> {
+        let pid = entry.file_name().to_str()?.parse().ok()?;
+        let stat = std::fs::read(entry.path().join("stat")).ok()?;
+        let stat = String::from_utf8_lossy(&stat);
+        // After the name come the state, the parent, the group and the session.
+        let fields: Vec<&str> = stat.rsplit_once(") ")?.1.split(' ').take(4).collect();
+        if fields[0] == "Z" {
+            return None;
+        }
+        Some(Self {
+            pid,
+            parent: fields.get(1)?.parse().ok()?,
+            session: fields.get(3)?.parse().ok()?,
+        })
+    }
+}
+
+/// Every living process below this one.
+fn descendants() -> Vec<ProcessInfo> {
+    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+    let all: Vec<ProcessInfo> = entries.filter_map(ProcessInfo::read).collect();
+    let children = all
+        .iter()
+        .filter(|info| info.parent as u32 == std::process::id())
+        .copied()
+        .collect();
+    with_descendants(&all, children)
+}
+
+/// `found`, and those of `all` that are below any of them.
+fn with_descendants(all: &[ProcessInfo], mut found: Vec<ProcessInfo>) -> Vec<ProcessInfo> {
     let mut next = 0;
-    while let Some(&[pid, ..]) = found.get(next) {
-        found.extend(
-            all.iter()
-                .filter(|process| process[1] == pid && !found.contains(process))
-                .collect::<Vec<_>>(),
-        );
+    while next < found.len() {
+        let parent = found[next].pid;
+        for info in all {
+            if info.parent == parent && !found.contains(info) {
+                found.push(*info);
+            }
+        }
         next += 1;
     }
     found
 }
 
-fn signal(processes: &[[i32; 3]], signal: Signal) {
-    processes
-        .iter()
-        .filter_map(|[pid, ..]| Pid::from_raw(*pid))
-        .for_each(|pid| _ = process::kill_process(pid, signal));
+fn signal(processes: &[ProcessInfo], signal: Signal) {
+    for info in processes {
+        if let Some(pid) = Pid::from_raw(info.pid) {
+            process::kill_process(pid, signal).ok();
+        }
+    }
 }
 
+/// What is alive of a command: the processes of its session, those `known` to be its own, and all below them.
+fn processes_of(leader: Pid, known: &[ProcessInfo]) -> Vec<ProcessInfo> {
+    let all = descendants();
+    let session = leader.as_raw_nonzero().get();
+    let own = all
+        .iter()
+        .filter(|info| info.session == session || known.iter().any(|old| old.pid == info.pid))
+        .copied()
+        .collect();
+    with_descendants(&all, own)
+}
+
+/// Asks a command and all that it started to end, and kills what is left after [`GRACE`].
 fn end_command(leader: Pid) {
-    let mut known: Vec<[i32; 3]> = Vec::new();
-    let mut living = || {
-        let all = descendants();
-        let ours = |[pid, _, session]: &&[i32; 3]| {
-            *session == leader.as_raw_nonzero().get() || known.iter().any(|k| k[0] == *pid)
-        };
-        known = below(&all, all.iter().filter(ours).copied().collect());
-        known.clone()
-    };
-    signal(&living(), Signal::TERM);
+    let mut living = processes_of(leader, &[]);
+    signal(&living, Signal::TERM);
     let asked = Instant::now();
-    while let left @ [_, ..] = &living()[..] {
-        if asked.elapsed() > 3 * GRACE {
-            break;
-        } else if asked.elapsed() > GRACE {
-            signal(left, Signal::KILL);
+    loop {
+        living = processes_of(leader, &living);
+        if living.is_empty() || asked.elapsed() > 3 * GRACE {
+            return;
+        }
+        if asked.elapsed() > GRACE {
+            signal(&living, Signal::KILL);
         }
         thread::sleep(Duration::from_millis(20));
     }

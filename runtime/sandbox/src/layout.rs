@@ -1,6 +1,9 @@
 //! What a session's commands may see and change, apart from how that is enforced.
 
-use std::path::{Path, PathBuf};
+use std::{
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
 use troupe_core::{approval::Need, policy::SandboxLevel};
 
 const CREDENTIALS: &[&str] = &[
@@ -87,7 +90,7 @@ pub fn repository_top(folder: &Path) -> Option<&Path> {
         .find(|folder| folder.join(".git").exists())
 }
 
-/// Paths are absolute and free of symbolic links.
+/// What a session's commands may see and change. Paths are absolute and free of symbolic links.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Layout {
     pub workspace: PathBuf,
@@ -110,6 +113,7 @@ pub struct Layout {
     pub moved: Option<(PathBuf, PathBuf)>,
 }
 
+/// The folders of an overlay mount, which takes the writes to a private copy.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Overlay {
     /// What is seen through it, and where.
@@ -120,7 +124,7 @@ pub struct Overlay {
 
 /// The rights of one command.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Profile {
+pub struct Rights {
     pub write: bool,
     pub network: bool,
     pub caches: bool,
@@ -130,12 +134,14 @@ pub struct Profile {
 }
 
 impl Layout {
-    pub fn profile(&self, level: SandboxLevel, granted: Option<Need>) -> Profile {
+    /// The rights of a command at `level`, with what a person has granted it.
+    pub fn rights(&self, level: SandboxLevel, granted: Option<Need>) -> Rights {
         let write = level > SandboxLevel::ReadOnly;
-        Profile {
+        let network_granted = granted == Some(Need::Network);
+        Rights {
             write,
-            network: self.network || granted == Some(Need::Network),
-            caches: write && self.network || granted == Some(Need::Network),
+            network: self.network || network_granted,
+            caches: (write && self.network) || network_granted,
             git: granted == Some(Need::Git),
             unconfined: level == SandboxLevel::FullAccess || granted == Some(Need::Full),
             writable: if write {
@@ -146,11 +152,13 @@ impl Layout {
         }
     }
 
+    /// The session's temporary folder.
     pub fn tmp(&self) -> PathBuf {
         self.state.join("tmp")
     }
 
-    /// Hidden, unless the workspace itself lies there, as a private copy does in troupe's home.
+    /// Whether `path` is hidden. The session's own folders are not, although they lie in one that is, as a
+    /// private copy does in troupe's home.
     pub fn hides(&self, path: &Path) -> bool {
         let opened = |hidden: &Path| {
             [&self.workspace, &self.tmp()]
@@ -163,13 +171,12 @@ impl Layout {
             .any(|hidden| path.starts_with(hidden) && !opened(hidden))
     }
 
-    /// Changes when something that bubblewrap mounts over appears or is replaced, which calls for a new sandbox.
-    pub(crate) fn mounted(&self, profile: &Profile) -> Vec<Option<u64>> {
-        let inode =
-            |path: &PathBuf| Some(std::os::unix::fs::MetadataExt::ino(&path.metadata().ok()?));
+    /// The inode of each path that bubblewrap mounts over. When one appears or is replaced, a new sandbox is due.
+    pub(crate) fn mounted_inodes(&self, rights: &Rights) -> Vec<Option<u64>> {
+        let inode = |path: &PathBuf| Some(path.metadata().ok()?.ino());
         self.hidden
             .iter()
-            .chain(&self.protected(profile))
+            .chain(&self.protected(rights))
             .map(inode)
             .collect()
     }
@@ -185,48 +192,48 @@ impl Layout {
         let Some(top) = repository_top(&self.workspace) else {
             return Vec::new();
         };
-        let follow = |file: PathBuf, base: &Path, prefix: &str| {
-            base.join(
-                std::fs::read_to_string(file)
-                    .ok()?
-                    .strip_prefix(prefix)?
-                    .trim(),
-            )
-            .canonicalize()
-            .ok()
-        };
-        let git = follow(top.join(".git"), top, "gitdir:")
+        let git = follow_pointer(&top.join(".git"), top, "gitdir:")
             .or_else(|| top.join(".git").canonicalize().ok());
         let common = git
             .as_ref()
-            .and_then(|git| follow(git.join("commondir"), git, ""));
+            .and_then(|git| follow_pointer(&git.join("commondir"), git, ""));
         // A `.git` file is not to open a hidden folder by naming it.
-        let own = |folder: &PathBuf| {
+        let is_own = |folder: &PathBuf| {
             folder.join("HEAD").exists() && (folder.starts_with(top) || !self.hides(folder))
         };
-        [top.to_owned()]
-            .into_iter()
-            .chain(common.into_iter().chain(git).filter(own))
-            .collect()
+        let mut folders = vec![top.to_owned()];
+        folders.extend(common.filter(is_own));
+        folders.extend(git.filter(is_own));
+        folders
     }
 
-    /// The folders beyond the workspace that a profile may write in.
-    pub(crate) fn extra_writable(&self, profile: &Profile) -> Vec<PathBuf> {
-        let mut folders = profile.writable.clone();
-        if let Some(home) = self.home.as_ref().filter(|_| profile.caches) {
-            let cargo =
-                std::env::var_os("CARGO_HOME").map_or_else(|| home.join(".cargo"), PathBuf::from);
-            for cache in CACHES.iter().map(|name| {
-                name.strip_prefix(".cargo/")
-                    .map_or_else(|| home.join(name), |name| cargo.join(name))
-            }) {
+    /// [`Self::repository`] without its top.
+    pub(crate) fn git_folders(&self) -> impl Iterator<Item = PathBuf> {
+        self.repository().into_iter().skip(1)
+    }
+
+    /// The folders beyond the workspace that a command with these rights may write in.
+    pub(crate) fn extra_writable(&self, rights: &Rights) -> Vec<PathBuf> {
+        let mut folders = rights.writable.clone();
+        if rights.caches
+            && let Some(home) = &self.home
+        {
+            let cargo = match std::env::var_os("CARGO_HOME") {
+                Some(cargo) => PathBuf::from(cargo),
+                None => home.join(".cargo"),
+            };
+            for name in CACHES {
+                let cache = match name.strip_prefix(".cargo/") {
+                    Some(rest) => cargo.join(rest),
+                    None => home.join(name),
+                };
                 // A first download has no cache yet, and the command could not make one.
                 std::fs::create_dir(&cache).ok();
                 folders.push(cache);
             }
         }
-        if profile.git {
-            folders.extend(self.repository().into_iter().skip(1));
+        if rights.git {
+            folders.extend(self.git_folders());
         }
         folders
             .into_iter()
@@ -234,28 +241,39 @@ impl Layout {
             .collect()
     }
 
-    /// What no command of this profile may change in the workspace.
-    pub(crate) fn protected(&self, profile: &Profile) -> Vec<PathBuf> {
-        if !profile.git {
+    /// What no command with these rights may change in the workspace.
+    pub(crate) fn protected(&self, rights: &Rights) -> Vec<PathBuf> {
+        if !rights.git {
             return PROTECTED
                 .iter()
                 .map(|name| self.workspace.join(name))
                 .collect();
         }
-        let git = self.workspace.join(".git");
-        let mut folders: Vec<PathBuf> = self.repository().into_iter().skip(1).collect();
-        let modules = folders
+        let mut folders: Vec<PathBuf> = self.git_folders().collect();
+        let submodules: Vec<PathBuf> = folders
             .iter()
             .filter_map(|folder| std::fs::read_dir(folder.join("modules")).ok())
             .flatten()
-            .flatten();
-        folders.extend(modules.map(|entry| entry.path()).collect::<Vec<_>>());
-        let control = folders
-            .iter()
-            .flat_map(|folder| GIT_CONTROL.iter().map(|name| folder.join(name)));
-        control
-            .chain([self.workspace.join(".troupe")])
-            .chain(git.is_file().then_some(git))
-            .collect()
+            .flatten()
+            .map(|entry| entry.path())
+            .collect();
+        folders.extend(submodules);
+        let mut paths = Vec::new();
+        for folder in &folders {
+            paths.extend(GIT_CONTROL.iter().map(|name| folder.join(name)));
+        }
+        paths.push(self.workspace.join(".troupe"));
+        let git = self.workspace.join(".git");
+        if git.is_file() {
+            paths.push(git);
+        }
+        paths
     }
+}
+
+/// The folder that one of git's pointer files names after `prefix`, relative to `base`.
+fn follow_pointer(file: &Path, base: &Path, prefix: &str) -> Option<PathBuf> {
+    let text = std::fs::read_to_string(file).ok()?;
+    let target = text.strip_prefix(prefix)?.trim();
+    base.join(target).canonicalize().ok()
 }

@@ -22,13 +22,21 @@ mod runner;
 mod sandbox;
 
 pub use backend::{Backend, Backends};
-pub use files::{FileError, Files, Place, Standing, replace};
+pub use files::{FileError, Files, PathArea, ResolvedPath, replace};
+pub use guard::Audit;
 pub use helper::run_helper_if_asked;
-pub use layout::{Layout, Overlay, Profile, credential_paths, repository_top};
+pub use layout::{Layout, Overlay, Rights, credential_paths, repository_top};
 pub use loopback::EarlyLoopback;
 pub use runner::{Exit, Process};
-pub use sandbox::{Audit, Launch, Sandbox};
+pub use sandbox::{Launch, Sandbox};
 
+use std::{
+    fs, io,
+    os::unix::fs::{DirBuilderExt, PermissionsExt},
+    path::Path,
+};
+
+/// Why a command could not be started.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum SandboxError {
     #[error(
@@ -41,28 +49,36 @@ pub enum SandboxError {
     Launch(String),
 }
 
-impl From<std::io::Error> for SandboxError {
-    fn from(error: std::io::Error) -> Self {
+impl From<io::Error> for SandboxError {
+    fn from(error: io::Error) -> Self {
         Self::Launch(error.to_string())
     }
 }
 
 /// Removes a tree, also where a command or an overlay left a folder without permissions.
-pub fn remove_tree(path: &std::path::Path) -> std::io::Result<()> {
-    use std::{fs, os::unix::fs::PermissionsExt};
+pub fn remove_tree(path: &Path) -> io::Result<()> {
     match fs::symlink_metadata(path) {
-        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(()),
-        Ok(metadata) if metadata.is_dir() => fs::remove_dir_all(path).or_else(|_| {
-            fs::set_permissions(path, fs::Permissions::from_mode(0o700))?;
-            fs::read_dir(path)?.try_for_each(|entry| remove_tree(&entry?.path()))?;
-            fs::remove_dir(path)
-        }),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        Ok(metadata) if metadata.is_dir() => remove_folder(path),
         _ => fs::remove_file(path),
     }
 }
 
+fn remove_folder(path: &Path) -> io::Result<()> {
+    if fs::remove_dir_all(path).is_ok() {
+        return Ok(());
+    }
+    fs::set_permissions(path, fs::Permissions::from_mode(0o700))?;
+    for entry in fs::read_dir(path)? {
+        remove_tree(&entry?.path())?;
+    }
+    fs::remove_dir(path)
+}
+
 /// Makes a folder, and any above it, that only its owner can enter.
-pub fn private_dir(path: &std::path::Path) -> std::io::Result<()> {
-    std::os::unix::fs::DirBuilderExt::mode(std::fs::DirBuilder::new().recursive(true), 0o700)
+pub fn private_dir(path: &Path) -> io::Result<()> {
+    fs::DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
         .create(path)
 }

@@ -4,35 +4,41 @@ use crate::{Backend, Backends, bubblewrap, helper::own_program, runner::Runner};
 use parking_lot::Mutex;
 use std::sync::Arc;
 use tokio::task::JoinHandle;
+use troupe_task::OrTrace;
 
 type Starting = JoinHandle<Option<Arc<Runner>>>;
 
+/// A private network that is being started.
+///
 /// One sandbox takes it, so no two share a network. By default it is empty, and the sandbox starts its own.
 #[derive(Clone, Default)]
 pub struct EarlyLoopback(Arc<Mutex<Option<Starting>>>);
 
 impl EarlyLoopback {
+    /// Begins to start the network in the background, where the backend can share one.
     pub fn start(backends: Backends) -> Self {
-        let starting = tokio::spawn(async move {
-            let Backend::Bubblewrap {
-                program,
-                nests: true,
-            } = backends.choose().await.ok()?
-            else {
-                return None;
-            };
-            Runner::start(
-                bubblewrap::holder(&program, None, own_program().ok()?),
-                None,
-            )
-            .await
-            .ok()
-        });
-        Self(Arc::new(Some(starting).into()))
+        let starting = tokio::spawn(start_holder(backends));
+        Self(Arc::new(Mutex::new(Some(starting))))
     }
 
     pub(crate) async fn take(&self) -> Option<Arc<Runner>> {
         let starting = self.0.lock().take()?;
-        starting.await.ok()?
+        starting.await.or_trace("waiting for a private network")?
     }
+}
+
+async fn start_holder(backends: Backends) -> Option<Arc<Runner>> {
+    let backend = backends.choose().await.or_trace("choosing a sandbox")?;
+    let Backend::Bubblewrap {
+        program,
+        nests: true,
+    } = backend
+    else {
+        return None;
+    };
+    let helper = own_program().or_trace("finding the sandbox helper")?;
+    let argv = bubblewrap::holder(&program, None, helper);
+    Runner::start(argv, None)
+        .await
+        .or_trace("starting a private network")
 }

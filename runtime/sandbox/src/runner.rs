@@ -20,9 +20,12 @@ use tokio::{
     sync::Mutex,
     time::timeout,
 };
+use troupe_task::OrTrace;
 
-const PATIENCE: Duration = Duration::from_secs(30);
+/// How long a helper may take to start, or to end.
+const HELPER_TIMEOUT: Duration = Duration::from_secs(30);
 
+/// How a command ended.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Exit {
     Code(i32),
@@ -67,34 +70,19 @@ impl Runner {
             None,
         )
         .map_err(io::Error::from)?;
-        let (complaints, stderr) = output_pipe()?;
+        let (errors, stderr) = output_pipe()?;
         let handle = match inside {
             Some(outer) => {
-                let spec = helper::Spec {
+                let spec = helper::CommandSpec {
                     argv,
                     env: Vec::new(),
                     cwd: "/".into(),
                     limits: None,
                 };
-                Handle::Nested(Box::new(
-                    outer.spawn(&spec, [theirs, null()?, stderr]).await?,
-                ))
+                let process = outer.spawn(&spec, [theirs, null()?, stderr]).await?;
+                Handle::Nested(Box::new(process))
             }
-            None => {
-                let mut command = tokio::process::Command::new(&argv[0]);
-                // In a group of its own, so that a Ctrl-C reaches only troupe, which winds the commands down.
-                command
-                    .args(&argv[1..])
-                    .env_clear()
-                    .current_dir("/")
-                    .process_group(0)
-                    .stdin(theirs)
-                    .stdout(Stdio::null())
-                    .stderr(stderr);
-                Handle::Child(command.spawn().map_err(|error| {
-                    SandboxError::Launch(format!("{}: {error}", argv[0].display()))
-                })?)
-            }
+            None => Handle::Child(spawn_helper(&argv, theirs, stderr)?),
         };
         rustix::io::ioctl_fionbio(&ours, true).map_err(io::Error::from)?;
         // SAFETY: an `OwnedFd` keeps its descriptor open, and the same, for as long as it lives.
@@ -102,20 +90,8 @@ impl Runner {
         let mut pid = [0; 4];
         let greeting =
             control.async_io(Interest::READABLE, |fd| Ok(rustix::io::read(fd, &mut pid)?));
-        if !matches!(timeout(PATIENCE, greeting).await, Ok(Ok(4))) {
-            let mut said = Vec::new();
-            timeout(
-                Duration::from_secs(1),
-                complaints.take(2000).read_to_end(&mut said),
-            )
-            .await
-            .ok();
-            let said = String::from_utf8_lossy(&said).trim().to_owned();
-            return Err(SandboxError::Launch(if said.is_empty() {
-                "its helper did not start".into()
-            } else {
-                said
-            }));
+        if !matches!(timeout(HELPER_TIMEOUT, greeting).await, Ok(Ok(4))) {
+            return Err(start_failure(errors).await);
         }
         Ok(Arc::new(Self {
             control,
@@ -124,6 +100,7 @@ impl Runner {
         }))
     }
 
+    /// Whether the helper still holds its end of the control socket.
     pub fn is_alive(&self) -> bool {
         let flags = rustix::net::RecvFlags::PEEK | rustix::net::RecvFlags::DONTWAIT;
         matches!(
@@ -132,7 +109,7 @@ impl Runner {
         )
     }
 
-    /// For a helper that shares troupe's process ids.
+    /// Whether anything that it started is still there. Only for a helper that shares troupe's process ids.
     pub fn has_children(&self) -> bool {
         let threads = std::fs::read_dir(format!("/proc/{}/task", self.pid))
             .into_iter()
@@ -143,9 +120,10 @@ impl Runner {
             .any(|listed| !listed.is_empty())
     }
 
+    /// Has the helper start a command, with these as its standard streams.
     pub async fn spawn(
         self: &Arc<Self>,
-        spec: &helper::Spec,
+        spec: &helper::CommandSpec,
         [stdin, stdout, stderr]: [OwnedFd; 3],
     ) -> Result<Process, SandboxError> {
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
@@ -169,18 +147,13 @@ impl Runner {
         self.control.async_io(Interest::WRITABLE, send).await?;
         drop((theirs, stdin, stdout, stderr));
         ours.set_nonblocking(true)?;
-        let mut line = UnixStream::from_std(ours)?;
-        line.write_all(
-            &[
-                serde_json::to_vec(spec).map_err(io::Error::from)?,
-                b"\n".to_vec(),
-            ]
-            .concat(),
-        )
-        .await?;
+        let mut socket = UnixStream::from_std(ours)?;
+        let mut request = serde_json::to_vec(spec).map_err(io::Error::from)?;
+        request.push(b'\n');
+        socket.write_all(&request).await?;
         Ok(Process {
-            line: BufReader::new(line),
-            said: Vec::new(),
+            socket: BufReader::new(socket),
+            received: Vec::new(),
             exit: None,
             runner: self.clone(),
             owns_runner: false,
@@ -188,16 +161,56 @@ impl Runner {
         })
     }
 
-    /// Returns once the helper, and so all that it started, is gone.
+    /// Ends the helper. Returns once it, and so all that it started, is gone.
     pub async fn stop(&self) {
-        rustix::net::shutdown(&self.control, rustix::net::Shutdown::Both).ok();
-        match &mut *self.handle.lock().await {
-            Handle::Child(child) => _ = timeout(PATIENCE, child.wait()).await,
-            Handle::Nested(process) => _ = timeout(PATIENCE, process.wait()).await,
-        }
+        rustix::net::shutdown(&self.control, rustix::net::Shutdown::Both)
+            .or_trace("telling a sandbox helper to end");
+        let ended = match &mut *self.handle.lock().await {
+            Handle::Child(child) => timeout(HELPER_TIMEOUT, child.wait()).await.map(drop),
+            Handle::Nested(process) => timeout(HELPER_TIMEOUT, process.wait()).await.map(drop),
+        };
+        ended.or_trace("waiting for a sandbox helper to end");
     }
 }
 
+/// Starts a helper as troupe's own child. Troupe's copies of `control` and `stderr` are closed on return.
+fn spawn_helper(
+    argv: &[OsString],
+    control: OwnedFd,
+    stderr: OwnedFd,
+) -> Result<tokio::process::Child, SandboxError> {
+    let mut command = tokio::process::Command::new(&argv[0]);
+    // In a group of its own, so that a Ctrl-C reaches only troupe, which winds the commands down.
+    command
+        .args(&argv[1..])
+        .env_clear()
+        .current_dir("/")
+        .process_group(0)
+        .stdin(control)
+        .stdout(Stdio::null())
+        .stderr(stderr);
+    command
+        .spawn()
+        .map_err(|error| SandboxError::Launch(format!("{}: {error}", argv[0].display())))
+}
+
+/// The error for a helper that never sent its pid, from what it wrote to its standard error.
+async fn start_failure(errors: pipe::Receiver) -> SandboxError {
+    let mut bytes = Vec::new();
+    timeout(
+        Duration::from_secs(1),
+        errors.take(2000).read_to_end(&mut bytes),
+    )
+    .await
+    .ok();
+    let message = String::from_utf8_lossy(&bytes).trim().to_owned();
+    if message.is_empty() {
+        return SandboxError::Launch("its helper did not start".into());
+    }
+    SandboxError::Launch(message)
+}
+
+/// `/dev/null`, for a stream that is not used.
 pub fn null() -> io::Result<OwnedFd> {
     Ok(std::fs::File::options()
         .read(true)
@@ -206,7 +219,7 @@ pub fn null() -> io::Result<OwnedFd> {
         .into())
 }
 
-/// Troupe's end, and the child's.
+/// A pipe for a child's output: troupe's end, and the child's.
 pub fn output_pipe() -> io::Result<(pipe::Receiver, OwnedFd)> {
     let (sender, receiver) = pipe::pipe()?;
     Ok((receiver, sender.into_blocking_fd()?))
@@ -214,8 +227,9 @@ pub fn output_pipe() -> io::Result<(pipe::Receiver, OwnedFd)> {
 
 /// A running command. Dropping it ends the command, but not what a finished one left behind.
 pub struct Process {
-    line: BufReader<UnixStream>,
-    said: Vec<u8>,
+    socket: BufReader<UnixStream>,
+    /// As much of the exit report as has arrived.
+    received: Vec<u8>,
     exit: Option<Exit>,
     runner: Arc<Runner>,
     pub(crate) owns_runner: bool,
@@ -228,15 +242,17 @@ impl Process {
         if let Some(exit) = &self.exit {
             return exit.clone();
         }
-        self.line.read_until(b'\n', &mut self.said).await.ok();
-        self.exit
-            .insert(serde_json::from_slice(&self.said).unwrap_or(Exit::Signal(libc::SIGKILL)))
-            .clone()
+        self.socket
+            .read_until(b'\n', &mut self.received)
+            .await
+            .or_trace("reading how a command ended");
+        let exit = serde_json::from_slice(&self.received).unwrap_or(Exit::Signal(libc::SIGKILL));
+        self.exit.insert(exit).clone()
     }
 
     /// Asks the command and all that it started to end, and kills them two seconds later.
     pub async fn terminate(&mut self) {
-        self.line.write_all(b"x").await.ok();
+        self.socket.write_all(b"x").await.ok();
     }
 
     /// Waits until nothing that was started with a grant is left to use it.

@@ -1,63 +1,52 @@
-//! One session's sandbox: the helpers behind its profiles, and the commands that they start.
+//! One session's sandbox: a helper for each set of rights, and the commands that they start.
 
 use crate::{
-    Backend, Backends, EarlyLoopback, Files, Layout, Process, Profile, SandboxError, bubblewrap,
+    Backend, Backends, EarlyLoopback, Files, Layout, Process, Rights, SandboxError, bubblewrap,
     confine::{FileLimits, Limits},
-    guard::{Ended, Guard},
-    helper::{Spec, own_program},
+    guard::{Audit, Ended, Guard},
+    helper::{CommandSpec, own_program},
     private_dir, remove_tree,
     runner::{self, Runner},
 };
 use std::{
     collections::HashMap,
     ffi::OsString,
+    fs, io,
     os::{fd::OwnedFd, unix::fs::OpenOptionsExt},
     path::{Path, PathBuf},
     sync::Arc,
 };
-use tokio::{net::unix::pipe, sync::Mutex, task::spawn_blocking};
+use tokio::{net::unix::pipe, sync::Mutex};
 use troupe_core::policy::SandboxLevel;
+use troupe_task::{OrTrace, TaskError, blocking};
 
+/// A command to start, with its rights.
 pub struct Launch {
     pub argv: Vec<OsString>,
-    pub profile: Profile,
+    pub rights: Rights,
+    /// Added to the usual variables.
     pub env: Vec<(String, String)>,
     /// Its rights end with it, so nothing that it starts may stay behind.
     pub alone: bool,
 }
 
 impl Launch {
-    pub fn shell(command: &str, profile: Profile) -> Self {
+    /// Runs `command` with bash, or with `sh` where there is none.
+    pub fn shell(command: &str, rights: Rights) -> Self {
         let shell = ["/bin/bash", "/usr/bin/bash"]
             .into_iter()
             .find(|path| Path::new(path).exists())
             .unwrap_or("sh");
         Self {
             argv: [shell, "-c", command].map(OsString::from).into(),
-            profile,
+            rights,
             env: Vec::new(),
             alone: false,
         }
     }
 }
 
-#[derive(Default)]
-pub struct Audit {
-    /// What the command changed that it must not.
-    pub breach: Option<String>,
-    news: Option<String>,
-}
-
-impl Audit {
-    /// All that a person should be told.
-    pub fn notices(&self) -> impl Iterator<Item = troupe_core::event::Event> {
-        self.breach
-            .iter()
-            .chain(&self.news)
-            .map(troupe_core::event::Event::notice)
-    }
-}
-
+/// Starts one session's commands, confined to its [`Layout`].
 pub struct Sandbox {
     layout: Arc<Layout>,
     backends: Backends,
@@ -65,16 +54,22 @@ pub struct Sandbox {
     guard: Arc<parking_lot::Mutex<Guard>>,
 }
 
-/// A profile, and what existed to be mounted over. An outdated helper stays for the jobs that it runs.
-type Key = (Profile, Vec<Option<u64>>);
+/// Which commands a bubblewrap helper serves. An outdated helper stays for the jobs that it runs.
+#[derive(PartialEq, Eq, Hash)]
+struct HelperKey {
+    rights: Rights,
+    /// What existed to be mounted over.
+    inodes: Vec<Option<u64>>,
+}
 
 #[derive(Default)]
 struct Helpers {
+    /// The session's own folder has been set up.
     prepared: bool,
     overlay: Option<Arc<Runner>>,
     loopback: Option<Arc<Runner>>,
-    /// Under bubblewrap, one for each profile. Otherwise one serves all.
-    by_profile: HashMap<Option<Key>, Arc<Runner>>,
+    /// Under bubblewrap, one for each set of rights. Otherwise one serves all.
+    by_profile: HashMap<Option<HelperKey>, Arc<Runner>>,
 }
 
 fn living(runner: Option<&Arc<Runner>>) -> Option<Arc<Runner>> {
@@ -82,7 +77,7 @@ fn living(runner: Option<&Arc<Runner>>) -> Option<Arc<Runner>> {
 }
 
 impl Sandbox {
-    /// Starts nothing, so a team's members pay only if they run commands.
+    /// A sandbox that has started nothing yet, so a team's members pay only if they run commands.
     pub fn new(layout: Layout, backends: Backends) -> Self {
         let guard = Arc::new(parking_lot::Mutex::new(Guard::new(&layout.state)));
         Self {
@@ -97,8 +92,15 @@ impl Sandbox {
         &self.layout
     }
 
+    /// The kind of sandbox that confines its commands.
     pub async fn backend(&self) -> Result<Backend, SandboxError> {
         self.backends.choose().await
+    }
+
+    async fn uses_landlock(&self) -> bool {
+        self.backend()
+            .await
+            .is_ok_and(|backend| backend == Backend::Landlock)
     }
 
     /// The files as this session's commands see them.
@@ -108,38 +110,29 @@ impl Sandbox {
             None => None,
         };
         let root = holder.map(|holder| format!("/proc/{}/root", holder.pid).into());
-        let frozen = self.layout.workspace_holds_secrets()
-            && self
-                .backend()
-                .await
-                .is_ok_and(|backend| backend == Backend::Landlock);
-        Ok(Files::new(self.layout.clone(), root, frozen))
+        let read_only = self.layout.workspace_holds_secrets() && self.uses_landlock().await;
+        Ok(Files::new(self.layout.clone(), root, read_only))
     }
 
+    /// The helper that holds the overlay, if the layout has one. It is started if it is not running.
     async fn overlay(&self, helpers: &mut Helpers) -> Result<Option<Arc<Runner>>, SandboxError> {
         let Some(overlay) = &self.layout.overlay else {
             return Ok(None);
         };
         if living(helpers.overlay.as_ref()).is_none() {
-            let (
+            let program = match self.backend().await? {
                 Backend::Bubblewrap {
                     program,
                     nests: true,
-                },
-                true,
-            ) = (self.backend().await?, self.backends.overlays)
-            else {
-                return Err(SandboxError::Launch(
-                    "an overlay needs a bubblewrap that can be nested".into(),
-                ));
+                } if self.backends.overlays => program,
+                _ => {
+                    return Err(SandboxError::Launch(
+                        "an overlay needs a bubblewrap that can be nested".into(),
+                    ));
+                }
             };
-            helpers.overlay = Some(
-                Runner::start(
-                    bubblewrap::holder(&program, Some(overlay), own_program()?),
-                    None,
-                )
-                .await?,
-            );
+            let argv = bubblewrap::holder(&program, Some(overlay), own_program()?);
+            helpers.overlay = Some(Runner::start(argv, None).await?);
         }
         Ok(helpers.overlay.clone())
     }
@@ -148,82 +141,65 @@ impl Sandbox {
     /// A failure is left for the first command to report.
     pub fn warm(self: &Arc<Self>, early: EarlyLoopback) {
         // Taking the lock now makes a later `stop` wait for what this starts.
-        let (Ok(mut helpers), sandbox) = (self.helpers.clone().try_lock_owned(), self.clone())
-        else {
+        let Ok(mut helpers) = self.helpers.clone().try_lock_owned() else {
             return;
         };
+        let sandbox = self.clone();
         tokio::spawn(async move {
             // An overlay is seen only from a loopback that was started inside it.
             if helpers.loopback.is_none() && sandbox.layout.overlay.is_none() {
                 helpers.loopback = early.take().await;
             }
-            let (backend, profile) = (
-                sandbox.backend().await?,
-                sandbox.layout.profile(SandboxLevel::ReadOnly, None),
-            );
+            let backend = sandbox.backend().await?;
+            let rights = sandbox.layout.rights(SandboxLevel::ReadOnly, None);
             sandbox
-                .runner(&mut helpers, Some(&backend), &profile, false)
+                .runner(&mut helpers, Some(&backend), &rights, false)
                 .await
         });
     }
 
+    /// The helper for a set of rights: a running one unless `alone`, or else a new one. No backend means unconfined.
     async fn runner(
         &self,
         helpers: &mut Helpers,
         backend: Option<&Backend>,
-        profile: &Profile,
+        rights: &Rights,
         alone: bool,
     ) -> Result<Arc<Runner>, SandboxError> {
-        let key = matches!(backend, Some(Backend::Bubblewrap { .. }))
-            .then(|| (profile.clone(), self.layout.mounted(profile)));
-        if let Some(runner) = living(helpers.by_profile.get(&key)).filter(|_| !alone) {
+        let key = match backend {
+            Some(Backend::Bubblewrap { .. }) => Some(HelperKey {
+                rights: rights.clone(),
+                inodes: self.layout.mounted_inodes(rights),
+            }),
+            _ => None,
+        };
+        if !alone && let Some(runner) = living(helpers.by_profile.get(&key)) {
             return Ok(runner);
         }
-        if !std::mem::replace(&mut helpers.prepared, true) {
+        if !helpers.prepared {
+            helpers.prepared = true;
             let layout = self.layout.clone();
-            let stand_in = move |name: &str, mode, state: &Path| {
-                remove_tree(&state.join(name))?;
-                std::fs::File::options()
-                    .write(true)
-                    .create_new(true)
-                    .mode(mode)
-                    .open(state.join(name))
-                    .map(drop)
-            };
-            let prepare = move || {
-                private_dir(&layout.tmp())?;
-                stand_in(bubblewrap::EMPTY, 0o600, &layout.state).and(stand_in(
-                    bubblewrap::SEALED,
-                    0,
-                    &layout.state,
-                ))
-            };
-            spawn_blocking(prepare)
+            blocking(move || prepare_state(&layout))
                 .await
-                .map_err(std::io::Error::from)??;
+                .map_err(task_failed)??;
         }
-        let (own, mut inside) = (own_program()?, self.overlay(helpers).await?);
+        let own = own_program()?;
+        let mut inside = self.overlay(helpers).await?;
         let mut argv = vec![own.as_os_str().to_owned()];
         if let Some(Backend::Bubblewrap { program, nests }) = backend {
-            if *nests && !profile.network {
+            if *nests && !rights.network {
                 if living(helpers.loopback.as_ref()).is_none() {
-                    helpers.loopback = Some(
-                        Runner::start(bubblewrap::holder(program, None, own), inside.as_ref())
-                            .await?,
-                    );
+                    let holder = bubblewrap::holder(program, None, own);
+                    helpers.loopback = Some(Runner::start(holder, inside.as_ref()).await?);
                 }
                 inside.clone_from(&helpers.loopback);
             }
-            let (layout, profile, own_network) = (
-                self.layout.clone(),
-                profile.clone(),
-                !nests && !profile.network,
-            );
+            let own_network = !nests && !rights.network;
+            let layout = self.layout.clone();
+            let rights = rights.clone();
             let program = program.clone();
-            let built = spawn_blocking(move || {
-                bubblewrap::sandbox(&program, &layout, &profile, own_network, own)
-            });
-            argv = built.await.map_err(std::io::Error::from)?;
+            let build = move || bubblewrap::sandbox(&program, &layout, &rights, own_network, own);
+            argv = blocking(build).await.map_err(task_failed)?;
         }
         let runner = Runner::start(argv, inside.as_ref()).await?;
         if !alone {
@@ -235,11 +211,9 @@ impl Sandbox {
     /// Starts a command with no input, and both its outputs on one pipe.
     pub async fn spawn(&self, launch: Launch) -> Result<(Process, pipe::Receiver), SandboxError> {
         let (output, stdout) = runner::output_pipe()?;
-        Ok((
-            self.spawn_with(launch, [runner::null()?, stdout.try_clone()?, stdout])
-                .await?,
-            output,
-        ))
+        let streams = [runner::null()?, stdout.try_clone()?, stdout];
+        let process = self.spawn_with(launch, streams).await?;
+        Ok((process, output))
     }
 
     /// Starts a command with a pipe for each stream: input, output and errors.
@@ -247,18 +221,12 @@ impl Sandbox {
         &self,
         launch: Launch,
     ) -> Result<(Process, pipe::Sender, pipe::Receiver, pipe::Receiver), SandboxError> {
-        let ((input, stdin), (output, stdout), (errors, stderr)) = (
-            pipe::pipe()?,
-            runner::output_pipe()?,
-            runner::output_pipe()?,
-        );
-        Ok((
-            self.spawn_with(launch, [stdin.into_blocking_fd()?, stdout, stderr])
-                .await?,
-            input,
-            output,
-            errors,
-        ))
+        let (input, stdin) = pipe::pipe()?;
+        let (output, stdout) = runner::output_pipe()?;
+        let (errors, stderr) = runner::output_pipe()?;
+        let streams = [stdin.into_blocking_fd()?, stdout, stderr];
+        let process = self.spawn_with(launch, streams).await?;
+        Ok((process, input, output, errors))
     }
 
     async fn spawn_with(
@@ -266,13 +234,8 @@ impl Sandbox {
         launch: Launch,
         streams: [OwnedFd; 3],
     ) -> Result<Process, SandboxError> {
-        let Launch {
-            argv,
-            mut profile,
-            env,
-            alone,
-        } = launch;
-        let backend = if profile.unconfined {
+        let alone = launch.alone;
+        let backend = if launch.rights.unconfined {
             None
         } else {
             Some(self.backend().await?)
@@ -282,45 +245,21 @@ impl Sandbox {
             .runner(
                 &mut *self.helpers.lock().await,
                 backend.as_ref(),
-                &profile,
+                &launch.rights,
                 alone,
             )
             .await?;
-        let (layout, guard) = (self.layout.clone(), self.guard.clone());
-        let prepare = move || {
-            profile.write &= !(landlock && layout.workspace_holds_secrets());
-            let guarded = !profile.unconfined && (profile.write || profile.git) && !layout.private;
-            if guarded {
-                guard.lock().arm(layout.protected(&profile), landlock)?;
-            }
-            let tmp = if landlock {
-                layout.tmp()
-            } else {
-                "/tmp".into()
-            };
-            let mut environment = layout.environment(&profile, &tmp);
-            environment.extend(
-                env.into_iter()
-                    .map(|(name, value)| (name.into(), value.into())),
-            );
-            let limits = (!profile.unconfined).then(|| limits(&layout, &profile, landlock, tmp));
-            std::io::Result::Ok((
-                Spec {
-                    argv,
-                    env: environment,
-                    cwd: layout.workspace.clone().into(),
-                    limits,
-                },
-                guarded,
-            ))
-        };
-        let (spec, guarded) = spawn_blocking(prepare)
-            .await
-            .map_err(std::io::Error::from)??;
-        let mut process = runner.spawn(&spec, streams).await.inspect_err(|_| {
-            _ = guarded.then(|| self.guard.lock().release(Ended::One { survivors: false }))
-        })?;
-        (process.owns_runner, process.guarded) = (alone, guarded);
+        let layout = self.layout.clone();
+        let guard = self.guard.clone();
+        let prepare = move || prepare_command(&layout, &guard, launch, landlock);
+        let (spec, guarded) = blocking(prepare).await.map_err(task_failed)??;
+        let spawned = runner.spawn(&spec, streams).await;
+        if spawned.is_err() && guarded {
+            self.guard.lock().release(Ended::One { survivors: false });
+        }
+        let mut process = spawned?;
+        process.owns_runner = alone;
+        process.guarded = guarded;
         Ok(process)
     }
 
@@ -334,10 +273,7 @@ impl Sandbox {
         }
         // Under Landlock nothing but the guard stands between `.git` and what a command left running.
         let shared = self.helpers.lock().await.by_profile.get(&None).cloned();
-        let landlock = self
-            .backend()
-            .await
-            .is_ok_and(|backend| backend == Backend::Landlock);
+        let landlock = self.uses_landlock().await;
         self.audit(move || Ended::One {
             survivors: landlock && shared.is_some_and(|helper| helper.has_children()),
         })
@@ -346,10 +282,10 @@ impl Sandbox {
 
     async fn audit(&self, ended: impl FnOnce() -> Ended + Send + 'static) -> Audit {
         let guard = self.guard.clone();
-        let (breach, news) = spawn_blocking(move || guard.lock().release(ended()))
+        blocking(move || guard.lock().release(ended()))
             .await
-            .unwrap_or_default();
-        Audit { breach, news }
+            .or_trace("auditing .git and .troupe")
+            .unwrap_or_default()
     }
 
     /// Ends every command and unmounts any overlay. The sandbox starts again if it is used again.
@@ -365,57 +301,120 @@ impl Sandbox {
         }
     }
 
-    /// Stops, and removes the session's temporary files.
+    /// Stops, and removes the session's temporary files. Gives the last audit's breach, if there is one.
     pub async fn close(&self) -> Option<String> {
         let used = self.helpers.lock().await.prepared;
         self.stop().await;
         if !used {
             return None;
         }
-        let (report, state) = (
-            self.audit(|| Ended::All).await.breach,
-            self.layout.state.clone(),
-        );
-        let tidy = move || {
-            ["tmp", bubblewrap::EMPTY, bubblewrap::SEALED, "safety"]
-                .iter()
-                .for_each(|name| _ = remove_tree(&state.join(name)));
-            std::fs::remove_dir(state).ok();
-        };
-        spawn_blocking(tidy).await.ok();
-        report
+        let breach = self.audit(|| Ended::All).await.breach;
+        let state = self.layout.state.clone();
+        blocking(move || remove_state(&state))
+            .await
+            .or_trace("removing a sandbox's files");
+        breach
     }
 }
 
-fn limits(layout: &Layout, profile: &Profile, landlock: bool, tmp: PathBuf) -> Limits {
-    let mut writable = layout.extra_writable(profile);
-    writable.extend(
-        [tmp]
-            .into_iter()
-            .chain(profile.write.then(|| layout.workspace.clone())),
-    );
-    let names = |paths: Vec<PathBuf>| paths.into_iter().map(PathBuf::into_os_string).collect();
-    let files = landlock.then(|| FileLimits {
-        hidden: names(
-            layout
-                .hidden
-                .iter()
-                .cloned()
-                .chain(["/dev".into()])
-                .filter(|path| path.exists())
-                .collect(),
-        ),
-        readable: names(
-            [layout.workspace.clone()]
-                .into_iter()
-                .chain(layout.repository())
-                .collect(),
-        ),
-        frozen: !profile.write && !profile.git && !profile.caches && profile.writable.is_empty(),
-    });
-    Limits {
-        files,
-        writable: names(writable),
-        internet_sockets: profile.network || !landlock,
+fn task_failed(error: TaskError) -> SandboxError {
+    let cause = match error {
+        TaskError::Panicked(_) => "task panicked",
+        TaskError::Cancelled => "task was cancelled",
+    };
+    SandboxError::Launch(cause.into())
+}
+
+/// Makes the session's temporary folder, and the files that are mounted over hidden ones.
+fn prepare_state(layout: &Layout) -> io::Result<()> {
+    private_dir(&layout.tmp())?;
+    let empty = create_empty(&layout.state.join(bubblewrap::EMPTY), 0o600);
+    let sealed = create_empty(&layout.state.join(bubblewrap::SEALED), 0);
+    empty.and(sealed)
+}
+
+fn create_empty(path: &Path, mode: u32) -> io::Result<()> {
+    remove_tree(path)?;
+    fs::File::options()
+        .write(true)
+        .create_new(true)
+        .mode(mode)
+        .open(path)?;
+    Ok(())
+}
+
+fn remove_state(state: &Path) {
+    for name in ["tmp", bubblewrap::EMPTY, bubblewrap::SEALED, "safety"] {
+        remove_tree(&state.join(name)).or_trace("removing a sandbox's files");
     }
+    // It stays if it holds anything else, such as what the guard displaced.
+    fs::remove_dir(state).ok();
+}
+
+/// What the helper needs to start a command, and whether the guard was armed for it.
+fn prepare_command(
+    layout: &Layout,
+    guard: &parking_lot::Mutex<Guard>,
+    launch: Launch,
+    landlock: bool,
+) -> io::Result<(CommandSpec, bool)> {
+    let mut rights = launch.rights;
+    if landlock && layout.workspace_holds_secrets() {
+        rights.write = false;
+    }
+    let guarded = !rights.unconfined && (rights.write || rights.git) && !layout.private;
+    if guarded {
+        guard.lock().arm(layout.protected(&rights), landlock)?;
+    }
+    let tmp = if landlock {
+        layout.tmp()
+    } else {
+        "/tmp".into()
+    };
+    let mut env = layout.environment(&rights, &tmp);
+    for (name, value) in launch.env {
+        env.push((name.into(), value.into()));
+    }
+    let limits = if rights.unconfined {
+        None
+    } else {
+        Some(limits(layout, &rights, landlock, tmp))
+    };
+    let spec = CommandSpec {
+        argv: launch.argv,
+        env,
+        cwd: layout.workspace.clone().into(),
+        limits,
+    };
+    Ok((spec, guarded))
+}
+
+fn limits(layout: &Layout, rights: &Rights, landlock: bool, tmp: PathBuf) -> Limits {
+    let mut writable = layout.extra_writable(rights);
+    writable.push(tmp);
+    if rights.write {
+        writable.push(layout.workspace.clone());
+    }
+    Limits {
+        files: landlock.then(|| file_limits(layout, rights)),
+        writable: os_strings(writable),
+        internet_sockets: rights.network || !landlock,
+    }
+}
+
+fn file_limits(layout: &Layout, rights: &Rights) -> FileLimits {
+    let mut hidden = layout.hidden.clone();
+    hidden.push("/dev".into());
+    hidden.retain(|path| path.exists());
+    let mut readable = vec![layout.workspace.clone()];
+    readable.extend(layout.repository());
+    FileLimits {
+        hidden: os_strings(hidden),
+        readable: os_strings(readable),
+        frozen: !rights.write && !rights.git && !rights.caches && rights.writable.is_empty(),
+    }
+}
+
+fn os_strings(paths: Vec<PathBuf>) -> Vec<OsString> {
+    paths.into_iter().map(PathBuf::into_os_string).collect()
 }

@@ -1,6 +1,6 @@
 //! A run's database: its keys, and reading it without changing it.
 
-use crate::{FORMAT, Folder, Reading, head, private_dir};
+use crate::{FORMAT, RunFolder, head, private_dir};
 use fjall::{Database, Keyspace, KeyspaceCreateOptions, PersistMode};
 use rustix::fs::{SeekFrom, seek};
 use std::{
@@ -8,22 +8,31 @@ use std::{
     collections::HashMap,
     fs::{self, File},
     io::{self, Read, Seek},
-    os::unix::fs::FileExt,
+    os::unix::fs::{FileExt, PermissionsExt},
+    panic::{AssertUnwindSafe, catch_unwind},
     path::{Path, PathBuf},
     time::Duration,
 };
+use tempfile::TempDir;
 use troupe_core::{
     event::{ParseError, Record},
     ids::{Seq, SessionId},
-    ports::StoreError,
+    store::{Reading, StoreError},
 };
+use troupe_task::OrTrace;
 
 /// Sorts before every event, whose key starts with its session.
 const FORMAT_KEY: &[u8] = b"\0format";
+/// What follows the session in an event's key: a zero, and the `seq`.
+const KEY_SUFFIX_BYTES: usize = 9;
+const COPY_PREFIX: &str = "troupe-log-";
+/// A copy older than this was left by a reader that was killed.
+const STALE_AFTER: Duration = Duration::from_secs(3600);
 
+/// A run's events, by session and `seq`.
 #[derive(Clone)]
 pub struct Db {
-    folder: Folder,
+    folder: RunFolder,
     path: PathBuf,
     database: Database,
     events: Keyspace,
@@ -33,24 +42,24 @@ fn key(session: &SessionId, seq: Seq) -> Vec<u8> {
     [session.as_str().as_bytes(), &[0], &seq.to_be_bytes()].concat()
 }
 
-/// fjall prints its errors as Rust values.
+/// An error in words for a person, since fjall prints its errors as Rust values.
 pub fn describe(error: &fjall::Error) -> String {
-    let root = std::iter::successors(Some(error as &dyn std::error::Error), |error| {
-        error.source()
-    })
-    .last();
-    match (
-        error,
-        root.and_then(|root| root.downcast_ref::<io::Error>()),
-    ) {
-        (_, Some(io)) => io.to_string(),
-        (fjall::Error::Poisoned, _) => "a write failed, as it does when the disk is full".into(),
+    let mut root: &(dyn std::error::Error + 'static) = error;
+    while let Some(source) = root.source() {
+        root = source;
+    }
+    if let Some(io) = root.downcast_ref::<io::Error>() {
+        return io.to_string();
+    }
+    match error {
+        fjall::Error::Poisoned => "a write failed, as it does when the disk is full".into(),
         _ => format!("{error:?}"),
     }
 }
 
 impl Db {
-    pub fn open(folder: &Folder, path: &Path) -> fjall::Result<Self> {
+    /// Opens the database at `path`, which is the run's own or a copy. That locks it and mends its journal.
+    pub fn open(folder: &RunFolder, path: &Path) -> fjall::Result<Self> {
         let database = Database::builder(path)
             .worker_threads(1)
             .cache_size(1 << 20)
@@ -69,18 +78,19 @@ impl Db {
         })
     }
 
-    pub fn stamp(&self) -> fjall::Result<()> {
+    pub fn write_format(&self) -> fjall::Result<()> {
         self.events.insert(FORMAT_KEY, FORMAT.to_string())
     }
 
+    /// Stores records, each given with its JSON, as one batch. It is not durable until it is persisted.
     pub fn insert<'a>(
         &self,
         records: impl Iterator<Item = (&'a Record, Vec<u8>)>,
     ) -> fjall::Result<()> {
         let mut batch = self.database.batch().durability(None);
-        records.for_each(|(record, json)| {
-            batch.insert(&self.events, key(&record.session, record.seq), json)
-        });
+        for (record, json) in records {
+            batch.insert(&self.events, key(&record.session, record.seq), json);
+        }
         batch.commit()
     }
 
@@ -92,13 +102,15 @@ impl Db {
     pub fn lengths(&self) -> Result<HashMap<SessionId, Seq>, StoreError> {
         let mut lengths = HashMap::new();
         let keys = self.events.range([1]..).map(fjall::Guard::key);
-        let (mut last, mut count) = (Vec::new(), 0);
+        let mut last = Vec::new();
+        let mut count = 0;
         for key in keys {
             let key = key.map_err(|error| self.folder.damaged(describe(&error)))?;
-            let session = &key[..key.len().saturating_sub(9)];
+            let session = &key[..key.len().saturating_sub(KEY_SUFFIX_BYTES)];
             if session != last {
                 lengths.insert(SessionId::new(String::from_utf8_lossy(&last)), count);
-                (last, count) = (session.to_vec(), 0);
+                last = session.to_vec();
+                count = 0;
             }
             count += 1;
         }
@@ -106,21 +118,29 @@ impl Db {
         Ok(lengths)
     }
 
+    fn format(&self) -> Option<u32> {
+        let bytes = self.events.get(FORMAT_KEY).ok().flatten()?;
+        str::from_utf8(&bytes).ok()?.parse().ok()
+    }
+
+    /// Fails unless the log has a format that can be read, and at least the `synced` events.
     fn verify(&self, synced: u64) -> Result<(), StoreError> {
-        let format = self
-            .events
-            .get(FORMAT_KEY)
-            .ok()
-            .flatten()
-            .and_then(|bytes| str::from_utf8(&bytes).ok()?.parse().ok());
-        match (format, self.lengths()?.values().sum::<u64>()) {
-            (Some(format), _) if format > FORMAT => Err(head::newer(&self.folder, format)),
-            (_, found) if found < synced => Err(self.folder.damaged(format!(
-                "{synced} events were stored and only {found} can be read"
-            ))),
-            (None, _) | (_, 0) => Err(self.folder.damaged("its log is empty")),
-            _ => Ok(()),
+        let format = self.format();
+        let found: u64 = self.lengths()?.values().sum();
+        if let Some(format) = format
+            && format > FORMAT
+        {
+            return Err(head::newer(&self.folder, format));
         }
+        if found < synced {
+            return Err(self.folder.damaged(format!(
+                "{synced} events were stored and only {found} can be read"
+            )));
+        }
+        if format.is_none() || found == 0 {
+            return Err(self.folder.damaged("its log is empty"));
+        }
+        Ok(())
     }
 
     /// Each event as it is stored.
@@ -140,55 +160,67 @@ impl Db {
     }
 
     pub fn read_all(&self) -> Reading {
-        parse(
-            &self.folder,
-            self.events
-                .range([1]..)
-                .map(|entry| entry.value().map_err(|error| describe(&error))),
-            0,
-        )
+        let range = self.events.range([1]..);
+        let lines = range.map(|entry| entry.value().map_err(|error| describe(&error)));
+        parse(&self.folder, lines, 0)
     }
 }
 
 /// Reads up to the first event that is missing or cannot be understood.
 pub fn parse<L: AsRef<[u8]>>(
-    folder: &Folder,
+    folder: &RunFolder,
     lines: impl Iterator<Item = Result<L, String>>,
     from: Seq,
 ) -> Reading {
     let mut records: Vec<Record> = Vec::new();
-    let mut take = |line: Result<L, String>| {
-        let record = Record::parse(line.map_err(|error| folder.damaged(error))?.as_ref()).map_err(
-            |error| match error {
-                ParseError::UnknownKind(_) => StoreError::Newer {
-                    run: folder.run.clone(),
-                    what: error.to_string(),
-                },
-                ParseError::Malformed(_) => {
-                    folder.damaged(format!("an event cannot be read ({error})"))
-                }
-            },
-        )?;
-        let expected = records
-            .last()
-            .filter(|last| last.session == record.session)
-            .map_or(from, |last| last.seq + 1);
-        if record.seq != expected {
-            return Err(folder.damaged(format!(
-                "event {expected} of session {} is missing",
-                record.session
-            )));
+    for line in lines {
+        match parse_next(folder, line, records.last(), from) {
+            Ok(record) => records.push(record),
+            Err(fault) => {
+                return Reading {
+                    records,
+                    fault: Some(fault),
+                };
+            }
         }
-        records.push(record);
-        Ok(())
+    }
+    Reading {
+        records,
+        fault: None,
+    }
+}
+
+/// Parses an event, which must follow `previous`, or else be event `from` of another session.
+fn parse_next<L: AsRef<[u8]>>(
+    folder: &RunFolder,
+    line: Result<L, String>,
+    previous: Option<&Record>,
+    from: Seq,
+) -> Result<Record, StoreError> {
+    let line = line.map_err(|error| folder.damaged(error))?;
+    let record = Record::parse(line.as_ref()).map_err(|error| match error {
+        ParseError::UnknownKind(_) => StoreError::Newer {
+            run: folder.run.clone(),
+            what: error.to_string(),
+        },
+        ParseError::Malformed(_) => folder.damaged(format!("an event cannot be read ({error})")),
+    })?;
+    let expected = match previous {
+        Some(previous) if previous.session == record.session => previous.seq + 1,
+        _ => from,
     };
-    let fault = { lines }.try_for_each(&mut take).err();
-    Reading { records, fault }
+    if record.seq != expected {
+        return Err(folder.damaged(format!(
+            "event {expected} of session {} is missing",
+            record.session
+        )));
+    }
+    Ok(record)
 }
 
 /// Reads from a copy, since opening a fjall database locks it and mends its journal.
-pub fn read_copy(folder: &Folder, read: impl Fn(&Db) -> Reading) -> Result<Reading, StoreError> {
-    if !folder.is_born() {
+pub fn read_copy(folder: &RunFolder, read: impl Fn(&Db) -> Reading) -> Result<Reading, StoreError> {
+    if !folder.holds_run() {
         return Err(StoreError::NotFound(folder.run.to_string()));
     }
     let attempt = || {
@@ -212,29 +244,32 @@ pub fn read_copy(folder: &Folder, read: impl Fn(&Db) -> Reading) -> Result<Readi
 }
 
 /// Fails unless the stored run is whole, leaving its files as they are. Says whether its journal ends in part of a record.
-pub fn check(folder: &Folder) -> Result<bool, StoreError> {
+pub fn check(folder: &RunFolder) -> Result<bool, StoreError> {
     let torn = Cell::new(false);
     let compare = |copy: &Db| {
-        torn.set(was_cut(&folder.file("db"), &copy.path).unwrap_or(false));
+        let cut =
+            was_cut(&folder.file("db"), &copy.path).or_trace("comparing a journal with its copy");
+        torn.set(cut.unwrap_or(false));
         Reading::default()
     };
-    read_copy_in(folder, &folder.scratch, &compare)?
-        .whole()
-        .map(|_| torn.get())
+    read_copy_in(folder, &folder.scratch, &compare)?.whole()?;
+    Ok(torn.get())
 }
 
 /// Whether opening the copy cut more than unused room from a journal.
 fn was_cut(original: &Path, copy: &Path) -> io::Result<bool> {
     for entry in fs::read_dir(copy)? {
-        let (entry, mut next) = (entry?, [0]);
+        let entry = entry?;
         if entry
             .path()
             .extension()
-            .is_some_and(|extension| extension == "jnl")
+            .is_none_or(|extension| extension != "jnl")
         {
-            File::open(original.join(entry.file_name()))?
-                .read_at(&mut next, entry.metadata()?.len())?;
+            continue;
         }
+        let journal = File::open(original.join(entry.file_name()))?;
+        let mut next = [0];
+        journal.read_at(&mut next, entry.metadata()?.len())?;
         if next != [0] {
             return Ok(true);
         }
@@ -243,7 +278,7 @@ fn was_cut(original: &Path, copy: &Path) -> io::Result<bool> {
 }
 
 fn read_copy_in(
-    folder: &Folder,
+    folder: &RunFolder,
     scratch: &Path,
     read: &impl Fn(&Db) -> Reading,
 ) -> Result<Reading, StoreError> {
@@ -251,48 +286,47 @@ fn read_copy_in(
     if !folder.file("db/version").exists() {
         return Err(folder.damaged("its database is missing"));
     }
-    let copy = || {
-        private_dir(scratch)?;
-        sweep(scratch);
-        let copy = tempfile::Builder::new()
-            .prefix(COPY_PREFIX)
-            .permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700))
-            .tempdir_in(scratch)?;
-        copy_tree(&folder.file("db"), copy.path())?;
-        Ok(copy)
-    };
-    let copy = copy().map_err(|error: io::Error| folder.read_error(error))?;
-    // fjall asserts on some kinds of damage.
-    let open = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
-        Db::open(folder, copy.path())
-    }));
-    let db = open
-        .map_err(|_| folder.damaged("its database does not open"))?
-        .map_err(|error| match &error {
-            fjall::Error::Io(io) if io.kind() == io::ErrorKind::StorageFull => {
-                folder.read_error(io)
-            }
-            _ => folder.damaged(format!("its database does not open ({})", describe(&error))),
-        })?;
+    let copy = copy_database(folder, scratch).map_err(|error| folder.read_error(error))?;
+    let db = open_copy(folder, copy.path())?;
     let mut reading = read(&db);
-    reading.fault = db.verify(synced).err().or(reading.fault);
+    if let Err(fault) = db.verify(synced) {
+        reading.fault = Some(fault);
+    }
     Ok(reading)
 }
 
-const COPY_PREFIX: &str = "troupe-log-";
+fn copy_database(folder: &RunFolder, scratch: &Path) -> io::Result<TempDir> {
+    private_dir(scratch)?;
+    remove_stale_copies(scratch);
+    let copy = tempfile::Builder::new()
+        .prefix(COPY_PREFIX)
+        .permissions(fs::Permissions::from_mode(0o700))
+        .tempdir_in(scratch)?;
+    copy_tree(&folder.file("db"), copy.path())?;
+    Ok(copy)
+}
+
+fn open_copy(folder: &RunFolder, path: &Path) -> Result<Db, StoreError> {
+    // fjall asserts on some kinds of damage.
+    let Ok(opened) = catch_unwind(AssertUnwindSafe(|| Db::open(folder, path))) else {
+        return Err(folder.damaged("its database does not open"));
+    };
+    opened.map_err(|error| match &error {
+        fjall::Error::Io(io) if io.kind() == io::ErrorKind::StorageFull => folder.read_error(io),
+        _ => folder.damaged(format!("its database does not open ({})", describe(&error))),
+    })
+}
 
 /// Removes the copies of readers that were killed.
-fn sweep(scratch: &Path) {
+fn remove_stale_copies(scratch: &Path) {
     for entry in fs::read_dir(scratch).into_iter().flatten().flatten() {
         let age = entry
             .metadata()
             .and_then(|metadata| metadata.modified())
             .ok()
             .and_then(|time| time.elapsed().ok());
-        if entry.file_name().to_string_lossy().starts_with(COPY_PREFIX)
-            && age > Some(Duration::from_secs(3600))
-        {
-            fs::remove_dir_all(entry.path()).ok();
+        if entry.file_name().to_string_lossy().starts_with(COPY_PREFIX) && age > Some(STALE_AFTER) {
+            fs::remove_dir_all(entry.path()).or_trace("removing a stale copy of a log");
         }
     }
 }
@@ -311,7 +345,7 @@ fn copy_tree(from: &Path, to: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// A new journal is 64 MiB of hole.
+/// Copies a file without filling its holes. A new journal is 64 MiB of hole.
 fn copy_sparse(mut from: File, mut to: File) -> io::Result<()> {
     let mut end = 0;
     while let Ok(start) = seek(&from, SeekFrom::Data(end)) {

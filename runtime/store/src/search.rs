@@ -1,7 +1,7 @@
 //! Search across runs. Each keeps its text in a plain file, a line for each event, which is scanned:
 //! a substring needs no word boundaries, so two Chinese characters are found like anything else.
 
-use crate::{FjallStore, Folder, db, listing::Meta};
+use crate::{FjallStore, RunFolder, db, listing::Meta};
 use regex::bytes::{Regex, RegexBuilder};
 use serde_json::Value;
 use std::{
@@ -13,15 +13,18 @@ use std::{
 use troupe_core::{
     event::{Event, Origin, Record},
     ids::SessionId,
-    ports::{Found, StoreError},
+    store::{SearchHit, StoreError},
     text,
 };
+use troupe_task::OrTrace;
 
 const NAME: &str = "text";
 const MAX_QUERY_CHARS: usize = 1000;
 
+/// A run's search text, open for appending.
 pub struct TextIndex {
     file: File,
+    /// No write to it has failed.
     whole: bool,
 }
 
@@ -62,37 +65,36 @@ fn lines<'a>(records: impl IntoIterator<Item = &'a Record>) -> String {
 }
 
 impl TextIndex {
-    pub fn open(folder: &Folder) -> io::Result<Self> {
-        Ok(Self {
-            file: File::options()
-                .append(true)
-                .create(true)
-                .open(folder.file(NAME))?,
-            whole: true,
-        })
+    pub fn open(folder: &RunFolder) -> io::Result<Self> {
+        let file = File::options()
+            .append(true)
+            .create(true)
+            .open(folder.file(NAME))?;
+        Ok(Self { file, whole: true })
     }
 
-    pub fn size(folder: &Folder) -> u64 {
+    /// The file's size, or `u64::MAX`, which matches no recorded size, if it is missing.
+    pub fn size(folder: &RunFolder) -> u64 {
         fs::metadata(folder.file(NAME)).map_or(u64::MAX, |metadata| metadata.len())
     }
 
-    pub fn rebuild(folder: &Folder, records: &[Record]) -> io::Result<()> {
+    pub fn rebuild(folder: &RunFolder, records: &[Record]) -> io::Result<()> {
         let draft = folder.file("text.new");
         fs::write(&draft, lines(records))?;
         fs::rename(draft, folder.file(NAME))
     }
 
     pub fn add<'a>(&mut self, records: impl IntoIterator<Item = &'a Record>) {
-        self.whole &= self.file.write_all(lines(records).as_bytes()).is_ok();
+        let written = self.file.write_all(lines(records).as_bytes());
+        self.whole &= written.or_trace("adding to a run's search text").is_some();
     }
 
     /// Its size, if nothing is missing from it.
     pub fn finish(&self) -> Option<u64> {
-        self.file
-            .metadata()
-            .ok()
-            .filter(|_| self.whole)
-            .map(|metadata| metadata.len())
+        if !self.whole {
+            return None;
+        }
+        Some(self.file.metadata().ok()?.len())
     }
 }
 
@@ -116,22 +118,22 @@ fn pattern(word: &str) -> Option<Regex> {
         .ok()
 }
 
-fn text_of(folder: &Folder) -> Vec<u8> {
-    let closed_at = Meta::read(folder).map(|meta| meta.indexed.unwrap_or(0));
-    let kept = fs::read(folder.file(NAME))
-        .ok()
-        .filter(|bytes| closed_at.is_some_and(|size| bytes.len() as u64 >= size));
-    kept.unwrap_or_else(|| {
-        lines(
-            &db::read_copy(folder, db::Db::read_all)
-                .unwrap_or_default()
-                .records,
-        )
-        .into_bytes()
-    })
+/// A run's search text: from its file, or from its log if the file may have lost some.
+fn text_of(folder: &RunFolder) -> Vec<u8> {
+    if let Some(meta) = Meta::read(folder)
+        && let Ok(bytes) = fs::read(folder.file(NAME))
+        && bytes.len() as u64 >= meta.indexed.unwrap_or(0)
+    {
+        return bytes;
+    }
+    let reading = db::read_copy(folder, db::Db::read_all)
+        .or_trace("reading a run to search it")
+        .unwrap_or_default();
+    lines(&reading.records).into_bytes()
 }
 
-fn matches(index: &[u8], words: &[Regex], found: &mut Vec<Found>) {
+/// Adds to `found` a hit for each line of `index` that holds all the words.
+fn collect_hits(index: &[u8], words: &[Regex], found: &mut Vec<SearchHit>) {
     let mut from = 0;
     while let Some(hit) = words[0].find_at(index, from) {
         let start = index[..hit.start()]
@@ -146,27 +148,24 @@ fn matches(index: &[u8], words: &[Regex], found: &mut Vec<Found>) {
     }
 }
 
-fn hit_in(line: &str, words: &[Regex]) -> Option<Found> {
+fn hit_in(line: &str, words: &[Regex]) -> Option<SearchHit> {
     let mut fields = line.splitn(3, '\t');
-    let (session, seq, body) = (
-        SessionId::new(fields.next()?),
-        fields.next()?.parse().ok()?,
-        fields.next()?,
-    );
-    let hit = words[0]
-        .find(body.as_bytes())
-        .filter(|_| words[1..].iter().all(|word| word.is_match(body.as_bytes())))?;
-    let (before, after) = (
-        text::tail(body.get(..hit.start())?, 60),
-        text::head(&body[hit.start()..], hit.len() + 100),
-    );
+    let session = SessionId::new(fields.next()?);
+    let seq = fields.next()?.parse().ok()?;
+    let body = fields.next()?;
+    let hit = words[0].find(body.as_bytes())?;
+    if !words[1..].iter().all(|word| word.is_match(body.as_bytes())) {
+        return None;
+    }
+    let before = text::tail(body.get(..hit.start())?, 60);
+    let after = text::head(&body[hit.start()..], hit.len() + 100);
     let dots = |cut: bool| if cut { "…" } else { "" };
     let snippet = format!(
         "{}{before}{after}{}",
         dots(before.len() < hit.start()),
         dots(hit.start() + after.len() < body.len())
     );
-    Some(Found {
+    Some(SearchHit {
         session,
         seq,
         snippet: text::one_line(&snippet, usize::MAX),
@@ -175,18 +174,21 @@ fn hit_in(line: &str, words: &[Regex]) -> Option<Found> {
 
 impl FjallStore {
     /// The events that hold every word of `query`, newest run first.
-    pub(crate) fn find(&self, query: &str, limit: usize) -> Result<Vec<Found>, StoreError> {
+    pub(crate) fn find(&self, query: &str, limit: usize) -> Result<Vec<SearchHit>, StoreError> {
         let query: String = query.chars().take(MAX_QUERY_CHARS).collect();
         let mut words: Vec<&str> = query.split_whitespace().collect();
         // The longest word is the likeliest to be rare.
         words.sort_by_key(|word| std::cmp::Reverse(word.len()));
         let words: Vec<Regex> = words.into_iter().filter_map(pattern).collect();
         let mut found = Vec::new();
-        for run in self.list()?.iter().filter(|_| !words.is_empty()) {
+        if words.is_empty() {
+            return Ok(found);
+        }
+        for run in self.runs()? {
             if found.len() >= limit {
                 break;
             }
-            matches(&text_of(&self.folder(&run.id)), &words, &mut found);
+            collect_hits(&text_of(&self.folder(&run.id)), &words, &mut found);
         }
         found.truncate(limit);
         Ok(found)
@@ -205,14 +207,11 @@ mod tests {
             let Some(word) = text.split_whitespace().find(|word| word.len() < 200) else {
                 continue;
             };
-            let (mut found, words) = (Vec::new(), [pattern(word).unwrap()]);
-            matches(
-                format!("{}\nrun\t7\t{text}\n", text.replace('\t', " ")).as_bytes(),
-                &words,
-                &mut found,
-            );
+            let index = format!("{}\nrun\t7\t{text}\n", text.replace('\t', " "));
+            let mut found = Vec::new();
+            collect_hits(index.as_bytes(), &[pattern(word).unwrap()], &mut found);
             assert!(
-                matches!(&found[..], [Found { seq: 7, snippet, .. }] if snippet.contains(word)),
+                matches!(&found[..], [SearchHit { seq: 7, snippet, .. }] if snippet.contains(word)),
                 "{text:?}"
             );
         }

@@ -1,7 +1,7 @@
 //! The driver's end of a run: one thread that stores what every session appends, and syncs for them together.
 
 use crate::{
-    Folder, UNBORN, blocking,
+    PENDING_MARKER, RunFolder,
     db::{self, Db, describe},
     head::Head,
     listing::Meta,
@@ -15,6 +15,8 @@ use parking_lot::Mutex;
 use std::{
     collections::HashMap,
     fs::{self, File},
+    io,
+    os::unix::fs::DirBuilderExt,
     sync::{Arc, mpsc},
 };
 use tokio::{
@@ -22,69 +24,85 @@ use tokio::{
     task::JoinHandle,
 };
 use troupe_core::{
+    control::Driver,
     event::Record,
     ids::{Seq, SessionId},
-    ports::{Driver, Durability, RunLog, StoreError, Stored},
+    store::{Durability, RunLog, StoreError, Stored},
 };
+use troupe_task::{OrTrace, blocking};
 
-struct Job {
+/// How many waiting requests may join the first in one batch.
+const MAX_EXTRA_REQUESTS: usize = 1000;
+
+/// Records that are stored together, and where to say how it went.
+struct AppendRequest {
     records: Vec<Arc<Record>>,
     durability: Durability,
     done: oneshot::Sender<Result<(), StoreError>>,
 }
 
+/// The log of a run that this process drives.
 pub struct Writer {
-    folder: Folder,
-    open: Mutex<Option<Open>>,
+    folder: RunFolder,
+    /// `None` once it is closed.
+    open: Mutex<Option<OpenLog>>,
+    /// The journal ended in part of an event when it was opened.
     torn: bool,
 }
 
-struct Open {
+/// What a [`Writer`] holds until it is closed.
+struct OpenLog {
     db: Db,
-    jobs: mpsc::Sender<Job>,
+    requests: mpsc::Sender<AppendRequest>,
     appended: watch::Receiver<()>,
     server: Option<JoinHandle<()>>,
-    thread: std::thread::JoinHandle<Scribe>,
+    thread: std::thread::JoinHandle<Appender>,
 }
 
+/// The state of the thread that writes.
+///
 /// Fields are dropped in this order: the lease ends only after the database has closed.
-struct Scribe {
+struct Appender {
     db: Db,
     index: TextIndex,
     head: Head,
-    folder: Folder,
+    folder: RunFolder,
     lengths: HashMap<SessionId, Seq>,
     stored: u64,
     synced: u64,
     meta: Meta,
-    born: bool,
+    has_events: bool,
     folder_synced: bool,
     /// After one failed write nothing more is stored, or the log would have a hole.
     failure: Option<StoreError>,
 }
 
 impl Writer {
-    pub fn create(folder: Folder) -> Result<Self, StoreError> {
-        let prepare = || {
-            private_dir(folder.path.parent().unwrap_or(&folder.path))?;
-            std::os::unix::fs::DirBuilderExt::mode(&mut fs::DirBuilder::new(), 0o700)
-                .create(&folder.path)?;
-            File::create(folder.file(UNBORN))
-        };
-        prepare().map_err(|error| folder.write_error(error))?;
-        let start = || {
-            let head = Head::acquire(&folder)?;
-            head.record(0).map_err(|error| folder.write_error(error))?;
-            let db = Db::open(&folder, &folder.file("db")).and_then(|db| db.stamp().map(|()| db));
-            let db = db.map_err(|error| folder.write_error(describe(&error)))?;
-            Self::start(folder.clone(), head, db, Meta::default())
-        };
-        start().inspect_err(|_| _ = fs::remove_dir_all(&folder.path))
+    /// Starts a new run. If that fails once its folder is made, the folder is removed again.
+    pub fn create(folder: RunFolder) -> Result<Self, StoreError> {
+        create_folder(&folder).map_err(|error| folder.write_error(error))?;
+        let started = Self::start_new(&folder);
+        if started.is_err() {
+            fs::remove_dir_all(&folder.path).or_trace("removing a run that could not be started");
+        }
+        started
     }
 
+    fn start_new(folder: &RunFolder) -> Result<Self, StoreError> {
+        let head = Head::acquire(folder)?;
+        head.record(0).map_err(|error| folder.write_error(error))?;
+        let db = Db::open(folder, &folder.file("db"))
+            .map_err(|error| folder.write_error(describe(&error)))?;
+        db.write_format()
+            .map_err(|error| folder.write_error(describe(&error)))?;
+        Self::start(folder.clone(), head, db, Meta::default())
+    }
+
+    /// Takes over a stored run.
+    ///
     /// The lease comes first, then the check, and only then the open that would mend the journal.
-    pub fn open(folder: Folder) -> Result<Self, StoreError> {
-        if !folder.is_born() {
+    pub fn open(folder: RunFolder) -> Result<Self, StoreError> {
+        if !folder.holds_run() {
             return Err(StoreError::NotFound(folder.run.to_string()));
         }
         let head = Head::acquire(&folder)?;
@@ -96,28 +114,24 @@ impl Writer {
             fjall::Error::Locked => StoreError::Busy(folder.run.clone()),
             _ => folder.write_error(describe(&error)),
         })?;
-        let meta = match Meta::read(&folder)
-            .filter(|meta| meta.indexed == Some(TextIndex::size(&folder)))
-        {
-            Some(meta) => meta,
-            None => {
+        let meta = match Meta::read(&folder) {
+            Some(meta) if meta.indexed == Some(TextIndex::size(&folder)) => meta,
+            _ => {
                 let records = db.read_all().whole()?;
                 TextIndex::rebuild(&folder, &records).map_err(|error| folder.write_error(error))?;
                 Meta::of(&records)
             }
         };
-        Ok(Self {
-            torn,
-            ..Self::start(folder, head, db, meta)?
-        })
+        let mut writer = Self::start(folder, head, db, meta)?;
+        writer.torn = torn;
+        Ok(writer)
     }
 
-    fn start(folder: Folder, head: Head, db: Db, meta: Meta) -> Result<Self, StoreError> {
+    fn start(folder: RunFolder, head: Head, db: Db, meta: Meta) -> Result<Self, StoreError> {
         let lengths = db.lengths()?;
-        let stored = lengths.values().sum();
+        let stored: u64 = lengths.values().sum();
         let index = TextIndex::open(&folder).map_err(|error| folder.write_error(error))?;
-        let (born, folder_synced) = (stored > 0, stored > 0);
-        let scribe = Scribe {
+        let appender = Appender {
             db: db.clone(),
             index,
             head,
@@ -126,24 +140,26 @@ impl Writer {
             stored,
             synced: 0,
             meta,
-            born,
-            folder_synced,
+            has_events: stored > 0,
+            folder_synced: stored > 0,
             failure: None,
         };
-        let ((jobs, queue), (announce, appended)) = (mpsc::channel(), watch::channel(()));
+        let (requests, queue) = mpsc::channel();
+        let (announce, appended) = watch::channel(());
         let thread = std::thread::Builder::new()
             .name("log".into())
-            .spawn(move || scribe.serve(&queue, &announce));
-        let thread = thread.map_err(|error| folder.write_error(error))?;
+            .spawn(move || appender.serve(&queue, &announce))
+            .map_err(|error| folder.write_error(error))?;
+        let open = OpenLog {
+            db,
+            requests,
+            appended,
+            server: None,
+            thread,
+        };
         Ok(Self {
             folder,
-            open: Mutex::new(Some(Open {
-                db,
-                jobs,
-                appended,
-                server: None,
-                thread,
-            })),
+            open: Mutex::new(Some(open)),
             torn: false,
         })
     }
@@ -153,18 +169,25 @@ impl Writer {
     }
 }
 
+/// Makes a new run's folder, which must not exist yet, with the marker in it.
+fn create_folder(folder: &RunFolder) -> io::Result<()> {
+    private_dir(folder.path.parent().unwrap_or(&folder.path))?;
+    fs::DirBuilder::new().mode(0o700).create(&folder.path)?;
+    File::create(folder.file(PENDING_MARKER))?;
+    Ok(())
+}
+
 #[async_trait]
 impl RunLog for Writer {
     fn append(&self, records: Vec<Arc<Record>>, durability: Durability) -> Stored {
         let (done, stored) = oneshot::channel();
         if let Some(open) = &*self.open.lock() {
-            open.jobs
-                .send(Job {
-                    records,
-                    durability,
-                    done,
-                })
-                .ok();
+            let request = AppendRequest {
+                records,
+                durability,
+                done,
+            };
+            open.requests.send(request).ok();
         }
         let closed = self.closed();
         Box::pin(async move { stored.await.unwrap_or(Err(closed)) })
@@ -182,7 +205,7 @@ impl RunLog for Writer {
             return Ok(Vec::new());
         }
         let session = session.clone();
-        blocking(&self.folder.path, move || db.read(&session, from).whole()).await
+        blocking(move || db.read(&session, from).whole()).await?
     }
 
     fn mended(&self) -> Option<&str> {
@@ -192,25 +215,23 @@ impl RunLog for Writer {
     }
 
     fn listen(&self, driver: Arc<dyn Driver>) {
-        if let Some(open) = self
-            .open
-            .lock()
-            .as_mut()
-            .filter(|open| open.server.is_none())
+        if let Some(open) = self.open.lock().as_mut()
+            && open.server.is_none()
         {
-            open.server = Some(tokio::spawn(socket::serve(
+            let server = socket::serve(
                 self.folder.clone(),
                 open.db.clone(),
                 open.appended.clone(),
                 driver,
-            )));
+            );
+            open.server = Some(tokio::spawn(server));
         }
     }
 
     async fn close(&self) -> Result<(), StoreError> {
-        let Some(Open {
+        let Some(OpenLog {
             db,
-            jobs,
+            requests,
             server,
             thread,
             ..
@@ -218,103 +239,130 @@ impl RunLog for Writer {
         else {
             return Ok(());
         };
-        drop((db, jobs));
+        drop(db);
+        drop(requests);
         // It ends with the writing thread, and lets go of the database as it does.
         if let Some(server) = server {
-            server.await.ok();
+            server.await.or_trace("serving a run's socket");
         }
         let stopped = self.closed();
-        blocking(&self.folder.path, move || {
-            thread.join().map_err(|_| stopped)?.finish()
-        })
-        .await
+        blocking(move || thread.join().map_err(|_| stopped)?.finish()).await?
     }
 }
 
-impl Scribe {
-    fn serve(mut self, queue: &mpsc::Receiver<Job>, announce: &watch::Sender<()>) -> Self {
+impl Appender {
+    /// Stores requests, as many at a time as are waiting, until the log is closed.
+    fn serve(
+        mut self,
+        queue: &mpsc::Receiver<AppendRequest>,
+        announce: &watch::Sender<()>,
+    ) -> Self {
         while let Ok(first) = queue.recv() {
-            let jobs: Vec<Job> = [first]
-                .into_iter()
-                .chain(queue.try_iter().take(1000))
-                .collect();
+            let mut batch = vec![first];
+            batch.extend(queue.try_iter().take(MAX_EXTRA_REQUESTS));
             if self.failure.is_none() {
-                self.failure = self.store(&jobs).err();
+                self.failure = self.store(&batch).err();
             }
             announce.send_replace(());
-            jobs.into_iter()
-                .for_each(|job| _ = job.done.send(self.failure.clone().map_or(Ok(()), Err)));
+            for request in batch {
+                let result = match &self.failure {
+                    Some(failure) => Err(failure.clone()),
+                    None => Ok(()),
+                };
+                request.done.send(result).ok();
+            }
         }
         self
     }
 
-    fn store(&mut self, jobs: &[Job]) -> Result<(), StoreError> {
-        let (records, before) = (
-            || jobs.iter().flat_map(|job| &job.records).map(Arc::as_ref),
-            self.meta.clone(),
-        );
-        for record in records() {
-            let next = self.lengths.entry(record.session.clone()).or_default();
-            if record.seq != *next {
-                return Err(self.folder.write_error(format!(
-                    "event {} of {} does not follow event {next}",
-                    record.seq, record.session
-                )));
-            }
-            *next += 1;
-            self.meta.apply(record);
+    fn store(&mut self, batch: &[AppendRequest]) -> Result<(), StoreError> {
+        let meta_before = self.meta.clone();
+        for record in records_of(batch) {
+            self.advance(record)?;
         }
+        let meta_changed = self.meta != meta_before;
         // What is derived is written first when it says more than the log, and last when it says that a run is over.
-        self.index.add(records());
-        if self.meta != before && self.meta.is_running() {
+        self.index.add(records_of(batch));
+        if meta_changed && self.meta.is_running() {
             self.meta
                 .write(&self.folder)
                 .map_err(|error| self.folder.write_error(error))?;
         }
-        for job in jobs.iter().filter(|job| !job.records.is_empty()) {
-            let encoded: Result<Vec<_>, _> = job
-                .records
-                .iter()
-                .map(|r| serde_json::to_vec(r).map(|json| (&**r, json)))
-                .collect();
-            let encoded = encoded.map_err(|error| self.folder.write_error(error))?;
-            self.db
-                .insert(encoded.into_iter())
-                .map_err(|error| self.folder.write_error(describe(&error)))?;
-            self.stored += job.records.len() as u64;
+        for request in batch {
+            self.insert(&request.records)?;
         }
-        self.db
-            .persist(PersistMode::Buffer)
-            .map_err(|error| self.folder.write_error(describe(&error)))?;
-        if !self.born && self.stored > 0 {
-            fs::remove_file(self.folder.file(UNBORN))
+        self.persist(PersistMode::Buffer)?;
+        if !self.has_events && self.stored > 0 {
+            fs::remove_file(self.folder.file(PENDING_MARKER))
                 .map_err(|error| self.folder.write_error(error))?;
-            self.born = true;
+            self.has_events = true;
         }
-        if jobs.iter().any(|job| job.durability == Durability::Synced) {
+        if batch
+            .iter()
+            .any(|request| request.durability == Durability::Synced)
+        {
             self.sync()?;
         }
-        if self.meta != before && !self.meta.is_running() {
-            self.meta.write(&self.folder).ok();
+        if meta_changed && !self.meta.is_running() {
+            self.meta
+                .write(&self.folder)
+                .or_trace("writing a run's meta.json");
         }
         Ok(())
     }
 
+    /// Counts `record`, which must be the next of its session.
+    fn advance(&mut self, record: &Record) -> Result<(), StoreError> {
+        let next = self.lengths.entry(record.session.clone()).or_default();
+        if record.seq != *next {
+            return Err(self.folder.write_error(format!(
+                "event {} of {} does not follow event {next}",
+                record.seq, record.session
+            )));
+        }
+        *next += 1;
+        self.meta.apply(record);
+        Ok(())
+    }
+
+    /// Puts the records into the database, all or none.
+    fn insert(&mut self, records: &[Arc<Record>]) -> Result<(), StoreError> {
+        if records.is_empty() {
+            return Ok(());
+        }
+        let mut encoded = Vec::with_capacity(records.len());
+        for record in records {
+            let record: &Record = record;
+            let json =
+                serde_json::to_vec(record).map_err(|error| self.folder.write_error(error))?;
+            encoded.push((record, json));
+        }
+        self.db
+            .insert(encoded.into_iter())
+            .map_err(|error| self.folder.write_error(describe(&error)))?;
+        self.stored += records.len() as u64;
+        Ok(())
+    }
+
+    fn persist(&self, mode: PersistMode) -> Result<(), StoreError> {
+        self.db
+            .persist(mode)
+            .map_err(|error| self.folder.write_error(describe(&error)))
+    }
+
+    /// Syncs the journal and, the first time, the run's folder and its parent. Only then is the count recorded.
     fn sync(&mut self) -> Result<(), StoreError> {
         if self.synced == self.stored {
             return Ok(());
         }
-        self.db
-            .persist(PersistMode::SyncData)
-            .map_err(|error| self.folder.write_error(describe(&error)))?;
-        if !std::mem::replace(&mut self.folder_synced, true) {
-            let sync = |path: &std::path::Path| File::open(path)?.sync_all();
-            self.folder
-                .path
-                .ancestors()
-                .take(2)
-                .try_for_each(sync)
-                .map_err(|error| self.folder.write_error(error))?;
+        self.persist(PersistMode::SyncData)?;
+        if !self.folder_synced {
+            self.folder_synced = true;
+            for path in self.folder.path.ancestors().take(2) {
+                File::open(path)
+                    .and_then(|folder| folder.sync_all())
+                    .map_err(|error| self.folder.write_error(error))?;
+            }
         }
         self.synced = self.stored;
         self.head
@@ -322,16 +370,29 @@ impl Scribe {
             .map_err(|error| self.folder.write_error(error))
     }
 
+    /// Syncs what is left and closes the run. One that never had an event is removed.
     fn finish(mut self) -> Result<(), StoreError> {
-        if !self.born {
+        if !self.has_events {
             let path = self.folder.path.clone();
             drop(self);
-            fs::remove_dir_all(path).ok();
+            fs::remove_dir_all(path).or_trace("removing a run with no events");
             return Ok(());
         }
-        self.failure.take().map_or_else(|| self.sync(), Err)?;
+        if let Some(failure) = self.failure.take() {
+            return Err(failure);
+        }
+        self.sync()?;
         self.meta.indexed = self.index.finish();
-        self.meta.write(&self.folder).ok();
+        self.meta
+            .write(&self.folder)
+            .or_trace("writing a run's meta.json");
         Ok(())
     }
+}
+
+fn records_of(batch: &[AppendRequest]) -> impl Iterator<Item = &Record> {
+    batch
+        .iter()
+        .flat_map(|request| &request.records)
+        .map(Arc::as_ref)
 }

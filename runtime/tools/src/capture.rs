@@ -6,6 +6,7 @@ use std::{
     path::PathBuf,
 };
 use troupe_core::{secrets::Masker, text};
+use troupe_task::OrTrace;
 
 const IN_MEMORY: usize = 256 << 10;
 /// Past this, a spill file holds the start and the end.
@@ -13,11 +14,13 @@ const SPILL_BYTES: u64 = 32 << 20;
 /// The start of the kept end is dropped, since it may be the second half of a secret.
 const UNSAFE_EDGE: usize = 8 << 10;
 
+/// An output that arrives in pieces: its start and its end in memory, and the middle in a file.
 pub struct Capture {
     folder: PathBuf,
     start: Vec<u8>,
-    /// Not yet masked, so it has no name.
+    /// What follows `start`. It is not yet masked, so the file has no name.
     overflow: Option<File>,
+    /// The bytes in `start` and `overflow` together.
     kept: u64,
     end: Vec<u8>,
     total: u64,
@@ -45,8 +48,11 @@ impl Capture {
         if whole && self.overflow.is_none() && self.start.len() < IN_MEMORY {
             self.start.extend_from_slice(bytes);
             self.kept = self.total;
-        } else if whole && self.kept < SPILL_BYTES && self.write_overflow(bytes).is_ok() {
-            self.kept = self.total;
+        } else if whole && self.kept < SPILL_BYTES {
+            let saved = self.write_overflow(bytes).or_trace("saving a long output");
+            if saved.is_some() {
+                self.kept = self.total;
+            }
         }
         if self.end.len() > 2 * IN_MEMORY {
             self.end.drain(..self.end.len() - IN_MEMORY);
@@ -56,13 +62,13 @@ impl Capture {
     }
 
     fn write_overflow(&mut self, bytes: &[u8]) -> io::Result<()> {
-        let file = self.overflow.take().map_or_else(
-            || {
-                troupe_sandbox::private_dir(&self.folder)
-                    .and_then(|()| tempfile::tempfile_in(&self.folder))
-            },
-            Ok,
-        )?;
+        let file = match self.overflow.take() {
+            Some(file) => file,
+            None => {
+                troupe_sandbox::private_dir(&self.folder)?;
+                tempfile::tempfile_in(&self.folder)?
+            }
+        };
         self.overflow.insert(file).write_all(bytes)
     }
 
@@ -96,23 +102,18 @@ impl Capture {
             self.total
         );
         let half = bytes.saturating_sub(note.len()) / 2;
-        (
-            format!(
-                "{}{note}{}",
-                text::head(&start, half),
-                text::tail(&String::from_utf8_lossy(&end), half)
-            ),
-            Some(self.total),
-        )
+        let end = String::from_utf8_lossy(&end);
+        let head = text::head(&start, half);
+        let tail = text::tail(&end, half);
+        (format!("{head}{note}{tail}"), Some(self.total))
     }
 
-    /// Named by its content, so that the same output makes the same result.
+    /// Writes all that was kept to a file, masked. The file is named by its content, so that the
+    /// same output makes the same result.
     fn spill(&mut self, masker: &Masker, end: &[u8]) -> io::Result<PathBuf> {
         troupe_sandbox::private_dir(&self.folder)?;
-        let (mut file, mut hash) = (
-            tempfile::NamedTempFile::new_in(&self.folder)?,
-            blake3::Hasher::new(),
-        );
+        let mut file = tempfile::NamedTempFile::new_in(&self.folder)?;
+        let mut hash = blake3::Hasher::new();
         let mut write = |bytes: &[u8]| {
             hash.update(bytes);
             file.write_all(bytes)
@@ -143,22 +144,21 @@ mod tests {
 
     #[test]
     fn output_in_any_pieces_is_masked_and_fits() {
-        let (folder, masker) = (
-            tempfile::tempdir().unwrap(),
-            Masker::default().with([("KEY", "secret-value")]),
-        );
-        for (seed, output) in (0..).zip(troupe_mangle::mangled(
-            &["编译 secret-value\r\nok secret-value 完成\n"],
-            300,
-        )) {
+        let folder = tempfile::tempdir().unwrap();
+        let masker = Masker::default().with([("KEY", "secret-value")]);
+        let samples = ["编译 secret-value\r\nok secret-value 完成\n"];
+        for (seed, output) in (0..).zip(troupe_mangle::mangled(&samples, 300)) {
             let mut capture = Capture::new(folder.path().into());
-            troupe_mangle::pieces(&output, seed).for_each(|piece| capture.push(piece.as_bytes()));
-            let (text, cut) = capture.finish(&masker, 400);
-            assert!(
-                text.len() <= 400 && !text.contains("secret-value") && !text.contains('\u{fffd}'),
-                "{output:?}"
-            );
-            assert!(cut.is_some() || text == masker.mask(&output));
+            for piece in troupe_mangle::pieces(&output, seed) {
+                capture.push(piece.as_bytes());
+            }
+            let (text, full_bytes) = capture.finish(&masker, 400);
+            assert!(text.len() <= 400, "{output:?}");
+            assert!(!text.contains("secret-value"), "{output:?}");
+            assert!(!text.contains('\u{fffd}'), "{output:?}");
+            if full_bytes.is_none() {
+                assert_eq!(text, masker.mask(&output));
+            }
         }
     }
 }

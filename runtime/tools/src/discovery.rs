@@ -1,125 +1,151 @@
 //! `tool_search` and `use_tool`: tools cost no tokens until the model looks for them.
 
-use crate::{DynTool, Site, fail, spec};
+use crate::{Call, Output, Tool, ToolContext, ToolError, refuse, session::Query};
 use async_trait::async_trait;
-use serde::Deserialize;
+use schemars::JsonSchema;
+use serde_json::{Map, Value};
 use std::{collections::BTreeSet, sync::Arc};
 use troupe_core::{
     event::{Event, MatchReason, ToolMatch, ToolSearch},
-    policy::USE_TOOL,
     text,
-    tool::{Access, Call, Output, Tool, ToolError, ToolSpec},
+    tool::{Access, ToolKind, ToolSpec, ToolTraits, names::USE_TOOL},
 };
 
 const MAX_MATCHES: usize = 5;
-const SEARCH: &str = "tool_search";
-const FILLER: &[&str] = &[
+
+const STOP_WORDS: &[&str] = &[
     "a", "an", "the", "to", "of", "for", "in", "and", "or", "tool", "tools", "with", "that",
     "工具", "一个",
 ];
 
-struct Discovery(ToolSpec);
+struct SearchTools(ToolSpec);
 
-pub fn tools() -> Vec<Arc<DynTool>> {
-    let search = spec(
-        SEARCH,
-        "Find more tools by name or by words: history_search and any from MCP servers.",
-        &[("query", "string", "")],
-    );
-    let call = spec(
-        USE_TOOL,
-        "Call a tool that tool_search found.",
-        &[("name", "string", ""), ("arguments", "object", "")],
-    );
-    vec![Arc::new(Discovery(search)), Arc::new(Discovery(call))]
+/// Only a schema: the execution gate turns a call of it into the call that it names.
+struct UseTool(ToolSpec);
+
+#[derive(JsonSchema)]
+#[expect(dead_code, reason = "`Policy::admit` reads these")]
+struct InnerCall {
+    name: String,
+    arguments: Map<String, Value>,
 }
 
+pub fn tools() -> Vec<Arc<dyn Tool>> {
+    let search = ToolSpec::new::<Query>(
+        "tool_search",
+        "Find more tools by name or by words: history_search and any from MCP servers.",
+    );
+    let call = ToolSpec::new::<InnerCall>(USE_TOOL, "Call a tool that tool_search found.");
+    vec![Arc::new(SearchTools(search)), Arc::new(UseTool(call))]
+}
+
+/// The words of a text that count in a search, each in the singular.
 fn terms(text: &str) -> BTreeSet<String> {
-    // getWeather is two words.
-    let spaced: String = text
-        .chars()
-        .zip(" ".chars().chain(text.chars()))
-        .flat_map(|(c, before)| {
-            (c.is_uppercase() && before.is_lowercase())
-                .then_some(' ')
-                .into_iter()
-                .chain([c])
-        })
-        .collect();
-    let singular = |term: String| {
-        term.strip_suffix('s')
-            .filter(|stem| stem.len() > 2 && !stem.ends_with('s'))
-            .map_or(term.clone(), str::to_owned)
-    };
-    text::terms(&spaced)
+    text::terms(&split_camel_case(text))
         .into_iter()
-        .filter(|term| !FILLER.contains(&term.as_str()))
+        .filter(|term| !STOP_WORDS.contains(&term.as_str()))
         .map(singular)
         .collect()
+}
+
+/// `getWeather` is two words.
+fn split_camel_case(text: &str) -> String {
+    let mut spaced = String::with_capacity(text.len());
+    let mut previous = ' ';
+    for c in text.chars() {
+        if c.is_uppercase() && previous.is_lowercase() {
+            spaced.push(' ');
+        }
+        spaced.push(c);
+        previous = c;
+    }
+    spaced
+}
+
+fn singular(mut term: String) -> String {
+    let stem = term.strip_suffix('s');
+    if stem.is_some_and(|stem| stem.len() > 2 && !stem.ends_with('s')) {
+        term.pop();
+    }
+    term
+}
+
+fn tool_terms(tool: &dyn Tool) -> BTreeSet<String> {
+    let spec = tool.spec();
+    let keywords = tool.traits().keywords;
+    terms(&format!("{} {} {keywords}", spec.name, spec.description))
+}
+
+/// A query whose terms are weighted by their rarity among the tools.
+struct WeightedQuery<'a> {
+    text: &'a str,
+    /// Its words as typed, any of which may be a tool's name.
+    words: Vec<&'a str>,
+    weights: Vec<(String, f32)>,
+    total_weight: f32,
+}
+
+impl<'a> WeightedQuery<'a> {
+    fn new(text: &'a str, terms_by_tool: &[BTreeSet<String>]) -> Self {
+        let mut weights: Vec<(String, f32)> = Vec::new();
+        for term in terms(text).into_iter().take(100) {
+            let holders = terms_by_tool.iter().filter(|own| own.contains(&term));
+            let rarity = terms_by_tool.len() as f32 / holders.count().max(1) as f32;
+            weights.push((term, (1.0 + rarity).ln()));
+        }
+        let total_weight: f32 = weights.iter().map(|(_, weight)| weight).sum();
+        let words = text.split(|c: char| !c.is_ascii_alphanumeric() && !"_-".contains(c));
+        Self {
+            text,
+            words: words.collect(),
+            weights,
+            total_weight,
+        }
+    }
+
+    /// Whether it holds the tool's whole name, or is the name that its MCP server gives it.
+    fn is_exact_name(&self, name: &str) -> bool {
+        let short_name = name.rsplit("__").next().unwrap_or(name);
+        self.words
+            .iter()
+            .any(|word| word.eq_ignore_ascii_case(name))
+            || self.text.trim().eq_ignore_ascii_case(short_name)
+    }
+
+    /// `None` if the tool has nothing in common with it.
+    fn score(&self, name: &str, own_terms: &BTreeSet<String>) -> Option<ToolMatch> {
+        let shared = self
+            .weights
+            .iter()
+            .filter(|(term, _)| own_terms.contains(term));
+        let (reason, similarity) = if self.is_exact_name(name) {
+            (MatchReason::ExactName, 1.0)
+        } else {
+            let weight: f32 = shared.clone().map(|(_, weight)| weight).sum();
+            (MatchReason::Lexical, weight / self.total_weight)
+        };
+        (similarity > 0.0).then(|| ToolMatch {
+            name: name.to_owned(),
+            reason,
+            similarity,
+            terms: shared.map(|(term, _)| term.clone()).collect(),
+        })
+    }
 }
 
 /// Exact names first, then shared words weighted by their rarity. Failing both, tools that only read.
 fn rank(
     query: &str,
-    tools: &[Arc<DynTool>],
-    only_reads: impl Fn(&DynTool) -> bool,
+    tools: &[Arc<dyn Tool>],
+    only_reads: impl Fn(&dyn Tool) -> bool,
 ) -> Vec<ToolMatch> {
-    let (wanted, typed) = (
-        terms(query),
-        query
-            .split(|c: char| !c.is_ascii_alphanumeric() && !"_-".contains(c))
-            .collect::<Vec<_>>(),
-    );
-    let known: Vec<_> = tools
+    let terms_by_tool: Vec<_> = tools.iter().map(|tool| tool_terms(&**tool)).collect();
+    let query = WeightedQuery::new(query, &terms_by_tool);
+    let mut matches: Vec<ToolMatch> = tools
         .iter()
-        .map(|tool| {
-            terms(&format!(
-                "{} {} {}",
-                tool.spec().name,
-                tool.spec().description,
-                tool.keywords()
-            ))
-        })
+        .zip(&terms_by_tool)
+        .filter_map(|(tool, own_terms)| query.score(&tool.spec().name, own_terms))
         .collect();
-    let weight = |term: &String| {
-        (1.0 + tools.len() as f32
-            / known
-                .iter()
-                .filter(|terms| terms.contains(term))
-                .count()
-                .max(1) as f32)
-            .ln()
-    };
-    let weights: Vec<(&String, f32)> = wanted
-        .iter()
-        .take(100)
-        .map(|term| (term, weight(term)))
-        .collect();
-    let total: f32 = weights.iter().map(|(_, weight)| weight).sum();
-    let judge = |(tool, known): (&Arc<DynTool>, &BTreeSet<String>)| {
-        let (name, shared) = (
-            tool.spec().name.clone(),
-            weights.iter().filter(|(term, _)| known.contains(*term)),
-        );
-        let own = name.rsplit("__").next().unwrap_or(&name);
-        let exact = typed.iter().any(|word| word.eq_ignore_ascii_case(&name))
-            || query.trim().eq_ignore_ascii_case(own);
-        let (reason, similarity) = if exact {
-            (MatchReason::ExactName, 1.0)
-        } else {
-            (
-                MatchReason::Lexical,
-                shared.clone().map(|(_, w)| w).sum::<f32>() / total,
-            )
-        };
-        (similarity > 0.0).then(|| ToolMatch {
-            name,
-            reason,
-            similarity,
-            terms: shared.map(|(term, _)| (*term).clone()).collect(),
-        })
-    };
-    let mut matches: Vec<ToolMatch> = tools.iter().zip(&known).filter_map(judge).collect();
     matches.sort_by(|a, b| {
         a.reason
             .cmp(&b.reason)
@@ -141,31 +167,42 @@ fn rank(
 }
 
 #[async_trait]
-impl Tool<Site> for Discovery {
+impl Tool for UseTool {
     fn spec(&self) -> &ToolSpec {
         &self.0
     }
 
-    fn access(&self, _: &Call, _: &Site) -> Access {
+    fn traits(&self) -> ToolTraits {
+        ToolTraits::new(ToolKind::Discovery, "")
+    }
+
+    async fn run(&self, _: &Call, _: &Arc<ToolContext>) -> Result<Output, ToolError> {
+        refuse("`name` must name a tool")
+    }
+}
+
+#[async_trait]
+impl Tool for SearchTools {
+    fn spec(&self) -> &ToolSpec {
+        &self.0
+    }
+
+    fn traits(&self) -> ToolTraits {
+        ToolTraits::new(ToolKind::Discovery, "")
+    }
+
+    fn access(&self, _: &Call, _: &ToolContext) -> Access {
         Access::Read
     }
 
-    async fn run(&self, call: &Call, site: &Arc<Site>) -> Result<Output, ToolError> {
-        #[derive(Deserialize)]
-        struct Arguments {
-            query: String,
-        }
-        // The execution gate turns `use_tool` into the call that it names.
-        if self.0.name != SEARCH {
-            return fail("`name` must name a tool");
-        }
-        let (Arguments { query }, mut tools) = (call.arguments()?, site.host.tools().await);
+    async fn run(&self, call: &Call, context: &Arc<ToolContext>) -> Result<Output, ToolError> {
+        let Query { query } = call.arguments()?;
+        let mut tools = context.host.tools().await;
         tools.retain(|tool| {
-            call.policy.allows(&tool.spec().name)
-                && ![SEARCH, USE_TOOL].contains(&tool.spec().name.as_str())
+            call.policy.allows(&tool.spec().name) && tool.traits().kind != ToolKind::Discovery
         });
         let matches = rank(&query, &tools, |tool| {
-            tool.spec().name != "delegate" && tool.access(call, site) == Access::Read
+            tool.traits().kind != ToolKind::Delegate && tool.access(call, context) == Access::Read
         });
         let guessed = matches
             .first()
@@ -175,12 +212,11 @@ impl Tool<Site> for Discovery {
         } else {
             "Call these with use_tool:"
         });
-        for spec in matches.iter().filter_map(|found| {
-            tools
-                .iter()
-                .map(|tool| tool.spec())
-                .find(|spec| spec.name == found.name)
-        }) {
+        for found in &matches {
+            let Some(tool) = tools.iter().find(|tool| tool.spec().name == found.name) else {
+                continue;
+            };
+            let spec = tool.spec();
             text += &format!(
                 "\n{}: {}\nArguments: {}",
                 spec.name,
@@ -188,8 +224,7 @@ impl Tool<Site> for Discovery {
                 spec.parameters
             );
         }
-        site.host
-            .log(Event::ToolSearch(ToolSearch { query, matches }));
+        context.log(Event::ToolSearch(ToolSearch { query, matches }));
         Ok(text.into())
     }
 }

@@ -21,16 +21,16 @@ pub fn system() -> &'static str {
 
 /// How the project in a workspace is run, as far as its files show.
 #[derive(Debug, Default)]
-pub struct Project {
+pub struct ProjectInfo {
     /// The folder of its Python virtual environment.
     pub virtual_environment: Option<&'static str>,
     pub test_command: Option<String>,
 }
 
-impl Project {
-    /// It blocks.
+impl ProjectInfo {
+    /// Looks at the manifests and test files at the top of the workspace. It blocks.
     pub fn of(files: &Files) -> Self {
-        let root = Root(files);
+        let root = ProjectRoot(files);
         let mut folders = [".venv", "venv", "env"].into_iter();
         let virtual_environment = folders.find(|folder| root.has(&format!("{folder}/pyvenv.cfg")));
         let python =
@@ -55,7 +55,7 @@ impl Project {
         let mut paths = ["tests/", "test/", ""]
             .into_iter()
             .map(|folder| format!("{folder}{name}"));
-        let path = paths.find(|path| Root(files).has(path))?;
+        let path = paths.find(|path| ProjectRoot(files).has(path))?;
         Some(if command.contains(" discover ") {
             format!("{command} -p {}", shlex::try_quote(&name).ok()?)
         } else {
@@ -64,9 +64,10 @@ impl Project {
     }
 }
 
-struct Root<'a>(&'a Files);
+/// The top folder of a workspace.
+struct ProjectRoot<'a>(&'a Files);
 
-impl Root<'_> {
+impl ProjectRoot<'_> {
     fn has(&self, name: &str) -> bool {
         self.0.reach(&self.0.workspace().join(name)).exists()
     }
@@ -86,16 +87,15 @@ impl Root<'_> {
         if let Some((_, command)) = by_manifest.iter().find(|(name, _)| self.has(name)) {
             return Some((*command).into());
         }
-        let make = || {
-            let has_target = self
-                .text("Makefile")
-                .lines()
-                .any(|line| line.starts_with("test:"));
-            has_target.then(|| "make test".into())
-        };
         self.node_test()
             .or_else(|| self.python_test(python))
-            .or_else(make)
+            .or_else(|| self.make_test())
+    }
+
+    fn make_test(&self) -> Option<String> {
+        let makefile = self.text("Makefile");
+        let has_target = makefile.lines().any(|line| line.starts_with("test:"));
+        has_target.then(|| "make test".into())
     }
 
     fn node_test(&self) -> Option<String> {
@@ -111,25 +111,33 @@ impl Root<'_> {
         (!script.contains("no test specified")).then(|| format!("{manager} test"))
     }
 
-    fn python_test(&self, python: &str) -> Option<String> {
-        let (folder, test) = ["tests", "test", "."].into_iter().find_map(|folder| {
-            let entries = std::fs::read_dir(self.0.reach(&self.0.workspace().join(folder))).ok()?;
-            let mut names = entries
-                .flatten()
-                .take(1000)
-                .flat_map(|entry| entry.file_name().into_string());
-            let name = names.find(|name| name.starts_with("test") && name.ends_with(".py"))?;
-            Some((folder, format!("{folder}/{name}")))
-        })?;
-        let names_pytest = |name: &&str| self.text(name).contains("pytest");
-        let uses_pytest = ["pytest.ini", "conftest.py", "tests/conftest.py"]
-            .iter()
-            .any(|name| self.has(name))
-            || ["pyproject.toml", "setup.cfg", "tox.ini"]
+    /// The path of some Python test file in `folder`.
+    fn python_test_file(&self, folder: &str) -> Option<String> {
+        let path = self.0.reach(&self.0.workspace().join(folder));
+        let entries = std::fs::read_dir(path).ok()?;
+        let name = entries
+            .flatten()
+            .take(1000)
+            .flat_map(|entry| entry.file_name().into_string())
+            .find(|name| name.starts_with("test") && name.ends_with(".py"))?;
+        Some(format!("{folder}/{name}"))
+    }
+
+    fn uses_pytest(&self, test_file: &str) -> bool {
+        let own_files = ["pytest.ini", "conftest.py", "tests/conftest.py"];
+        let manifests = ["pyproject.toml", "setup.cfg", "tox.ini"];
+        own_files.iter().any(|name| self.has(name))
+            || manifests
                 .iter()
-                .any(names_pytest)
-            || !self.text(&test).contains("unittest");
-        Some(if uses_pytest {
+                .any(|name| self.text(name).contains("pytest"))
+            || !self.text(test_file).contains("unittest")
+    }
+
+    fn python_test(&self, python: &str) -> Option<String> {
+        let (folder, test_file) = ["tests", "test", "."]
+            .into_iter()
+            .find_map(|folder| Some((folder, self.python_test_file(folder)?)))?;
+        Some(if self.uses_pytest(&test_file) {
             format!("{python} -m pytest -q")
         } else if folder == "." || self.has(&format!("{folder}/__init__.py")) {
             format!("{python} -m unittest -q")

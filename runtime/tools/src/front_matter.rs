@@ -7,42 +7,46 @@ const QUOTES: [char; 6] = ['"', '\'', '“', '”', '‘', '’'];
 
 /// The fields between the `---` lines, and what follows. A value may be quoted, or go on in indented lines.
 pub fn front_matter(document: &str) -> (BTreeMap<String, String>, &str) {
-    let opened = document
-        .trim_start()
-        .strip_prefix("---")
-        .and_then(|rest| rest.split_once('\n'))
-        .filter(|(first, _)| first.trim().is_empty());
-    let Some((head, rest)) = opened.and_then(|(_, rest)| rest.split_once("\n---")) else {
-        return (BTreeMap::new(), document);
-    };
+    match split(document) {
+        Some((head, body)) => (read_fields(head), body),
+        None => (BTreeMap::new(), document),
+    }
+}
+
+/// The text between the `---` lines, and the text after them.
+fn split(document: &str) -> Option<(&str, &str)> {
+    let opened = document.trim_start().strip_prefix("---")?;
+    let (rest_of_line, rest) = opened.split_once('\n')?;
+    if !rest_of_line.trim().is_empty() {
+        return None;
+    }
+    let (head, closed) = rest.split_once("\n---")?;
+    let body = closed.split_once('\n').map_or("", |(_, body)| body);
+    Some((head, body))
+}
+
+fn read_fields(head: &str) -> BTreeMap<String, String> {
     let indent = |line: &str| line.len() - line.trim_start().len();
     let lines = head
         .lines()
         .filter(|line| !line.trim().is_empty() && !line.starts_with('#'));
-    let (top, mut fields) = (
-        lines.clone().map(indent).min(),
-        Vec::<(String, String)>::new(),
-    );
+    let top_indent = lines.clone().map(indent).min();
+    let mut fields: Vec<(String, String)> = Vec::new();
     for line in lines {
-        match (
-            line.split_once([':', '：'])
-                .filter(|_| Some(indent(line)) == top),
-            fields.last_mut(),
-        ) {
-            (Some((key, value)), _) => fields.push((
-                key.trim().trim_matches(QUOTES).to_lowercase(),
-                opening(value).into(),
-            )),
-            (None, Some((_, value))) => *value += &format!(" {}", line.trim()),
-            _ => {}
+        if Some(indent(line)) == top_indent
+            && let Some((key, value)) = line.split_once([':', '：'])
+        {
+            let key = key.trim().trim_matches(QUOTES).to_lowercase();
+            fields.push((key, opening(value).into()));
+        } else if let Some((_, value)) = fields.last_mut() {
+            value.push(' ');
+            value.push_str(line.trim());
         }
     }
-    let unquoted =
-        |(key, value): (String, String)| (key, value.trim().trim_matches(QUOTES).to_owned());
-    (
-        fields.into_iter().map(unquoted).collect(),
-        rest.split_once('\n').map_or("", |(_, body)| body),
-    )
+    fields
+        .into_iter()
+        .map(|(key, value)| (key, value.trim().trim_matches(QUOTES).to_owned()))
+        .collect()
 }
 
 /// A value's first line, without a comment or the sign that begins a block.
@@ -74,15 +78,20 @@ mod tests {
     ];
 
     #[test]
-    fn it_is_read_however_it_is_typed_and_the_body_is_never_altered() {
+    fn it_is_read_however_it_is_typed() {
         for document in TYPED {
             let (fields, body) = front_matter(document);
-            assert_eq!(
-                (&*fields["name"], &*fields["description"], body),
-                ("发布", "Ship it: safely", "Body")
-            );
+            assert_eq!(fields["name"], "发布");
+            assert_eq!(fields["description"], "Ship it: safely");
+            assert_eq!(body, "Body");
         }
-        troupe_mangle::mangled(&TYPED, 2000)
-            .for_each(|document| assert!(document.ends_with(front_matter(&document).1)));
+    }
+
+    #[test]
+    fn the_body_is_never_altered() {
+        for document in troupe_mangle::mangled(&TYPED, 2000) {
+            let (_, body) = front_matter(&document);
+            assert!(document.ends_with(body));
+        }
     }
 }

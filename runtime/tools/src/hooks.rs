@@ -2,7 +2,7 @@
 //!
 //! They act before anything is logged or sent, so a request can still be rebuilt from the log alone.
 
-use crate::{Site, capture::Capture};
+use crate::{ToolContext, ToolError, capture::Capture};
 use async_trait::async_trait;
 use serde::Serialize;
 use serde_json::Value;
@@ -12,18 +12,22 @@ use troupe_core::{
     event::Event,
     policy::{Policy, matches},
 };
-use troupe_sandbox::{Exit, Launch};
+use troupe_sandbox::{Exit, Launch, Process, SandboxError};
 
 const MAX_OUTPUT_BYTES: usize = 8_000;
-const BLOCKS: i32 = 2;
+/// The exit code with which a hook objects.
+const BLOCKING_EXIT_CODE: i32 = 2;
+/// How long a hook's output is still read after it has ended.
+const OUTPUT_GRACE: Duration = Duration::from_millis(200);
 
+/// What a filter is asked about. A hook reads it as JSON on its standard input.
 #[derive(Clone, Copy, Debug, Serialize)]
 #[serde(
     tag = "event",
     rename_all = "kebab-case",
     rename_all_fields = "camelCase"
 )]
-pub enum Moment<'a> {
+pub enum FilterEvent<'a> {
     Prompt {
         prompt: &'a str,
     },
@@ -42,44 +46,69 @@ pub enum Moment<'a> {
     },
 }
 
+/// What a filter makes of an event.
 #[derive(Debug)]
-pub enum Verdict {
+pub enum FilterDecision {
     Pass,
     /// Pass, and add this to the prompt or the result.
     Add(String),
     Block(String),
 }
 
+/// Something that may add to an event or block it, before it takes effect.
 #[async_trait]
 pub trait Filter: Send + Sync {
-    async fn judge(&self, moment: Moment<'_>, policy: &Policy, site: &Arc<Site>) -> Verdict;
+    async fn judge(
+        &self,
+        event: FilterEvent<'_>,
+        policy: &Policy,
+        context: &Arc<ToolContext>,
+    ) -> FilterDecision;
 }
 
 /// Asks each filter in turn: what they add, or the first objection.
 pub async fn consult(
     filters: &[Arc<dyn Filter>],
-    moment: Moment<'_>,
+    event: FilterEvent<'_>,
     policy: &Policy,
-    site: &Arc<Site>,
+    context: &Arc<ToolContext>,
 ) -> Result<Vec<String>, String> {
     let mut added = Vec::new();
     for filter in filters {
-        match filter.judge(moment, policy, site).await {
-            Verdict::Pass => {}
-            Verdict::Add(text) => added.push(site.secrets.known().mask(&text).into_owned()),
-            Verdict::Block(reason) => return Err(site.secrets.known().mask(&reason).into_owned()),
+        match filter.judge(event, policy, context).await {
+            FilterDecision::Pass => {}
+            FilterDecision::Add(text) => {
+                added.push(context.secrets().known().mask(&text).into_owned())
+            }
+            FilterDecision::Block(reason) => {
+                return Err(context.secrets().known().mask(&reason).into_owned());
+            }
         }
     }
     Ok(added)
 }
 
-pub struct Hook {
+/// A filter that runs a command in the sandbox. One that fails is passed over, with a notice.
+pub struct CommandHook {
     pub name: String,
-    /// The `event` of the moments that it is for.
+    /// The kind of [`FilterEvent`] that it is for, as the `event` field spells it.
     pub on: &'static str,
+    /// Patterns for the tools whose calls it sees. `None` stands for all.
     pub tools: Option<Vec<String>>,
     pub command: String,
     pub timeout: Duration,
+}
+
+/// Why a hook gave no decision.
+#[derive(Debug, thiserror::Error)]
+enum HookError {
+    #[error(transparent)]
+    Spawn(#[from] SandboxError),
+    #[error("it timed out after {0} s")]
+    TimedOut(u64),
+    /// What it printed could not be read.
+    #[error("{0}")]
+    Output(ToolError),
 }
 
 async fn gather(mut stream: impl AsyncRead + Unpin, capture: &mut Capture) {
@@ -89,100 +118,104 @@ async fn gather(mut stream: impl AsyncRead + Unpin, capture: &mut Capture) {
     }
 }
 
-impl Hook {
+/// Waits for a hook's process to end, while `streams` feeds it and reads from it.
+async fn wait(process: &mut Process, streams: impl Future<Output = ()>) -> Exit {
+    let mut streams = std::pin::pin!(streams);
+    tokio::select! {
+        () = &mut streams => process.wait().await,
+        exit = process.wait() => {
+            // Something that it left running may hold its output open.
+            tokio::time::timeout(OUTPUT_GRACE, streams).await.ok();
+            exit
+        }
+    }
+}
+
+impl CommandHook {
+    /// Whether it is for this event, which is given as JSON.
+    fn applies_to(&self, event: &Value) -> bool {
+        if event["event"] != self.on {
+            return false;
+        }
+        match (&self.tools, event["tool"].as_str()) {
+            (Some(patterns), Some(tool)) => patterns.iter().any(|pattern| matches(pattern, tool)),
+            _ => true,
+        }
+    }
+
     /// How it ended, with its stdout after exit code 0 and its stderr otherwise.
     async fn run(
         &self,
         input: Value,
         policy: &Policy,
-        site: &Arc<Site>,
-    ) -> Result<(Exit, String), String> {
-        let launch = Launch::shell(
-            &self.command,
-            site.sandbox.layout().profile(policy.sandbox, None),
-        );
-        let (mut process, mut stdin, stdout, stderr) = site
-            .sandbox
-            .spawn_piped(launch)
-            .await
-            .map_err(|error| error.to_string())?;
-        let (mut said, mut complained) = (
-            Capture::new(site.spill_folder()),
-            Capture::new(site.spill_folder()),
-        );
-        let exit = {
-            let feed = async move { stdin.write_all(format!("{input}\n").as_bytes()).await.ok() };
-            let mut streams = std::pin::pin!(async {
-                _ = tokio::join!(
-                    feed,
-                    gather(stdout, &mut said),
-                    gather(stderr, &mut complained)
-                )
-            });
-            let ended = async {
-                tokio::select! {
-                    () = &mut streams => process.wait().await,
-                    // Something that it left running may hold its output open.
-                    exit = process.wait() => tokio::time::timeout(Duration::from_millis(200), streams).await.map_or(exit.clone(), |()| exit),
-                }
-            };
-            tokio::time::timeout(self.timeout, ended).await
+        context: &Arc<ToolContext>,
+    ) -> Result<(Exit, String), HookError> {
+        let sandbox = context.sandbox();
+        let rights = sandbox.layout().rights(policy.sandbox, None);
+        let launch = Launch::shell(&self.command, rights);
+        let (mut process, mut stdin, stdout, stderr) = sandbox.spawn_piped(launch).await?;
+
+        let mut output = Capture::new(context.session.spill_folder());
+        let mut errors = Capture::new(context.session.spill_folder());
+        let feed = async move {
+            // A hook need not read its input.
+            stdin.write_all(format!("{input}\n").as_bytes()).await.ok();
         };
-        site.sandbox
-            .release(process)
-            .await
-            .notices()
-            .for_each(|notice| site.host.log(notice));
-        let exit = exit.map_err(|_| format!("it timed out after {} s", self.timeout.as_secs()))?;
-        let output = if exit == Exit::Code(0) {
-            said
+        let streams = async {
+            tokio::join!(
+                feed,
+                gather(stdout, &mut output),
+                gather(stderr, &mut errors)
+            );
+        };
+        let exit = tokio::time::timeout(self.timeout, wait(&mut process, streams)).await;
+
+        let audit = sandbox.release(process).await;
+        for notice in audit.notices() {
+            context.log(notice);
+        }
+        let exit = exit.map_err(|_| HookError::TimedOut(self.timeout.as_secs()))?;
+        let capture = if exit == Exit::Code(0) {
+            output
         } else {
-            complained
+            errors
         };
-        Ok((
-            exit,
-            site.captured(output, MAX_OUTPUT_BYTES)
-                .await
-                .map_err(|error| error.0)?
-                .trim()
-                .to_owned(),
-        ))
+        let text = context
+            .session
+            .captured(capture, MAX_OUTPUT_BYTES)
+            .await
+            .map_err(HookError::Output)?;
+        Ok((exit, text.trim().to_owned()))
     }
 }
 
 #[async_trait]
-impl Filter for Hook {
-    async fn judge(&self, moment: Moment<'_>, policy: &Policy, site: &Arc<Site>) -> Verdict {
-        let mut input = serde_json::json!(moment);
-        let wanted = |tool: &str| {
-            self.tools
-                .as_ref()
-                .is_none_or(|patterns| patterns.iter().any(|pattern| matches(pattern, tool)))
-        };
-        if input["event"] != self.on || !input["tool"].as_str().is_none_or(wanted) {
-            return Verdict::Pass;
+impl Filter for CommandHook {
+    async fn judge(
+        &self,
+        event: FilterEvent<'_>,
+        policy: &Policy,
+        context: &Arc<ToolContext>,
+    ) -> FilterDecision {
+        let mut input = serde_json::json!(event);
+        if !self.applies_to(&input) {
+            return FilterDecision::Pass;
         }
-        input["session"] = site.session.as_str().into();
-        input["cwd"] = site.sandbox.layout().workspace.to_string_lossy().into();
-        let fault = match self.run(input, policy, site).await {
-            Ok((Exit::Code(0), said)) => {
-                return if said.is_empty() {
-                    Verdict::Pass
-                } else {
-                    Verdict::Add(said)
-                };
+        let workspace = &context.sandbox().layout().workspace;
+        input["session"] = context.session.id.as_str().into();
+        input["cwd"] = workspace.to_string_lossy().into();
+        let name = &self.name;
+        let cause = match self.run(input, policy, context).await {
+            Ok((Exit::Code(0), text)) if text.is_empty() => return FilterDecision::Pass,
+            Ok((Exit::Code(0), text)) => return FilterDecision::Add(text),
+            Ok((Exit::Code(BLOCKING_EXIT_CODE), reason)) => {
+                return FilterDecision::Block(format!("Blocked by the hook `{name}`: {reason}"));
             }
-            Ok((Exit::Code(BLOCKS), reason)) => {
-                return Verdict::Block(format!("Blocked by the hook `{}`: {reason}", self.name));
-            }
-            Ok((exit, complained)) => format!("{exit}: {complained}"),
-            Err(fault) => fault,
+            Ok((exit, errors)) => format!("{exit}: {errors}"),
+            Err(error) => error.to_string(),
         };
-        site.host
-            .log(Event::notice(site.secrets.known().mask(&format!(
-                "the hook `{}` failed and was passed over: {fault}",
-                self.name
-            ))));
-        Verdict::Pass
+        let notice = format!("the hook `{name}` failed and was passed over: {cause}");
+        context.log(Event::notice(context.secrets().known().mask(&notice)));
+        FilterDecision::Pass
     }
 }

@@ -12,19 +12,13 @@ const BUDGET_BYTES: usize = 64_000;
 
 /// The file in `folder` with this name, in any letter case.
 pub(crate) fn find_named(folder: &Path, name: &str) -> Option<PathBuf> {
-    let any_case = || {
-        Some(
-            fs::read_dir(folder)
-                .ok()?
-                .flatten()
-                .take(2000)
-                .find(|entry| entry.file_name().eq_ignore_ascii_case(name))?
-                .path(),
-        )
-    };
-    Some(folder.join(name))
-        .filter(|exact| exact.is_file())
-        .or_else(any_case)
+    let exact = folder.join(name);
+    if exact.is_file() {
+        return Some(exact);
+    }
+    let mut entries = fs::read_dir(folder).ok()?.flatten().take(2000);
+    let entry = entries.find(|entry| entry.file_name().eq_ignore_ascii_case(name))?;
+    Some(entry.path())
 }
 
 /// A typed document, as UTF-8. `files` guards one that belongs to the project, since it may be a link to a secret.
@@ -64,44 +58,64 @@ pub(crate) fn project_folders(files: &Files) -> Vec<&Path> {
     folders
 }
 
-/// Over the budget, the nearest files are the ones kept. It blocks.
-pub fn load(files: &Files, user_folder: &Path, warnings: &mut Vec<String>) -> String {
-    let folders = project_folders(files);
-    let own = find_named(user_folder, "AGENTS.md")
-        .map(|path| ("the user's own AGENTS.md".to_owned(), path, None));
-    let project = folders.iter().enumerate().filter_map(|(n, folder)| {
-        let path = files.named(&find_named(&files.reach(folder), "AGENTS.md")?);
-        Some((
-            format!("{}AGENTS.md", "../".repeat(folders.len() - 1 - n)),
+/// An AGENTS.md that was found.
+struct InstructionFile {
+    /// What the model is told that it is.
+    label: String,
+    path: PathBuf,
+    in_project: bool,
+}
+
+/// The user's own file first, and the working directory's last.
+fn find_all(files: &Files, user_folder: &Path) -> Vec<InstructionFile> {
+    let mut found = Vec::new();
+    if let Some(path) = find_named(user_folder, "AGENTS.md") {
+        found.push(InstructionFile {
+            label: "the user's own AGENTS.md".to_owned(),
             path,
-            Some(files),
-        ))
-    });
-    let (mut parts, mut room) = (Vec::new(), BUDGET_BYTES);
-    for (name, path, guard) in own
-        .into_iter()
-        .chain(project)
-        .collect::<Vec<_>>()
-        .into_iter()
-        .rev()
-    {
-        match read_document(&path, guard, 2 * BUDGET_BYTES) {
-            Ok(content) if content.trim().is_empty() => {}
-            Ok(content) => {
-                if content.len() > room {
-                    warnings.push(format!(
-                        "{} is cut: AGENTS.md files may total {BUDGET_BYTES} bytes",
-                        path.display()
-                    ));
-                }
-                parts.push(format!(
-                    "Instructions from {name}:\n{}",
-                    text::cut(content.trim(), room, "\n[The rest was cut.]")
-                ));
-                room = room.saturating_sub(content.len());
-            }
-            Err(fault) => warnings.push(fault),
+            in_project: false,
+        });
+    }
+    let folders = project_folders(files);
+    for (depth, folder) in folders.iter().enumerate() {
+        if let Some(path) = find_named(&files.reach(folder), "AGENTS.md") {
+            let levels_up = folders.len() - 1 - depth;
+            found.push(InstructionFile {
+                label: format!("{}AGENTS.md", "../".repeat(levels_up)),
+                path: files.named(&path),
+                in_project: true,
+            });
         }
+    }
+    found
+}
+
+/// Every AGENTS.md that applies, as one text. Over the budget, the nearest files are the ones kept.
+/// It blocks.
+pub fn load(files: &Files, user_folder: &Path, warnings: &mut Vec<String>) -> String {
+    let mut parts = Vec::new();
+    let mut room = BUDGET_BYTES;
+    for file in find_all(files, user_folder).into_iter().rev() {
+        let guard = file.in_project.then_some(files);
+        let content = match read_document(&file.path, guard, 2 * BUDGET_BYTES) {
+            Ok(content) => content,
+            Err(error) => {
+                warnings.push(error);
+                continue;
+            }
+        };
+        if content.trim().is_empty() {
+            continue;
+        }
+        if content.len() > room {
+            warnings.push(format!(
+                "{} is cut: AGENTS.md files may total {BUDGET_BYTES} bytes",
+                file.path.display()
+            ));
+        }
+        let kept = text::cut(content.trim(), room, "\n[The rest was cut.]");
+        parts.push(format!("Instructions from {}:\n{kept}", file.label));
+        room = room.saturating_sub(content.len());
     }
     parts.reverse();
     parts.join("\n\n")

@@ -1,6 +1,7 @@
-//! The built-in tools, MCP servers and hooks, and the site at which they all work.
+//! The [`Tool`] trait, the built-in tools, MCP servers and hooks.
 
 mod capture;
+mod context;
 mod discovery;
 pub mod environment;
 mod files;
@@ -11,25 +12,22 @@ pub mod mcp;
 mod secrets;
 mod session;
 mod shell;
-mod site;
 pub mod skills;
 pub mod text_style;
+mod tool;
 pub mod web;
 
-pub use files::{Encodings, calls_for_hooks, list_files, load_image, patch_as_calls, read_text};
+pub use context::{Delegation, Reporter, ToolContext, ToolSession, TurnHost};
+pub use files::{Encodings, list_files, load_image, read_text};
 pub use secrets::Secrets;
 pub use session::passages;
-pub use shell::{DEFAULT_TIMEOUT, Ran, run_command};
-pub use site::{Delegation, Host, Site};
+pub use shell::{CommandOutput, DEFAULT_TIMEOUT, run_command};
+pub use tool::{Call, HookCall, Output, TextEdit, Tool, ToolError};
 
-use serde_json::{Map, Value, json};
-use std::sync::Arc;
-use troupe_core::tool::{Tool, ToolError, ToolSpec};
+use std::sync::{Arc, LazyLock};
+use tool::refuse;
 
-pub type DynTool = dyn Tool<Site>;
-
-/// The tools that need no settings.
-pub fn built_in() -> Vec<Arc<DynTool>> {
+static BUILT_IN: LazyLock<Vec<Arc<dyn Tool>>> = LazyLock::new(|| {
     [
         files::tools(),
         shell::tools(),
@@ -38,44 +36,18 @@ pub fn built_in() -> Vec<Arc<DynTool>> {
         vec![skills::tool()],
     ]
     .concat()
+});
+
+/// The tools that need no settings. They keep no state of their own.
+pub fn built_in() -> &'static [Arc<dyn Tool>] {
+    &BUILT_IN
 }
 
-/// Parameters are `(name, type, description)`. A name that ends with `?` is optional. A type is a JSON
-/// type, `a|b` for one of several words, or a schema.
-pub fn spec(name: &str, description: &str, parameters: &[(&str, &str, &str)]) -> ToolSpec {
-    let mut properties = Map::new();
-    for (name, kind, description) in parameters {
-        let mut schema = match serde_json::from_str::<Value>(kind) {
-            Ok(schema) => schema,
-            Err(_) if kind.contains('|') => {
-                json!({"type": "string", "enum": kind.split('|').collect::<Vec<_>>()})
-            }
-            Err(_) => json!({"type": kind}),
-        };
-        if !description.is_empty() {
-            schema["description"] = (*description).into();
-        }
-        properties.insert(name.trim_end_matches('?').into(), schema);
-    }
-    let required: Vec<&str> = parameters
-        .iter()
-        .map(|(name, ..)| *name)
-        .filter(|name| !name.ends_with('?'))
-        .collect();
-    let parameters = json!({"type": "object", "properties": properties, "required": required});
-    ToolSpec {
-        name: name.into(),
-        description: description.into(),
-        parameters,
-    }
-}
-
-fn fail<T>(message: impl Into<String>) -> Result<T, ToolError> {
-    Err(ToolError(message.into()))
-}
-
-async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T, ToolError> + Send + 'static,
-) -> Result<T, ToolError> {
-    tokio::task::spawn_blocking(work).await?
+/// The tool of troupe's own that a logged call names, for describing that call. It is not for running.
+pub fn describer(name: &str) -> Option<&'static dyn Tool> {
+    static WEB: LazyLock<[Arc<dyn Tool>; 2]> =
+        LazyLock::new(|| [web::fetch_tool(Vec::new()), web::search_tool(Vec::new())]);
+    let mut tools = BUILT_IN.iter().chain(&*WEB);
+    let tool = tools.find(|tool| tool.spec().name == name)?;
+    Some(&**tool)
 }

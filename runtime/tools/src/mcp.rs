@@ -1,9 +1,10 @@
 //! MCP servers, over stdio in a sandbox of their own or over streamable HTTP.
 
-use crate::{DynTool, Site, fail};
+use crate::{Call, Output, Tool, ToolContext, ToolError, refuse};
 use async_trait::async_trait;
+use base64::{engine::general_purpose::STANDARD, read::DecoderReader};
 use rmcp::{
-    Peer, RoleClient, ServiceExt,
+    Peer, RoleClient, ServiceError, ServiceExt,
     model::CallToolRequestParams,
     service::RunningService,
     transport::{
@@ -16,23 +17,21 @@ use std::{
     sync::{Arc, Weak},
     time::{Duration, Instant},
 };
-use tokio::{io::AsyncReadExt, sync::Mutex, time::timeout};
-use troupe_core::{
-    model::Image,
-    policy::SandboxLevel,
-    text,
-    tool::{Call, Output, Tool, ToolError, ToolSpec},
-};
-use troupe_sandbox::{Launch, Process, Profile, Sandbox};
+use tokio::{io::AsyncReadExt, net::unix::pipe, sync::Mutex, time::timeout};
+use troupe_core::{policy::SandboxLevel, text, tool::ToolSpec};
+use troupe_sandbox::{Launch, Process, Rights, Sandbox};
 
 /// Long enough for `npx -y` to download the server.
-const START: Duration = Duration::from_secs(120);
+const START_TIMEOUT: Duration = Duration::from_secs(120);
 const MAX_MESSAGE_BYTES: usize = 32_000_000;
 const MAX_FAILURES: u32 = 10;
 /// Only this much uptime clears the count of failures, so that a crash loop ends.
-const STEADY: Duration = Duration::from_secs(30);
+const STEADY_UPTIME: Duration = Duration::from_secs(30);
 const MAX_NAME: usize = 64;
+/// How much of its stderr is shown for a server that did not start.
+const STDERR_BYTES: usize = 500;
 
+/// How a server is reached.
 pub enum Transport {
     Stdio {
         argv: Vec<String>,
@@ -44,22 +43,122 @@ pub enum Transport {
     },
 }
 
-pub struct Server {
+/// One MCP server. It starts when its tools are first asked for, and again after it stops.
+pub struct McpConnection {
     pub name: String,
     transport: Transport,
     timeout: Duration,
     /// It was granted a folder of the person's, which a session that only reads must not change through it.
     writes: bool,
-    link: Mutex<Link>,
+    state: Mutex<ServerState>,
 }
 
 #[derive(Default)]
-struct Link {
-    live: Option<(RunningService<RoleClient, ()>, Option<Process>)>,
-    tools: Vec<Arc<DynTool>>,
+struct ServerState {
+    connection: Option<Connection>,
+    tools: Vec<Arc<dyn Tool>>,
     failures: u32,
-    tried: Option<Instant>,
-    fault: String,
+    last_attempt: Option<Instant>,
+    /// Why the last attempt to start it failed.
+    last_error: String,
+}
+
+struct Connection {
+    service: RunningService<RoleClient, ()>,
+    /// `None` over HTTP.
+    process: Option<Process>,
+}
+
+impl Connection {
+    async fn over_http(url: &str, headers: &[(String, String)]) -> Result<Self, String> {
+        let header =
+            |(name, value): &(String, String)| Some((name.parse().ok()?, value.parse().ok()?));
+        let headers = headers
+            .iter()
+            .map(header)
+            .collect::<Option<_>>()
+            .ok_or("one of its headers is malformed")?;
+        let config = StreamableHttpClientTransportConfig::with_uri(url).custom_headers(headers);
+        let transport = StreamableHttpClientTransport::from_config(config);
+        match ().serve(transport).await {
+            Ok(service) => Ok(Self {
+                service,
+                process: None,
+            }),
+            Err(error) => {
+                let error = error.to_string();
+                let cause = error.rsplit("error: ").next().unwrap_or_default();
+                Err(format!("{url}: {cause}"))
+            }
+        }
+    }
+
+    async fn over_stdio(argv: &[String], sandbox: &Sandbox) -> Result<Self, String> {
+        if argv.is_empty() {
+            return Err("it has no `command` or `url`".into());
+        }
+        let layout = sandbox.layout();
+        let rights = Rights {
+            network: layout.network,
+            writable: layout.writable.clone(),
+            ..Rights::default()
+        };
+        let launch = Launch {
+            argv: argv.iter().map(Into::into).collect(),
+            rights,
+            env: Vec::new(),
+            alone: true,
+        };
+        let (mut process, stdin, stdout, stderr) = sandbox
+            .spawn_piped(launch)
+            .await
+            .map_err(|error| error.to_string())?;
+        let errors = tokio::spawn(read_tail(stderr));
+        let transport =
+            AsyncRwTransport::new_client(stdout, stdin).with_max_line_length(MAX_MESSAGE_BYTES);
+        match ().serve(transport).await {
+            Ok(service) => Ok(Self {
+                service,
+                process: Some(process),
+            }),
+            Err(error) => {
+                let cause = match timeout(Duration::from_secs(1), process.wait()).await {
+                    Ok(exit) => exit.to_string(),
+                    Err(_) => error.to_string(),
+                };
+                process.release().await;
+                let errors = errors.await.unwrap_or_default();
+                Err(format!("{cause} {errors}").trim().into())
+            }
+        }
+    }
+
+    fn is_open(&self) -> bool {
+        !self.service.is_closed() && !self.service.peer().is_transport_closed()
+    }
+
+    async fn close(self) {
+        let Self { service, process } = self;
+        // A server may be too slow to say goodbye.
+        timeout(Duration::from_millis(500), service.cancel())
+            .await
+            .ok();
+        if let Some(process) = process {
+            process.release().await;
+        }
+    }
+}
+
+/// Reads a stream to its end, and gives the last of it as one line.
+async fn read_tail(mut stream: pipe::Receiver) -> String {
+    let mut kept: Vec<u8> = Vec::new();
+    let mut buffer = [0; 4096];
+    while let Ok(bytes @ 1..) = stream.read(&mut buffer).await {
+        kept.drain(..kept.len().saturating_sub(STDERR_BYTES));
+        kept.extend_from_slice(&buffer[..bytes]);
+    }
+    let kept = String::from_utf8_lossy(&kept);
+    text::one_line(text::tail(&kept, STDERR_BYTES), STDERR_BYTES)
 }
 
 /// `mcp__SERVER__TOOL`, in the characters and length that providers take, and still unique.
@@ -86,14 +185,15 @@ fn tool_name(server: &str, tool: &str) -> String {
     }
 }
 
-impl Server {
+impl McpConnection {
+    /// `timeout` limits each call. `writes` is whether it was granted a folder of the person's.
     pub fn new(name: String, transport: Transport, timeout: Duration, writes: bool) -> Arc<Self> {
         Arc::new(Self {
             name,
             transport,
             timeout,
             writes,
-            link: Mutex::default(),
+            state: Mutex::default(),
         })
     }
 
@@ -104,177 +204,146 @@ impl Server {
     }
 
     /// Its tools, starting it if it never ran. They stay listed while it is down.
-    pub async fn tools(self: &Arc<Self>) -> Result<Vec<Arc<DynTool>>, String> {
-        let mut link = self.link.lock().await;
-        if link.tried.is_none()
-            || link.tools.is_empty() && link.tried.is_some_and(|tried| tried.elapsed() > STEADY)
-        {
-            self.connect(&mut link).await.ok();
+    pub async fn tools(self: &Arc<Self>) -> Result<Vec<Arc<dyn Tool>>, String> {
+        let mut state = self.state.lock().await;
+        let should_start = match state.last_attempt {
+            None => true,
+            Some(attempt) => state.tools.is_empty() && attempt.elapsed() > STEADY_UPTIME,
+        };
+        if should_start {
+            // The cause is kept in `last_error`. It may quote a secret, so it is not traced.
+            self.connect(&mut state).await.ok();
         }
-        if link.tools.is_empty() && link.live.is_none() {
-            Err(link.fault.clone())
+        if state.tools.is_empty() && state.connection.is_none() {
+            Err(state.last_error.clone())
         } else {
-            Ok(link.tools.clone())
+            Ok(state.tools.clone())
         }
     }
 
-    async fn connect(self: &Arc<Self>, link: &mut Link) -> Result<Peer<RoleClient>, String> {
-        if let Some((service, _)) = link
-            .live
-            .as_ref()
-            .filter(|(service, _)| !service.is_closed() && !service.peer().is_transport_closed())
+    /// The open connection, or else a new one.
+    async fn connect(
+        self: &Arc<Self>,
+        state: &mut ServerState,
+    ) -> Result<Peer<RoleClient>, String> {
+        if let Some(connection) = &state.connection
+            && connection.is_open()
         {
-            return Ok(service.peer().clone());
+            return Ok(connection.service.peer().clone());
         }
-        if let Some(tried) = link.tried {
-            link.failures = if link.live.take().is_some() && tried.elapsed() > STEADY {
-                0
-            } else {
-                link.failures + 1
-            };
-            if link.failures >= MAX_FAILURES {
-                return Err(format!(
-                    "the MCP server `{}` keeps stopping, and is not started again. {}",
-                    self.name, link.fault
-                ));
-            }
-            let pause = Duration::from_millis(250 << link.failures).min(STEADY);
-            tokio::time::sleep(pause.saturating_sub(tried.elapsed())).await;
-        }
-        link.tried = Some(Instant::now());
-        link.fault = format!(
-            "the MCP server `{}` was interrupted as it started",
-            self.name
-        );
-        let started = timeout(START, self.start())
-            .await
-            .unwrap_or_else(|_| Err(format!("it did not answer within {} s", START.as_secs())));
-        let (service, process, listed) = started
-            .map_err(|fault| format!("the MCP server `{}` did not start: {fault}", self.name))
-            .inspect_err(|fault| link.fault.clone_from(fault))?;
-        let tool = |tool: Value| {
-            let own = tool["name"].as_str().unwrap_or_default().to_owned();
-            let description = tool["description"].as_str().unwrap_or_default().into();
-            let spec = ToolSpec {
-                name: tool_name(&self.name, &own),
-                description,
-                parameters: tool["inputSchema"].clone(),
-            };
-            Arc::new(McpTool {
-                server: Arc::downgrade(self),
-                own,
-                spec,
-            }) as Arc<DynTool>
+        self.back_off(state).await?;
+        let name = &self.name;
+        state.last_attempt = Some(Instant::now());
+        // This stays if the attempt is cancelled.
+        state.last_error = format!("the MCP server `{name}` was interrupted as it started");
+        let started = match timeout(START_TIMEOUT, self.start()).await {
+            Ok(started) => started,
+            Err(_) => Err(format!(
+                "it did not answer within {} s",
+                START_TIMEOUT.as_secs()
+            )),
         };
-        (link.tools, link.fault) = (listed.into_iter().map(tool).collect(), String::new());
-        Ok(link.live.insert((service, process)).0.peer().clone())
+        let (connection, listed) = match started {
+            Ok(started) => started,
+            Err(cause) => {
+                state.last_error = format!("the MCP server `{name}` did not start: {cause}");
+                return Err(state.last_error.clone());
+            }
+        };
+        let peer = connection.service.peer().clone();
+        state.tools = listed.iter().map(|tool| self.tool_from(tool)).collect();
+        state.last_error.clear();
+        state.connection = Some(connection);
+        Ok(peer)
     }
 
-    async fn start(
-        &self,
-    ) -> Result<(RunningService<RoleClient, ()>, Option<Process>, Vec<Value>), String> {
-        let (service, process) = match &self.transport {
-            Transport::Http { url, headers } => {
-                let header = |(name, value): &(String, String)| {
-                    Some((name.parse().ok()?, value.parse().ok()?))
-                };
-                let headers = headers
-                    .iter()
-                    .map(header)
-                    .collect::<Option<_>>()
-                    .ok_or("one of its headers is malformed")?;
-                let config = StreamableHttpClientTransportConfig::with_uri(url.as_str())
-                    .custom_headers(headers);
-                (
-                    ().serve(StreamableHttpClientTransport::from_config(config))
-                        .await
-                        .map_err(|error| {
-                            format!(
-                                "{url}: {}",
-                                error
-                                    .to_string()
-                                    .rsplit("error: ")
-                                    .next()
-                                    .unwrap_or_default()
-                            )
-                        })?,
-                    None,
-                )
-            }
-            Transport::Stdio { argv, .. } if argv.is_empty() => {
-                return Err("it has no `command` or `url`".into());
-            }
-            Transport::Stdio { argv, sandbox } => {
-                let layout = sandbox.layout();
-                let profile = Profile {
-                    network: layout.network,
-                    writable: layout.writable.clone(),
-                    ..Profile::default()
-                };
-                let launch = Launch {
-                    argv: argv.iter().map(Into::into).collect(),
-                    profile,
-                    env: Vec::new(),
-                    alone: true,
-                };
-                let (mut process, input, output, mut errors) = sandbox
-                    .spawn_piped(launch)
-                    .await
-                    .map_err(|error| error.to_string())?;
-                let last_words = tokio::spawn(async move {
-                    let (mut kept, mut buffer) = (Vec::new(), [0; 4096]);
-                    while let Ok(bytes @ 1..) = errors.read(&mut buffer).await {
-                        kept = [&kept[kept.len().saturating_sub(500)..], &buffer[..bytes]].concat();
-                    }
-                    text::one_line(text::tail(&String::from_utf8_lossy(&kept), 500), 500)
-                });
-                match ()
-                    .serve(
-                        AsyncRwTransport::new_client(output, input)
-                            .with_max_line_length(MAX_MESSAGE_BYTES),
-                    )
-                    .await
-                {
-                    Ok(service) => (service, Some(process)),
-                    Err(error) => {
-                        let exit = timeout(Duration::from_secs(1), process.wait())
-                            .await
-                            .map_or(error.to_string(), |exit| exit.to_string());
-                        process.release().await;
-                        return Err(format!("{exit} {}", last_words.await.unwrap_or_default())
-                            .trim()
-                            .into());
-                    }
-                }
-            }
+    /// Waits before a restart, longer after each failure. Fails after too many.
+    async fn back_off(&self, state: &mut ServerState) -> Result<(), String> {
+        let Some(attempt) = state.last_attempt else {
+            return Ok(());
         };
-        let listed = service
+        let had_started = state.connection.take().is_some();
+        if had_started && attempt.elapsed() > STEADY_UPTIME {
+            state.failures = 0;
+        } else {
+            state.failures += 1;
+        }
+        if state.failures >= MAX_FAILURES {
+            return Err(format!(
+                "the MCP server `{}` keeps stopping, and is not started again. {}",
+                self.name, state.last_error
+            ));
+        }
+        let pause = Duration::from_millis(250 << state.failures).min(STEADY_UPTIME);
+        tokio::time::sleep(pause.saturating_sub(attempt.elapsed())).await;
+        Ok(())
+    }
+
+    /// A new connection, and the tools that the server lists on it.
+    async fn start(&self) -> Result<(Connection, Vec<Value>), String> {
+        let connection = match &self.transport {
+            Transport::Http { url, headers } => Connection::over_http(url, headers).await?,
+            Transport::Stdio { argv, sandbox } => Connection::over_stdio(argv, sandbox).await?,
+        };
+        let listed = connection
+            .service
             .peer()
             .list_all_tools()
             .await
             .map_err(|error| error.to_string())?;
-        Ok((
-            service,
-            process,
-            listed.iter().map(|tool| json!(tool)).collect(),
-        ))
+        Ok((connection, listed.iter().map(|tool| json!(tool)).collect()))
     }
 
-    /// Returns once the server's processes are gone.
+    fn tool_from(self: &Arc<Self>, listed: &Value) -> Arc<dyn Tool> {
+        let remote_name = listed["name"].as_str().unwrap_or_default().to_owned();
+        let spec = ToolSpec {
+            name: tool_name(&self.name, &remote_name),
+            description: listed["description"].as_str().unwrap_or_default().into(),
+            parameters: listed["inputSchema"].clone(),
+        };
+        Arc::new(McpTool {
+            server: Arc::downgrade(self),
+            remote_name,
+            spec,
+        })
+    }
+
+    /// Calls one of its tools, and gives the result as JSON.
+    async fn call(self: &Arc<Self>, request: CallToolRequestParams) -> Result<Value, ToolError> {
+        let mut state = self.state.lock().await;
+        let peer = self.connect(&mut state).await.map_err(ToolError::Refused)?;
+        drop(state);
+        let name = &self.name;
+        let Ok(answer) = timeout(self.timeout, peer.call_tool(request)).await else {
+            return refuse(format!(
+                "the MCP server `{name}` did not answer within {} s; the call's outcome is unknown",
+                self.timeout.as_secs()
+            ));
+        };
+        let error = match answer {
+            Ok(result) => return Ok(json!(result)),
+            Err(error) => error,
+        };
+        let is_lost = matches!(
+            error,
+            ServiceError::TransportSend(_) | ServiceError::TransportClosed
+        );
+        // The next call connects again. This one is not repeated, since it may have been carried out.
+        if is_lost || matches!(self.transport, Transport::Http { .. }) {
+            self.state.lock().await.connection = None;
+        }
+        refuse(format!("the MCP server `{name}` failed: {error}"))
+    }
+
+    /// Stops the server, and returns once its processes are gone.
     pub async fn stop(&self) {
         // One that is still starting holds the lock, and ends when its sandbox is dropped.
-        if let Some((service, process)) = self
-            .link
-            .try_lock()
-            .ok()
-            .and_then(|mut link| link.live.take())
-        {
-            timeout(Duration::from_millis(500), service.cancel())
-                .await
-                .ok();
-            if let Some(process) = process {
-                process.release().await;
-            }
+        let connection = match self.state.try_lock() {
+            Ok(mut state) => state.connection.take(),
+            Err(_) => None,
+        };
+        if let Some(connection) = connection {
+            connection.close().await;
         }
         if let Transport::Stdio { sandbox, .. } = &self.transport {
             sandbox.close().await;
@@ -283,106 +352,80 @@ impl Server {
 }
 
 struct McpTool {
-    server: Weak<Server>,
-    own: String,
+    server: Weak<McpConnection>,
+    /// Its name on the server.
+    remote_name: String,
     spec: ToolSpec,
 }
 
 #[async_trait]
-impl Tool<Site> for McpTool {
+impl Tool for McpTool {
     fn spec(&self) -> &ToolSpec {
         &self.spec
     }
 
-    async fn run(&self, call: &Call, site: &Arc<Site>) -> Result<Output, ToolError> {
+    async fn run(&self, call: &Call, context: &Arc<ToolContext>) -> Result<Output, ToolError> {
         let Some(server) = self.server.upgrade() else {
-            return fail("its server was unloaded");
+            return refuse("its server was unloaded");
         };
         if server.writes
-            && (call.policy.sandbox == SandboxLevel::ReadOnly || site.sandbox.layout().private)
+            && (call.policy.sandbox == SandboxLevel::ReadOnly || context.sandbox().layout().private)
         {
-            return fail(format!(
+            return refuse(format!(
                 "the server `{}` may write the user's files, which this session may not do directly",
                 server.name
             ));
         }
-        let request = CallToolRequestParams::new(self.own.clone()).with_arguments(
-            call.admitted
-                .arguments()
-                .as_object()
-                .cloned()
-                .unwrap_or_default(),
-        );
-        let exchange = async {
-            let peer = server
-                .connect(&mut *server.link.lock().await)
-                .await
-                .map_err(ToolError)?;
-            let answer = timeout(server.timeout, peer.call_tool(request)).await;
-            // The next call connects again. This one is not repeated, since it may have been carried out.
-            if matches!(
-                answer,
-                Ok(Err(
-                    rmcp::ServiceError::TransportSend(_) | rmcp::ServiceError::TransportClosed
-                ))
-            ) || matches!(
-                (&answer, &server.transport),
-                (Ok(Err(_)), Transport::Http { .. })
-            ) {
-                server.link.lock().await.live = None;
-            }
-            match answer {
-                Ok(answer) => answer.map_err(|error| {
-                    ToolError(format!("the MCP server `{}` failed: {error}", server.name))
-                }),
-                Err(_) => fail(format!(
-                    "the MCP server `{}` did not answer within {} s; the call's outcome is unknown",
-                    server.name,
-                    server.timeout.as_secs()
-                )),
-            }
+        let arguments = call.admitted.arguments().as_object().cloned();
+        let request = CallToolRequestParams::new(self.remote_name.clone())
+            .with_arguments(arguments.unwrap_or_default());
+        let Some(result) = call.cancel.run_until_cancelled(server.call(request)).await else {
+            return refuse("Interrupted by the user; the call's outcome is unknown.");
         };
-        let Some(result) = call.cancel.run_until_cancelled(exchange).await else {
-            return fail("Interrupted by the user; the call's outcome is unknown.");
-        };
-        let (result, mut parts, mut images) = (json!(result?), Vec::new(), Vec::new());
-        for part in result["content"].as_array().into_iter().flatten() {
-            let picture = part["data"]
-                .as_str()
-                .zip(part["mimeType"].as_str())
-                .filter(|_| part["type"] == "image");
-            match (
-                part["text"].as_str().or(part["resource"]["text"].as_str()),
-                picture,
-            ) {
-                (Some(text), _) => parts.push(text.to_owned()),
-                (None, Some((data, _))) => {
-                    let decoded = base64::read::DecoderReader::new(
-                        data.as_bytes(),
-                        &base64::engine::general_purpose::STANDARD,
-                    );
-                    let image: Result<Image, _> =
-                        crate::load_image("an image in the result", decoded);
-                    let shown = async { site.host.show(image?).await }
-                        .await
-                        .unwrap_or_else(Output::from);
-                    parts.push(shown.text);
-                    images.extend(shown.images);
-                }
-                _ => parts.push(format!(
-                    "[{} content is left out. {}]",
-                    part["type"].as_str().unwrap_or("Unknown"),
-                    part["uri"].as_str().unwrap_or_default()
-                )),
-            }
-        }
-        if parts.is_empty() && !result["structuredContent"].is_null() {
-            parts.push(result["structuredContent"].to_string());
-        }
-        Ok(Output {
-            is_error: result["isError"] == true,
-            images,
-            ..parts.join("\n").into()
-        })
+        let result = result?;
+        Ok(to_output(&result, context).await)
     }
+}
+
+/// A call's result as the model gets it.
+async fn to_output(result: &Value, context: &ToolContext) -> Output {
+    let mut parts: Vec<String> = Vec::new();
+    let mut images = Vec::new();
+    for part in result["content"].as_array().into_iter().flatten() {
+        if let Some(text) = part["text"].as_str().or(part["resource"]["text"].as_str()) {
+            parts.push(text.to_owned());
+        } else if let Some(data) = image_data(part) {
+            let shown = show_image(data, context).await.unwrap_or_else(Output::from);
+            parts.push(shown.text);
+            images.extend(shown.images);
+        } else {
+            parts.push(format!(
+                "[{} content is left out. {}]",
+                part["type"].as_str().unwrap_or("Unknown"),
+                part["uri"].as_str().unwrap_or_default()
+            ));
+        }
+    }
+    if parts.is_empty() && !result["structuredContent"].is_null() {
+        parts.push(result["structuredContent"].to_string());
+    }
+    Output {
+        is_error: result["isError"] == true,
+        images,
+        ..parts.join("\n").into()
+    }
+}
+
+/// The Base64 of a part that is an image.
+fn image_data(part: &Value) -> Option<&str> {
+    if part["type"] != "image" || !part["mimeType"].is_string() {
+        return None;
+    }
+    part["data"].as_str()
+}
+
+async fn show_image(data: &str, context: &ToolContext) -> Result<Output, ToolError> {
+    let decoded = DecoderReader::new(data.as_bytes(), &STANDARD);
+    let image = crate::load_image("an image in the result", decoded)?;
+    context.host.show(image).await
 }

@@ -10,10 +10,12 @@ use std::{
     time::SystemTime,
 };
 use troupe_core::secrets::{Masker, is_env_file};
+use troupe_task::OrTrace;
 
 const MAX_FILE_BYTES: u64 = 16_000_000;
 const MAX_FOLDERS: usize = 20_000;
-const BULK: &[&str] = &[
+/// Large folders that programs fill, which are not searched.
+const SKIPPED_FOLDERS: &[&str] = &[
     ".git",
     "node_modules",
     "target",
@@ -23,6 +25,7 @@ const BULK: &[&str] = &[
     ".cache",
 ];
 
+/// The secrets that are known of one workspace, and the [`Masker`] that hides them.
 pub struct Secrets {
     root: PathBuf,
     masker: Mutex<Arc<Masker>>,
@@ -32,7 +35,7 @@ pub struct Secrets {
     searched: Mutex<bool>,
 }
 
-fn named_env(path: &Path) -> bool {
+fn has_env_name(path: &Path) -> bool {
     path.file_name()
         .is_some_and(|name| is_env_file(&name.to_string_lossy()))
 }
@@ -47,15 +50,15 @@ impl Secrets {
         }
     }
 
+    /// Adds secrets from elsewhere, such as the settings, each as a name and a value.
     pub fn add(&self, keys: &[(String, String)]) {
         let mut masker = self.masker.lock();
-        if keys.iter().any(|(_, value)| masker.mask(value) == *value) {
-            *masker = Arc::new(
-                masker.with(
-                    keys.iter()
-                        .map(|(name, value)| (name.as_str(), value.as_str())),
-                ),
-            );
+        let has_new = keys.iter().any(|(_, value)| masker.mask(value) == *value);
+        if has_new {
+            let secrets = keys
+                .iter()
+                .map(|(name, value)| (name.as_str(), value.as_str()));
+            *masker = Arc::new(masker.with(secrets));
         }
     }
 
@@ -66,27 +69,28 @@ impl Secrets {
 
     /// Reads `path` if it is a `.env` file that is new or has changed.
     pub fn notice(&self, path: &Path) {
-        let Some(metadata) = named_env(path)
-            .then(|| fs::metadata(path).ok().filter(fs::Metadata::is_file))
-            .flatten()
-        else {
+        if !has_env_name(path) {
+            return;
+        }
+        let Some(metadata) = fs::metadata(path).ok().filter(fs::Metadata::is_file) else {
             return;
         };
-        let (mut files, stamp) = (
-            self.files.lock(),
-            metadata.modified().ok().map(|time| (time, metadata.len())),
-        );
-        if files.insert(path.into(), stamp) != Some(stamp) {
-            let mut bytes = Vec::new();
-            fs::File::open(path)
-                .and_then(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut bytes))
-                .ok();
-            let mut masker = self.masker.lock();
-            *masker = Arc::new(masker.with_env_file(&encoding_rs::UTF_8.decode(&bytes).0));
+        let stamp = metadata.modified().ok().map(|time| (time, metadata.len()));
+        // Held to the end, so that nobody takes the file for read before its secrets are known.
+        let mut files = self.files.lock();
+        if files.insert(path.into(), stamp) == Some(stamp) {
+            return;
         }
+        let mut bytes = Vec::new();
+        fs::File::open(path)
+            .and_then(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut bytes))
+            .or_trace("reading a .env file");
+        let mut masker = self.masker.lock();
+        *masker = Arc::new(masker.with_env_file(&encoding_rs::UTF_8.decode(&bytes).0));
     }
 
-    /// Looks only beside the workspace and above it in its repository, which is quick enough for a prompt.
+    /// The masker after a look only beside the workspace and above it in its repository, which is
+    /// quick enough for a prompt.
     pub fn nearby(&self) -> Arc<Masker> {
         let top = troupe_sandbox::repository_top(&self.root).unwrap_or(&self.root);
         let folders = self
@@ -101,40 +105,44 @@ impl Secrets {
                 .take(5000)
         });
         let known: Vec<PathBuf> = self.files.lock().keys().cloned().collect();
-        listed
-            .map(|entry| entry.path())
-            .chain(known)
-            .for_each(|path| self.notice(&path));
+        for path in listed.map(|entry| entry.path()).chain(known) {
+            self.notice(&path);
+        }
         self.known()
     }
 
-    /// The next result searches the whole tree again.
+    /// Makes the next call of [`Self::current`] search the whole tree again.
     pub fn forget_search(&self) {
         *self.searched.lock() = false;
     }
 
+    /// The masker for a result. The first call searches the whole tree, and later ones look nearby.
     pub fn current(&self) -> Arc<Masker> {
         let mut searched = self.searched.lock();
-        let mut pending = VecDeque::from_iter(
-            (!std::mem::replace(&mut *searched, true)).then(|| self.root.clone()),
-        );
+        if !*searched {
+            *searched = true;
+            self.search_tree();
+        }
+        drop(searched);
+        self.nearby()
+    }
+
+    fn search_tree(&self) {
+        let mut pending = VecDeque::from([self.root.clone()]);
         for _ in 0..MAX_FOLDERS {
             let Some(folder) = pending.pop_front() else {
                 break;
             };
             for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-                match (
-                    entry.file_type().is_ok_and(|kind| kind.is_dir()),
-                    entry.file_name(),
-                ) {
-                    (true, name) => pending
-                        .extend((!BULK.iter().any(|bulk| name == *bulk)).then(|| entry.path())),
-                    (false, name) if named_env(Path::new(&name)) => self.notice(&entry.path()),
-                    _ => {}
+                let name = entry.file_name();
+                if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                    if !SKIPPED_FOLDERS.iter().any(|skipped| name == *skipped) {
+                        pending.push_back(entry.path());
+                    }
+                } else if has_env_name(Path::new(&name)) {
+                    self.notice(&entry.path());
                 }
             }
         }
-        drop(searched);
-        self.nearby()
     }
 }

@@ -3,11 +3,14 @@
 //! Doing it twice is the same as doing it once, which is how all three survive a kill.
 
 use crate::{Result, WorkspaceError, objects::Objects, scan::stat_below};
-use rustix::fs::{AtFlags, Mode, OFlags, ResolveFlags};
+use rustix::{
+    fs::{AtFlags, Mode, OFlags, ResolveFlags},
+    io::Errno,
+};
 use std::{
     ffi::OsStr,
     fs::{self, File},
-    io::{self, Read},
+    io::{self, ErrorKind, Read},
     os::{
         fd::OwnedFd,
         unix::{
@@ -18,155 +21,402 @@ use std::{
     path::Path,
 };
 use troupe_core::event::{Change, Digest, RelPath, Version};
+use troupe_task::OrTrace;
+
+/// A larger file is taken to differ from every version, unread.
+const MAX_COMPARED_BYTES: u64 = 1 << 30;
 
 /// The mode and content of a file or link. `None` for anything else.
 pub fn read(path: &Path, limit: u64) -> io::Result<Option<(u32, Vec<u8>)>> {
-    let file = match rustix::fs::open(
-        path,
-        OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC,
-        Mode::empty(),
-    ) {
-        Err(rustix::io::Errno::LOOP) => {
-            return Ok(Some((
-                Version::LINK,
-                fs::read_link(path)?.into_os_string().into_vec(),
-            )));
+    let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    let file = match rustix::fs::open(path, flags, Mode::empty()) {
+        Err(Errno::LOOP) => {
+            let target = fs::read_link(path)?.into_os_string().into_vec();
+            return Ok(Some((Version::LINK, target)));
         }
         opened => File::from(opened?),
     };
-    let (metadata, mut bytes) = (file.metadata()?, Vec::new());
+    let metadata = file.metadata()?;
     if !metadata.is_file() {
         return Ok(None);
     }
-    if metadata.len() > limit
-        || file.take(limit.saturating_add(1)).read_to_end(&mut bytes)? as u64 > limit
-    {
-        return Err(io::ErrorKind::FileTooLarge.into());
+    if metadata.len() > limit {
+        return Err(ErrorKind::FileTooLarge.into());
+    }
+    // It may have grown since.
+    let mut bytes = Vec::new();
+    file.take(limit.saturating_add(1)).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > limit {
+        return Err(ErrorKind::FileTooLarge.into());
     }
     Ok(Some((metadata.mode() & 0o777, bytes)))
 }
 
+/// Whether the tree has `version` at `path`. A folder there counts as no file.
 fn holds(root: &Path, path: &RelPath, version: Option<Version>) -> bool {
-    let stat = stat_below(root, path.as_path()).filter(|stat| !stat.is_dir());
-    match (stat, version) {
-        (Some(_), Some(version)) => {
-            let read = read(&root.join(path.as_path()), 1 << 30).ok().flatten();
-            read.is_some_and(|(mode, bytes)| {
-                Version {
-                    content: Digest::of(&bytes),
-                    mode,
-                } == version
-            })
-        }
-        (stat, version) => stat.is_none() && version.is_none(),
+    let exists = stat_below(root, path.as_path()).is_some_and(|stat| !stat.is_dir());
+    let Some(version) = version else {
+        return !exists;
+    };
+    if !exists {
+        return false;
     }
+    read(&root.join(path.as_path()), MAX_COMPARED_BYTES)
+        .or_trace("reading a file to compare it")
+        .flatten()
+        .is_some_and(|(mode, bytes)| mode == version.mode && Digest::of(&bytes) == version.content)
 }
 
+/// Whether a change can be made, or has been.
 pub fn is_ready(root: &Path, change: &Change) -> bool {
     holds(root, &change.path, change.before) || holds(root, &change.path, change.after)
 }
 
-pub fn has_content(objects: &Objects, changes: &[Change]) -> Result<()> {
-    changes
-        .iter()
-        .filter_map(|change| change.after)
-        .try_for_each(|version| objects.get(version.content).map(drop))
+/// Fails if something that the changes would write is no longer stored.
+pub fn check_content(objects: &Objects, changes: &[Change]) -> Result<()> {
+    for version in changes.iter().filter_map(|change| change.after) {
+        objects.get(version.content)?;
+    }
+    Ok(())
 }
 
-/// Nothing is touched unless all the content is there. A folder goes with its last file, unless it is `lasting`.
+/// Makes each change whose file is as it expects, and returns the paths that it left.
+///
+/// Nothing is touched unless all the content is there. A folder goes with its last file, unless it
+/// is `lasting`.
 pub fn apply(
     root: &Path,
     objects: &Objects,
     changes: &[Change],
     lasting: &[RelPath],
 ) -> Result<Vec<RelPath>> {
-    has_content(objects, changes)?;
+    check_content(objects, changes)?;
     let top = OwnedFd::from(File::open(root)?);
     let mut left = Vec::new();
     // Deletions come first: a folder may be giving way to a file of its name.
     let (deletions, writes): (Vec<&Change>, Vec<&Change>) =
         changes.iter().partition(|change| change.after.is_none());
-    for change in deletions
-        .into_iter()
-        .chain(writes)
-        .filter(|change| !holds(root, &change.path, change.after))
-    {
-        let content = change
-            .after
-            .map(|version| objects.get(version.content).map(|bytes| (version, bytes)))
-            .transpose()?;
-        let made = match holds(root, &change.path, change.before) {
-            true => write(&top, change.path.as_path(), content, lasting),
-            false => Err(io::ErrorKind::AlreadyExists.into()),
+    for change in deletions.into_iter().chain(writes) {
+        if holds(root, &change.path, change.after) {
+            continue;
+        }
+        let bytes = match change.after {
+            Some(version) => objects.get(version.content)?,
+            None => Vec::new(),
         };
-        use io::ErrorKind::{AlreadyExists, DirectoryNotEmpty, IsADirectory, NotADirectory};
+        if !holds(root, &change.path, change.before) {
+            left.push(change.path.clone());
+            continue;
+        }
+        let path = change.path.as_path();
+        let made = match change.after {
+            Some(version) => write(&top, path, version, &bytes),
+            None => delete(&top, path, lasting),
+        };
         match made {
             Ok(()) => {}
-            Err(error)
-                if matches!(
-                    error.kind(),
-                    AlreadyExists | IsADirectory | NotADirectory | DirectoryNotEmpty
-                ) =>
-            {
-                left.push(change.path.clone())
+            Err(error) if is_obstructed(&error) => left.push(change.path.clone()),
+            Err(error) => {
+                return Err(WorkspaceError::Inaccessible {
+                    path: path.into(),
+                    error: error.into(),
+                });
             }
-            Err(error) => return Err(WorkspaceError(format!("{}: {error}", change.path))),
         }
     }
     Ok(left)
 }
 
-/// Never through a link, which could lead out of the tree.
-fn folder(top: &OwnedFd, path: &Path, make: bool) -> io::Result<OwnedFd> {
-    let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
-    let open = || {
-        rustix::fs::openat2(
-            top,
-            Path::new(".").join(path),
-            flags,
-            Mode::empty(),
-            ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS,
-        )
-    };
-    match (open(), path.parent().zip(path.file_name())) {
-        (Err(rustix::io::Errno::NOENT), Some((parent, name))) if make => {
-            rustix::fs::mkdirat(folder(top, parent, true)?, name, Mode::from(0o777))?;
-            Ok(open()?)
-        }
-        (Err(rustix::io::Errno::LOOP), _) => Err(io::ErrorKind::NotADirectory.into()),
-        (opened, _) => Ok(opened?),
+/// Whether a write failed because a file, a folder or a link is in its way.
+fn is_obstructed(error: &io::Error) -> bool {
+    matches!(
+        error.kind(),
+        ErrorKind::AlreadyExists
+            | ErrorKind::IsADirectory
+            | ErrorKind::NotADirectory
+            | ErrorKind::DirectoryNotEmpty
+    )
+}
+
+/// Opens a folder below `top`, never through a link, which could lead out of the tree.
+fn open_folder(top: &OwnedFd, path: &Path) -> io::Result<OwnedFd> {
+    let opened = rustix::fs::openat2(
+        top,
+        Path::new(".").join(path),
+        OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC,
+        Mode::empty(),
+        ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS,
+    );
+    match opened {
+        Err(Errno::LOOP) => Err(ErrorKind::NotADirectory.into()),
+        opened => Ok(opened?),
     }
 }
 
-fn write(
-    top: &OwnedFd,
-    path: &Path,
-    content: Option<(Version, Vec<u8>)>,
-    lasting: &[RelPath],
-) -> io::Result<()> {
-    let (parent, name) = path
-        .parent()
-        .zip(path.file_name())
-        .ok_or(io::ErrorKind::InvalidInput)?;
-    let inside = folder(top, parent, content.is_some())?;
-    let Some((version, bytes)) = content else {
-        rustix::fs::unlinkat(&inside, name, AtFlags::empty())?;
-        parent
-            .ancestors()
-            .take_while(|emptied| !lasting.iter().any(|folder| folder.as_path() == *emptied))
-            .take_while(|emptied| rustix::fs::unlinkat(top, *emptied, AtFlags::REMOVEDIR).is_ok())
-            .count();
-        return Ok(());
-    };
-    rustix::fs::unlinkat(&inside, name, AtFlags::REMOVEDIR).ok();
-    if version.is_link() {
-        let draft = format!(".troupe-{:016x}", fastrand::u64(..));
-        rustix::fs::symlinkat(OsStr::from_bytes(&bytes), &inside, &draft)?;
-        return Ok(rustix::fs::renameat(&inside, &draft, &inside, name)
-            .inspect_err(|_| _ = rustix::fs::unlinkat(&inside, &draft, AtFlags::empty()))?);
+/// As [`open_folder`], making the folders that are missing.
+fn make_folder(top: &OwnedFd, path: &Path) -> io::Result<OwnedFd> {
+    let opened = open_folder(top, path);
+    if let Err(error) = &opened
+        && error.kind() == ErrorKind::NotFound
+        && let Ok((parent, name)) = parent_and_name(path)
+    {
+        rustix::fs::mkdirat(make_folder(top, parent)?, name, Mode::from(0o777))?;
+        return open_folder(top, path);
     }
-    let owner = rustix::fs::statat(&inside, name, AtFlags::SYMLINK_NOFOLLOW)
+    opened
+}
+
+fn parent_and_name(path: &Path) -> io::Result<(&Path, &OsStr)> {
+    path.parent()
+        .zip(path.file_name())
+        .ok_or_else(|| ErrorKind::InvalidInput.into())
+}
+
+/// Deletes a file, and the folders that this empties.
+fn delete(top: &OwnedFd, path: &Path, lasting: &[RelPath]) -> io::Result<()> {
+    let (parent, name) = parent_and_name(path)?;
+    rustix::fs::unlinkat(open_folder(top, parent)?, name, AtFlags::empty())?;
+    for folder in parent.ancestors() {
+        let lasts = lasting.iter().any(|lasting| lasting.as_path() == folder);
+        if lasts || rustix::fs::unlinkat(top, folder, AtFlags::REMOVEDIR).is_err() {
+            break;
+        }
+    }
+    Ok(())
+}
+
+/// Puts a file or a link at `path` in one step. A file keeps the owner of the one that it replaces.
+fn write(top: &OwnedFd, path: &Path, version: Version, bytes: &[u8]) -> io::Result<()> {
+    let (parent, name) = parent_and_name(path)?;
+    let folder = make_folder(top, parent)?;
+    // An empty folder of that name gives way. Usually there is none.
+    rustix::fs::unlinkat(&folder, name, AtFlags::REMOVEDIR).ok();
+    if version.is_link() {
+        return write_link(&folder, name, bytes);
+    }
+    let owner = rustix::fs::statat(&folder, name, AtFlags::SYMLINK_NOFOLLOW)
         .ok()
         .map(|old| (old.st_uid, old.st_gid));
-    troupe_sandbox::replace(&inside, name, &bytes, Some((version.mode, owner)), true)
+    troupe_sandbox::replace(&folder, name, bytes, Some((version.mode, owner)), true)
+}
+
+fn write_link(folder: &OwnedFd, name: &OsStr, target: &[u8]) -> io::Result<()> {
+    let draft = format!(".troupe-{:016x}", fastrand::u64(..));
+    rustix::fs::symlinkat(OsStr::from_bytes(target), folder, &draft)?;
+    if let Err(error) = rustix::fs::renameat(folder, &draft, folder, name) {
+        rustix::fs::unlinkat(folder, &draft, AtFlags::empty()).or_trace("removing a link's draft");
+        return Err(error.into());
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::apply;
+    use crate::{
+        WorkspaceError,
+        testing::{
+            self,
+            File::{self, Absent, Executable, Link, Text},
+            path, sh, tree,
+        },
+    };
+    use troupe_core::event::{Change, Digest, Version};
+
+    #[derive(Default)]
+    struct Case<'a> {
+        /// A script that makes the tree.
+        setup: &'a str,
+        /// Each path, with what it holds before and after.
+        changes: &'a [(&'a str, File, File)],
+        lasting: &'a [&'a str],
+        tree: &'a [&'a str],
+        left: &'a [&'a str],
+    }
+
+    /// Applies the changes twice, since the second time must change nothing.
+    #[track_caller]
+    fn check(case: Case<'_>) {
+        let (_folder, workspace) = testing::workspace();
+        let objects = &workspace.objects;
+        sh(&workspace.root, case.setup);
+        let changes: Vec<Change> = case
+            .changes
+            .iter()
+            .map(|&(name, before, after)| Change {
+                path: path(name),
+                before: before.store(objects),
+                after: after.store(objects),
+            })
+            .collect();
+        let lasting: Vec<_> = case.lasting.iter().copied().map(path).collect();
+        for _ in 0..2 {
+            let left = apply(&workspace.root, objects, &changes, &lasting).unwrap();
+            let left: Vec<String> = left.iter().map(ToString::to_string).collect();
+            assert_eq!(tree(&workspace.root), case.tree);
+            assert_eq!(left, case.left);
+        }
+    }
+
+    #[test]
+    fn files_are_added_changed_and_deleted() {
+        check(Case {
+            setup: "printf old > b; printf old > c",
+            changes: &[
+                ("a", Absent, Text("new")),
+                ("b", Text("old"), Text("new")),
+                ("c", Text("old"), Absent),
+            ],
+            tree: &["a: new", "b: new"],
+            ..Case::default()
+        });
+    }
+
+    #[test]
+    fn a_mode_is_applied() {
+        check(Case {
+            setup: "printf x > a",
+            changes: &[("a", Text("x"), Executable("x"))],
+            tree: &["a*: x"],
+            ..Case::default()
+        });
+    }
+
+    #[test]
+    fn a_file_and_a_link_replace_each_other() {
+        check(Case {
+            setup: "printf x > a; ln -s c b; printf target > c",
+            changes: &[("a", Text("x"), Link("c")), ("b", Link("c"), Text("y"))],
+            tree: &["a -> c", "b: y", "c: target"],
+            ..Case::default()
+        });
+    }
+
+    #[test]
+    fn a_file_that_changed_since_is_kept() {
+        check(Case {
+            setup: "printf edited > a; printf edited > b; printf edited > c",
+            changes: &[
+                ("a", Absent, Text("new")),
+                ("b", Text("old"), Text("new")),
+                ("c", Text("old"), Absent),
+            ],
+            tree: &["a: edited", "b: edited", "c: edited"],
+            left: &["c", "a", "b"],
+            ..Case::default()
+        });
+    }
+
+    #[test]
+    fn a_file_whose_mode_changed_since_is_kept() {
+        check(Case {
+            setup: "printf old > a; chmod 755 a",
+            changes: &[("a", Text("old"), Text("new"))],
+            tree: &["a*: old"],
+            left: &["a"],
+            ..Case::default()
+        });
+    }
+
+    #[test]
+    fn a_file_that_was_deleted_since_stays_deleted() {
+        check(Case {
+            changes: &[("a", Text("old"), Text("new"))],
+            left: &["a"],
+            ..Case::default()
+        });
+    }
+
+    #[test]
+    fn missing_folders_are_made() {
+        check(Case {
+            changes: &[("a/b/c", Absent, Text("x"))],
+            tree: &["a/", "a/b/", "a/b/c: x"],
+            ..Case::default()
+        });
+    }
+
+    #[test]
+    fn a_folder_goes_with_its_last_file() {
+        check(Case {
+            setup: "mkdir -p a/b/c; printf x > a/b/c/d; printf y > a/e",
+            changes: &[("a/b/c/d", Text("x"), Absent)],
+            tree: &["a/", "a/e: y"],
+            ..Case::default()
+        });
+    }
+
+    #[test]
+    fn a_lasting_folder_stays_when_it_is_emptied() {
+        check(Case {
+            setup: "mkdir -p a/b; printf x > a/b/c",
+            changes: &[("a/b/c", Text("x"), Absent)],
+            lasting: &["a"],
+            tree: &["a/"],
+            ..Case::default()
+        });
+    }
+
+    #[test]
+    fn a_folder_gives_way_to_a_file_of_its_name() {
+        check(Case {
+            setup: "mkdir a; printf x > a/b",
+            changes: &[("a", Absent, Text("y")), ("a/b", Text("x"), Absent)],
+            tree: &["a: y"],
+            ..Case::default()
+        });
+    }
+
+    #[test]
+    fn a_file_gives_way_to_a_folder_of_its_name() {
+        check(Case {
+            setup: "printf y > a",
+            changes: &[("a/b", Absent, Text("x")), ("a", Text("y"), Absent)],
+            tree: &["a/", "a/b: x"],
+            ..Case::default()
+        });
+    }
+
+    #[test]
+    fn a_folder_with_other_files_is_not_replaced() {
+        check(Case {
+            setup: "mkdir a; printf x > a/b",
+            changes: &[("a", Absent, Text("y"))],
+            tree: &["a/", "a/b: x"],
+            left: &["a"],
+            ..Case::default()
+        });
+    }
+
+    #[test]
+    fn nothing_is_written_through_a_link() {
+        check(Case {
+            setup: "mkdir real; ln -s real link",
+            changes: &[("link/a", Absent, Text("x"))],
+            tree: &["link -> real", "real/"],
+            left: &["link/a"],
+            ..Case::default()
+        });
+    }
+
+    #[test]
+    fn nothing_is_touched_when_some_content_is_gone() {
+        let (_folder, workspace) = testing::workspace();
+        let gone = Version {
+            content: Digest::of(b"never stored"),
+            mode: 0o644,
+        };
+        let add = |name: &str, after: Option<Version>| Change {
+            path: path(name),
+            before: None,
+            after,
+        };
+        let changes = [
+            add("a", Text("x").store(&workspace.objects)),
+            add("b", Some(gone)),
+        ];
+        let applied = workspace.apply(&changes, &[]);
+        assert!(matches!(applied, Err(WorkspaceError::ContentGone)));
+        assert!(tree(&workspace.root).is_empty());
+    }
 }

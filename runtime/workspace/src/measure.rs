@@ -1,136 +1,18 @@
 //! Works out what a turn changed, and keeps a person's own edits out of it as far as the log allows.
 
 use crate::{
-    Result, Workspace,
-    manifest::Manifest,
-    scan::{Stat, stat_below},
+    Footprint, Result, Workspace,
+    manifest::{Content, Manifest},
+    scan::{FileTime, folders_above, stat_below},
 };
 use std::{
-    collections::{BTreeSet, HashMap, HashSet},
+    collections::{BTreeSet, HashSet},
     time::UNIX_EPOCH,
 };
-use troupe_core::{
-    event::{Changes, Digest, Event, Record, RelPath, Skipped},
-    ids::CallId,
-    tool::Access,
-};
+use troupe_core::event::{Change, Changes, Digest, RelPath, Skipped};
+use troupe_task::OrTrace;
 
-/// Which files a turn can have changed, folded from its events.
-#[derive(Clone, Debug, Default)]
-pub struct Footprint {
-    /// A command ran, which could have changed any.
-    anything: bool,
-    files: BTreeSet<String>,
-    open: HashMap<CallId, Open>,
-    /// When each writing call ran, in milliseconds. One that may have left something running has no end.
-    spans: Vec<(i64, i64)>,
-    began: i64,
-}
-
-/// A call with no result yet.
-#[derive(Clone, Debug, Default)]
-struct Open {
-    is_file_tool: bool,
-    lingers: bool,
-    span: Option<usize>,
-}
-
-/// File times come from a coarser clock than events do.
-const SLACK_MS: i64 = 30;
-
-/// A file's time, and how far off it may be.
-fn in_milliseconds(seconds: i64, nanoseconds: u32) -> (i64, i64) {
-    (
-        seconds.saturating_mul(1000) + i64::from(nanoseconds / 1_000_000),
-        if nanoseconds == 0 { 2000 } else { SLACK_MS },
-    )
-}
-
-impl Footprint {
-    pub fn apply(&mut self, record: &Record) {
-        let now = record.time.as_millisecond();
-        match &record.event {
-            Event::TurnStart(_) | Event::TurnResume(_) => {
-                *self = Self {
-                    began: now,
-                    ..Self::default()
-                }
-            }
-            Event::Call(call) => {
-                let lingers = call.arguments.contains("\"background\"")
-                    || call
-                        .arguments
-                        .replace("&&", "")
-                        .replace(">&", "")
-                        .contains('&');
-                let is_file_tool = troupe_core::policy::FILE_WRITERS.contains(&call.name.as_str());
-                self.open.insert(
-                    call.id.clone(),
-                    Open {
-                        is_file_tool,
-                        lingers: lingers && !is_file_tool,
-                        span: None,
-                    },
-                );
-            }
-            Event::Check(check) => {
-                self.anything = true;
-                self.spans
-                    .push((now.saturating_sub_unsigned(check.duration_ms), now));
-            }
-            Event::CallStart(start) if start.access != Access::Read => {
-                self.open.entry(start.call_id.clone()).or_default().span = Some(self.spans.len());
-                self.spans.push((now, i64::MAX));
-            }
-            Event::Result(result) => {
-                let Some(Open {
-                    is_file_tool,
-                    lingers,
-                    span: Some(span),
-                }) = self.open.remove(&result.call_id)
-                else {
-                    return;
-                };
-                let known = result.status != troupe_core::event::CallStatus::Unknown;
-                self.files
-                    .extend(result.all_seen().map(|seen| seen.path.clone()));
-                self.anything |= !is_file_tool || !known;
-                self.spans[span].1 = if lingers || !known { i64::MAX } else { now };
-            }
-            _ => {}
-        }
-    }
-
-    /// Hooks run at moments that the log does not show.
-    pub fn widen(&mut self) {
-        self.anything = true;
-        self.spans.push((self.began, i64::MAX));
-    }
-
-    fn is_writing(&self) -> bool {
-        self.open.values().any(|call| call.span.is_some())
-    }
-
-    pub fn is_empty(&self) -> bool {
-        !self.anything && self.files.is_empty() && !self.is_writing()
-    }
-
-    /// Whether a file's time is surely from before the turn.
-    fn precedes(&self, (seconds, nanoseconds): (i64, u32)) -> bool {
-        let (time, slack) = in_milliseconds(seconds, nanoseconds);
-        time + slack < self.began
-    }
-
-    /// A file in a folder that was moved keeps a time from before the turn.
-    fn was_at_work(&self, (seconds, nanoseconds): (i64, u32)) -> bool {
-        let (time, slack) = in_milliseconds(seconds, nanoseconds);
-        time < self.began
-            || self
-                .spans
-                .iter()
-                .any(|(start, end)| (start - slack..=end.saturating_add(slack)).contains(&time))
-    }
-}
+const ONLY_COPY: &str = "moved here from a path of which no copy was kept";
 
 /// A turn's start, to compare with the workspace now.
 #[derive(Clone, Debug)]
@@ -142,144 +24,236 @@ pub struct Unmeasured {
 }
 
 impl Workspace {
-    /// `after` is asked for only if the turn could have changed something. A file that was last changed while
-    /// none of the turn's commands ran is the person's.
+    /// What a turn changed between its first snapshot and `after`.
+    ///
+    /// `after` is asked for only if the turn could have changed something. A file that was last
+    /// changed while none of the turn's commands ran is the person's.
     pub fn measure(&self, turn: &Unmeasured, after: impl FnOnce() -> Result<Digest>) -> Changes {
-        let (footprint, mut changes) = (
-            &turn.footprint,
-            Changes {
-                turn: turn.turn,
-                ..Changes::default()
-            },
-        );
+        let footprint = &turn.footprint;
+        let mut changes = Changes {
+            turn: turn.turn,
+            ..Changes::default()
+        };
         if footprint.is_empty() {
             return changes;
         }
-        match turn.before.clone().and_then(|before| {
-            after()
-                .and_then(|after| self.changes(before, after))
-                .map_err(|error| error.0)
-        }) {
-            Ok(found) => (changes.files, changes.skipped) = found,
-            Err(error) => changes.error = Some(error),
-        }
-        let by_command = |path: &RelPath| {
-            (footprint.anything || footprint.is_writing())
-                && stat_below(&self.root, path.as_path())
-                    .is_none_or(|stat| footprint.was_at_work(stat.changed))
+        let before = match &turn.before {
+            Ok(before) => *before,
+            Err(reason) => {
+                changes.error = Some(reason.clone());
+                return changes;
+            }
         };
-        let ours = |path: &RelPath| footprint.files.contains(&path.to_string()) || by_command(path);
-        changes.files.retain(|change| ours(&change.path));
-        changes.skipped.retain(|skipped| ours(&skipped.path));
-        // A file tool can write inside an ignored folder, which no snapshot enters.
-        if let Ok(before) = turn
-            .before
-            .as_ref()
-            .map_err(drop)
-            .and_then(|id| self.manifest(*id).map_err(drop))
-        {
-            let written = footprint
-                .files
-                .iter()
-                .map(|path| RelPath(path.clone().into_bytes()))
-                .filter(|path| before.get(&path.0).is_none());
-            let unseen = written.filter_map(|path| {
-                Some(Skipped {
-                    reason: before.held(&path)?.reason()?.into(),
-                    path,
-                })
-            });
-            changes.skipped.extend(unseen);
+        match after().and_then(|after| self.changes(before, after)) {
+            Ok((files, skipped)) => {
+                changes.files = files;
+                changes.skipped = skipped;
+            }
+            Err(error) => changes.error = Some(error.to_string()),
+        }
+        changes
+            .files
+            .retain(|change| self.was_changed_by(footprint, &change.path));
+        changes
+            .skipped
+            .retain(|skipped| self.was_changed_by(footprint, &skipped.path));
+
+        if let Some(before) = self.manifest(before).or_trace("loading a turn's snapshot") {
+            changes
+                .skipped
+                .extend(written_out_of_sight(&before, footprint));
             self.spare_only_copies(&mut changes, &before, footprint);
             changes.folders = self.empty_folders_filled(&changes, &before, footprint);
         }
         changes
     }
 
-    fn birth_of(&self, path: &RelPath) -> Option<(i64, u32)> {
-        let born = std::fs::symlink_metadata(self.root.join(path.as_path()))
-            .ok()?
-            .created()
-            .ok()?;
-        born.duration_since(UNIX_EPOCH)
-            .ok()
-            .map(|born| (born.as_secs() as i64, born.subsec_nanos()))
+    /// Whether a file that differs was changed by the turn, as opposed to the person.
+    fn was_changed_by(&self, footprint: &Footprint, path: &RelPath) -> bool {
+        if footprint.reported_files().contains(&path.to_string()) {
+            return true;
+        }
+        footprint.may_touch_any_file()
+            && stat_below(&self.root, path.as_path())
+                .is_none_or(|stat| footprint.accounts_for(stat.changed))
     }
 
-    /// A file that was moved here from a path with no copy looks added, and an undo would delete all there is of it.
+    /// When a file was created. Not every file system tells.
+    fn birth_of(&self, path: &RelPath) -> Option<FileTime> {
+        let metadata = std::fs::symlink_metadata(self.root.join(path.as_path())).ok()?;
+        let born = metadata.created().ok()?.duration_since(UNIX_EPOCH).ok()?;
+        Some((born.as_secs() as i64, born.subsec_nanos()))
+    }
+
+    fn was_born_before(&self, footprint: &Footprint, path: &RelPath) -> bool {
+        self.birth_of(path)
+            .is_some_and(|born| footprint.began_after(born))
+    }
+
+    /// Counts as skipped each file that was moved here from a path with no copy. It looks added,
+    /// and an undo would delete all there is of it.
     fn spare_only_copies(&self, changes: &mut Changes, before: &Manifest, footprint: &Footprint) {
         let restorable: HashSet<Digest> = changes
             .files
             .iter()
             .filter_map(|change| Some(change.before?.content))
             .collect();
-        let uncopied = changes
-            .skipped
-            .iter()
-            .filter_map(|skipped| before.get(&skipped.path.0));
-        let uncopied: HashSet<_> = uncopied
-            .map(|entry| (entry.stat.size, entry.stat.modified))
-            .collect();
-        let copied = changes
+        let copied_inodes: HashSet<u64> = changes
             .files
             .iter()
-            .filter(|change| change.before.is_some());
-        let copied: HashSet<u64> = copied
+            .filter(|change| change.before.is_some())
             .filter_map(|change| Some(before.get(&change.path.0)?.stat.inode))
             .collect();
-        let moved = changes.files.extract_if(.., |change| {
-            let is_new = change.before.is_none()
-                && change
-                    .after
-                    .is_some_and(|after| !restorable.contains(&after.content));
-            // Not every file system tells a file's age. Moving it leaves its size and its time as they were.
-            let is_old = |stat: Stat| {
-                let born = self
-                    .birth_of(&change.path)
-                    .filter(|_| !copied.contains(&stat.inode));
-                born.is_some_and(|born| footprint.precedes(born))
-                    || footprint.precedes(stat.changed)
-                    || uncopied.contains(&(stat.size, stat.modified))
+        // Moving a file leaves its size and its time as they were, which serves where there are no
+        // birth times.
+        let uncopied: HashSet<(u64, FileTime)> = changes
+            .skipped
+            .iter()
+            .filter_map(|skipped| before.get(&skipped.path.0))
+            .map(|entry| (entry.stat.size, entry.stat.modified))
+            .collect();
+
+        let is_only_copy = |change: &Change| {
+            let has_new_content = change
+                .after
+                .is_some_and(|after| !restorable.contains(&after.content));
+            if change.before.is_some() || !has_new_content {
+                return false;
+            }
+            let Some(stat) = stat_below(&self.root, change.path.as_path()) else {
+                return false;
             };
-            is_new && stat_below(&self.root, change.path.as_path()).is_some_and(is_old)
-        });
-        let reason = "moved here from a path of which no copy was kept";
-        changes.skipped.extend(moved.map(|change| Skipped {
-            path: change.path,
-            reason: reason.into(),
-        }));
+            (!copied_inodes.contains(&stat.inode) && self.was_born_before(footprint, &change.path))
+                || footprint.began_after(stat.changed)
+                || uncopied.contains(&(stat.size, stat.modified))
+        };
+        for change in changes.files.extract_if(.., |change| is_only_copy(change)) {
+            changes.skipped.push(Skipped {
+                path: change.path,
+                reason: ONLY_COPY.into(),
+            });
+        }
     }
 
-    /// A snapshot lists only files, so a folder with none is known by its age.
+    /// The folders that were empty before the turn and hold added files now. A snapshot lists only
+    /// files, so a folder with none is known by its age.
     fn empty_folders_filled(
         &self,
         changes: &Changes,
         before: &Manifest,
         footprint: &Footprint,
     ) -> Vec<RelPath> {
-        let added = changes
+        // A folder that was renamed is old too, but then so are its files.
+        let mut with_old_files: BTreeSet<RelPath> = BTreeSet::new();
+        let mut with_new_files: BTreeSet<RelPath> = BTreeSet::new();
+        for added in changes
             .files
             .iter()
             .filter(|change| change.before.is_none())
-            .map(|change| change.path.as_path());
-        // A folder that was renamed is old too, but then so are its files.
-        let (moved, made): (Vec<_>, Vec<_>) = added.partition(|path| {
-            stat_below(&self.root, path).is_some_and(|stat| footprint.precedes(stat.changed))
-        });
-        let [moved, made]: [BTreeSet<RelPath>; 2] = [moved, made].map(|files| {
-            let folders = files.into_iter().flat_map(|path| path.ancestors().skip(1));
-            folders
-                .filter(|folder| !folder.as_os_str().is_empty())
-                .map(RelPath::from)
-                .collect()
-        });
-        let is_old = |folder: &RelPath| {
-            self.birth_of(folder)
-                .is_some_and(|born| footprint.precedes(born))
-        };
-        made.difference(&moved)
-            .filter(|folder| before.below(&folder.0).is_empty() && is_old(folder))
+        {
+            let path = added.path.as_path();
+            let folders = folders_above(path).map(RelPath::from);
+            let stat = stat_below(&self.root, path);
+            if stat.is_some_and(|stat| footprint.began_after(stat.changed)) {
+                with_old_files.extend(folders);
+            } else {
+                with_new_files.extend(folders);
+            }
+        }
+        with_new_files
+            .difference(&with_old_files)
+            .filter(|folder| before.below(&folder.0).is_empty())
+            .filter(|folder| self.was_born_before(footprint, folder))
             .cloned()
             .collect()
+    }
+}
+
+/// The files that a file tool wrote inside a folder that no snapshot enters, such as an ignored one.
+fn written_out_of_sight(before: &Manifest, footprint: &Footprint) -> Vec<Skipped> {
+    let mut skipped = Vec::new();
+    for file in footprint.reported_files() {
+        let path = RelPath(file.clone().into_bytes());
+        if before.get(&path.0).is_none()
+            && let Some(reason) = before.content(&path).and_then(Content::skip_reason)
+        {
+            skipped.push(Skipped {
+                path,
+                reason: reason.into(),
+            });
+        }
+    }
+    skipped
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{self, command, describe, edit, footprint_of, ran, sh, turn, writing};
+    use troupe_core::event::Event;
+
+    /// Measures a turn with these events, during which `script` ran. The events are from long ago.
+    #[track_caller]
+    fn check(events: &[Event], script: &str, expected: &[&str]) {
+        let (_folder, workspace) = testing::workspace();
+        let run = testing::run_id();
+        sh(&workspace.root, "echo build > .gitignore; mkdir build");
+        let turn = Unmeasured {
+            turn: 1,
+            before: Ok(workspace.snapshot(&run).unwrap()),
+            footprint: footprint_of(events),
+        };
+        sh(&workspace.root, script);
+        let changes = workspace.measure(&turn, || workspace.snapshot(&run));
+        assert_eq!(changes.error, None);
+        assert_eq!(describe(&changes.files, &changes.skipped), expected);
+    }
+
+    #[test]
+    fn a_file_that_no_editor_reported_is_left_to_the_person() {
+        check(
+            &[turn(1), edit(), writing(), ran(&["a"])],
+            "touch a b",
+            &["A a"],
+        );
+    }
+
+    #[test]
+    fn a_running_command_accounts_for_every_file() {
+        check(
+            &[turn(1), command("make"), writing()],
+            "touch a b",
+            &["A a", "A b"],
+        );
+    }
+
+    #[test]
+    fn a_file_written_after_the_last_command_is_left_to_the_person() {
+        check(
+            &[turn(1), command("make"), writing(), ran(&[])],
+            "touch a",
+            &[],
+        );
+    }
+
+    #[test]
+    fn an_edit_in_an_ignored_folder_is_reported_as_skipped() {
+        check(
+            &[turn(1), edit(), writing(), ran(&["build/a"])],
+            "touch build/a",
+            &["build/a: ignored"],
+        );
+    }
+
+    #[test]
+    fn a_turn_with_no_snapshot_gives_the_reason() {
+        let (_folder, workspace) = testing::workspace();
+        let unmeasured = Unmeasured {
+            turn: 1,
+            before: Err("the disk is full".into()),
+            footprint: footprint_of(&[turn(1), command("make"), writing()]),
+        };
+        let changes = workspace.measure(&unmeasured, || panic!("there is nothing to compare with"));
+        assert_eq!(changes.error.as_deref(), Some("the disk is full"));
     }
 }

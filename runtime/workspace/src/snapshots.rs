@@ -1,62 +1,73 @@
 //! A workspace, and the snapshots of it that are kept in troupe's home.
 
 use crate::{
-    Result, WorkspaceError, apply,
+    Result, apply,
+    capture::{add_tracked, drop_caches},
     git::Repository,
-    manifest::{Entry, Held, Manifest, joined},
+    manifest::Manifest,
     objects::Objects,
     patch::{FileDiff, Side, Style},
-    scan::{Found, Kind, Rules, Scan, Stat, stat_below},
+    scan::{Rules, Scan, Scanned},
 };
 use parking_lot::Mutex;
-use rayon::prelude::*;
 use std::{
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
     sync::Arc,
-    time::{Duration, SystemTime, UNIX_EPOCH},
+    time::Duration,
 };
 use troupe_core::{
     event::{Change, Digest, GitState, RelPath, Skipped, Version},
     ids::RunId,
     secrets::{Masker, is_env_file},
 };
+use troupe_task::OrTrace;
 
-/// What a Python environment holds at its top.
-const ENVIRONMENT: &str = "pyvenv.cfg bin lib lib64 include share etc man";
-
+/// How much a snapshot may hold, and for how long.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
+    /// A larger file is listed, but no copy of it is kept.
     pub file_bytes: u64,
+    /// Beyond this, the largest files are left out.
     pub total_bytes: u64,
+    /// A folder with more files gets no snapshot.
     pub files: usize,
+    /// How long a run's snapshots are kept after its last one.
     pub keep: Duration,
 }
 
+/// The folder that a run works in, with the store of its snapshots.
 pub struct Workspace {
     pub(crate) root: PathBuf,
     pub(crate) objects: Objects,
     pub(crate) hidden: Vec<PathBuf>,
     pub(crate) limits: Limits,
+    /// The folder that holds every workspace's store.
     stores: PathBuf,
-    latest: Mutex<Option<(Digest, Arc<Manifest>)>>,
+    latest: Mutex<Option<LoadedSnapshot>>,
+}
+
+struct LoadedSnapshot {
+    id: Digest,
+    manifest: Arc<Manifest>,
 }
 
 /// The workspace at one moment.
-pub struct Look {
+pub struct WorkspaceState {
     /// `None` outside a repository.
     pub git: Option<Result<GitState>>,
+    /// `None` if none was asked for.
     pub snapshot: Option<Result<Digest>>,
 }
 
 impl Workspace {
+    /// The workspace at `root`, with its snapshots below `home`. The `hidden` paths are never read.
     pub fn new(root: &Path, home: &Path, hidden: Vec<PathBuf>, limits: Limits) -> Self {
         let stores = home.join("snapshots");
-        let objects =
-            Objects::new(stores.join(format!("{:.24}", Digest::of(root.as_os_str().as_bytes()))));
+        let name = format!("{:.24}", Digest::of(root.as_os_str().as_bytes()));
         Self {
             root: root.into(),
-            objects,
+            objects: Objects::new(stores.join(name)),
             hidden,
             limits,
             stores,
@@ -71,7 +82,7 @@ impl Workspace {
         reached: &Path,
         outer: &[Rules],
         skip: impl Fn(&Path) -> bool + Sync,
-    ) -> Result<Vec<Found>> {
+    ) -> Result<Vec<Scanned>> {
         let hidden: Vec<&Path> = self
             .hidden
             .iter()
@@ -87,286 +98,194 @@ impl Workspace {
         .run()
     }
 
+    /// Lists the folder itself, by the ignore rules of the repository that it is in.
+    fn scan_original(
+        &self,
+        folder: &Path,
+        repository: Option<&Repository>,
+    ) -> Result<Vec<Scanned>> {
+        let outer = repository
+            .map(|repository| repository.rules_above(folder))
+            .unwrap_or_default();
+        self.scan(folder, folder, &outer, |_| false)
+    }
+
     /// Git's view, and a snapshot for `run` if one is given, from a single walk where that is possible.
-    pub fn look(&self, run: Option<&RunId>) -> Look {
+    pub fn state(&self, run: Option<&RunId>) -> WorkspaceState {
         let repository = Repository::discover(&self.root);
         let opened = repository
             .as_ref()
             .and_then(|repository| repository.as_ref().ok());
         let top = opened.map_or(self.root.as_path(), Repository::top);
-        let walk = |folder: &Path| {
-            self.scan(
-                folder,
-                folder,
-                &opened.map(|r| r.rules_above(folder)).unwrap_or_default(),
-                |_| false,
-            )
-        };
         let whole = if opened.is_some() || run.is_some() {
-            walk(top)
+            self.scan_original(top, opened)
         } else {
             Ok(Vec::new())
         };
         let git = repository.as_ref().map(|repository| {
-            repository.as_ref().map_err(Clone::clone)?.state(
-                &self.root,
-                whole.as_ref().map_err(Clone::clone)?,
-                &self.hidden,
-            )
+            let repository = repository.as_ref().map_err(Clone::clone)?;
+            let scanned = whole.as_ref().map_err(Clone::clone)?;
+            repository.state(&self.root, scanned, &self.hidden)
         });
         let snapshot = run.map(|run| {
-            let found = if top == self.root {
-                whole
+            let scanned = if top == self.root {
+                whole?
             } else {
-                walk(&self.root)
-            }?;
-            self.keep(run, found, opened)
+                self.scan_original(&self.root, opened)?
+            };
+            self.store_snapshot(run, scanned, opened)
         });
-        Look { git, snapshot }
+        WorkspaceState { git, snapshot }
     }
 
+    /// Stores the workspace as it is now, and keeps that for `run`.
     pub fn snapshot(&self, run: &RunId) -> Result<Digest> {
-        let repository = Repository::discover(&self.root).and_then(Result::ok);
-        let outer = repository
-            .as_ref()
-            .map(|repository| repository.rules_above(&self.root))
-            .unwrap_or_default();
-        self.keep(
-            run,
-            self.scan(&self.root, &self.root, &outer, |_| false)?,
-            repository.as_ref(),
-        )
+        let repository = Repository::discover_readable(&self.root);
+        let scanned = self.scan_original(&self.root, repository.as_ref())?;
+        self.store_snapshot(run, scanned, repository.as_ref())
     }
 
-    fn keep(
+    fn store_snapshot(
         &self,
         run: &RunId,
-        mut found: Vec<Found>,
+        mut scanned: Vec<Scanned>,
         repository: Option<&Repository>,
     ) -> Result<Digest> {
         self.objects.check_format()?;
         let mut latest = self.latest.lock();
-        // Another process may have pruned what this one remembers.
-        let stored = self.objects.latest();
-        let previous = latest.take().filter(|(id, _)| Some(*id) == stored);
-        let previous = previous.or_else(|| {
-            Some((
-                stored?,
-                Arc::new(Manifest::load(&self.objects, stored?).ok()?),
-            ))
-        });
+        let previous = self.previous_snapshot(latest.take());
+
         let tracked = repository
             .map(|repository| repository.tracked_below(&self.root))
             .unwrap_or_default();
-        drop_caches(&mut found, &tracked);
-        add_tracked(&self.root, &mut found, &tracked, &self.hidden);
-        let empty = Manifest::default();
-        let manifest = self.capture(
-            &self.root,
-            found,
-            previous.as_ref().map_or(&empty, |(_, manifest)| manifest),
-        )?;
-        let (id, manifest) = match previous {
-            Some(same) if *same.1 == manifest => same,
-            _ => (manifest.store(&self.objects)?, Arc::new(manifest)),
+        drop_caches(&mut scanned, &tracked);
+        add_tracked(&self.root, &mut scanned, &tracked, &self.hidden);
+        let manifest = match &previous {
+            Some(previous) => self.capture(&self.root, scanned, &previous.manifest)?,
+            None => self.capture(&self.root, scanned, &Manifest::default())?,
         };
+
+        let snapshot = match previous {
+            Some(same) if *same.manifest == manifest => same,
+            _ => LoadedSnapshot {
+                id: manifest.store(&self.objects)?,
+                manifest: Arc::new(manifest),
+            },
+        };
+        let id = snapshot.id;
         self.objects.sync()?;
-        self.objects.refer(run, &[id], &[])?;
+        self.objects.add_refs(run, &[id], &[])?;
         self.objects.set_latest(id)?;
-        *latest = Some((id, manifest));
+        *latest = Some(snapshot);
         Ok(id)
     }
 
-    /// Stores the files whose stat differs from `previous`.
-    pub(crate) fn capture(
-        &self,
-        root: &Path,
-        found: Vec<Found>,
-        previous: &Manifest,
-    ) -> Result<Manifest> {
-        let fits =
-            |found: &&Found| found.kind == Kind::File && found.stat.size <= self.limits.file_bytes;
-        let largest = self.largest_within_total(
-            found
-                .iter()
-                .filter(fits)
-                .map(|found| found.stat.size)
-                .collect(),
-        );
-        let pairs = joined(
-            &found,
-            &previous.entries,
-            |found| &found.path.0,
-            |entry| &entry.path.0,
-        );
-        let known: Vec<Option<Version>> = pairs
-            .filter_map(|(new, old)| {
-                new.map(|new| {
-                    old.filter(|old| old.stat == new.stat)
-                        .and_then(|old| old.held.version())
-                })
-            })
-            .collect();
-        let entry = |(
-            Found {
-                path,
-                mut stat,
-                kind,
-            },
-            known,
-        ): (Found, Option<Version>)| {
-            let held = match (kind, known) {
-                (Kind::Ignored, _) => Held::Ignored,
-                (Kind::Unreadable, _) => Held::Unreadable,
-                _ if stat.size > self.limits.file_bytes => Held::TooLarge,
-                _ if stat.size > largest => Held::OverTotal,
-                (_, Some(version)) => Held::Kept(version),
-                (_, None) => {
-                    // A write in the same tick of the clock would leave the stat as it is.
-                    let recent = is_recent(&stat);
-                    let read = apply::read(&root.join(path.as_path()), self.limits.file_bytes)
-                        .ok()
-                        .flatten();
-                    stat.inode = if recent { 0 } else { stat.inode };
-                    match read {
-                        Some((mode, bytes)) => Held::Kept(Version {
-                            content: self.objects.put(&bytes)?,
-                            mode,
-                        }),
-                        None => Held::Unreadable,
-                    }
-                }
-            };
-            Ok(Entry {
-                stat: if stat.is_dir() { Stat::default() } else { stat },
-                path,
-                held,
-            })
-        };
-        let files = found
-            .into_par_iter()
-            .zip(known)
-            .filter(|(found, _)| found.kind != Kind::Repository);
-        let entries: std::io::Result<Vec<Entry>> = files.map(entry).collect();
-        Ok(Manifest {
-            entries: entries
-                .map_err(|error| WorkspaceError(format!("cannot store a snapshot: {error}")))?,
-        })
-    }
-
-    /// Over the total, the largest files are the ones left out.
-    fn largest_within_total(&self, mut sizes: Vec<u64>) -> u64 {
-        if sizes.iter().sum::<u64>() <= self.limits.total_bytes {
-            return u64::MAX;
+    /// The store's last snapshot. Another process may have pruned the one that this one remembers.
+    fn previous_snapshot(&self, remembered: Option<LoadedSnapshot>) -> Option<LoadedSnapshot> {
+        let id = self.objects.latest()?;
+        if let Some(remembered) = remembered
+            && remembered.id == id
+        {
+            return Some(remembered);
         }
-        sizes.sort_unstable();
-        let mut total = 0;
-        let mut overflows = |size: &u64| {
-            total += size;
-            total > self.limits.total_bytes
-        };
-        sizes
-            .into_iter()
-            .find(|size| overflows(size))
-            .map_or(u64::MAX, |size| size.saturating_sub(1))
+        let manifest = Manifest::load(&self.objects, id).or_trace("loading the last snapshot")?;
+        Some(LoadedSnapshot {
+            id,
+            manifest: Arc::new(manifest),
+        })
     }
 
     pub(crate) fn manifest(&self, id: Digest) -> Result<Arc<Manifest>> {
-        let cached = self
-            .latest
-            .lock()
-            .clone()
-            .filter(|(latest, _)| *latest == id);
-        cached.map_or_else(
-            || Manifest::load(&self.objects, id).map(Arc::new),
-            |(_, manifest)| Ok(manifest),
-        )
+        if let Some(latest) = &*self.latest.lock()
+            && latest.id == id
+        {
+            return Ok(latest.manifest.clone());
+        }
+        Manifest::load(&self.objects, id).map(Arc::new)
     }
 
+    /// What differs between two snapshots: the changes, and the files that changed with no copy kept.
     pub fn changes(&self, before: Digest, after: Digest) -> Result<(Vec<Change>, Vec<Skipped>)> {
-        Ok(if before == after {
-            Default::default()
-        } else {
-            self.manifest(before)?.changes(&*self.manifest(after)?)
-        })
+        if before == after {
+            return Ok((Vec::new(), Vec::new()));
+        }
+        let before = self.manifest(before)?;
+        let after = self.manifest(after)?;
+        Ok(before.changes(&after))
     }
 
     /// Stores the content of these changes as surely as a snapshot's, and keeps it for `run`.
-    pub(crate) fn hold(&self, run: &RunId, changes: &[Change]) -> Result<()> {
-        let contents: Vec<Digest> = changes
-            .iter()
-            .flat_map(|change| [change.before, change.after])
-            .flatten()
-            .map(|v| v.content)
-            .collect();
-        Ok(self
-            .objects
-            .sync()
-            .and_then(|()| self.objects.refer(run, &[], &contents))?)
+    pub(crate) fn keep_contents(&self, run: &RunId, changes: &[Change]) -> Result<()> {
+        let contents: Vec<Digest> = changes.iter().flat_map(contents_of).collect();
+        self.objects.sync()?;
+        self.objects.add_refs(run, &[], &contents)?;
+        Ok(())
     }
 
     /// A unified diff that `git apply` takes.
     pub fn diff(&self, changes: &[Change], style: Style) -> Result<Vec<u8>> {
         let mut out = Vec::new();
         for change in changes {
-            let side = |version: Version| {
-                Ok::<_, WorkspaceError>(Side::new(
-                    &change.path.0,
-                    version.mode,
-                    self.objects.get(version.content)?,
-                ))
-            };
-            FileDiff::new(
-                change.before.map(side).transpose()?,
-                change.after.map(side).transpose()?,
-            )
-            .write(&mut out, style);
+            let old = self.side(&change.path, change.before)?;
+            let new = self.side(&change.path, change.after)?;
+            FileDiff::new(old, new).write(&mut out, style);
         }
         Ok(out)
     }
 
+    fn side(&self, path: &RelPath, version: Option<Version>) -> Result<Option<Side>> {
+        let Some(version) = version else {
+            return Ok(None);
+        };
+        let bytes = self.objects.get(version.content)?;
+        Ok(Some(Side::new(&path.0, version.mode, bytes)))
+    }
+
     /// A diff that loses nothing, with paths from the top of the repository, as `git apply` reads them.
     pub fn patch(&self, changes: &[Change]) -> Result<Vec<u8>> {
-        let top = troupe_sandbox::repository_top(&self.root);
-        let prefix = top
+        let prefix = troupe_sandbox::repository_top(&self.root)
             .and_then(|top| self.root.strip_prefix(top).ok())
             .unwrap_or(Path::new(""));
-        let moved = |change: &Change| Change {
-            path: prefix.join(change.path.as_path()).as_path().into(),
-            ..change.clone()
-        };
-        self.diff(
-            &changes.iter().map(moved).collect::<Vec<_>>(),
-            Style::Complete,
-        )
+        let from_top: Vec<Change> = changes
+            .iter()
+            .map(|change| Change {
+                path: prefix.join(change.path.as_path()).as_path().into(),
+                before: change.before,
+                after: change.after,
+            })
+            .collect();
+        self.diff(&from_top, Style::Complete)
     }
 
     /// `known`, and the secrets in every version of the `.env` files among these changes.
     pub fn secrets_in(&self, changes: &[Change], known: &Masker) -> Masker {
         let env_files = changes.iter().filter(|change| {
-            change
-                .path
-                .as_path()
-                .file_name()
-                .is_some_and(|name| is_env_file(&name.to_string_lossy()))
+            let name = change.path.as_path().file_name();
+            name.is_some_and(|name| is_env_file(&name.to_string_lossy()))
         });
-        let contents = env_files
-            .flat_map(|change| [change.before, change.after])
-            .flatten()
-            .filter_map(|version| self.objects.get(version.content).ok());
-        contents.fold(known.clone(), |masker, bytes| {
-            masker.with_env_file(&String::from_utf8_lossy(&bytes))
-        })
+        let mut masker = known.clone();
+        for content in env_files.flat_map(contents_of) {
+            if let Some(bytes) = self
+                .objects
+                .get(content)
+                .or_trace("reading a stored .env file")
+            {
+                masker = masker.with_env_file(&String::from_utf8_lossy(&bytes));
+            }
+        }
+        masker
     }
 
     /// Makes each change whose file is as it expects. Returns the paths that were not, and so were left.
+    ///
+    /// A folder is removed with its last file, unless it is among `lasting`.
     pub fn apply(&self, changes: &[Change], lasting: &[RelPath]) -> Result<Vec<RelPath>> {
         apply::apply(&self.root, &self.objects, changes, lasting)
     }
 
     /// Fails if something that `apply` would write is no longer stored.
     pub fn has_content_for(&self, changes: &[Change]) -> Result<()> {
-        apply::has_content(&self.objects, changes)
+        apply::check_content(&self.objects, changes)
     }
 
     /// The paths that `apply` would leave.
@@ -383,110 +302,180 @@ impl Workspace {
         self.objects.share(from, to);
     }
 
+    /// Deletes the snapshots that only `run` refers to.
     pub fn forget(&self, run: &RunId) {
         self.objects.forget(run, self.limits.keep);
     }
 
+    /// Deletes the expired snapshots of every workspace, at most once a day.
     pub fn prune(&self) {
         Objects::prune_all(&self.stores, self.limits.keep);
     }
 }
 
-fn is_recent(stat: &Stat) -> bool {
-    let tick = if stat.changed.1 == 0 {
-        Duration::from_secs(2)
-    } else {
-        Duration::from_millis(20)
-    };
-    let changed = Duration::new(stat.changed.0.max(0) as u64, stat.changed.1);
-    SystemTime::now()
-        .duration_since(UNIX_EPOCH)
-        .is_ok_and(|now| now < changed + tick)
+/// The content on each side of a change.
+fn contents_of(change: &Change) -> impl Iterator<Item = Digest> + use<> {
+    [change.before, change.after]
+        .into_iter()
+        .flatten()
+        .map(|version| version.content)
 }
 
-/// Counts Python's bytecode and environments, and any folder that calls itself a cache, as ignored unless git tracks something in it.
-pub(crate) fn drop_caches(found: &mut Vec<Found>, tracked: &[&[u8]]) {
-    let folder_of = |path: &[u8]| {
-        path[..path
-            .iter()
-            .rposition(|byte| *byte == b'/')
-            .map_or(0, |n| n + 1)]
-            .to_vec()
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        WorkspaceError,
+        testing::{self, describe, run_id, sh, tree},
     };
-    // An environment that was made in a project's own folder must not take the project out of sight.
-    let is_only_environment = |folder: Vec<u8>| {
-        let inside = found[found.partition_point(|found| found.path.0 <= folder)..].iter();
-        let mut names = inside.map_while(|found| {
-            found
-                .path
-                .0
-                .strip_prefix(&folder[..])?
-                .split(|byte| *byte == b'/')
-                .next()
-        });
-        names.all(|name| {
-            name.starts_with(b".") || ENVIRONMENT.split(' ').any(|known| known.as_bytes() == name)
-        })
-    };
-    let marks = |path: &[u8]| {
-        path.ends_with(b"/CACHEDIR.TAG")
-            || path.ends_with(b"/pyvenv.cfg") && is_only_environment(folder_of(path))
-            || path.ends_with(b".pyc") && folder_of(path).ends_with(b"__pycache__/")
-    };
-    let mut caches: Vec<Vec<u8>> = found
-        .iter()
-        .filter(|found| marks(&found.path.0))
-        .map(|found| folder_of(&found.path.0))
-        .collect();
-    caches.sort();
-    caches.dedup_by(|inner, outer| inner.starts_with(outer));
-    for cache in caches.into_iter().rev() {
-        if !tracked
-            .get(tracked.partition_point(|path| **path < *cache))
-            .is_some_and(|path| path.starts_with(&cache))
-        {
-            let start = found.partition_point(|found| found.path.0 < cache);
-            let end =
-                start + found[start..].partition_point(|found| found.path.0.starts_with(&cache));
-            found.splice(
-                start..end,
-                [Found {
-                    path: RelPath(cache),
-                    stat: Stat::default(),
-                    kind: Kind::Ignored,
-                }],
-            );
-        }
+
+    /// Runs `script` between two snapshots, and gives what differs.
+    fn changes_by(workspace: &Workspace, script: &str) -> (Vec<Change>, Vec<Skipped>) {
+        let before = workspace.snapshot(&run_id()).unwrap();
+        sh(&workspace.root, script);
+        let after = workspace.snapshot(&run_id()).unwrap();
+        workspace.changes(before, after).unwrap()
     }
-}
 
-/// An ignore rule does not hide a file that git tracks.
-pub(crate) fn add_tracked(
-    root: &Path,
-    found: &mut Vec<Found>,
-    tracked: &[&[u8]],
-    hidden: &[PathBuf],
-) {
-    let pairs = joined(tracked, found, |path| path, |found| &found.path.0);
-    let unseen = pairs.filter_map(|(path, found)| {
-        path.filter(|_| found.is_none_or(|found| found.kind == Kind::Ignored))
-    });
-    let describe = |path: &&[u8]| {
-        let path = RelPath(path.to_vec());
-        let stat = stat_below(root, path.as_path()).filter(Stat::is_leaf)?;
-        (!hidden
-            .iter()
-            .any(|hidden| root.join(path.as_path()).starts_with(hidden)))
-        .then_some(Found {
-            path,
-            stat,
-            kind: Kind::File,
-        })
-    };
-    let more: Vec<Found> = unseen.filter_map(describe).collect();
-    if !more.is_empty() {
-        found.splice(0..0, more);
-        found.sort_by(|a, b| a.path.cmp(&b.path));
-        found.dedup_by(|later, earlier| later.path == earlier.path);
+    #[track_caller]
+    fn check(setup: &str, script: &str, expected: &[&str]) {
+        let (_folder, workspace) = testing::workspace();
+        sh(&workspace.root, setup);
+        let (changes, skipped) = changes_by(&workspace, script);
+        assert_eq!(describe(&changes, &skipped), expected);
+    }
+
+    #[test]
+    fn added_changed_and_deleted_files_are_found() {
+        check(
+            "echo 1 > b; echo 1 > c",
+            "touch a; echo 22 > b; rm c",
+            &["A a", "M b", "D c"],
+        );
+    }
+
+    #[test]
+    fn a_new_mode_is_a_change() {
+        check("touch a", "chmod 755 a", &["M a"]);
+    }
+
+    #[test]
+    fn a_file_written_again_with_the_same_content_is_no_change() {
+        check("echo 1 > a", "rm a; echo 1 > a", &[]);
+    }
+
+    #[test]
+    fn a_file_that_goes_out_of_sight_is_not_deleted() {
+        check("touch a", "echo a > .gitignore", &["A .gitignore"]);
+        check(
+            "mkdir d; touch d/a",
+            "echo d > .gitignore",
+            &["A .gitignore"],
+        );
+    }
+
+    #[test]
+    fn a_file_that_comes_into_sight_is_not_added() {
+        check(
+            "touch a; echo a > .gitignore",
+            "rm .gitignore",
+            &["D .gitignore"],
+        );
+        check(
+            "mkdir d; touch d/a; echo d > .gitignore",
+            "rm .gitignore",
+            &["D .gitignore"],
+        );
+    }
+
+    #[test]
+    fn a_change_to_what_is_ignored_is_skipped() {
+        check(
+            "echo a > .gitignore; touch a",
+            "echo 1 > a",
+            &["a: ignored"],
+        );
+        check("echo d > .gitignore; mkdir d", "rmdir d", &["d/: ignored"]);
+    }
+
+    #[test]
+    fn an_ignored_file_that_git_tracks_is_kept() {
+        check(
+            "git init -q; echo a > .gitignore; touch a; git add -f a",
+            "echo 1 > a",
+            &["M a"],
+        );
+    }
+
+    #[test]
+    fn a_file_over_the_limit_is_skipped() {
+        check(
+            "",
+            "printf %100s x > a; printf %101s x > b",
+            &["A a", "b: larger than `snapshots.max_file_mb`"],
+        );
+    }
+
+    #[test]
+    fn over_the_total_the_largest_file_is_skipped() {
+        check(
+            "",
+            "printf %90s x > a; printf %80s x > b; printf %70s x > c",
+            &["A b", "A c", "a: beyond `snapshots.max_total_mb`"],
+        );
+    }
+
+    #[test]
+    fn caches_are_left_out() {
+        check("", "mkdir __pycache__; touch __pycache__/a.pyc", &[]);
+        check("", "mkdir out; touch out/CACHEDIR.TAG out/a", &[]);
+        check(
+            "",
+            "mkdir -p env/bin; touch env/pyvenv.cfg env/bin/python",
+            &[],
+        );
+    }
+
+    #[test]
+    fn an_environment_made_in_a_project_does_not_hide_it() {
+        check(
+            "",
+            "mkdir app; touch app/pyvenv.cfg app/main.py",
+            &["A app/main.py", "A app/pyvenv.cfg"],
+        );
+    }
+
+    #[test]
+    fn reversed_changes_bring_the_tree_back() {
+        let (_folder, workspace) = testing::workspace();
+        let root = &workspace.root;
+        sh(
+            root,
+            "mkdir d; echo 1 > d/a; echo 2 > b; chmod 755 b; ln -s b link",
+        );
+        let original = tree(root);
+        let script = "rm -r d link; echo 33 > b; chmod 644 b; mkdir e; touch e/c link";
+        let (changes, _) = changes_by(&workspace, script);
+        let reversed: Vec<Change> = changes.iter().map(Change::reversed).collect();
+        workspace.apply(&reversed, &[]).unwrap();
+        assert_eq!(tree(root), original);
+    }
+
+    #[test]
+    fn forgetting_the_last_run_deletes_its_content() {
+        let (_folder, workspace) = testing::workspace();
+        let (changes, _) = changes_by(&workspace, "echo 1 > a");
+        workspace.forget(&run_id());
+        let checked = workspace.has_content_for(&changes);
+        assert!(matches!(checked, Err(WorkspaceError::ContentGone)));
+    }
+
+    #[test]
+    fn a_fork_keeps_the_content_when_its_source_is_forgotten() {
+        let (_folder, workspace) = testing::workspace();
+        let (changes, _) = changes_by(&workspace, "echo 1 > a");
+        workspace.share(&run_id(), &RunId::new("fork"));
+        workspace.forget(&run_id());
+        workspace.has_content_for(&changes).unwrap();
     }
 }

@@ -7,8 +7,10 @@ use troupe_core::{
     ids::Seq,
 };
 
+/// What a run has done to the workspace's files.
 #[derive(Debug, Default)]
 pub struct History {
+    /// By turn. A turn that carried on another is counted with that one.
     pub turns: BTreeMap<u32, Changes>,
     /// An undo that was killed half way.
     pub unfinished: Option<(Seq, Undo)>,
@@ -21,107 +23,123 @@ pub struct History {
     continued: BTreeMap<u32, u32>,
 }
 
-/// Joins changes of one path that follow on from each other.
-fn chain(all: &mut Vec<Change>, more: &[Change]) {
+/// Appends `more` to `all`, joining changes of one path that follow on from each other.
+fn append_changes(all: &mut Vec<Change>, more: &[Change]) {
     let mut latest: BTreeMap<RelPath, usize> = all
         .iter()
         .enumerate()
-        .map(|(n, change)| (change.path.clone(), n))
+        .map(|(index, change)| (change.path.clone(), index))
         .collect();
     for change in more {
-        match latest
-            .get(&change.path)
-            .map(|n| &mut all[*n])
-            .filter(|earlier| earlier.after == change.before)
+        if let Some(&earlier) = latest.get(&change.path)
+            && all[earlier].after == change.before
         {
-            Some(earlier) => earlier.after = change.after,
-            None => {
-                latest.insert(change.path.clone(), all.len());
-                all.push(change.clone());
-            }
+            all[earlier].after = change.after;
+        } else {
+            latest.insert(change.path.clone(), all.len());
+            all.push(change.clone());
         }
     }
     all.retain(|change| change.before != change.after);
 }
 
+fn reversed(files: &[Change]) -> Vec<Change> {
+    files.iter().rev().map(Change::reversed).collect()
+}
+
 impl History {
-    pub fn of(records: &[Record]) -> Self {
+    /// Folds a root session's log. `editors` is as for [`Footprint::apply`].
+    pub fn of(records: &[Record], editors: &[String]) -> Self {
         let mut history = Self::default();
-        let (mut footprint, mut closed) = (Footprint::default(), true);
+        let mut footprint = Footprint::default();
+        // Whether `footprint` is that of the turn which took the last snapshot.
+        let mut follows_snapshot = false;
         for record in records {
-            // The next turn's start may be logged before this one's changes are.
-            if matches!(record.event, Event::TurnStart(_) | Event::TurnResume(_))
-                && !std::mem::replace(&mut closed, true)
-            {
-                history
-                    .unmeasured
-                    .iter_mut()
-                    .for_each(|open| open.footprint = footprint.clone());
-            }
-            footprint.apply(record);
-            closed &= !matches!(record.event, Event::Snapshot(_));
-            match &record.event {
-                Event::TaskLanding(landing) => history.add(&Changes {
-                    turn: 1,
-                    files: landing.files.clone(),
-                    ..Changes::default()
-                }),
-                Event::TurnStart(start) => {
-                    if start.continues {
-                        let first = history.first_of(history.last_turn);
-                        history.continued.insert(start.turn, first);
-                    }
-                    history.last_turn = start.turn;
+            match record.event {
+                // The next turn's start may be logged before this one's changes are.
+                Event::TurnStart(_) | Event::TurnResume(_) if follows_snapshot => {
+                    history.set_unmeasured_footprint(&footprint);
+                    follows_snapshot = false;
                 }
-                Event::Snapshot(Snapshot { turn, id, error }) => {
-                    let before = id.ok_or_else(|| error.clone().unwrap_or_default());
-                    history.unmeasured = Some(Unmeasured {
-                        turn: *turn,
-                        before,
-                        footprint: Footprint::default(),
-                    });
-                }
-                Event::Changes(changes) => {
-                    history.unmeasured = None;
-                    history.add(changes);
-                }
-                Event::Undo(undo) => history.unfinished = Some((record.seq, undo.clone())),
-                Event::Undone(undone) => {
-                    let mut undo = history.unfinished.take().map(|(_, undo)| undo);
-                    undo.iter_mut().for_each(|undo| {
-                        undo.files
-                            .retain(|change| !undone.kept.contains(&change.path))
-                    });
-                    history.latest_undo = undo
-                        .filter(|undo| !undo.files.is_empty())
-                        .or(history.latest_undo);
-                }
+                Event::Snapshot(_) => follows_snapshot = true,
                 _ => {}
             }
+            footprint.apply(record, editors);
+            history.apply(record);
         }
-        history
-            .unmeasured
-            .iter_mut()
-            .filter(|_| !closed)
-            .for_each(|open| open.footprint = footprint.clone());
+        if follows_snapshot {
+            history.set_unmeasured_footprint(&footprint);
+        }
         history
     }
 
+    fn apply(&mut self, record: &Record) {
+        match &record.event {
+            Event::TaskLanding(landing) => self.add(&Changes {
+                turn: 1,
+                files: landing.files.clone(),
+                ..Changes::default()
+            }),
+            Event::TurnStart(start) => {
+                if start.continues {
+                    let first = self.first_of(self.last_turn);
+                    self.continued.insert(start.turn, first);
+                }
+                self.last_turn = start.turn;
+            }
+            Event::Snapshot(Snapshot { turn, id, error }) => {
+                self.unmeasured = Some(Unmeasured {
+                    turn: *turn,
+                    before: id.ok_or_else(|| error.clone().unwrap_or_default()),
+                    footprint: Footprint::default(),
+                });
+            }
+            Event::Changes(changes) => {
+                self.unmeasured = None;
+                self.add(changes);
+            }
+            Event::Undo(undo) => self.unfinished = Some((record.seq, undo.clone())),
+            Event::Undone(undone) => self.finish_undo(&undone.kept),
+            _ => {}
+        }
+    }
+
+    fn set_unmeasured_footprint(&mut self, footprint: &Footprint) {
+        if let Some(unmeasured) = &mut self.unmeasured {
+            unmeasured.footprint = footprint.clone();
+        }
+    }
+
+    /// Makes the unfinished undo the latest one, unless it `kept` every file as it was.
+    fn finish_undo(&mut self, kept: &[RelPath]) {
+        let Some((_, mut undo)) = self.unfinished.take() else {
+            return;
+        };
+        undo.files.retain(|change| !kept.contains(&change.path));
+        if !undo.files.is_empty() {
+            self.latest_undo = Some(undo);
+        }
+    }
+
+    /// The turn whose prompt `turn` worked on.
     fn first_of(&self, turn: u32) -> u32 {
         self.continued.get(&turn).copied().unwrap_or(turn)
     }
 
-    /// A turn may be measured in parts: before and after a crash or a stop, or one landing at a time.
+    /// Adds to a turn's changes. A turn may be measured in parts: before and after a crash or a
+    /// stop, or one landing at a time.
     pub fn add(&mut self, changes: &Changes) {
         let first = self.first_of(changes.turn);
         let turn = self.turns.entry(first).or_insert_with(|| Changes {
             turn: first,
             ..Changes::default()
         });
-        chain(&mut turn.files, &changes.files);
+        append_changes(&mut turn.files, &changes.files);
         turn.skipped.extend(changes.skipped.iter().cloned());
         turn.folders.extend(changes.folders.iter().cloned());
-        turn.error = changes.error.clone().or(turn.error.take());
+        if let Some(error) = &changes.error {
+            turn.error = Some(error.clone());
+        }
         if !changes.files.is_empty() {
             self.latest_undo = None;
         }
@@ -129,45 +147,339 @@ impl History {
 
     /// The changes of `turn`, or of the last turn that changed anything. A failed snapshot is an error.
     pub fn changes(&self, turn: Option<u32>) -> Result<Changes> {
-        let changed = |changes: &&Changes| {
-            !changes.files.is_empty() || !changes.skipped.is_empty() || changes.error.is_some()
-        };
         let found = match turn {
             Some(turn) if turn == 0 || turn > self.last_turn => {
-                return Err(WorkspaceError(format!(
-                    "there is no turn {turn}; the last is {}",
-                    self.last_turn
-                )));
+                return Err(WorkspaceError::NoSuchTurn {
+                    turn,
+                    last: self.last_turn,
+                });
             }
             Some(turn) => self.turns.get(&self.first_of(turn)),
-            None => self.turns.values().rev().find(changed),
+            None => self.turns.values().rev().find(|changes| {
+                !changes.files.is_empty() || !changes.skipped.is_empty() || changes.error.is_some()
+            }),
         };
-        match found {
-            Some(Changes {
-                turn,
-                error: Some(error),
-                ..
-            }) => Err(WorkspaceError(format!(
-                "turn {turn} has no snapshot: {error}"
-            ))),
-            found => Ok(found.cloned().unwrap_or_default()),
+        let Some(changes) = found else {
+            return Ok(Changes::default());
+        };
+        if let Some(reason) = &changes.error {
+            return Err(WorkspaceError::NoSnapshot {
+                turn: changes.turn,
+                reason: reason.clone(),
+            });
         }
+        Ok(changes.clone())
     }
 
-    /// With no turn named, an undo that was the last thing to change files is itself taken back.
+    /// What undoing `turn` would do. With no turn named, an undo that was the last thing to change
+    /// files is itself taken back.
     pub fn next_undo(&self, turn: Option<u32>) -> Result<Undo> {
-        let reverse = |files: &[Change]| files.iter().rev().map(Change::reversed).collect();
-        match self.latest_undo.as_ref().filter(|_| turn.is_none()) {
-            Some(undo) => Ok(Undo {
+        if turn.is_none()
+            && let Some(undo) = &self.latest_undo
+        {
+            return Ok(Undo {
                 turn: undo.turn,
                 redo: !undo.redo,
-                files: reverse(&undo.files),
-            }),
-            None => self.changes(turn).map(|changes| Undo {
-                turn: changes.turn,
-                redo: false,
-                files: reverse(&changes.files),
-            }),
+                files: reversed(&undo.files),
+            });
         }
+        let changes = self.changes(turn)?;
+        Ok(Undo {
+            turn: changes.turn,
+            redo: false,
+            files: reversed(&changes.files),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{edit, editors, log, path, ran, turn, turn_start, writing};
+    use troupe_core::{
+        event::{Digest, TaskLanding, Undone, Version},
+        ids::TaskId,
+    };
+
+    /// A path, with the numbers of its versions before and after. 0 is no file.
+    type Step = (&'static str, u8, u8);
+
+    fn version(number: u8) -> Option<Version> {
+        if number == 0 {
+            return None;
+        }
+        Some(Version {
+            content: Digest([number; 32]),
+            mode: 0o644,
+        })
+    }
+
+    fn number(version: Option<Version>) -> u8 {
+        version.map_or(0, |version| version.content.0[0])
+    }
+
+    fn files(steps: &[Step]) -> Vec<Change> {
+        steps
+            .iter()
+            .map(|&(name, before, after)| Change {
+                path: path(name),
+                before: version(before),
+                after: version(after),
+            })
+            .collect()
+    }
+
+    fn changed(turn: u32, steps: &[Step]) -> Event {
+        Event::Changes(Changes {
+            turn,
+            files: files(steps),
+            ..Changes::default()
+        })
+    }
+
+    fn landed(steps: &[Step]) -> Event {
+        Event::TaskLanding(TaskLanding {
+            task: TaskId::new("task"),
+            files: files(steps),
+            result: String::new(),
+            usage: Default::default(),
+        })
+    }
+
+    fn undo(redo: bool, steps: &[Step]) -> Event {
+        Event::Undo(Undo {
+            turn: 1,
+            redo,
+            files: files(steps),
+        })
+    }
+
+    fn undone(kept: &[&str]) -> Event {
+        Event::Undone(Undone {
+            undo: 0,
+            kept: kept.iter().copied().map(path).collect(),
+        })
+    }
+
+    fn snapshot(turn: u32) -> Event {
+        Event::Snapshot(Snapshot {
+            turn,
+            id: Some(Digest([1; 32])),
+            error: None,
+        })
+    }
+
+    fn history(events: &[Event]) -> History {
+        History::of(&log(events), &editors())
+    }
+
+    /// `expected` describes the next undo, or is the error.
+    #[track_caller]
+    fn check_undo(events: &[Event], turn: Option<u32>, expected: &str) {
+        let found = match history(events).next_undo(turn) {
+            Ok(undo) => {
+                let verb = if undo.redo { "redo" } else { "undo" };
+                let mut text = format!("{verb} {}", undo.turn);
+                for file in undo.files {
+                    let before = number(file.before);
+                    let after = number(file.after);
+                    text += &format!(", {} {before}>{after}", file.path);
+                }
+                text
+            }
+            Err(error) => error.to_string(),
+        };
+        assert_eq!(found, expected);
+    }
+
+    /// `expected` is the unmeasured turn, and the files that its editors reported.
+    #[track_caller]
+    fn check_unmeasured(events: &[Event], expected: Option<&str>) {
+        let found = history(events).unmeasured.map(|unmeasured| {
+            let files = unmeasured.footprint.reported_files();
+            format!("{} {files:?}", unmeasured.turn)
+        });
+        assert_eq!(found.as_deref(), expected);
+    }
+
+    #[test]
+    fn an_undo_reverses_the_changes_last_first() {
+        check_undo(
+            &[turn(1), changed(1, &[("a", 0, 1), ("b", 1, 2)])],
+            None,
+            "undo 1, b 2>1, a 1>0",
+        );
+    }
+
+    #[test]
+    fn an_undo_passes_over_turns_that_changed_nothing() {
+        let events = [
+            turn(1),
+            changed(1, &[("a", 0, 1)]),
+            turn(2),
+            changed(2, &[]),
+        ];
+        check_undo(&events, None, "undo 1, a 1>0");
+    }
+
+    #[test]
+    fn an_earlier_turn_can_be_named() {
+        let events = [
+            turn(1),
+            changed(1, &[("a", 0, 1)]),
+            turn(2),
+            changed(2, &[("b", 0, 1)]),
+        ];
+        check_undo(&events, Some(1), "undo 1, a 1>0");
+    }
+
+    #[test]
+    fn a_turn_that_never_was_is_an_error() {
+        check_undo(&[turn(1)], Some(0), "there is no turn 0; the last is 1");
+        check_undo(&[turn(1)], Some(2), "there is no turn 2; the last is 1");
+    }
+
+    #[test]
+    fn a_turn_whose_snapshot_failed_is_an_error() {
+        let failed = Event::Changes(Changes {
+            turn: 1,
+            error: Some("the disk is full".into()),
+            ..Changes::default()
+        });
+        check_undo(
+            &[turn(1), failed],
+            None,
+            "turn 1 has no snapshot: the disk is full",
+        );
+    }
+
+    #[test]
+    fn a_second_undo_is_a_redo() {
+        let events = [
+            turn(1),
+            changed(1, &[("a", 1, 2)]),
+            undo(false, &[("a", 2, 1)]),
+            undone(&[]),
+        ];
+        check_undo(&events, None, "redo 1, a 1>2");
+    }
+
+    #[test]
+    fn a_redo_can_be_undone() {
+        let events = [turn(1), undo(true, &[("a", 1, 2)]), undone(&[])];
+        check_undo(&events, None, "undo 1, a 2>1");
+    }
+
+    #[test]
+    fn naming_a_turn_is_never_a_redo() {
+        let events = [
+            turn(1),
+            changed(1, &[("a", 1, 2)]),
+            undo(false, &[("a", 2, 1)]),
+            undone(&[]),
+        ];
+        check_undo(&events, Some(1), "undo 1, a 2>1");
+    }
+
+    #[test]
+    fn a_redo_leaves_out_the_files_that_the_undo_kept() {
+        let events = [
+            turn(1),
+            undo(false, &[("a", 2, 1), ("b", 2, 1)]),
+            undone(&["a"]),
+        ];
+        check_undo(&events, None, "redo 1, b 1>2");
+    }
+
+    #[test]
+    fn an_undo_that_kept_every_file_is_not_redone() {
+        let events = [
+            turn(1),
+            changed(1, &[("a", 1, 2)]),
+            undo(false, &[("a", 2, 1)]),
+            undone(&["a"]),
+        ];
+        check_undo(&events, None, "undo 1, a 2>1");
+    }
+
+    #[test]
+    fn a_later_change_ends_the_chance_to_redo() {
+        let events = [
+            turn(1),
+            undo(false, &[("a", 2, 1)]),
+            undone(&[]),
+            turn(2),
+            changed(2, &[("b", 0, 1)]),
+        ];
+        check_undo(&events, None, "undo 2, b 1>0");
+    }
+
+    #[test]
+    fn continued_turns_are_undone_as_one() {
+        let events = [
+            turn(1),
+            changed(1, &[("a", 1, 2)]),
+            turn_start(2, true),
+            turn_start(3, true),
+            changed(3, &[("a", 2, 3)]),
+        ];
+        check_undo(&events, None, "undo 1, a 3>1");
+        check_undo(&events, Some(2), "undo 1, a 3>1");
+    }
+
+    #[test]
+    fn changes_that_cancel_out_are_dropped() {
+        let events = [
+            turn(1),
+            changed(1, &[("a", 0, 1)]),
+            changed(1, &[("a", 1, 0), ("b", 0, 1)]),
+        ];
+        check_undo(&events, None, "undo 1, b 1>0");
+    }
+
+    #[test]
+    fn changes_with_another_edit_between_them_stay_apart() {
+        let events = [
+            turn(1),
+            changed(1, &[("a", 1, 2)]),
+            changed(1, &[("a", 3, 4)]),
+        ];
+        check_undo(&events, None, "undo 1, a 4>3, a 2>1");
+    }
+
+    #[test]
+    fn the_landings_of_a_team_are_one_turn() {
+        let events = [turn(1), landed(&[("a", 0, 1)]), landed(&[("a", 1, 2)])];
+        check_undo(&events, None, "undo 1, a 2>0");
+    }
+
+    #[test]
+    fn an_undo_with_no_end_is_unfinished() {
+        let unfinished = history(&[turn(1), undo(false, &[("a", 2, 1)])]).unfinished;
+        assert_eq!(unfinished.map(|(seq, _)| seq), Some(2));
+    }
+
+    #[test]
+    fn a_turn_with_its_changes_is_measured() {
+        check_unmeasured(&[turn(1), snapshot(1), changed(1, &[])], None);
+    }
+
+    #[test]
+    fn a_killed_turn_is_unmeasured_with_its_footprint() {
+        let events = [turn(1), snapshot(1), edit(), writing(), ran(&["a"])];
+        check_unmeasured(&events, Some(r#"1 {"a"}"#));
+    }
+
+    #[test]
+    fn an_unmeasured_turn_keeps_its_footprint_when_the_next_starts() {
+        let events = [
+            turn(1),
+            snapshot(1),
+            edit(),
+            writing(),
+            ran(&["a"]),
+            turn(2),
+        ];
+        check_unmeasured(&events, Some(r#"1 {"a"}"#));
     }
 }

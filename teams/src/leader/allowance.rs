@@ -1,8 +1,8 @@
 //! What is left of a team's budget, read back from its logs.
 
-use crate::{Board, graph::LEADER};
+use crate::{Board, TeamError, graph::LEADER};
 use std::{collections::HashMap, time::Duration};
-use troupe_actors::{Meter, Run, RunError};
+use troupe_actors::{BudgetMeter, Run};
 use troupe_config::Config;
 use troupe_core::{
     event::{Budget, Outcome},
@@ -32,7 +32,7 @@ pub async fn read_back(
     run: &Run,
     board: &Board,
     written: Budget,
-) -> Result<(Meter, HashMap<SessionId, Usage>), RunError> {
+) -> Result<(BudgetMeter, HashMap<SessionId, Usage>), TeamError> {
     let fresh = board.turns == 0
         || board
             .end
@@ -63,9 +63,9 @@ pub async fn read_back(
             .for_each(|record| spent += record.event.usage());
         beyond.extend((!over).then(|| (session, State::fold(&records).usage)));
     }
-    let budget = in_force(written, &run.setting().config);
+    let budget = in_force(written, &run.environment().config);
     Ok((
-        Meter::new(budget, spent, if fresh { Duration::ZERO } else { worked }),
+        BudgetMeter::new(budget, spent, if fresh { Duration::ZERO } else { worked }),
         beyond,
     ))
 }

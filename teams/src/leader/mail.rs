@@ -3,14 +3,14 @@
 use super::TeamLeader;
 use crate::{graph::LEADER, prompts};
 use actix::prelude::*;
-use async_trait::async_trait;
-use troupe_actors::{Inbound, SessionHandle};
+use troupe_actors::SessionHandle;
 use troupe_core::{
     event::{Event, Mail},
     ids::{MessageId, SessionId, TaskId},
-    ports::Durability,
     session::{Delivery, Envelope, Input},
+    store::Durability,
 };
+use troupe_task::OrTrace;
 
 const MAX_MAIL_EACH: usize = 64;
 const MAX_MAIL_BYTES: usize = 64_000;
@@ -39,21 +39,6 @@ pub struct Post {
     pub from: String,
     pub to: Recipient,
     pub text: String,
-}
-
-pub(super) struct Letterbox(pub Addr<TeamLeader>);
-
-#[async_trait]
-impl Inbound for Letterbox {
-    async fn deliver(&self, to: SessionId, message: Envelope) -> Result<(), String> {
-        let post = Post {
-            id: message.id,
-            from: "the user".into(),
-            to: Recipient::Session(to),
-            text: message.text.to_string(),
-        };
-        self.0.send(post).await.map_err(|error| error.to_string())?
-    }
 }
 
 pub(super) fn letter(mail: &Mail) -> Envelope {
@@ -136,7 +121,10 @@ impl Handler<Post> for TeamLeader {
         Box::pin(async move {
             stored.await.map_err(|error| error.to_string())?;
             if let Some(session) = session {
-                session.feed(Input::Message(envelope)).await.ok();
+                session
+                    .feed(Input::Message(envelope))
+                    .await
+                    .or_trace("delivering mail");
             }
             Ok(())
         })

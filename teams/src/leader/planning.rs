@@ -15,8 +15,8 @@ use troupe_core::{
     event::{AssistantMessage, Event, Limit, Outcome, TaskNote},
     ids::{MessageId, TaskId},
     model::Purpose,
-    ports::Durability,
     session::{Conclusion, Delivery, Envelope, Input},
+    store::Durability,
 };
 
 impl TeamLeader {
@@ -63,10 +63,11 @@ impl TeamLeader {
         let plan = PromptKind::Plan {
             plan: describe_plan(&self.board),
         };
+        let cancel = self.shared.cancel.clone();
         let review = async move {
             stored.await?;
             Ok(if ask {
-                run.ask(&run.id.root(), plan, &run.cancel).await
+                run.approvals.ask(&run.id.root(), plan, &cancel).await
             } else {
                 None
             })
@@ -143,25 +144,19 @@ impl TeamLeader {
                 Delivery::Queue,
             )
         };
-        let brief = shared.leader_brief(id.clone(), tools.into_iter().collect());
+        let spec = shared.leader_spec(id.clone(), tools.into_iter().collect());
         let turn = async move {
-            let session = shared.run.session(brief?).await?;
+            let session = shared.runtime.open_session(&shared.run, spec?).await?;
             let answered = async {
-                let id = message.id.clone();
-                session
-                    .feed(Input::Recover {
-                        resume: session
-                            .inspect(move |state| state.has_received(&id))
-                            .await?,
-                    })
-                    .await?;
+                let resume = session.has_received(&message.id).await?;
+                session.feed(Input::Recover { resume }).await?;
                 for envelope in mail.into_iter().chain([message]) {
                     session.feed(Input::Message(envelope)).await?;
                 }
-                session.idle_or_cancel(&shared.run.cancel).await
+                session.idle_or_cancel(&shared.cancel).await
             };
             let answered = answered.await;
-            session.close().await.and(answered)
+            Ok(session.close().await.and(answered)?)
         };
         self.after(
             turn,

@@ -57,10 +57,8 @@ pub fn mangled<'a>(samples: &'a [&str], count: u64) -> impl Iterator<Item = Stri
         let mut random = Rng::with_seed(seed);
         let mut text = samples[random.usize(..samples.len())].to_owned();
         for _ in 0..random.usize(1..=4) {
-            let (range, donor) = (
-                span(&text, &mut random),
-                samples[random.usize(..samples.len())],
-            );
+            let range = span(&text, &mut random);
+            let donor = samples[random.usize(..samples.len())];
             match random.u8(..12) {
                 0 => text.truncate(range.start),
                 1 | 2 => text.replace_range(range, ""),
@@ -85,8 +83,9 @@ pub fn retyped(lines: &str) -> impl Iterator<Item = String> {
         .lines()
         .map(|line| serde_json::from_str(line).expect("a sample is JSON"))
         .collect();
-    let (whole, mut pointers) = (Value::Array(values), Vec::new());
-    point(&whole, "", &mut pointers);
+    let whole = Value::Array(values);
+    let mut pointers = Vec::new();
+    collect_pointers(&whole, "", &mut pointers);
     let others = [
         json!(null),
         json!(true),
@@ -98,10 +97,9 @@ pub fn retyped(lines: &str) -> impl Iterator<Item = String> {
     ];
     let replaced = move |(pointer, other): (String, Value)| {
         let mut changed = whole.clone();
-        changed
-            .pointer_mut(&pointer)
-            .into_iter()
-            .for_each(|value| *value = other.clone());
+        if let Some(value) = changed.pointer_mut(&pointer) {
+            *value = other;
+        }
         changed
             .as_array()
             .into_iter()
@@ -115,7 +113,8 @@ pub fn retyped(lines: &str) -> impl Iterator<Item = String> {
         .map(replaced)
 }
 
-fn point(value: &Value, path: &str, pointers: &mut Vec<String>) {
+/// Adds the JSON pointer of everything inside `value`, which is at `path`.
+fn collect_pointers(value: &Value, path: &str, pointers: &mut Vec<String>) {
     let fields = value
         .as_object()
         .into_iter()
@@ -129,7 +128,7 @@ fn point(value: &Value, path: &str, pointers: &mut Vec<String>) {
         .map(|(n, inner)| (n.to_string(), inner));
     for (key, inner) in fields.chain(items) {
         pointers.push(format!("{path}/{key}"));
-        point(inner, &format!("{path}/{key}"), pointers);
+        collect_pointers(inner, &format!("{path}/{key}"), pointers);
     }
 }
 
@@ -137,12 +136,17 @@ fn point(value: &Value, path: &str, pointers: &mut Vec<String>) {
 pub fn pieces(mut text: &str, seed: u64) -> impl Iterator<Item = &str> {
     let mut random = Rng::with_seed(seed);
     std::iter::from_fn(move || {
-        let piece;
-        (piece, text) = text.split_at(text.ceil_char_boundary(random.usize(1..12)));
-        Some(piece).filter(|piece| !piece.is_empty())
+        if text.is_empty() {
+            return None;
+        }
+        let end = text.ceil_char_boundary(random.usize(1..12));
+        let (piece, rest) = text.split_at(end);
+        text = rest;
+        Some(piece)
     })
 }
 
+/// A short random range of `text`, on character boundaries.
 fn span(text: &str, random: &mut Rng) -> std::ops::Range<usize> {
     let start = text.floor_char_boundary(random.usize(..=text.len()));
     start..text.ceil_char_boundary(start + random.usize(..12))

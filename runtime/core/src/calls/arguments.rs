@@ -1,7 +1,7 @@
 //! Brings arguments into the names and types of a tool's schema, where only one reading is possible.
 
 use super::{json, names::folded};
-use serde_json::{Map, Value};
+use serde_json::{Map, Number, Value};
 
 type Object = Map<String, Value>;
 
@@ -40,6 +40,15 @@ const ALIASES: &[(&str, &str)] = &[
 /// What a model may wrap all of the arguments in.
 const WRAPPERS: &[&str] = &["arguments", "parameters", "args", "input", "params"];
 
+/// The keywords by which a schema may take more than its `properties`.
+const OPEN_SCHEMA_KEYS: &[&str] = &[
+    "additionalProperties",
+    "patternProperties",
+    "anyOf",
+    "oneOf",
+    "allOf",
+];
+
 /// `arguments` as `schema` wants them. Whatever has no single reading stays as it is, for the
 /// tool to refuse by name.
 pub fn conform(arguments: Value, schema: &Value) -> Value {
@@ -60,19 +69,24 @@ pub fn conform(arguments: Value, schema: &Value) -> Value {
             Ok(number @ Value::Number(_)) => conform(number, schema),
             _ => text.into(),
         },
-        ("integer", Value::Number(number)) => match number.as_f64() {
-            Some(whole) if number.is_f64() && whole.fract() == 0.0 && whole.abs() < 1e15 => {
-                (whole as i64).into()
-            }
-            _ => number.into(),
-        },
-        ("boolean", value) => truth(&value).map_or(value, Value::Bool),
+        ("integer", Value::Number(number)) => as_integer(number),
+        ("boolean", value) => as_bool(&value).map_or(value, Value::Bool),
         ("string", value @ (Value::Number(_) | Value::Bool(_))) => value.to_string().into(),
         (_, value) => value,
     }
 }
 
-fn truth(value: &Value) -> Option<bool> {
+/// Turns `3.0` into `3`, and leaves any other number as it is.
+fn as_integer(number: Number) -> Value {
+    match number.as_f64() {
+        Some(whole) if number.is_f64() && whole.fract() == 0.0 && whole.abs() < 1e15 => {
+            (whole as i64).into()
+        }
+        _ => number.into(),
+    }
+}
+
+fn as_bool(value: &Value) -> Option<bool> {
     let word = match value {
         Value::String(text) => text.trim().to_lowercase(),
         other => other.to_string(),
@@ -89,25 +103,7 @@ fn conform_fields(fields: Object, schema: &Value) -> Object {
         return fields;
     };
     let mut fields = unwrapped(fields, properties);
-    let foreign: Vec<String> = fields
-        .keys()
-        .filter(|name| !properties.contains_key(*name))
-        .cloned()
-        .collect();
-    // A last line is counted from the first, so plain renames come before conversions.
-    for name in &foreign {
-        if let Some(ours) = our_name(name, properties) {
-            let value = fields[name].clone();
-            replace(&mut fields, name, vec![(ours, value)]);
-        }
-    }
-    for name in &foreign {
-        if let Some(ours) = converted(name, &fields)
-            && ours.iter().all(|(name, _)| properties.contains_key(*name))
-        {
-            replace(&mut fields, name, ours);
-        }
-    }
+    translate_foreign_fields(&mut fields, properties);
     let is_required = |name: &str| {
         let required = schema["required"].as_array();
         required.is_some_and(|names| names.iter().any(|each| each == name))
@@ -126,6 +122,29 @@ fn conform_fields(fields: Object, schema: &Value) -> Object {
         .collect()
 }
 
+/// Replaces the fields that the schema does not know with those of ours that say the same.
+fn translate_foreign_fields(fields: &mut Object, properties: &Object) {
+    let foreign: Vec<String> = fields
+        .keys()
+        .filter(|name| !properties.contains_key(*name))
+        .cloned()
+        .collect();
+    // A last line is counted from the first, so plain renames come before conversions.
+    for name in &foreign {
+        if let Some(ours) = our_name(name, properties) {
+            let value = fields[name].clone();
+            replace(fields, name, vec![(ours, value)]);
+        }
+    }
+    for name in &foreign {
+        if let Some(ours) = converted(name, fields)
+            && ours.iter().all(|(name, _)| properties.contains_key(*name))
+        {
+            replace(fields, name, ours);
+        }
+    }
+}
+
 /// Whether `value` only says that an optional number, truth value or list is not given.
 fn is_placeholder(value: &Value, property: &Value) -> bool {
     let takes_no_text = ["integer", "number", "boolean", "array"]
@@ -134,9 +153,12 @@ fn is_placeholder(value: &Value, property: &Value) -> bool {
     takes_no_text && matches!(value.as_str(), Some("" | "null" | "None"))
 }
 
+/// The fields inside a lone wrapper such as `arguments`, or else `fields` as they are.
 fn unwrapped(fields: Object, properties: &Object) -> Object {
-    let mut entries = fields.iter();
-    let (Some((name, value)), None) = (entries.next(), entries.next()) else {
+    if fields.len() > 1 {
+        return fields;
+    }
+    let Some((name, value)) = fields.iter().next() else {
         return fields;
     };
     if properties.contains_key(name) || !WRAPPERS.contains(&name.as_str()) {
@@ -167,6 +189,7 @@ fn replace(fields: &mut Object, foreign: &str, ours: Vec<(&str, Value)>) {
     }
 }
 
+/// The property that `foreign` is another spelling or an alias of.
 fn our_name<'a>(foreign: &str, properties: &'a Object) -> Option<&'a str> {
     let key = folded(foreign);
     let is_alias_of = |ours: &str| {
@@ -191,7 +214,7 @@ fn converted(foreign: &str, fields: &Object) -> Option<Vec<(&'static str, Value)
             vec![("timeout_s", (number(value)? / 1000.0).into())]
         }
         "timeout" => vec![("timeout_s", value.clone())],
-        "casesensitive" => vec![("ignore_case", (!truth(value)?).into())],
+        "casesensitive" => vec![("ignore_case", (!as_bool(value)?).into())],
         "outputmode" if value == "content" => vec![("files_only", false.into())],
         "outputmode" if value == "files_with_matches" => vec![("files_only", true.into())],
         "endline" | "lineend" => {
@@ -218,25 +241,21 @@ pub fn unknown(arguments: &Value, schema: &Value) -> Vec<String> {
         names.dedup();
         return names;
     }
-    let (Some(fields), Some(properties)) =
-        (arguments.as_object(), schema["properties"].as_object())
-    else {
+    let Some(fields) = arguments.as_object() else {
         return Vec::new();
     };
-    let takes_others = [
-        "additionalProperties",
-        "patternProperties",
-        "anyOf",
-        "oneOf",
-        "allOf",
-    ]
-    .iter()
-    .any(|key| schema.get(key).is_some_and(|rule| *rule != false));
+    let Some(properties) = schema["properties"].as_object() else {
+        return Vec::new();
+    };
+    let takes_others = properties.is_empty()
+        || OPEN_SCHEMA_KEYS
+            .iter()
+            .any(|key| schema.get(key).is_some_and(|rule| *rule != false));
     let mut names = Vec::new();
     for (name, value) in fields {
         match properties.get(name) {
             Some(property) => names.extend(unknown(value, property)),
-            None if takes_others || properties.is_empty() || value.is_null() => {}
+            None if takes_others || value.is_null() => {}
             None => names.push(name.clone()),
         }
     }

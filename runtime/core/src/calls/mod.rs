@@ -8,7 +8,13 @@ pub mod written;
 pub use arguments::{conform, unknown};
 pub use names::advice;
 
-use crate::{model::ToolCall, policy::USE_TOOL, tool::ToolSpec};
+use crate::{
+    model::ToolCall,
+    tool::{
+        ToolSpec,
+        names::{APPLY_PATCH, EDIT_FILE, READ_FILE, SHELL, USE_TOOL, WRITE_FILE},
+    },
+};
 use serde_json::{Value, json};
 
 const PATCH_START: &str = "*** Begin Patch";
@@ -45,6 +51,7 @@ fn read_loosely(text: &str) -> Option<Value> {
     (value.is_object() && only_tokens).then_some(value)
 }
 
+/// The name and the arguments that were meant. `arguments` is `None` if they could not be read.
 fn repair_parts(
     written: &str,
     mut arguments: Option<Value>,
@@ -61,10 +68,10 @@ fn repair_parts(
         return (tool.name.clone(), None);
     };
     let mut arguments = conform(arguments, &tool.parameters);
-    if tool.name == "shell" {
+    if tool.name == SHELL {
         join_words(&mut arguments);
         if let Some(patch) = patch_in(&arguments) {
-            return repair_parts("apply_patch", Some(json!({ "patch": patch })), tools);
+            return repair_parts(APPLY_PATCH, Some(json!({ "patch": patch })), tools);
         }
     }
     if tool.name == USE_TOOL
@@ -85,9 +92,9 @@ fn editor_command(name: &str, arguments: &mut Value) -> Option<&'static str> {
         return None;
     }
     let ours = match arguments["command"].as_str()? {
-        "view" => "read_file",
-        "create" => "write_file",
-        "str_replace" => "edit_file",
+        "view" => READ_FILE,
+        "create" => WRITE_FILE,
+        "str_replace" => EDIT_FILE,
         _ => return None,
     };
     arguments.as_object_mut()?.shift_remove("command");
@@ -102,7 +109,7 @@ fn join_words(arguments: &mut Value) {
     let words: Vec<&str> = words.iter().map(String::as_str).collect();
     let command = match words[..] {
         ["bash" | "sh", "-c" | "-lc", script] | [script] => Some(script.to_owned()),
-        ["apply_patch", patch] => Some(format!("apply_patch {patch}")),
+        [APPLY_PATCH, patch] => Some(format!("{APPLY_PATCH} {patch}")),
         _ => shlex::try_join(words).ok(),
     };
     if let Some(command) = command {
@@ -116,12 +123,16 @@ fn patch_in(arguments: &Value) -> Option<&str> {
         return None;
     }
     let command = arguments["command"].as_str()?.trim();
-    let start = command
-        .strip_prefix("apply_patch")
-        .and(command.find(PATCH_START))?;
+    if !command.starts_with(APPLY_PATCH) {
+        return None;
+    }
+    let start = command.find(PATCH_START)?;
     let end = command.rfind(PATCH_END)? + PATCH_END.len();
-    let is_all = command[end..].split_whitespace().count() <= 1;
-    command.get(start..end).filter(|_| is_all)
+    // Only the here-document's closing word may follow.
+    if command[end..].split_whitespace().count() > 1 {
+        return None;
+    }
+    command.get(start..end)
 }
 
 #[cfg(test)]
@@ -167,11 +178,15 @@ pub(crate) mod tests {
     }
 
     #[test]
-    fn numbers_and_truth_values_may_be_strings() {
+    fn numbers_and_strings_may_stand_for_each_other() {
         check(
             ("read_file", r#"{"path": 7, "offset": "2", "limit": 3.0}"#),
             ("read_file", json!({"path": "7", "offset": 2, "limit": 3})),
         );
+    }
+
+    #[test]
+    fn truth_values_may_be_strings_and_a_blank_number_is_not_given() {
         check(
             (
                 "shell",

@@ -27,7 +27,7 @@ const MAX_CANDIDATES: usize = 200;
 
 /// What a reply's text says about calls.
 #[derive(Debug, PartialEq)]
-pub enum Written {
+pub enum WrittenCalls {
     Nothing,
     /// The reply ends with these calls, and `prose` is what comes before them.
     Calls {
@@ -39,7 +39,7 @@ pub enum Written {
 }
 
 /// Looks for calls in a reply. Inline code and quoted lines hold none.
-pub fn find(text: &str, tools: &[ToolSpec]) -> Written {
+pub fn find(text: &str, tools: &[ToolSpec]) -> WrittenCalls {
     let mut start = 0;
     let mut in_fence = false;
     let mut candidates = 0;
@@ -56,19 +56,20 @@ pub fn find(text: &str, tools: &[ToolSpec]) -> Written {
         }
         if let Some(at) = opener_in(line) {
             let (prose, markup) = text.split_at(line_start + at);
-            return judge(prose, markup, !in_fence, tools);
+            return read_ending_calls(prose, markup, !in_fence, tools);
         }
         if candidates < MAX_CANDIDATES && may_open_bare_call(trimmed, tools) {
             candidates += 1;
             let (prose, rest) = text.split_at(line_start);
             if is_bare_call(rest, tools) {
-                return judge(prose, rest, false, tools);
+                return read_ending_calls(prose, rest, false, tools);
             }
         }
     }
-    Written::Nothing
+    WrittenCalls::Nothing
 }
 
+/// Where the first tag that opens a call begins, unless it is in inline code.
 fn opener_in(line: &str) -> Option<usize> {
     let at = OPENERS.iter().filter_map(|tag| line.find(tag)).min()?;
     let in_inline_code = line[..at].matches('`').count() % 2 == 1;
@@ -108,15 +109,21 @@ fn is_bare_call(text: &str, tools: &[ToolSpec]) -> bool {
         if names::resolve(name, tools).is_some() && ARGUMENT_KEYS.contains(&key))
 }
 
-/// Markup outside a fence is meant as a call. Anything else is one only if the reply has no prose.
-fn judge(prose: &str, markup: &str, is_meant: bool, tools: &[ToolSpec]) -> Written {
+/// Reads the calls that end a reply. Markup outside a fence is meant as a call. Anything else is one
+/// only if the reply has no prose.
+fn read_ending_calls(
+    prose: &str,
+    markup: &str,
+    is_unfenced_markup: bool,
+    tools: &[ToolSpec],
+) -> WrittenCalls {
     let prose = without_open_fence(prose).trim();
     let markup = markup.replace("｜DSML｜", "");
     let mut rest = skip_markup(&markup);
     let mut calls = Vec::new();
     while !rest.is_empty() {
         let Some((found, after)) = read_call(rest) else {
-            return Written::Unclear;
+            return WrittenCalls::Unclear;
         };
         calls.extend(found);
         rest = skip_markup(after);
@@ -125,16 +132,17 @@ fn judge(prose: &str, markup: &str, is_meant: bool, tools: &[ToolSpec]) -> Writt
         .iter()
         .all(|call| names::resolve(&call.name, tools).is_some());
     // The gate answers an unknown name that is surely a call, and says which tools there are.
-    let is_sure = is_meant || prose.is_empty() && all_known;
+    let is_sure = is_unfenced_markup || prose.is_empty() && all_known;
     if calls.is_empty() || !is_sure {
-        return Written::Unclear;
+        return WrittenCalls::Unclear;
     }
-    Written::Calls {
+    WrittenCalls::Calls {
         prose: prose.into(),
         calls,
     }
 }
 
+/// The prose without a last line that opens a code fence.
 fn without_open_fence(prose: &str) -> &str {
     let prose = prose.trim_end();
     let last_line = prose.rfind('\n').map_or(0, |at| at + 1);
@@ -173,7 +181,7 @@ fn skip_markup(mut text: &str) -> &str {
     }
 }
 
-fn call(name: &str, arguments: &Value) -> ToolCall {
+fn tool_call(name: &str, arguments: &Value) -> ToolCall {
     ToolCall {
         id: CallId::new(""),
         name: name.into(),
@@ -207,9 +215,10 @@ fn read_call(text: &str) -> Option<(Vec<ToolCall>, &str)> {
         Some(read) => read,
         None => read_tagged_arguments(rest)?,
     };
-    Some((vec![call(name, &arguments)], rest))
+    Some((vec![tool_call(name, &arguments)], rest))
 }
 
+/// The call that a JSON object stands for, in any of the usual shapes.
 fn from_json(value: &Value) -> Option<ToolCall> {
     let fields = value["function"].as_object().or(value.as_object())?;
     let (name_key, name) = NAME_KEYS
@@ -223,10 +232,10 @@ fn from_json(value: &Value) -> Option<ToolCall> {
         .iter()
         .find_map(|key| others.shift_remove(*key));
     match wrapped {
-        Some(arguments) if others.is_empty() => Some(call(name, &arguments)),
+        Some(arguments) if others.is_empty() => Some(tool_call(name, &arguments)),
         // With a description beside its parameters, it defines a tool and does not call one.
         Some(_) => None,
-        None => Some(call(name, &Value::Object(others))),
+        None => Some(tool_call(name, &Value::Object(others))),
     }
 }
 
@@ -244,15 +253,18 @@ fn read_tagged_arguments(mut text: &str) -> Option<(Value, &str)> {
         text = text.trim_start();
         let parameter =
             tag_name(text, "<parameter=").or_else(|| tag_name(text, "<parameter name="));
-        let (name, (value, rest)) = if let Some((name, rest)) = parameter {
-            (name, rest.split_once("</parameter>")?)
+        let (name, body, closing_tag) = if let Some((name, body)) = parameter {
+            (name, body, "</parameter>")
         } else if let Some(rest) = text.strip_prefix("<arg_key>") {
             let (name, rest) = rest.split_once("</arg_key>")?;
-            let rest = rest.trim_start().strip_prefix("<arg_value>")?;
-            (name, rest.split_once("</arg_value>")?)
+            let body = rest.trim_start().strip_prefix("<arg_value>")?;
+            (name, body, "</arg_value>")
+        } else if text.starts_with("</") {
+            return Some((arguments.into(), text));
         } else {
-            return text.starts_with("</").then_some((arguments.into(), text));
+            return None;
         };
+        let (value, rest) = body.split_once(closing_tag)?;
         // The template puts a value on lines of its own.
         let value = value.strip_prefix('\n').unwrap_or(value);
         let value = value.strip_suffix('\n').unwrap_or(value);
@@ -289,7 +301,7 @@ mod tests {
     #[test]
     fn each_template_s_markup_is_read_as_a_call() {
         for text in MEANT {
-            let Written::Calls { calls, .. } = find(text, &tools()) else {
+            let WrittenCalls::Calls { calls, .. } = find(text, &tools()) else {
                 panic!("no call in {text}");
             };
             let repaired = crate::calls::repair(&calls[0], &tools());
@@ -309,7 +321,7 @@ mod tests {
             "You could send:\n```json\n{\"name\": \"shell\", \"arguments\": {\"command\": \"ls\"}}\n```",
             r#"<tool_call>{"name": "shell", "arguments": {"command": "ls"}}</tool_call> It printed a."#,
         ] {
-            assert_eq!(find(text, &tools()), Written::Unclear, "{text}");
+            assert_eq!(find(text, &tools()), WrittenCalls::Unclear, "{text}");
         }
     }
 
@@ -325,14 +337,14 @@ mod tests {
             r#"{"action": "search", "query": "x"}"#,
             r#"{"name": "shell", "version": "5.2"}"#,
         ] {
-            assert_eq!(find(text, &tools()), Written::Nothing, "{text}");
+            assert_eq!(find(text, &tools()), WrittenCalls::Nothing, "{text}");
         }
     }
 
     #[test]
     fn any_text_gives_prose_that_it_opens_with() {
         for text in troupe_mangle::mangled(MEANT, 5000) {
-            if let Written::Calls { prose, calls } = find(&text, &tools()) {
+            if let WrittenCalls::Calls { prose, calls } = find(&text, &tools()) {
                 assert!(text.trim_start().starts_with(&prose), "{text:?}");
                 assert!(!calls.is_empty(), "{text:?}");
             }

@@ -1,6 +1,6 @@
 //! Decides whether and how the context is rewritten before a request.
 
-use super::{Item, Role, View, estimate};
+use super::{Item, ItemRole, View, estimate};
 use crate::{
     event::{Prune, Summarise},
     ids::Seq,
@@ -22,6 +22,7 @@ Call no tools. Keep what is needed to go on unprompted: what was asked and its l
 changed, finished steps, errors, what remains, and the next step. Carry over any earlier summary. Keep exact names, \
 paths and numbers. Write in the user's language.";
 
+/// The rewrite that the context needs before the next request.
 #[derive(Debug)]
 pub enum Compaction {
     None,
@@ -39,7 +40,7 @@ pub enum Compaction {
 
 /// What the turn allows, and what it asks for.
 #[derive(Clone, Copy, Debug)]
-pub struct Pressure {
+pub struct CompactionOptions {
     pub may_summarise: bool,
     /// A person asked for it.
     pub forced: bool,
@@ -55,7 +56,7 @@ impl View {
         &self,
         policy: &Policy,
         next_seq: Seq,
-        pressure: Pressure,
+        pressure: CompactionOptions,
     ) -> Compaction {
         let budget = self.budget(policy.max_context_tokens);
         let tight = self.size() > percent(budget, TRIGGER_PERCENT);
@@ -64,19 +65,18 @@ impl View {
         if !tight && !heavy && !pressure.forced && old_turns.is_none() {
             return Compaction::None;
         }
-        let newest = self.start_of_newest(
-            if pressure.forced {
-                0
-            } else {
-                percent(budget, KEEP_PERCENT)
-            },
-            next_seq,
-        );
-        let old_results = prune(newest, 300, false);
+        let kept_tokens = if pressure.forced {
+            0
+        } else {
+            percent(budget, KEEP_PERCENT)
+        };
+        let newest = self.start_of_newest(kept_tokens, next_seq);
+        let old_results = prune_results(newest, 300);
         let keep = self.earlier_prompts(budget);
-        let pruned = self.with(&old_results);
-        let enough = pruned.size() <= percent(budget, PRUNED_ENOUGH_PERCENT);
-        if pruned.estimate() < self.estimate() && (heavy || tight && enough) {
+        let pruned = self.after_prune(&old_results);
+        let pruning_helps = pruned.estimate() < self.estimate();
+        let pruning_is_enough = pruned.size() <= percent(budget, PRUNED_ENOUGH_PERCENT);
+        if pruning_helps && (heavy || tight && pruning_is_enough) {
             return Compaction::Prune(old_results);
         }
         let before = if tight || pressure.forced {
@@ -84,27 +84,32 @@ impl View {
         } else {
             old_turns
         };
-        if let Some(before) = before.filter(|_| pressure.may_summarise) {
-            let least = if tight { percent(budget, 5) } else { 1 };
+        if pressure.may_summarise
+            && let Some(before) = before
+        {
             let room = SUMMARY_TOKENS.min(percent(budget, 10)).max(1);
-            let fits = self.start_of_overflow(budget.saturating_sub(room));
-            if fits < before && pruned.estimate() < self.estimate() {
+            let overflow = self.start_of_overflow(budget.saturating_sub(room));
+            if overflow < before && pruning_helps {
                 return Compaction::Prune(old_results);
             }
-            let before = before.min(fits);
+            let before = before.min(overflow);
+            let least = if tight { percent(budget, 5) } else { 1 };
             if self.droppable(before, &keep) >= least {
-                let part = Summarise {
-                    before,
-                    instruction: INSTRUCTION.into(),
-                };
-                let left = budget.saturating_sub(self.size_before(before));
-                return Compaction::Summarise {
-                    part,
-                    max_output_tokens: SUMMARY_TOKENS.min(left).min(budget / 4).max(1),
-                };
+                return self.summary_up_to(before, budget);
             }
         }
         self.last_resort(budget, newest, next_seq, &keep)
+    }
+
+    fn summary_up_to(&self, before: Seq, budget: u32) -> Compaction {
+        let left = budget.saturating_sub(self.size_before(before));
+        Compaction::Summarise {
+            part: Summarise {
+                before,
+                instruction: INSTRUCTION.into(),
+            },
+            max_output_tokens: SUMMARY_TOKENS.min(left).min(budget / 4).max(1),
+        }
     }
 
     /// The prompts that the current one leans on: back to the request that opened the task.
@@ -112,7 +117,10 @@ impl View {
         let mut room = budget.saturating_sub(self.setup_estimate) / 2;
         let mut keep = Vec::new();
         let mut is_complete = false;
-        let prompts = self.items.iter().filter(|item| item.role == Role::Prompt);
+        let prompts = self
+            .items
+            .iter()
+            .filter(|item| item.role == ItemRole::Prompt);
         for prompt in prompts.rev() {
             if !self.is_current_prompt(prompt) {
                 if is_complete || prompt.estimate > room {
@@ -134,19 +142,19 @@ impl View {
         if fits(self) {
             return Compaction::None;
         }
-        let sparing = |before, keep_bytes| Prune {
+        let sparing_prompts = |before, keep_bytes| Prune {
             keep: keep.to_vec(),
-            ..prune(before, keep_bytes, true)
+            ..prune_everything(before, keep_bytes)
         };
         let cuts = [
-            prune(newest, 300, false),
-            sparing(newest, 300),
-            sparing(next_seq, 2000),
-            sparing(next_seq, 300),
-            prune(next_seq, 300, true),
-            prune(next_seq, 0, true),
+            prune_results(newest, 300),
+            sparing_prompts(newest, 300),
+            sparing_prompts(next_seq, 2000),
+            sparing_prompts(next_seq, 300),
+            prune_everything(next_seq, 300),
+            prune_everything(next_seq, 0),
         ];
-        match cuts.into_iter().find(|cut| fits(&self.with(cut))) {
+        match cuts.into_iter().find(|cut| fits(&self.after_prune(cut))) {
             Some(cut) => Compaction::Prune(cut),
             None if self.size() < budget => Compaction::None,
             None => Compaction::Full {
@@ -156,7 +164,7 @@ impl View {
         }
     }
 
-    fn with(&self, prune: &Prune) -> Self {
+    fn after_prune(&self, prune: &Prune) -> Self {
         let mut view = self.clone();
         view.prune(prune, 0);
         view
@@ -177,10 +185,11 @@ impl View {
 
     /// Where the newest `tokens` begin. The last unit is kept whatever its size.
     fn start_of_newest(&self, tokens: u32, next_seq: Seq) -> Seq {
-        let (mut start, mut kept) = (next_seq, 0);
+        let mut start = next_seq;
+        let mut kept = 0;
         for unit in self.units().rev() {
             kept += unit.iter().map(|item| item.estimate).sum::<u32>();
-            if start != next_seq && (kept > tokens || unit[0].role == Role::Summary) {
+            if start != next_seq && (kept > tokens || unit[0].role == ItemRole::Summary) {
                 break;
             }
             start = unit[0].seq;
@@ -191,36 +200,42 @@ impl View {
     /// The first unit that a summary request of `tokens` has no room for.
     fn start_of_overflow(&self, tokens: u32) -> Seq {
         let mut total = self.setup_estimate + estimate(INSTRUCTION) + super::MESSAGE_TOKENS;
-        let overflows = |unit: &&[Arc<Item>]| {
+        for unit in self.units() {
             total += unit.iter().map(|item| item.estimate).sum::<u32>();
-            self.scaled(total) > tokens
-        };
-        self.units()
-            .find(overflows)
-            .map_or(Seq::MAX, |unit| unit[0].seq)
+            if self.scaled(total) > tokens {
+                return unit[0].seq;
+            }
+        }
+        Seq::MAX
     }
 
     /// Where the last `keep` finished turns begin, once there are twice as many.
     fn start_of_kept_turns(&self, keep: u32) -> Option<Seq> {
         // A prompt that outlived a summary is all that is left of its turn.
-        let summary = self.items.iter().find(|item| item.role == Role::Summary);
+        let summary = self
+            .items
+            .iter()
+            .find(|item| item.role == ItemRole::Summary);
         let summarised_to = summary.map(|summary| summary.seq);
         let is_whole_turn = |item: &Item| Some(item.seq) > summarised_to;
         let prompts = self.items.iter().filter(|item| {
-            self.is_current_prompt(item) || item.role == Role::Prompt && is_whole_turn(item)
+            self.is_current_prompt(item) || item.role == ItemRole::Prompt && is_whole_turn(item)
         });
         let mut turns: Vec<u32> = prompts.map(|item| item.turn).collect();
         turns.dedup();
         let finished = turns.len().saturating_sub(1);
-        let first = *turns
-            .get(finished.checked_sub(keep as usize)?)
-            .filter(|_| finished >= (2 * keep as usize).max(1))?;
+        let keep = keep as usize;
+        if finished < (2 * keep).max(1) {
+            return None;
+        }
+        let first = turns[finished - keep];
         self.items
             .iter()
             .find(|item| item.turn == first)
             .map(|item| item.seq)
     }
 
+    /// The size of a request for a summary of what was logged before `before`.
     fn size_before(&self, before: Seq) -> u32 {
         let items: u32 = self
             .items
@@ -236,7 +251,7 @@ impl View {
         let kept = |item: &Item| {
             self.is_current_prompt(item)
                 || keep.contains(&item.seq)
-                || matches!(item.role, Role::Section(_) | Role::Summary)
+                || matches!(item.role, ItemRole::Section(_) | ItemRole::Summary)
         };
         self.items
             .iter()
@@ -246,12 +261,19 @@ impl View {
     }
 }
 
-fn prune(before: Seq, keep_bytes: usize, everything: bool) -> Prune {
+fn prune_results(before: Seq, keep_bytes: usize) -> Prune {
     Prune {
         before,
         keep_bytes,
         note: "\n[The rest was pruned to save room.]".into(),
-        everything,
+        everything: false,
         keep: Vec::new(),
+    }
+}
+
+fn prune_everything(before: Seq, keep_bytes: usize) -> Prune {
+    Prune {
+        everything: true,
+        ..prune_results(before, keep_bytes)
     }
 }

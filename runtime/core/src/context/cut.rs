@@ -11,16 +11,16 @@ const LEAST_GROWTH: u32 = 100;
 
 /// A provider's count of an earlier request, which the next one extends.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Counted {
+pub(super) struct ProviderCount {
     pub tokens: u32,
     pub items: usize,
 }
 
 impl View {
     /// The server's real window, if `reported` is too few tokens for the request that was sent.
-    pub(crate) fn cut_to(&self, reported: u64) -> Option<u32> {
+    pub(crate) fn window_if_cut(&self, reported: u64) -> Option<u32> {
         let reported = u32::try_from(reported).ok().filter(|count| *count > 0)?;
-        let most_read = reported.max(self.counted.map_or(0, |counted| counted.tokens));
+        let most_read = reported.max(self.provider_count.map_or(0, |counted| counted.tokens));
         let size = self.size();
         if most_read < SMALLEST_WINDOW || most_read > self.estimate().saturating_mul(3) / 2 {
             return None;
@@ -38,14 +38,14 @@ impl View {
         })
     }
 
+    /// Whether the provider's count grew by less than was surely added since its last one.
     fn grew_unread(&self, reported: u32) -> bool {
-        let Some(counted) = self.counted else {
+        let Some(counted) = self.provider_count else {
             return false;
         };
         let (earlier, added) = self.items.split_at(counted.items.min(self.items.len()));
         // Providers stop counting earlier reasoning once the user has spoken again.
         let is_user = |item: &Arc<Item>| matches!(item.message, Message::User { .. });
-        let has_reasoning = |item: &Arc<Item>| matches!(&item.message, Message::Assistant { opaque, .. } if opaque.is_some());
         if added.iter().any(is_user) && earlier.iter().any(has_reasoning) {
             return false;
         }
@@ -59,7 +59,17 @@ impl View {
     }
 }
 
-/// A count that no tokenizer goes below. The usual estimate errs high, and would cry wolf.
+fn has_reasoning(item: &Arc<Item>) -> bool {
+    matches!(
+        item.message,
+        Message::Assistant {
+            opaque: Some(_),
+            ..
+        }
+    )
+}
+
+/// A count that no tokenizer goes below. The usual estimate errs high, and would raise false alarms.
 fn fewest_tokens(items: &[Arc<Item>]) -> u32 {
     let mut words: usize = 0;
     for item in items {

@@ -1,6 +1,6 @@
 //! Counts a request's tokens by source, after it has been sent.
 
-use super::{Role, View, size_of_message};
+use super::{ItemRole, View, size_of_message};
 use crate::{
     event::{Ledger, PrefixBreak, Tokens},
     model::{Request, Source},
@@ -12,7 +12,7 @@ use std::{collections::HashMap, sync::Arc};
 
 /// A ledger entry with all but its counts.
 #[derive(Clone, Debug)]
-pub struct Draft {
+pub struct LedgerDraft {
     pub request: Arc<Request>,
     entry: Ledger,
 }
@@ -23,8 +23,8 @@ impl View {
         request: Request,
         policy: &Policy,
         steps: u32,
-        broken: Option<PrefixBreak>,
-    ) -> Draft {
+        prefix_break: Option<PrefixBreak>,
+    ) -> LedgerDraft {
         let items = &request.items;
         let entry = Ledger {
             request: request.number,
@@ -38,21 +38,22 @@ impl View {
             pruned_messages: items.iter().filter(|item| item.pruned).count(),
             deduplicated_messages: items
                 .iter()
-                .filter(|item| matches!(item.role, Role::Pointer { .. }))
+                .filter(|item| matches!(item.role, ItemRole::Pointer { .. }))
                 .count(),
             context_budget_tokens: self.budget(policy.max_context_tokens),
             output_budget_tokens: 0,
             estimated_input_tokens: 0,
             tokens: Tokens::default(),
-            prefix_break: broken,
+            prefix_break,
         };
-        Draft {
+        LedgerDraft {
             request: Arc::new(request),
             entry,
         }
     }
 }
 
+/// The text that stands for the tools when their tokens are counted.
 pub(super) fn schemas(tools: &[ToolSpec]) -> String {
     tools
         .iter()
@@ -60,13 +61,15 @@ pub(super) fn schemas(tools: &[ToolSpec]) -> String {
         .collect()
 }
 
-/// Counts each message once, and each opening once however many sessions share it.
+/// Fills in ledger entries. It counts each message once, and each opening once however many sessions
+/// share it.
 pub struct Counter {
     tokenizer: Arc<dyn Tokenizer>,
     sections: HashMap<Arc<str>, u32>,
     tools: Vec<(Arc<[ToolSpec]>, u32)>,
 }
 
+/// How many sections, or sets of tools, keep their counts.
 const REMEMBERED: usize = 64;
 
 impl Counter {
@@ -78,24 +81,15 @@ impl Counter {
         }
     }
 
-    pub fn count(&mut self, draft: Draft) -> Ledger {
-        let Draft { request, mut entry } = draft;
+    /// The whole ledger entry for a request.
+    pub fn count(&mut self, draft: LedgerDraft) -> Ledger {
+        let LedgerDraft { request, mut entry } = draft;
         if self.sections.len() > REMEMBERED || self.tools.len() > REMEMBERED {
             self.sections.clear();
             self.tools.clear();
         }
+        entry.tokens.tool_schema_tokens = self.count_tools(&request.setup.tools);
         let count = |text: &str| self.tokenizer.count(text);
-        let tools = &request.setup.tools;
-        let known = self
-            .tools
-            .iter()
-            .find(|(known, _)| Arc::ptr_eq(known, tools) || known == tools)
-            .map(|known| known.1);
-        entry.tokens.tool_schema_tokens = known.unwrap_or_else(|| count(&schemas(tools)));
-        if known.is_none() {
-            self.tools
-                .push((tools.clone(), entry.tokens.tool_schema_tokens));
-        }
         for section in &request.setup.system {
             let tokens = *self
                 .sections
@@ -120,6 +114,17 @@ impl Counter {
         entry.output_budget_tokens = request.max_output_tokens.unwrap_or(room);
         entry
     }
+
+    fn count_tools(&mut self, tools: &Arc<[ToolSpec]>) -> u32 {
+        for (known, tokens) in &self.tools {
+            if Arc::ptr_eq(known, tools) || known == tools {
+                return *tokens;
+            }
+        }
+        let tokens = self.tokenizer.count(&schemas(tools));
+        self.tools.push((tools.clone(), tokens));
+        tokens
+    }
 }
 
 impl Tokens {
@@ -133,6 +138,7 @@ impl Tokens {
         }
     }
 
+    /// Each count, with a short label for its source.
     pub fn by_source(&self) -> [(&'static str, u32); 6] {
         [
             ("system", self.system_prompt_tokens),

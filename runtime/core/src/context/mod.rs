@@ -5,16 +5,16 @@ mod cut;
 mod estimate;
 mod ledger;
 mod rendering;
+mod rewrite;
 
-pub use compaction::{Compaction, Pressure};
+pub use compaction::{Compaction, CompactionOptions};
 pub use estimate::estimate;
-pub use ledger::{Counter, Draft};
+pub use ledger::{Counter, LedgerDraft};
 
 use crate::{
-    event::{PrefixBreak, Prune, RequestMark, Summary},
+    event::{PrefixBreak, RequestMark},
     ids::Seq,
-    model::{Message, Quirk, Reply, Request, Setup, Source, ToolCall, ToolStyle, Usage},
-    text,
+    model::{Message, Quirk, Reply, Request, Setup, Source, ToolStyle, Usage},
 };
 use std::sync::{Arc, OnceLock};
 
@@ -25,7 +25,7 @@ pub struct Item {
     /// The turn whose prompt it belongs to.
     pub turn: u32,
     pub source: Source,
-    pub role: Role,
+    pub role: ItemRole,
     pub message: Message,
     pub pruned: bool,
     estimate: u32,
@@ -34,7 +34,7 @@ pub struct Item {
 
 /// What compaction must know of an item.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Role {
+pub enum ItemRole {
     Plain,
     /// A person's words.
     Prompt,
@@ -52,7 +52,7 @@ const MESSAGE_TOKENS: u32 = 4;
 const IMAGE_TOKENS: u32 = 1200;
 
 impl Item {
-    pub fn new(seq: Seq, turn: u32, source: Source, role: Role, message: Message) -> Self {
+    pub fn new(seq: Seq, turn: u32, source: Source, role: ItemRole, message: Message) -> Self {
         let estimate = size_of_message(&message, estimate);
         Self {
             seq,
@@ -66,7 +66,7 @@ impl Item {
         }
     }
 
-    fn rewritten(&self, role: Role, message: Message) -> Self {
+    fn rewritten(&self, role: ItemRole, message: Message) -> Self {
         Self::new(self.seq, self.turn, self.source, role, message)
     }
 
@@ -75,7 +75,7 @@ impl Item {
     }
 
     fn is_whole_result(&self) -> bool {
-        self.is_result() && !self.pruned && self.role == Role::Plain
+        self.is_result() && !self.pruned && self.role == ItemRole::Plain
     }
 }
 
@@ -83,7 +83,7 @@ fn setup_estimate(setup: &Setup) -> u32 {
     estimate(&setup.system_text()) + estimate(&ledger::schemas(&setup.tools))
 }
 
-/// For a provider that reports no usage of its own.
+/// troupe's own count of a request and its reply, for a provider that reports no usage.
 pub fn estimated_usage(request: &Request, reply: &Reply) -> Usage {
     let input = request
         .items
@@ -98,13 +98,13 @@ pub fn estimated_usage(request: &Request, reply: &Reply) -> Usage {
         .into_iter()
         .chain(calls)
         .map(|text| estimate(text));
-    Usage {
+    let usage = Usage {
         input_tokens: input.map(u64::from).sum(),
         output_tokens: output.map(u64::from).sum(),
         estimated: true,
         ..Usage::default()
-    }
-    .priced(request.setup.model.price)
+    };
+    usage.priced(request.setup.model.price)
 }
 
 fn size_of_message(message: &Message, count: impl Fn(&str) -> u32) -> u32 {
@@ -128,6 +128,7 @@ fn size_of_message(message: &Message, count: impl Fn(&str) -> u32) -> u32 {
         + IMAGE_TOKENS * message.images().len() as u32
 }
 
+/// The context: the setup and the messages that the next request will send.
 #[derive(Clone, Debug, Default)]
 pub struct View {
     setup: Option<Arc<Setup>>,
@@ -136,14 +137,24 @@ pub struct View {
     items_estimate: u32,
     /// The turn whose prompt is being worked on.
     pub(crate) turn: u32,
-    /// How the provider's last count compared with our estimate, and the estimate that it covers.
-    calibration: Option<(f64, u32)>,
-    counted: Option<cut::Counted>,
+    calibration: Option<Calibration>,
+    provider_count: Option<cut::ProviderCount>,
     learned_window: Option<u32>,
+    /// How many messages have ever been added.
     entered: usize,
+    /// How many of them a summary or a rewind has removed.
     dropped: usize,
     rewritten_at: Seq,
-    broken: Option<PrefixBreak>,
+    prefix_break: Option<PrefixBreak>,
+}
+
+/// How the provider's last count compared with our estimate.
+#[derive(Clone, Copy, Debug)]
+struct Calibration {
+    /// The provider's tokens for each of ours.
+    scale: f64,
+    /// How much of our estimate that count covers.
+    covered: u32,
 }
 
 impl View {
@@ -157,7 +168,10 @@ impl View {
 
     /// What the person last said.
     pub fn latest_prompt(&self) -> Arc<str> {
-        let prompt = self.items.iter().rfind(|item| item.role == Role::Prompt);
+        let prompt = self
+            .items
+            .iter()
+            .rfind(|item| item.role == ItemRole::Prompt);
         prompt
             .map(|item| item.message.text().clone())
             .unwrap_or_default()
@@ -174,11 +188,14 @@ impl View {
     }
 
     fn scaled(&self, estimate: u32) -> u32 {
-        let (scale, covered) = self.calibration.unwrap_or((1.0, 0));
+        let Some(Calibration { scale, covered }) = self.calibration else {
+            return estimate;
+        };
         let covered = covered.min(estimate);
         (f64::from(covered) * scale + f64::from(estimate - covered) * scale.max(1.0)) as u32
     }
 
+    /// The most tokens that a request may have: the least of the known windows and the given limit.
     pub fn budget(&self, max_context_tokens: Option<u32>) -> u32 {
         let window = self.setup.as_ref().map(|setup| setup.model.context_window);
         [window, self.learned_window, max_context_tokens]
@@ -194,16 +211,13 @@ impl View {
             .items
             .iter()
             .rev()
-            .find(|item| matches!(&item.role, Role::Section(section) if section == name));
-        let first = || {
-            self.setup
-                .as_ref()?
-                .system
-                .iter()
-                .find(|section| section.name == name)
-                .map(|s| &s.text)
-        };
-        update.map(|item| item.message.text()).or_else(first)
+            .find(|item| matches!(&item.role, ItemRole::Section(section) if section == name));
+        if let Some(update) = update {
+            return Some(update.message.text());
+        }
+        let system = &self.setup.as_ref()?.system;
+        let section = system.iter().find(|section| section.name == name)?;
+        Some(&section.text)
     }
 
     /// The whole result in the context that has exactly this text.
@@ -222,33 +236,36 @@ impl View {
 
     pub(crate) fn set_up(&mut self, setup: Arc<Setup>, seq: Seq) {
         if let Some(old) = self.setup.replace(setup.clone()) {
-            if old.model.label() != setup.model.label() {
+            let same_model = old.model.label() == setup.model.label();
+            if !same_model {
                 self.calibration = None;
                 self.rewrote(seq, PrefixBreak::Model);
             } else if old.tools != setup.tools || old.model.tool_style != setup.model.tool_style {
                 self.rewrote(seq, PrefixBreak::Tools);
             }
             let same_window = old.model.context_window == setup.model.context_window;
-            if old.model.label() != setup.model.label() || !same_window {
+            if !same_model || !same_window {
                 self.learned_window = None;
             }
         }
         self.setup_estimate = setup_estimate(&setup);
     }
 
-    /// Some servers cut a long prompt silently and report what is left, so a very low count is not believed.
+    /// Takes in the provider's count of the last request. Some servers cut a long prompt silently and
+    /// report what is left, so a very low count is not believed.
     pub(crate) fn calibrate(&mut self, reported: u64) {
-        let estimate = self.estimate().max(1);
-        if reported > 0 {
-            self.counted = Some(cut::Counted {
-                tokens: u32::try_from(reported).unwrap_or(u32::MAX),
-                items: self.items.len(),
-            });
-            self.calibration = Some((
-                (reported as f64 / f64::from(estimate)).clamp(0.5, 4.0),
-                estimate,
-            ));
+        if reported == 0 {
+            return;
         }
+        let estimate = self.estimate().max(1);
+        self.provider_count = Some(cut::ProviderCount {
+            tokens: u32::try_from(reported).unwrap_or(u32::MAX),
+            items: self.items.len(),
+        });
+        self.calibration = Some(Calibration {
+            scale: (reported as f64 / f64::from(estimate)).clamp(0.5, 4.0),
+            covered: estimate,
+        });
     }
 
     pub(crate) fn learn_window(&mut self, tokens: Option<u32>) {
@@ -256,116 +273,23 @@ impl View {
     }
 
     fn is_current_prompt(&self, item: &Item) -> bool {
-        item.role == Role::Prompt && item.turn == self.turn
+        item.role == ItemRole::Prompt && item.turn == self.turn
     }
 
-    pub(crate) fn prune(&mut self, prune: &Prune, seq: Seq) {
-        for n in 0..self.items.len() {
-            let item = &self.items[n];
-            let kept = item.seq >= prune.before
-                || self.is_current_prompt(item)
-                || prune.keep.contains(&item.seq)
-                || matches!(
-                    item.role,
-                    Role::Pointer { .. } | Role::Section(_) | Role::Summary
-                )
-                || !(item.is_result() || prune.everything);
-            if !kept && let Some(message) = shortened(&item.message, prune) {
-                self.items[n] = Arc::new(Item {
-                    pruned: true,
-                    ..item.rewritten(item.role.clone(), message)
-                });
-            }
-        }
-        self.mend_pointers(Some(prune));
-        self.rewrote(seq, PrefixBreak::Prune);
-    }
-
-    pub(crate) fn summarise(&mut self, summary: &Summary, seq: Seq) {
-        let old = std::mem::take(&mut self.items);
-        let (position, message) = (
-            summary.before.saturating_sub(1),
-            Message::user(summary.text.clone()),
-        );
-        let mut items = vec![Arc::new(Item::new(
-            position,
-            0,
-            Source::History,
-            Role::Summary,
-            message,
-        ))];
-        for (n, item) in old.iter().enumerate() {
-            let latest_section = matches!(item.role, Role::Section(_))
-                && !old[n + 1..].iter().any(|i| i.role == item.role);
-            let kept_prompt = self.is_current_prompt(item)
-                || item.role == Role::Prompt && summary.keep.contains(&item.seq);
-            if item.seq >= summary.before || latest_section || kept_prompt {
-                items.push(item.clone());
-            } else if item.role != Role::Summary {
-                self.dropped += 1;
-            }
-        }
-        self.items = items;
-        self.mend_pointers(None);
-        self.rewrote(seq, PrefixBreak::Summary);
-    }
-
-    pub(crate) fn rewind(&mut self, to: Seq, seq: Seq) {
-        let kept = self.items.partition_point(|item| item.seq < to);
-        self.dropped += self.items.len() - kept;
-        self.items.truncate(kept);
-        self.rewrote(seq, PrefixBreak::Rewind);
-    }
-
-    /// A pointer whose original is gone takes its text back, as pruned as anything else of its age.
-    fn mend_pointers(&mut self, prune: Option<&Prune>) {
-        for n in 0..self.items.len() {
-            let item = &self.items[n];
-            let (Role::Pointer { to, original }, Message::Tool { call, is_error, .. }) =
-                (&item.role, &item.message)
-            else {
-                continue;
-            };
-            if self.items[..n]
-                .iter()
-                .any(|earlier| earlier.seq == *to && earlier.is_whole_result())
-            {
-                continue;
-            }
-            let whole = Message::Tool {
-                call: call.clone(),
-                text: original.clone(),
-                images: Vec::new(),
-                is_error: *is_error,
-            };
-            self.items[n] = Arc::new(
-                match prune
-                    .filter(|p| item.seq < p.before)
-                    .and_then(|p| shortened(&whole, p))
-                {
-                    Some(short) => Item {
-                        pruned: true,
-                        ..item.rewritten(Role::Plain, short)
-                    },
-                    None => item.rewritten(Role::Plain, whole),
-                },
-            );
-        }
-    }
-
+    /// Records that the next request will not extend the last one.
     fn rewrote(&mut self, seq: Seq, cause: PrefixBreak) {
         self.items_estimate = self.items.iter().map(|item| item.estimate).sum();
         let estimate = self.estimate();
-        if let Some((_, covered)) = &mut self.calibration {
-            *covered = estimate.min(*covered);
+        if let Some(calibration) = &mut self.calibration {
+            calibration.covered = calibration.covered.min(estimate);
         }
-        self.counted = None;
+        self.provider_count = None;
         self.rewritten_at = seq;
-        self.broken = Some(cause);
+        self.prefix_break = Some(cause);
     }
 
-    pub(crate) fn take_break(&mut self) -> Option<PrefixBreak> {
-        self.broken.take()
+    pub(crate) fn take_prefix_break(&mut self) -> Option<PrefixBreak> {
+        self.prefix_break.take()
     }
 
     /// The request that `mark` stands for. Every word of it comes from the log.
@@ -378,7 +302,7 @@ impl View {
                     part.before,
                     0,
                     Source::History,
-                    Role::Plain,
+                    ItemRole::Plain,
                     Message::user(part.instruction.clone()),
                 );
                 self.items
@@ -405,54 +329,4 @@ impl View {
             rewritten_at: self.rewritten_at,
         })
     }
-}
-
-/// The message as `prune` leaves it, unless that is no shorter.
-fn shortened(message: &Message, prune: &Prune) -> Option<Message> {
-    let long = |text: &str| text.len() > prune.keep_bytes + 2 * prune.note.len();
-    let short = |text: &Arc<str>| -> Arc<str> {
-        match long(text) || !message.images().is_empty() {
-            true => format!("{}{}", text::head(text, prune.keep_bytes), prune.note).into(),
-            false => text.clone(),
-        }
-    };
-    let shorter = match message {
-        Message::User { text, .. } => Message::user(short(text)),
-        Message::Tool {
-            call,
-            text,
-            is_error,
-            ..
-        } => Message::Tool {
-            call: call.clone(),
-            text: short(text),
-            images: Vec::new(),
-            is_error: *is_error,
-        },
-        Message::Assistant {
-            text,
-            reasoning,
-            calls,
-            opaque,
-        } => {
-            let call = |call: &ToolCall| match long(&call.arguments) {
-                true => {
-                    let start = text::head(&call.arguments, prune.keep_bytes / 2);
-                    ToolCall {
-                        arguments: serde_json::json!({ "shortened": start }).to_string(),
-                        ..call.clone()
-                    }
-                }
-                false => call.clone(),
-            };
-            let calls = calls.iter().map(call).collect();
-            Message::Assistant {
-                text: short(text),
-                reasoning: short(reasoning),
-                calls,
-                opaque: opaque.clone(),
-            }
-        }
-    };
-    (shorter != *message).then_some(shorter)
 }

@@ -2,8 +2,11 @@
 //!
 //! `replay` renders a logged request again, so what these functions write must never change.
 
-use super::{Item, Role};
-use crate::model::{Message, Source, ToolCall};
+use super::{Item, ItemRole};
+use crate::{
+    model::{Message, Source, ToolCall},
+    tool::names::{EDIT_FILE, READ_FILE, SHELL, WRITE_FILE},
+};
 use serde_json::Value;
 use std::sync::Arc;
 
@@ -28,7 +31,7 @@ pub(super) fn as_text(items: &[Arc<Item>]) -> Vec<Arc<Item>> {
                 is_error,
             } => {
                 let text = match item.role {
-                    Role::Pointer { .. } => "The same as before.",
+                    ItemRole::Pointer { .. } => "The same as before.",
                     _ => text,
                 };
                 let call = open_calls.iter().find(|open| open.id == *call);
@@ -56,6 +59,7 @@ fn assistant(text: &str) -> Message {
     }
 }
 
+/// A result under a line that says which call it answers.
 fn titled(call: Option<&ToolCall>, result: &str, is_error: bool) -> String {
     let Some(call) = call else {
         return result.into();
@@ -64,16 +68,17 @@ fn titled(call: Option<&ToolCall>, result: &str, is_error: bool) -> String {
     let argument = |name: &str| arguments[name].as_str().unwrap_or_default();
     let result = result.trim_end();
     match call.name.as_str() {
-        "read_file" if !is_error => {
+        READ_FILE if !is_error => {
             format!("{}\n```\n{}\n```", argument("path"), unnumbered(result))
         }
-        "shell" => format!("Output of `{}`:\n{result}", argument("command")),
-        "edit_file" | "write_file" => result.into(),
+        SHELL => format!("Output of `{}`:\n{result}", argument("command")),
+        EDIT_FILE | WRITE_FILE => result.into(),
         name => format!("Result of {name}:\n{result}"),
     }
 }
 
-/// A small model copies line numbers into its code, and they cost it time to read.
+/// A page of a file without its line numbers. A small model copies them into its code, and they cost
+/// it time to read.
 fn unnumbered(page: &str) -> String {
     let lines = page.lines().map(|line| match line.split_once('\t') {
         Some((number, rest)) if number.parse::<u64>().is_ok() => rest,
@@ -102,7 +107,13 @@ pub(super) fn in_turn(items: &[Arc<Item>]) -> Vec<Arc<Item>> {
             } else {
                 Message::user("Go on.")
             };
-            let filler = Item::new(item.seq, item.turn, Source::History, Role::Plain, filler);
+            let filler = Item::new(
+                item.seq,
+                item.turn,
+                Source::History,
+                ItemRole::Plain,
+                filler,
+            );
             rendered.push(Arc::new(filler));
         }
         user_spoke_last = is_user;
@@ -130,5 +141,5 @@ fn joined(earlier: &Item, later: &Item) -> Item {
     } else {
         later
     };
-    larger.rewritten(Role::Plain, message)
+    larger.rewritten(ItemRole::Plain, message)
 }

@@ -2,20 +2,20 @@
 
 use super::is_default;
 use crate::{
-    approval::{Ask, DecidedBy, Decision},
-    ids::{CallId, MessageId, Seq, SessionId},
-    model::{Image, Opaque, Purpose, Source, Usage},
+    ids::{MessageId, Seq, SessionId},
+    model::{OpaqueReasoning, Purpose, Usage},
     named_enum,
     policy::{Approval, Mode, ModeChoice, Policy, SandboxLevel},
-    tool::Access,
 };
 use serde::{Deserialize, Serialize};
 use std::{path::PathBuf, sync::Arc};
 
 named_enum! {
+    /// Whether a run is one session or a team.
     pub enum RunKind { Session = "session", Team = "team" }
 }
 
+/// The first event of a session's log.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct SessionStart {
@@ -31,6 +31,7 @@ pub struct SessionStart {
     pub preset: Option<Preset>,
 }
 
+/// A named set of instructions, tools and limits for a session.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Preset {
     pub name: String,
@@ -89,12 +90,14 @@ impl Choices {
     }
 }
 
+/// A message left the inbox without being delivered.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Dropped {
     pub id: MessageId,
     pub reason: String,
 }
 
+/// A turn began, or was resumed.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TurnStart {
     pub turn: u32,
@@ -127,10 +130,12 @@ pub struct Check {
 }
 
 named_enum! {
+    /// How a turn ended.
     pub enum Outcome { Done = "done", Failed = "failed", Stopped = "stopped", Interrupted = "interrupted" }
 }
 
 named_enum! {
+    /// The limit that ended a turn.
     pub enum Limit {
         Steps = "steps",
         Repeats = "repeats",
@@ -145,6 +150,7 @@ named_enum! {
     }
 }
 
+/// A turn ended.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TurnEnd {
     pub turn: u32,
@@ -166,6 +172,7 @@ named_enum! {
     }
 }
 
+/// A message in the user role, from a person or from troupe.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct UserMessage {
     pub text: Arc<str>,
@@ -190,13 +197,15 @@ pub struct RequestMark {
     pub summarise: Option<Summarise>,
 }
 
-/// Sends only what was logged before `before`, and then `instruction`.
+/// Makes a request one for a summary: it sends only what was logged before `before`, and then
+/// `instruction`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Summarise {
     pub before: Seq,
     pub instruction: Arc<str>,
 }
 
+/// An attempt at a request failed, and another follows.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Retry {
@@ -208,6 +217,7 @@ pub struct Retry {
     pub usage: Option<Usage>,
 }
 
+/// A streamed part of a reply.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Chunk {
     pub text: String,
@@ -216,9 +226,11 @@ pub struct Chunk {
 }
 
 named_enum! {
+    /// Why a reply is incomplete.
     pub enum Cut { Interrupted = "interrupted", OutputLimit = "output-limit" }
 }
 
+/// A model's reply. Its calls are events of their own.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct AssistantMessage {
@@ -237,223 +249,22 @@ pub struct AssistantMessage {
     #[serde(skip_serializing_if = "is_default")]
     pub unasked: bool,
     #[serde(skip_serializing_if = "is_default")]
-    pub opaque: Option<Opaque>,
+    pub opaque: Option<OpaqueReasoning>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct CallStart {
-    pub call_id: CallId,
-    pub access: Access,
-}
-
-named_enum! {
-    pub enum CallStatus {
-        Ran = "ran",
-        Denied = "denied",
-        NotStarted = "not-started",
-        Interrupted = "interrupted",
-        Unknown = "outcome-unknown",
-    }
-}
-
-/// The content of a file as the session last read or wrote it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Seen {
-    pub path: String,
-    pub hash: String,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct ToolResult {
-    pub call_id: CallId,
-    pub is_error: bool,
-    pub status: CallStatus,
-    /// What the model is given.
-    pub text: Arc<str>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub images: Vec<Image>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub source: Option<Source>,
-    /// The earlier result that `text` points to.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub same_as: Option<Seq>,
-    /// The size before trimming.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub full_bytes: Option<u64>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub seen: Option<Seen>,
-    /// The further files of a call that changed several.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub also_seen: Vec<Seen>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub exit_code: Option<i32>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub ends_turn: bool,
-}
-
-impl ToolResult {
-    pub fn error(call_id: CallId, status: CallStatus, text: impl Into<Arc<str>>) -> Self {
-        Self {
-            call_id,
-            is_error: true,
-            status,
-            text: text.into(),
-            images: Vec::new(),
-            source: None,
-            same_as: None,
-            full_bytes: None,
-            seen: None,
-            also_seen: Vec::new(),
-            exit_code: None,
-            ends_turn: false,
-        }
-    }
-
-    pub fn all_seen(&self) -> impl Iterator<Item = &Seen> {
-        self.seen.iter().chain(&self.also_seen)
-    }
-
-    /// A command that ends with another code than 0 is no error, and no success either.
-    pub fn succeeded(&self) -> bool {
-        !self.is_error && self.exit_code.is_none_or(|code| code == 0)
-    }
-}
-
-/// Shortens what was logged before `before` to `keep_bytes` and `note`.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Prune {
-    pub before: Seq,
-    pub keep_bytes: usize,
-    pub note: String,
-    /// Also messages and call arguments, not tool results alone.
-    pub everything: bool,
-    /// Earlier prompts that stay whole, as the current one always does.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub keep: Vec<Seq>,
-}
-
-/// Puts `text` in place of what was logged before `before`.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Summary {
-    pub before: Seq,
-    /// Earlier prompts that stay, as the current one always does.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub keep: Vec<Seq>,
-    pub text: Arc<str>,
-    pub usage: Option<Usage>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct SummaryFailed {
-    pub reason: String,
-    pub usage: Option<Usage>,
-}
-
-/// Takes a failed try out of the context: all that was logged from `to` on.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Rewind {
-    pub to: Seq,
-}
-
-/// A request was too long for the provider, which shows its real window.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Window {
-    pub tokens: u32,
-    /// Present if it did not refuse, but answered a part of the prompt. That reply is not kept.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub usage: Option<Usage>,
-}
-
+/// The knowledge bases that the session uses from here on.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Selection {
     pub bases: Vec<String>,
 }
 
+/// The mode from this turn on.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ModeSet {
     pub mode: Mode,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Denied {
-    pub call_id: CallId,
-    pub name: String,
-    pub reason: String,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct ApprovalDecided {
-    pub call_id: CallId,
-    #[serde(flatten)]
-    pub ask: Ask,
-    pub decision: Decision,
-    pub by: DecidedBy,
-}
-
-named_enum! {
-    /// Why a request did not extend the one before it.
-    pub enum PrefixBreak { Model = "model-changed", Tools = "tools-changed", Prune = "pruned", Summary = "summarised", Rewind = "rewound" }
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Ledger {
-    pub request: u32,
-    pub purpose: Purpose,
-    pub mode: Mode,
-    pub max_steps: u32,
-    pub used_steps: u32,
-    /// The session's whole history.
-    pub input_messages: usize,
-    /// What of it was sent.
-    pub output_messages: usize,
-    pub dropped_messages: usize,
-    pub pruned_messages: usize,
-    pub deduplicated_messages: usize,
-    pub context_budget_tokens: u32,
-    /// The room left for the reply.
-    pub output_budget_tokens: u32,
-    pub estimated_input_tokens: u32,
-    #[serde(flatten)]
-    pub tokens: Tokens,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub prefix_break: Option<PrefixBreak>,
-}
-
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Tokens {
-    pub system_prompt_tokens: u32,
-    pub tool_schema_tokens: u32,
-    pub history_tokens: u32,
-    pub knowledge_base_tokens: u32,
-    pub skill_tokens: u32,
-    pub tool_result_tokens: u32,
-}
-
-named_enum! {
-    pub enum MatchReason { ExactName = "exact-name", Lexical = "lexical-match", SafeRecovery = "safe-recovery" }
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct ToolMatch {
-    pub name: String,
-    pub reason: MatchReason,
-    pub similarity: f32,
-    pub terms: Vec<String>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct ToolSearch {
-    pub query: String,
-    pub matches: Vec<ToolMatch>,
-}
-
+/// An actor crashed and was started again.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Restart {
     pub attempt: u32,
@@ -467,20 +278,24 @@ pub struct Notice {
 }
 
 named_enum! {
+    /// How far an item of the model's to-do list has come.
     pub enum TodoStatus { Pending = "pending", InProgress = "in-progress", Completed = "completed" }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct TodoItem {
     pub text: String,
+    // Models know this spelling from other agents.
+    #[schemars(extend("enum" = ["pending", "in_progress", "completed"]))]
     pub status: TodoStatus,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct TodoList {
     pub items: Vec<TodoItem>,
 }
 
+/// A passage that was found in a knowledge base.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Hit {
@@ -496,6 +311,7 @@ pub struct Hit {
     pub rare_term: bool,
 }
 
+/// A search of the knowledge bases, with its passages or its error.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Retrieval {
     pub query: String,

@@ -1,10 +1,12 @@
 //! The log's vocabulary. Everything that troupe shows or sends is a fold over these.
 
 mod agent;
+mod calls;
+mod context;
 mod team;
 mod workspace;
 
-pub use {agent::*, team::*, workspace::*};
+pub use {agent::*, calls::*, context::*, team::*, workspace::*};
 
 use crate::{
     ids::{Seq, SessionId},
@@ -20,6 +22,7 @@ macro_rules! events {
         essential { $($kind:literal => $variant:ident($data:ty),)* }
         ignorable { $($audit_kind:literal => $audit:ident($audit_data:ty),)* }
     ) => {
+        /// Something that happened in a session or a team.
         #[derive(Clone, Debug, Serialize)]
         #[serde(untagged)]
         pub enum Event {
@@ -32,6 +35,7 @@ macro_rules! events {
         impl Event {
             pub const KINDS: &[&str] = &[$($kind,)* $($audit_kind,)*];
 
+            /// The `type` under which it is logged.
             pub fn kind(&self) -> &str {
                 match self {
                     $(Self::$variant(_) => $kind,)*
@@ -40,6 +44,7 @@ macro_rules! events {
                 }
             }
 
+            /// Whether a version that does not know this event may pass over it.
             pub fn is_ignorable(&self) -> bool {
                 !matches!(self, $(Self::$variant(_))|*)
             }
@@ -132,6 +137,7 @@ impl Event {
     }
 }
 
+/// An event of a kind that this version does not know, kept as it was written.
 #[derive(Clone, Debug, Serialize)]
 #[serde(transparent)]
 pub struct Unknown {
@@ -149,6 +155,20 @@ pub struct Record {
     pub event: Event,
 }
 
+/// How the session that these events belong to began.
+pub fn start_of(records: &[Record]) -> Option<&SessionStart> {
+    records.iter().find_map(|record| match &record.event {
+        Event::SessionStart(start) => Some(&**start),
+        _ => None,
+    })
+}
+
+/// Whether these are the events of a team's root.
+pub fn is_team(records: &[Record]) -> bool {
+    start_of(records).is_some_and(|start| start.kind == RunKind::Team)
+}
+
+/// Why a stored record cannot be read.
 #[derive(Debug, thiserror::Error)]
 pub enum ParseError {
     #[error("{0}")]
@@ -157,40 +177,37 @@ pub enum ParseError {
     UnknownKind(String),
 }
 
+/// A record whose event has not been read yet.
+#[derive(Deserialize)]
+#[serde(expecting = "struct Envelope")]
+struct RawRecord<'a> {
+    seq: Seq,
+    time: Timestamp,
+    session: SessionId,
+    #[serde(rename = "type")]
+    kind: String,
+    #[serde(borrow)]
+    data: &'a RawValue,
+    #[serde(default)]
+    ignorable: bool,
+}
+
 impl Record {
+    /// Reads a stored record. An event of an unknown kind is an error unless it is marked ignorable.
     pub fn parse(json: &[u8]) -> Result<Self, ParseError> {
-        #[derive(Deserialize)]
-        struct Envelope<'a> {
-            seq: Seq,
-            time: Timestamp,
-            session: SessionId,
-            #[serde(rename = "type")]
-            kind: String,
-            #[serde(borrow)]
-            data: &'a RawValue,
-            #[serde(default)]
-            ignorable: bool,
-        }
-        let Envelope {
-            seq,
-            time,
-            session,
-            kind,
-            data,
-            ignorable,
-        } = serde_json::from_slice(json)?;
-        let event = match Event::parse(&kind, data.get()) {
+        let raw: RawRecord<'_> = serde_json::from_slice(json)?;
+        let event = match Event::parse(&raw.kind, raw.data.get()) {
             Some(event) => event?,
-            None if ignorable => Event::Unknown(Unknown {
-                kind,
-                data: data.to_owned(),
+            None if raw.ignorable => Event::Unknown(Unknown {
+                kind: raw.kind,
+                data: raw.data.to_owned(),
             }),
-            None => return Err(ParseError::UnknownKind(kind)),
+            None => return Err(ParseError::UnknownKind(raw.kind)),
         };
         Ok(Self {
-            seq,
-            time,
-            session,
+            seq: raw.seq,
+            time: raw.time,
+            session: raw.session,
             event,
         })
     }

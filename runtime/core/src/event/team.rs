@@ -32,22 +32,18 @@ pub struct TeamStart {
 impl TeamStart {
     /// What a task must pass. Its own check takes the place of the team's only if a person wrote it, not the leader.
     pub fn checks_of(&self, task: &TaskSpec, writes: bool) -> Vec<String> {
-        let shared = self
-            .check
-            .as_ref()
-            .filter(|_| writes && (self.planned || task.check.is_none()));
-        let mut checks: Vec<String> = task
-            .check
-            .iter()
-            .chain(shared)
-            .filter(|check| !check.trim().is_empty())
-            .cloned()
-            .collect();
+        let mut checks: Vec<String> = Vec::new();
+        checks.extend(task.check.clone());
+        if writes && (self.planned || task.check.is_none()) {
+            checks.extend(self.check.clone());
+        }
+        checks.retain(|check| !check.trim().is_empty());
         checks.dedup();
         checks
     }
 }
 
+/// The most that a team may spend.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct Budget {
@@ -57,6 +53,7 @@ pub struct Budget {
 }
 
 impl Budget {
+    /// Whether the limits on cost and time, where set, are above zero.
     pub fn is_positive(&self) -> bool {
         [self.cost, self.minutes]
             .into_iter()
@@ -75,6 +72,7 @@ impl Default for Budget {
     }
 }
 
+/// How a team's leader or one of its members is set up.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Role {
@@ -86,17 +84,22 @@ pub struct Role {
     pub knowledge: Vec<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
+// This is the schema of a leader's `plan`, where a doc comment would be sent to the model.
+#[schemars(!deny_unknown_fields)]
 pub struct TaskSpec {
+    #[schemars(with = "String")]
     pub id: TaskId,
     pub member: String,
     pub prompt: String,
     #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(with = "Vec<String>")]
     pub after: Vec<TaskId>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub check: Option<String>,
     #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(skip)]
     pub files: Vec<String>,
 }
 
@@ -107,6 +110,7 @@ pub struct TeamPlan {
     pub tasks: usize,
 }
 
+/// A task joined the plan, with the session that will work on it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TaskCreated {
     pub task: TaskId,
@@ -114,11 +118,13 @@ pub struct TaskCreated {
     pub spec: TaskSpec,
 }
 
+/// Names a task whose state has changed.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TaskNote {
     pub task: TaskId,
 }
 
+/// A member began to work on a task.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TaskRunning {
     pub task: TaskId,
@@ -132,7 +138,8 @@ pub struct TaskRejected {
     pub feedback: String,
 }
 
-/// Logged before the first file is touched, so that a killed landing can be finished.
+/// A task's changes are being applied to the workspace. It is logged before the first file is
+/// touched, so that a killed landing can be finished.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TaskLanding {
     pub task: TaskId,
@@ -141,6 +148,7 @@ pub struct TaskLanding {
     pub usage: Usage,
 }
 
+/// A task succeeded, failed or was cancelled.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TaskEnd {
     pub task: TaskId,
@@ -155,6 +163,7 @@ pub struct TaskEnd {
     pub resumable: bool,
 }
 
+/// A message to a team's leader or to one of its tasks.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Mail {
     pub id: MessageId,

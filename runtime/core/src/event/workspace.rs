@@ -11,14 +11,16 @@ use std::{
 };
 
 named_enum! {
-    pub enum Phase { Before = "before", After = "after" }
+    /// Whether a checkpoint was taken before its turn or after.
+    pub enum CheckpointPhase { Before = "before", After = "after" }
 }
 
+/// The state of the git repository at one end of a turn.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Checkpoint {
     pub turn: u32,
-    pub phase: Phase,
+    pub phase: CheckpointPhase,
     pub cwd: PathBuf,
     #[serde(flatten)]
     pub git: GitState,
@@ -26,6 +28,7 @@ pub struct Checkpoint {
     pub error: Option<String>,
 }
 
+/// What git says of a working tree.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct GitState {
@@ -73,12 +76,11 @@ impl Serialize for Digest {
 
 impl<'de> Deserialize<'de> for Digest {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let digest = match deserializer.is_human_readable() {
-            true => Self::from_hex(&String::deserialize(deserializer)?),
-            false => <&[u8]>::deserialize(deserializer)?
-                .try_into()
-                .ok()
-                .map(Self),
+        let digest = if deserializer.is_human_readable() {
+            Self::from_hex(&String::deserialize(deserializer)?)
+        } else {
+            let bytes = <&[u8]>::deserialize(deserializer)?;
+            bytes.try_into().ok().map(Self)
         };
         digest.ok_or_else(|| serde::de::Error::custom("not a hash"))
     }
@@ -108,13 +110,12 @@ impl fmt::Display for RelPath {
 
 impl Serialize for RelPath {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        match serializer
-            .is_human_readable()
-            .then(|| str::from_utf8(&self.0))
+        if serializer.is_human_readable()
+            && let Ok(text) = str::from_utf8(&self.0)
         {
-            Some(Ok(text)) => serializer.serialize_str(text),
-            _ => serializer.serialize_bytes(&self.0),
+            return serializer.serialize_str(text);
         }
+        serializer.serialize_bytes(&self.0)
     }
 }
 
@@ -122,16 +123,17 @@ impl<'de> Deserialize<'de> for RelPath {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         #[derive(Deserialize)]
         #[serde(untagged)]
-        enum Written {
+        #[serde(expecting = "data did not match any variant of untagged enum Written")]
+        enum JsonPath {
             Text(String),
             Bytes(Vec<u8>),
         }
         if !deserializer.is_human_readable() {
             return Ok(Self(<&[u8]>::deserialize(deserializer)?.to_vec()));
         }
-        Ok(match Written::deserialize(deserializer)? {
-            Written::Text(text) => Self(text.into_bytes()),
-            Written::Bytes(bytes) => Self(bytes),
+        Ok(match JsonPath::deserialize(deserializer)? {
+            JsonPath::Text(text) => Self(text.into_bytes()),
+            JsonPath::Bytes(bytes) => Self(bytes),
         })
     }
 }
@@ -152,6 +154,7 @@ impl Version {
     }
 }
 
+/// A file that was added, changed or deleted.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Change {
     pub path: RelPath,
@@ -160,6 +163,7 @@ pub struct Change {
 }
 
 impl Change {
+    /// The change that takes this one back.
     #[must_use]
     pub fn reversed(&self) -> Self {
         Self {
@@ -169,6 +173,7 @@ impl Change {
         }
     }
 
+    /// The letter that git shows for such a change.
     pub fn letter(&self) -> char {
         match (self.before, self.after) {
             (None, _) => 'A',
@@ -178,6 +183,7 @@ impl Change {
     }
 }
 
+/// A file of which no copy was kept, and why.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Skipped {
     pub path: RelPath,
@@ -194,6 +200,7 @@ pub struct Snapshot {
     pub error: Option<String>,
 }
 
+/// The files that a turn changed.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Changes {
@@ -209,7 +216,8 @@ pub struct Changes {
     pub error: Option<String>,
 }
 
-/// Logged before the first file is touched, so that a killed undo can be finished.
+/// A turn's changes are being taken back. It is logged before the first file is touched, so that a
+/// killed undo can be finished.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Undo {
     pub turn: u32,
@@ -218,6 +226,7 @@ pub struct Undo {
     pub files: Vec<Change>,
 }
 
+/// The undo that was logged at `undo` has finished.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Undone {
     pub undo: Seq,

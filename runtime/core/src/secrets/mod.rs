@@ -3,8 +3,9 @@
 mod assignments;
 
 use aho_corasick::{AhoCorasick, MatchKind};
-use assignments::assignments;
+use assignments::{Variable, assignments};
 use std::{borrow::Cow, collections::BTreeMap};
+use troupe_task::OrTrace;
 
 const MASK_OPENING: &str = "[secret:";
 /// Shorter values occur in ordinary text, so they are masked only beside their name.
@@ -12,7 +13,7 @@ const SHORTEST: usize = 8;
 /// The same, under a name that says that it is a secret.
 const SHORTEST_NAMED: usize = 6;
 /// Passwords that are also ordinary words of a project.
-const STOCK: &[&str] = &[
+const STOCK_PASSWORDS: &[&str] = &[
     "postgres",
     "password",
     "secret",
@@ -26,51 +27,77 @@ const STOCK: &[&str] = &[
     "bearer",
 ];
 
+/// A name that holds one of these anywhere is a secret's.
+const SECRET_NAME_PARTS: &[&str] = &[
+    "SECRET",
+    "PASSWORD",
+    "PASSWD",
+    "CREDENTIAL",
+    "APIKEY",
+    "PASSPHRASE",
+    "密码",
+    "密钥",
+    "秘钥",
+    "口令",
+    "令牌",
+];
+/// These count only as a whole word of the name.
+const SECRET_NAME_WORDS: &[&str] = &[
+    "KEY", "KEYS", "PASS", "PW", "AUTH", "PAT", "DSN", "PIN", "SALT", "COOKIE", "TOKEN",
+];
+
 /// Replaces each known secret with `[secret:NAME]`.
 #[derive(Clone, Debug, Default)]
 pub struct Masker {
     /// What to find, and what to put in its place.
     masks: BTreeMap<String, String>,
-    finder: Option<(AhoCorasick, Vec<String>)>,
+    finder: Option<SecretFinder>,
+    /// The length of the longest secret, in bytes.
     longest: usize,
+}
+
+/// Searches for all of the secrets at once.
+#[derive(Clone, Debug)]
+struct SecretFinder {
+    automaton: AhoCorasick,
+    /// The mask for each of the automaton's patterns.
+    masks: Vec<String>,
+}
+
+impl SecretFinder {
+    fn new(masks: &BTreeMap<String, String>) -> Option<Self> {
+        if masks.is_empty() {
+            return None;
+        }
+        let automaton = AhoCorasick::builder()
+            .match_kind(MatchKind::LeftmostLongest)
+            .build(masks.keys())
+            .or_trace("building the search for secrets")?;
+        Some(Self {
+            automaton,
+            masks: masks.values().cloned().collect(),
+        })
+    }
 }
 
 /// Whether a variable's name says that it holds a credential.
 pub fn is_secret_name(name: &str) -> bool {
     let name = name.to_ascii_uppercase();
-    let word = |word: &str| name.split(['_', '-', '.']).any(|part| part == word);
-    [
-        "SECRET",
-        "PASSWORD",
-        "PASSWD",
-        "CREDENTIAL",
-        "APIKEY",
-        "PASSPHRASE",
-        "密码",
-        "密钥",
-        "秘钥",
-        "口令",
-        "令牌",
-    ]
-    .iter()
-    .any(|part| name.contains(part))
-        || [
-            "KEY", "KEYS", "PASS", "PW", "AUTH", "PAT", "DSN", "PIN", "SALT", "COOKIE",
-        ]
-        .into_iter()
-        .any(word)
+    let mut words = name.split(['_', '-', '.']);
+    SECRET_NAME_PARTS.iter().any(|part| name.contains(part))
+        || words.any(|word| SECRET_NAME_WORDS.contains(&word))
         || name.ends_with("TOKEN")
-        || word("TOKEN")
         || name.ends_with("_PWD")
 }
 
-/// `.env`, `.env.local` and `prod.env`, but not the templates that people commit.
+/// Whether a file is one such as `.env`, `.env.local` or `prod.env`, and not a template that people
+/// commit.
 pub fn is_env_file(name: &str) -> bool {
     let name = name.to_ascii_lowercase();
-    let template = ["example", "sample", "template", "dist"]
-        .iter()
-        .any(|part| name.split('.').any(|p| p == *part));
-    !template && (name.ends_with(".env") || name.starts_with(".env.") || name == ".envrc")
+    let is_template = name
+        .split('.')
+        .any(|part| matches!(part, "example" | "sample" | "template" | "dist"));
+    !is_template && (name.ends_with(".env") || name.starts_with(".env.") || name == ".envrc")
 }
 
 impl Masker {
@@ -87,35 +114,23 @@ impl Masker {
     #[must_use]
     pub fn with_env_file(&self, text: &str) -> Self {
         let mut masks = Vec::new();
-        for (name, value, assignment) in assignments(crate::text::without_bom(text)) {
-            let (secret, stock) = (
-                is_secret_name(name) || looks_secret(value),
-                STOCK.contains(&value.to_lowercase().as_str()),
-            );
-            if value.is_empty() || is_switch(value) || !secret && (stock || value.len() < SHORTEST)
-            {
+        for Variable { name, value, text } in assignments(crate::text::without_bom(text)) {
+            if value.is_empty() || is_switch(value) {
                 continue;
             }
-            if secret
-                && !stock
-                && value.len() >= SHORTEST_NAMED
-                && !value
-                    .bytes()
-                    .all(|b| b.is_ascii_digit() && value.len() < SHORTEST)
-            {
-                // A key block may be shown a line at a time, and a URL's password apart from its URL.
-                let parts = value
-                    .lines()
-                    .flat_map(|line| line.split("\\n"))
-                    .map(str::trim)
-                    .chain(url_password(value))
-                    .chain(value.strip_suffix([';', ',']));
-                let parts = parts
-                    .filter(|part| part.len() >= SHORTEST && !part.starts_with("-----"))
-                    .chain([value]);
-                masks.extend(parts.map(|part| (part.to_owned(), mask(name))));
-            } else if let Some(start) = assignment.strip_suffix(value) {
-                masks.push((assignment.to_owned(), format!("{start}{}", mask(name))));
+            let is_secret = is_secret_name(name) || looks_secret(value);
+            let is_stock = STOCK_PASSWORDS.contains(&value.to_lowercase().as_str());
+            let is_short = value.len() < SHORTEST;
+            if !is_secret && (is_stock || is_short) {
+                continue;
+            }
+            let is_short_number = is_short && value.bytes().all(|b| b.is_ascii_digit());
+            if is_secret && !is_stock && value.len() >= SHORTEST_NAMED && !is_short_number {
+                for part in parts_shown_alone(value).chain([value]) {
+                    masks.push((part.to_owned(), mask(name)));
+                }
+            } else if let Some(start) = text.strip_suffix(value) {
+                masks.push((text.to_owned(), format!("{start}{}", mask(name))));
                 masks.push((format!("{name}={value}"), format!("{name}={}", mask(name))));
             }
         }
@@ -124,26 +139,21 @@ impl Masker {
 
     fn extended(&self, more: impl IntoIterator<Item = (String, String)>) -> Self {
         let mut masks = self.masks.clone();
-        more.into_iter()
-            .for_each(|(secret, mask)| _ = masks.entry(secret).or_insert(mask));
-        let finder = AhoCorasick::builder()
-            .match_kind(MatchKind::LeftmostLongest)
-            .build(masks.keys())
-            .ok();
-        let finder = finder
-            .filter(|_| !masks.is_empty())
-            .map(|finder| (finder, masks.values().cloned().collect()));
+        for (secret, mask) in more {
+            masks.entry(secret).or_insert(mask);
+        }
         Self {
+            finder: SecretFinder::new(&masks),
             longest: masks.keys().map(String::len).max().unwrap_or(0),
             masks,
-            finder,
         }
     }
 
+    /// `text` with each known secret replaced by its mask.
     pub fn mask<'a>(&self, text: &'a str) -> Cow<'a, str> {
         match &self.finder {
-            Some((finder, masks)) if finder.is_match(text) => {
-                finder.replace_all(text, masks).into()
+            Some(SecretFinder { automaton, masks }) if automaton.is_match(text) => {
+                automaton.replace_all(text, masks).into()
             }
             _ => text.into(),
         }
@@ -158,20 +168,18 @@ impl Masker {
 
     /// Takes from `pending` and masks all that cannot be the start of a secret; with `last`, everything.
     pub fn drain(&self, pending: &mut Vec<u8>, last: bool) -> Vec<u8> {
-        let Some((finder, masks)) = &self.finder else {
+        let Some(SecretFinder { automaton, masks }) = &self.finder else {
             return std::mem::take(pending);
         };
-        let may_start = |at: &usize| {
-            self.masks
-                .keys()
-                .any(|secret| secret.as_bytes().starts_with(&pending[*at..]))
+        let mut end = if last {
+            pending.len()
+        } else {
+            self.start_of_unfinished_secret(pending)
+                .unwrap_or(pending.len())
         };
-        let undecided = (pending.len().saturating_sub(self.longest)..pending.len())
-            .find(may_start)
-            .filter(|_| !last);
-        let mut end = undecided.unwrap_or(pending.len());
-        let (mut out, mut done) = (Vec::with_capacity(end), 0);
-        for found in finder.find_iter(pending.as_slice()) {
+        let mut out = Vec::with_capacity(end);
+        let mut done = 0;
+        for found in automaton.find_iter(pending.as_slice()) {
             if found.start() >= end {
                 break;
             }
@@ -183,6 +191,16 @@ impl Masker {
         out.extend_from_slice(&pending[done..end]);
         pending.drain(..end);
         out
+    }
+
+    /// Where an ending of `bytes` begins that more bytes could make into a secret.
+    fn start_of_unfinished_secret(&self, bytes: &[u8]) -> Option<usize> {
+        let earliest = bytes.len().saturating_sub(self.longest);
+        (earliest..bytes.len()).find(|at| {
+            self.masks
+                .keys()
+                .any(|secret| secret.as_bytes().starts_with(&bytes[*at..]))
+        })
     }
 
     /// A mask in `text` that stands for a known secret.
@@ -201,56 +219,78 @@ fn mask(name: &str) -> String {
     format!("{MASK_OPENING}{name}]")
 }
 
+/// The parts of a secret that may appear without the rest: a key block may be shown a line at a time,
+/// and a URL's password apart from its URL.
+fn parts_shown_alone(value: &str) -> impl Iterator<Item = &str> {
+    value
+        .lines()
+        .flat_map(|line| line.split("\\n"))
+        .map(str::trim)
+        .chain(url_password(value))
+        .chain(value.strip_suffix([';', ',']))
+        .filter(|part| part.len() >= SHORTEST && !part.starts_with("-----"))
+}
+
 fn is_switch(value: &str) -> bool {
     ["true", "false", "none", "null"]
         .iter()
         .any(|word| value.eq_ignore_ascii_case(word))
 }
 
-/// Under a name that does not say so: a URL with a password or a query, or a token that is no ordinary word.
-/// Masking model names, paths and addresses would mangle ordinary output.
+/// Whether a value is a secret though its name does not say so: a URL with a password or a query, or
+/// a token that is no ordinary word. Masking model names, paths and addresses would mangle ordinary
+/// output.
 fn looks_secret(value: &str) -> bool {
-    let class = |b: u8| (b.is_ascii_digit(), b.is_ascii_uppercase());
-    let is_random = |run: &str| {
-        let switches = run
-            .as_bytes()
-            .windows(2)
-            .filter(|pair| class(pair[0]) != class(pair[1]) && class(pair[0]) != (false, true))
-            .count();
-        run.len() >= SHORTEST
-            && (switches >= 3
-                || run.len() >= 20
-                || run.bytes().filter(u8::is_ascii_digit).count() >= 6)
-    };
-    let is_url = value.contains("://");
-    let long_token = value.len() >= 24
+    let has_query = value.contains("://") && value.contains('?');
+    let is_block = value.contains('\n') || value.starts_with("-----BEGIN");
+    let mut runs = value.split(|c: char| !c.is_ascii_alphanumeric());
+    url_password(value).is_some()
+        || has_query
+        || is_block
+        || is_long_token(value)
+        || runs.any(looks_random)
+        || calls_itself_secret(value)
+}
+
+fn is_long_token(value: &str) -> bool {
+    value.len() >= 24
         && value.is_ascii()
         && !value.contains(['/', ' ', ','])
         && !value.starts_with(['.', '~'])
-        && value.matches(['-', '.']).count() < 3;
-    url_password(value).is_some()
-        || value.contains('\n')
-        || value.starts_with("-----BEGIN")
-        || is_url && value.contains('?')
-        || long_token
-        || value
-            .split(|c: char| !c.is_ascii_alphanumeric())
-            .any(is_random)
-        || ["secret", "password", "token"].iter().any(|word| {
-            value.len() >= 12 && !value.contains('/') && value.to_lowercase().contains(word)
-        })
+        && value.matches(['-', '.']).count() < 3
+}
+
+/// Whether a run of ASCII letters and digits is unlike a word.
+fn looks_random(run: &str) -> bool {
+    if run.len() < SHORTEST {
+        return false;
+    }
+    let class = |b: u8| (b.is_ascii_digit(), b.is_ascii_uppercase());
+    // A change of class after a capital is how ordinary words begin.
+    let switches = run
+        .as_bytes()
+        .windows(2)
+        .filter(|pair| class(pair[0]) != class(pair[1]) && !pair[0].is_ascii_uppercase())
+        .count();
+    let digits = run.bytes().filter(u8::is_ascii_digit).count();
+    switches >= 3 || run.len() >= 20 || digits >= 6
+}
+
+fn calls_itself_secret(value: &str) -> bool {
+    if value.len() < 12 || value.contains('/') {
+        return false;
+    }
+    let value = value.to_lowercase();
+    ["secret", "password", "token"]
+        .iter()
+        .any(|word| value.contains(word))
 }
 
 fn url_password(value: &str) -> Option<&str> {
-    Some(
-        value
-            .split_once("://")?
-            .1
-            .rsplit_once('@')?
-            .0
-            .split_once(':')?
-            .1,
-    )
+    let (_scheme, rest) = value.split_once("://")?;
+    let (credentials, _host) = rest.rsplit_once('@')?;
+    let (_user, password) = credentials.split_once(':')?;
+    Some(password)
 }
 
 #[cfg(test)]
@@ -262,7 +302,7 @@ mod tests {
         PEM='-----BEGIN-----\nMIIEvQIBADANBgkq\n-----END-----'\nOTHER=a8F3kL9pQ2xZ\n密码_KEY=我的很长的口令\n";
 
     #[test]
-    fn secrets_go_and_settings_stay() {
+    fn each_secret_of_an_env_file_is_masked() {
         let masker = Masker::default().with_env_file(ENV);
         let masked = masker.mask(ENV);
         for secret in [
@@ -277,16 +317,41 @@ mod tests {
         ] {
             assert!(!masked.contains(secret), "{secret} in {masked}");
         }
+    }
+
+    #[test]
+    fn settings_stay_in_ordinary_text() {
+        let masker = Masker::default().with_env_file(ENV);
         let prose = "true: in production, MyCoolApp on gpt-4o-mini and postgres listens beside http://localhost:3000/api";
         assert_eq!(masker.mask(prose), prose);
+    }
+
+    #[test]
+    fn a_url_s_password_is_masked_on_its_own() {
+        let masker = Masker::default().with_env_file(ENV);
         assert_eq!(masker.mask("login Xy7pQ2mLk9"), "login [secret:DB]");
-        assert!(masker.holds_secret("a8F3kL9pQ2xZ") && !masker.holds_secret("APP=MyCoolApp make"));
+    }
+
+    #[test]
+    fn a_value_that_is_masked_only_beside_its_name_is_not_held_secret() {
+        let masker = Masker::default().with_env_file(ENV);
+        assert!(masker.holds_secret("a8F3kL9pQ2xZ"));
+        assert!(!masker.holds_secret("APP=MyCoolApp make"));
+    }
+
+    #[test]
+    fn a_colon_inside_a_quoted_value_assigns_nothing() {
         let block =
             Masker::default().with_env_file("CFG=\"a\nauth: required\nbob9Xk2Lm=otherpw77\n\"");
         assert_eq!(
             block.mask("required bob9Xk2Lm=otherpw77"),
             "required [secret:CFG]"
         );
+    }
+
+    #[test]
+    fn only_the_mask_of_a_known_secret_is_recognised() {
+        let masker = Masker::default().with_env_file(ENV);
         assert_eq!(
             masker.mask_in("x = [secret:API_KEY]; [secret:NOT_OURS]"),
             Some("[secret:API_KEY]")
@@ -299,7 +364,8 @@ mod tests {
         let text = "汉 secret-one-longer secret-on secret-onesecret-one- end secret-one";
         for seed in 0..200 {
             let mut random = fastrand::Rng::with_seed(seed);
-            let (mut pending, mut out) = (Vec::new(), Vec::new());
+            let mut pending = Vec::new();
+            let mut out = Vec::new();
             for piece in text.as_bytes().chunks(random.usize(1..20)) {
                 pending.extend_from_slice(piece);
                 out.extend(masker.drain(&mut pending, false));

@@ -20,14 +20,14 @@ impl Machine {
             return Vec::new();
         };
         let slots = self.state.slots().iter();
-        let judged: Vec<_> = slots
+        let admissions: Vec<_> = slots
             .filter(|slot| slot.result.is_none())
             .map(|slot| (slot.call.id.clone(), policy.admit(&slot.call, slot.seq)))
             .collect();
         let mut admitted = Vec::new();
         let mut garbled = 0;
-        for (call_id, verdict) in judged {
-            match verdict {
+        for (call_id, admission) in admissions {
+            match admission {
                 Ok(call) => admitted.push(call),
                 Err(refusal) => {
                     garbled += usize::from(self.is_garbled(&refusal));
@@ -36,7 +36,7 @@ impl Machine {
             }
         }
         if !admitted.is_empty() {
-            self.live.failed_replies = 0;
+            self.transient.failed_replies = 0;
         } else if garbled > 0 {
             self.calls_failed();
         }
@@ -48,7 +48,11 @@ impl Machine {
         let Refusal::NotOffered { name, .. } = refusal else {
             return true;
         };
-        let mut catalog = self.live.plan.iter().flat_map(|plan| plan.catalog.iter());
+        let mut catalog = self
+            .transient
+            .plan
+            .iter()
+            .flat_map(|plan| plan.catalog.iter());
         !catalog.any(|tool| tool.name == *name)
     }
 
@@ -62,7 +66,7 @@ impl Machine {
                 name: name.clone(),
                 reason: reason.clone(),
             }));
-            if let Some(plan) = &self.live.plan
+            if let Some(plan) = &self.transient.plan
                 && self.is_garbled(&refusal)
                 && !plan.tools.is_empty()
             {
@@ -73,7 +77,8 @@ impl Machine {
         self.log(Event::Result(Box::new(result)));
     }
 
-    /// A tenth of the budget at about four bytes a token, and half of it for all of a step's pages.
+    /// The most bytes for one result: a tenth of the budget at about four bytes a token, and half of it
+    /// for all of a step's pages.
     pub(super) fn page_bytes(&self, pages: usize) -> usize {
         let budget_bytes = self.budget() as usize * 4;
         PAGE_BYTES
@@ -82,6 +87,7 @@ impl Machine {
             .max(1000)
     }
 
+    /// Starts the open calls that pass the execution gate.
     pub(super) fn dispatch(&mut self) {
         let calls = self.admit();
         if !calls.is_empty() {
@@ -104,8 +110,10 @@ impl Machine {
         let Some(slot) = self.state.open_slot(&result.call_id) else {
             return;
         };
-        if let Some(text) = self.live.plan.as_ref().and_then(|plan| plan.text.as_ref()) {
-            self.live
+        if let Some(plan) = &self.transient.plan
+            && let Some(text) = &plan.text
+        {
+            self.transient
                 .tries
                 .note(&slot.call, &result, text.test.as_deref());
         }
@@ -120,6 +128,7 @@ impl Machine {
         self.log(Event::Result(Box::new(result)));
     }
 
+    /// The earlier result with the same text, if a pointer to it is worth having.
     fn earlier_copy(&self, result: &ToolResult) -> Option<(Seq, CallId)> {
         if result.text.len() < POINTER_FROM_BYTES || !result.images.is_empty() || result.ends_turn {
             return None;

@@ -3,7 +3,7 @@
 use super::Machine;
 use crate::{
     event::{Event, Limit, Origin, Outcome, Window},
-    model::{Fault, ModelError, ModelSpec, Quirk, ToolStyle, Usage},
+    model::{ModelError, ModelFault, ModelSpec, Quirk, ToolStyle, Usage},
 };
 
 const MAX_OVERFLOWS: u32 = 6;
@@ -17,10 +17,10 @@ impl Machine {
 
     pub(super) fn request_failed(&mut self, error: ModelError) {
         let is_cured = match error.kind {
-            Fault::Overflow { window } => self.overflowed(window, &error.message),
-            Fault::Needs(quirk) => self.adopt(quirk),
-            Fault::NoTools => self.switch_to_text("is served without tools"),
-            Fault::Silent if self.summarising().is_none() => {
+            ModelFault::Overflow { window } => self.shrink_window(window, &error.message),
+            ModelFault::Needs(quirk) => self.adopt_quirk(quirk),
+            ModelFault::NoTools => self.switch_to_text("is served without tools"),
+            ModelFault::Silent if self.summarising().is_none() => {
                 self.state.close_request();
                 self.tell(Origin::Troupe, SILENT);
                 self.reply_failed("sent an empty reply");
@@ -34,11 +34,8 @@ impl Machine {
         if self.summarising().is_some() {
             return self.summary_failed(&error.message, None);
         }
-        if let Some(fallback) = self
-            .live
-            .plan
-            .as_mut()
-            .and_then(|plan| plan.fallback.take())
+        if let Some(plan) = &mut self.transient.plan
+            && let Some(fallback) = plan.fallback.take()
         {
             let label = fallback.label();
             self.log(Event::notice(format!(
@@ -48,34 +45,37 @@ impl Machine {
         }
         let is_the_provider = matches!(
             error.kind,
-            Fault::Account | Fault::Passing { .. } | Fault::RateLimit { .. } | Fault::Unreachable
+            ModelFault::Account
+                | ModelFault::Passing { .. }
+                | ModelFault::RateLimit { .. }
+                | ModelFault::Unreachable
         );
         let limit = is_the_provider.then_some(Limit::Provider);
         self.end(Outcome::Failed, limit, error.message);
     }
 
     pub(super) fn change_model(&mut self, model: ModelSpec) {
-        if let Some(plan) = self.live.plan.clone() {
+        if let Some(plan) = self.transient.plan.clone() {
             self.set_up(model, &plan);
         }
         self.state.close_request();
     }
 
-    fn overflowed(&mut self, window: Option<u32>, refusal: &str) -> bool {
-        if self.live.overflows >= MAX_OVERFLOWS {
+    /// Learns a smaller window from a request that was too long. Says whether to ask again.
+    fn shrink_window(&mut self, window: Option<u32>, refusal: &str) -> bool {
+        if self.transient.overflows >= MAX_OVERFLOWS {
             return false;
         }
-        self.live.overflows += 1;
-        self.live.refusal = Some(refusal.into());
-        let request = self
-            .state
-            .turn
-            .as_ref()
-            .and_then(|turn| turn.request.as_ref());
+        self.transient.overflows += 1;
+        self.transient.refusal = Some(refusal.into());
         // A server that names its window may have counted the output that was asked for against it.
-        let output = window
-            .and(request)
-            .and_then(|(mark, _)| mark.max_output_tokens);
+        let output = if window.is_some()
+            && let Some(request) = self.state.open_request()
+        {
+            request.mark.max_output_tokens
+        } else {
+            None
+        };
         let asked = self.state.view.size().saturating_add(output.unwrap_or(0));
         let known = self.state.view.budget(None);
         // The stated window helps only if our own count shows the request to be near it.
@@ -91,16 +91,17 @@ impl Machine {
     pub(super) fn prompt_was_cut(&mut self, usage: Option<Usage>) -> bool {
         let view = &self.state.view;
         let counted = usage.filter(|usage| !usage.estimated);
-        let window = counted.and_then(|usage| view.cut_to(usage.input_tokens));
+        let window = counted.and_then(|usage| view.window_if_cut(usage.input_tokens));
         let Some(tokens) = window.filter(|window| *window < view.budget(None)) else {
             return false;
         };
-        self.live.refusal = Some(format!("the server reads only {tokens} tokens"));
+        self.transient.refusal = Some(format!("the server reads only {tokens} tokens"));
         self.log(Event::Window(Window { tokens, usage }));
         true
     }
 
-    fn adopt(&mut self, quirk: Quirk) -> bool {
+    /// Shapes later requests for `quirk`. Says whether that is a change.
+    fn adopt_quirk(&mut self, quirk: Quirk) -> bool {
         let Some(mut model) = self.model().cloned() else {
             return false;
         };
@@ -111,16 +112,20 @@ impl Machine {
         is_new
     }
 
+    /// Goes over to the text style, if the turn may. Says whether it did.
     fn switch_to_text(&mut self, why: &str) -> bool {
         let may_switch = self
-            .live
+            .transient
             .plan
             .as_ref()
             .is_some_and(|plan| plan.text.is_some());
+        if !may_switch {
+            return false;
+        }
         let native = self
             .model()
             .filter(|model| model.tool_style == ToolStyle::Native);
-        let Some(mut model) = native.filter(|_| may_switch).cloned() else {
+        let Some(mut model) = native.cloned() else {
             return false;
         };
         self.log(Event::notice(format!(
@@ -129,14 +134,14 @@ impl Machine {
         )));
         model.tool_style = ToolStyle::Text;
         self.change_model(model);
-        self.live.failed_replies = 0;
+        self.transient.failed_replies = 0;
         true
     }
 
     /// Counts a reply that was of no use, and ends the turn at too many in a row.
     pub(super) fn reply_failed(&mut self, what: &str) {
-        self.live.failed_replies += 1;
-        let times = self.live.failed_replies;
+        self.transient.failed_replies += 1;
+        let times = self.transient.failed_replies;
         let why = format!("{what} {times} times in a row");
         if times >= MAX_FAILED_REPLIES && !self.switch_to_text(&why) {
             self.end(
@@ -149,8 +154,8 @@ impl Machine {
 
     /// Counts a step whose calls were all garbled. The step limit bounds those, so the turn goes on.
     pub(super) fn calls_failed(&mut self) {
-        self.live.failed_replies += 1;
-        let times = self.live.failed_replies;
+        self.transient.failed_replies += 1;
+        let times = self.transient.failed_replies;
         if times >= MAX_FAILED_REPLIES {
             self.switch_to_text(&format!("garbled its calls {times} times in a row"));
         }

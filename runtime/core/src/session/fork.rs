@@ -1,7 +1,8 @@
 //! A new session from the first turns of another.
 
+use super::State;
 use crate::{
-    event::{Event, Record},
+    event::{Dropped, Event, Record},
     ids::SessionId,
 };
 use jiff::Timestamp;
@@ -14,32 +15,18 @@ pub fn fork(
     id: &SessionId,
     now: Timestamp,
 ) -> Result<Vec<Record>, u32> {
-    let ended = |record: &Record| {
-        if let Event::TurnEnd(end) = &record.event {
-            Some(end.turn)
-        } else {
-            None
-        }
-    };
-    let finished = source.iter().rev().find_map(ended).unwrap_or(0);
+    let finished = source.iter().rev().find_map(ended_turn).unwrap_or(0);
     let last = turns.unwrap_or(finished);
     if last > finished {
         return Err(finished);
     }
     let end = source
         .iter()
-        .position(|record| ended(record) == Some(last))
+        .position(|record| ended_turn(record) == Some(last))
         .map_or(1, |n| n + 1)
         .min(source.len());
     let mut records = source[..end].to_vec();
-    let request = |record: &Record| {
-        if let Event::Request(mark) = &record.event {
-            Some(mark.request)
-        } else {
-            None
-        }
-    };
-    let requests = records.iter().rev().find_map(request).unwrap_or(0);
+    let requests = records.iter().rev().find_map(request_number).unwrap_or(0);
     // A turn's ledger and checkpoints are logged after its end.
     let trails = |record: &&Record| match &record.event {
         Event::Ledger(entry) => entry.request <= requests,
@@ -49,19 +36,19 @@ pub fn fork(
     };
     records.extend(source[end..].iter().filter(trails).cloned());
     // What was still queued is the source's future, not the fork's.
-    let waiting = super::State::fold(&records).inbox;
-    records.extend(waiting.into_iter().map(|envelope| {
-        let event = Event::Dropped(crate::event::Dropped {
+    let waiting = State::fold(&records).inbox;
+    for envelope in waiting {
+        let event = Event::Dropped(Dropped {
             id: envelope.id,
             reason: "forked".into(),
         });
-        Record {
+        records.push(Record {
             seq: 0,
             time: now,
             session: id.clone(),
             event,
-        }
-    }));
+        });
+    }
     for (seq, record) in (0..).zip(&mut records) {
         if let Event::SessionStart(start) = &mut record.event {
             start.forked_from = Some(record.session.clone());
@@ -72,4 +59,18 @@ pub fn fork(
         record.session = id.clone();
     }
     Ok(records)
+}
+
+fn ended_turn(record: &Record) -> Option<u32> {
+    match &record.event {
+        Event::TurnEnd(end) => Some(end.turn),
+        _ => None,
+    }
+}
+
+fn request_number(record: &Record) -> Option<u32> {
+    match &record.event {
+        Event::Request(mark) => Some(mark.request),
+        _ => None,
+    }
 }

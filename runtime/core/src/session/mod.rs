@@ -3,11 +3,15 @@
 //! [`State`] is the fold over the log. [`Machine`] decides on top of it. Whoever drives the machine stores
 //! a step's events first and performs its effects afterwards, so the log is never behind the world.
 
+mod batch;
+mod begin;
 mod dispatch;
 mod failure;
 mod fork;
 mod machine;
-mod renewal;
+mod pacing;
+mod recovery;
+mod repeats;
 mod reply;
 mod request;
 mod setup;
@@ -23,20 +27,21 @@ pub use machine::Machine;
 pub use state::{State, replay};
 
 use crate::{
-    context::Draft,
+    context::LedgerDraft,
     event::{CallStart, Check, Chunk, Event, Origin, Record, ToolResult, TurnEnd},
     ids::MessageId,
+    loop_policy::LoopPolicy,
     model::{Image, ModelError, ModelSpec, Purpose, Reply, Section, ToolCall, ToolStyle, Usage},
     named_enum,
-    pace::LoopPolicy,
     policy::{Admitted, Policy, Until},
-    ports::Durability,
-    tool::ToolSpec,
+    store::Durability,
+    tool::{ToolKind, ToolSpec},
 };
 use serde::{Deserialize, Serialize};
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 named_enum! {
+    /// When a message in the inbox reaches the model.
     pub enum Delivery {
         /// A turn of its own, after those before it.
         Queue = "queue",
@@ -78,7 +83,7 @@ impl Envelope {
 
 /// All that a turn takes from settings and files, gathered before it starts.
 #[derive(Clone)]
-pub struct Plan {
+pub struct TurnPlan {
     pub policy: Arc<Policy>,
     pub model: ModelSpec,
     pub fallback: Option<ModelSpec>,
@@ -87,11 +92,13 @@ pub struct Plan {
     pub tools: Arc<[ToolSpec]>,
     /// Every tool that a call may be meant for, allowed or not.
     pub catalog: Arc<[ToolSpec]>,
+    /// What each tool of the catalog declares itself to be, by name.
+    pub kinds: HashMap<String, ToolKind>,
     /// `None` if the model must never be asked in the text style.
     pub text: Option<TextPlan>,
     /// Added after the prompt: recalled passages, a skill, what a hook printed.
     pub notes: Vec<(Origin, String)>,
-    pub pace: Arc<dyn LoopPolicy>,
+    pub loop_policy: Arc<dyn LoopPolicy>,
 }
 
 /// What a turn needs for a model that writes code blocks in place of calls.
@@ -104,7 +111,11 @@ pub struct TextPlan {
     pub test: Option<String>,
 }
 
-impl Plan {
+impl TurnPlan {
+    fn kind_of(&self, tool: &str) -> ToolKind {
+        self.kinds.get(tool).copied().unwrap_or_default()
+    }
+
     fn sections_for(&self, style: ToolStyle) -> &[Section] {
         match (style, &self.text) {
             (ToolStyle::Text, Some(text)) => &text.sections,
@@ -124,6 +135,7 @@ pub enum Blocks {
     Fragments(String),
 }
 
+/// Something that has happened, for the [`Machine`] to act on.
 pub enum Input {
     /// The process is new to this session, so whatever the log shows as running has died.
     /// With `resume` the unfinished work goes on; without, its turn is closed.
@@ -134,7 +146,7 @@ pub enum Input {
     Abandon(String),
     Message(Envelope),
     Withdraw(MessageId),
-    Prepared(Box<Plan>),
+    Prepared(Box<TurnPlan>),
     /// No plan could be made. A prompt that a hook refused is dropped; any other waits for `resume`.
     Unprepared {
         reason: String,
@@ -150,31 +162,32 @@ pub enum Input {
     Starting(CallStart),
     Finished(Box<ToolResult>),
     /// The answer stands, or something objects to it.
-    Reviewed(Option<String>),
+    AnswerJudged(Option<String>),
     Checked(Check),
     /// Whether the turn has changed a file since it began, or since this was last asked.
-    Surveyed(bool),
+    ChangesDetected(bool),
     Compact,
     Cancel,
     /// A fact that changes nothing in the turn.
     Log(Event),
 }
 
+/// Something that the [`Machine`] asks its actor to do.
 #[derive(Debug)]
 pub enum Effect {
-    /// Make a [`Plan`] for this prompt, or for going on without a new one.
+    /// Make a [`TurnPlan`] for this prompt, or for going on without a new one.
     Prepare(Option<Envelope>),
     Began {
         turn: u32,
     },
-    Request(Draft),
+    Request(LedgerDraft),
     /// Count a request whose ledger entry was lost in a crash.
-    Count(Draft),
+    Count(LedgerDraft),
     Run {
         calls: Vec<Admitted>,
         page_bytes: usize,
     },
-    Review {
+    JudgeAnswer {
         answer: Arc<str>,
     },
     /// Run the turn's `until` command.
@@ -184,7 +197,7 @@ pub enum Effect {
         page_bytes: usize,
     },
     /// Find out whether the turn has changed a file.
-    Survey {
+    DetectChanges {
         turn: u32,
     },
     /// Abandon the request and wind down the calls.
@@ -194,6 +207,7 @@ pub enum Effect {
     },
 }
 
+/// What came of one [`Input`]: the records to store, and the effects to perform after that.
 #[derive(Debug)]
 pub struct Step {
     pub records: Vec<Arc<Record>>,

@@ -2,7 +2,7 @@
 
 use super::{Blocks, Machine};
 use crate::{
-    calls::{self, written::Written},
+    calls::{self, written::WrittenCalls},
     context::estimate,
     event::{AssistantMessage, Cut, Event, Limit, Origin, Outcome, Summary, SummaryFailed},
     ids::{CallId, Seq},
@@ -17,8 +17,8 @@ user, answer again with each of its lines quoted by \"> \".";
 impl Machine {
     /// Where the summary that is being asked for ends.
     pub(super) fn summarising(&self) -> Option<Seq> {
-        let (mark, _) = self.state.turn.as_ref()?.request.as_ref()?;
-        Some(mark.summarise.as_ref()?.before)
+        let request = self.state.open_request()?;
+        Some(request.mark.summarise.as_ref()?.before)
     }
 
     pub(super) fn budget(&self) -> u32 {
@@ -34,8 +34,8 @@ impl Machine {
         if self.prompt_was_cut(reply.usage) {
             return;
         }
-        self.live.overflows = 0;
-        self.live.refusal = None;
+        self.transient.overflows = 0;
+        self.transient.refusal = None;
         let message = AssistantMessage {
             text: reply.text.into(),
             reasoning: reply.reasoning.into(),
@@ -48,33 +48,34 @@ impl Machine {
             let mid_answer = reply.calls.is_empty();
             return self.cut_off(message, mid_answer);
         }
-        self.live.cut_replies = 0;
+        self.transient.cut_replies = 0;
         if !reply.calls.is_empty() {
-            return self.call(message, reply.calls);
+            return self.start_calls(message, reply.calls);
         }
         match (self.written_calls(&message.text), blocks) {
-            (Written::Calls { prose, calls }, None) => {
+            (WrittenCalls::Calls { prose, calls }, None) => {
                 let text = prose.into();
-                self.call(AssistantMessage { text, ..message }, calls);
+                self.start_calls(AssistantMessage { text, ..message }, calls);
             }
             // In the text style a message's calls are not sent back, so its text must show them.
-            (Written::Calls { calls, .. }, Some(_)) => self.call(message, calls),
-            (Written::Unclear, None) => self.ask_again(message, UNCLEAR_CALL),
-            (Written::Unclear, Some(blocks)) => self.act_on_blocks(message, blocks, true),
-            (Written::Nothing, Some(blocks)) => self.act_on_blocks(message, blocks, false),
-            (Written::Nothing, None) => self.log(Event::Assistant(Box::new(message))),
+            (WrittenCalls::Calls { calls, .. }, Some(_)) => self.start_calls(message, calls),
+            (WrittenCalls::Unclear, None) => self.ask_again(message, UNCLEAR_CALL),
+            (WrittenCalls::Unclear, Some(blocks)) => self.act_on_blocks(message, blocks, true),
+            (WrittenCalls::Nothing, Some(blocks)) => self.act_on_blocks(message, blocks, false),
+            (WrittenCalls::Nothing, None) => self.log(Event::Assistant(Box::new(message))),
         }
     }
 
-    fn written_calls(&self, text: &str) -> Written {
-        match &self.live.plan {
+    fn written_calls(&self, text: &str) -> WrittenCalls {
+        match &self.transient.plan {
             Some(plan) if !plan.policy.tools.is_empty() => {
                 calls::written::find(text, &plan.catalog)
             }
-            _ => Written::Nothing,
+            _ => WrittenCalls::Nothing,
         }
     }
 
+    /// Logs a reply that ran into the output limit, and asks for a shorter one or ends the turn.
     fn cut_off(&mut self, mut message: AssistantMessage, mid_answer: bool) {
         message.cut = Some(Cut::OutputLimit);
         let has_text = !message.text.is_empty();
@@ -83,8 +84,8 @@ impl Machine {
             message.text = "(cut off)".into();
         }
         self.log(Event::Assistant(Box::new(message)));
-        self.live.cut_replies += 1;
-        if mid_answer && has_text || self.live.cut_replies >= MAX_CUT_REPLIES {
+        self.transient.cut_replies += 1;
+        if mid_answer && has_text || self.transient.cut_replies >= MAX_CUT_REPLIES {
             let reason = "the reply ran into the output limit";
             return self.end(Outcome::Stopped, Some(Limit::Output), reason.into());
         }
@@ -102,12 +103,16 @@ impl Machine {
     }
 
     /// Logs a message with its calls as they were meant, and starts them.
-    pub(super) fn call(&mut self, mut message: AssistantMessage, mut written: Vec<ToolCall>) {
+    pub(super) fn start_calls(
+        &mut self,
+        mut message: AssistantMessage,
+        mut written: Vec<ToolCall>,
+    ) {
         self.name_calls(&mut written);
         message.calls = written.len();
         self.log(Event::Assistant(Box::new(message)));
         for call in written {
-            let catalog = self.live.plan.as_ref().map(|plan| &*plan.catalog);
+            let catalog = self.transient.plan.as_ref().map(|plan| &*plan.catalog);
             let meant = calls::repair(&call, catalog.unwrap_or_default());
             let was_repaired = meant != call;
             self.log(Event::Call(meant));
@@ -115,17 +120,17 @@ impl Machine {
                 self.log(Event::Repaired(call));
             }
         }
-        self.pace();
+        self.apply_loop_policy();
     }
 
-    /// Some servers send no ids, or the same ones in every reply.
+    /// Gives each call an id of its own. Some servers send no ids, or the same ones in every reply.
     fn name_calls(&self, calls: &mut [ToolCall]) {
         for n in 0..calls.len() {
             let id = &calls[n].id;
             let items = self.state.view.items().iter();
             let earlier = items.flat_map(|item| item.message.calls());
-            if id.as_str().is_empty() || calls[..n].iter().chain(earlier).any(|call| call.id == *id)
-            {
+            let mut taken = calls[..n].iter().chain(earlier);
+            if id.as_str().is_empty() || taken.any(|call| call.id == *id) {
                 calls[n].id = CallId::new(format!("call_{}_{n}", self.state.next_seq));
             }
         }
@@ -158,7 +163,7 @@ impl Machine {
 
     pub(super) fn summary_failed(&mut self, reason: &str, usage: Option<Usage>) {
         let size = self.state.view.size();
-        self.live.summary_failed_at = Some(size.saturating_add(self.budget() / 10));
+        self.transient.summary_failed_at = Some(size.saturating_add(self.budget() / 10));
         let reason = reason.into();
         self.log(Event::SummaryFailed(SummaryFailed { reason, usage }));
     }

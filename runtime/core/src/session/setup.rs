@@ -1,6 +1,6 @@
 //! What each request opens with: the model, the system prompt and the tools.
 
-use super::{Machine, Plan};
+use super::{Machine, TurnPlan};
 use crate::{
     event::{Event, Origin, UserMessage},
     model::{ModelSpec, Setup, Source, ToolStyle},
@@ -8,8 +8,8 @@ use crate::{
 use std::sync::Arc;
 
 impl Machine {
-    /// What earlier turns found out about this model need not be found out again.
-    pub(super) fn keep_what_was_learnt(&self, plan: &mut Plan) {
+    /// Adds to `plan` the quirks and the tool style that earlier turns found this model to need.
+    pub(super) fn keep_what_was_learnt(&self, plan: &mut TurnPlan) {
         let Some(setup) = self.state.view.setup() else {
             return;
         };
@@ -22,8 +22,9 @@ impl Machine {
         }
     }
 
-    /// The system prompt stays as the session began, so that the provider's cache stays valid.
-    pub(super) fn set_up(&mut self, model: ModelSpec, plan: &Plan) {
+    /// Logs the setup for `model`, if it is new. The system prompt stays as the session began, so that the
+    /// provider's cache stays valid.
+    pub(super) fn set_up(&mut self, model: ModelSpec, plan: &TurnPlan) {
         let current = self.state.view.setup();
         let system = match current {
             Some(setup) if setup.model.tool_style == model.tool_style => setup.system.clone(),
@@ -43,7 +44,8 @@ impl Machine {
         }
     }
 
-    pub(super) fn update_sections(&mut self, plan: &Plan) {
+    /// Tells the model, in messages, of each section of the system prompt that has changed.
+    pub(super) fn update_sections(&mut self, plan: &TurnPlan) {
         for section in plan.sections_for(plan.model.tool_style) {
             let update = match &*section.text {
                 "" => format!("Update: the earlier {} no longer apply.", section.name),
@@ -54,19 +56,20 @@ impl Machine {
                 .view
                 .section(&section.name)
                 .map_or("", |text| text);
-            if known != &*section.text && known != update {
-                let origin = if section.source == Source::Skill {
-                    Origin::Skill
-                } else {
-                    Origin::Troupe
-                };
-                self.log(Event::User(UserMessage {
-                    text: update.into(),
-                    origin,
-                    id: None,
-                    section: Some(section.name.clone()),
-                }));
+            if known == &*section.text || known == update {
+                continue;
             }
+            let origin = if section.source == Source::Skill {
+                Origin::Skill
+            } else {
+                Origin::Troupe
+            };
+            self.log(Event::User(UserMessage {
+                text: update.into(),
+                origin,
+                id: None,
+                section: Some(section.name.clone()),
+            }));
         }
     }
 }

@@ -2,11 +2,11 @@
 
 use super::*;
 use crate::{
-    context::{Role, estimate},
-    event::{CallStatus, Outcome},
+    context::{ItemRole, estimate},
+    event::{CallStatus, Limit, Outcome},
     ids::{CallId, SessionId},
-    model::{Api, Fault, Message, Request, ToolCall},
-    pace::Steady,
+    loop_policy::DefaultLoopPolicy,
+    model::{Api, Message, ModelFault, Request, ToolCall},
     policy::{Approval, KnowledgeUse, Mode, SandboxLevel, StepLimit},
     tool::Access,
 };
@@ -83,7 +83,7 @@ impl World {
             .collect()
     }
 
-    fn plan(&self) -> Plan {
+    fn plan(&self) -> TurnPlan {
         let policy = Policy {
             mode: Mode::Coding,
             tools: vec!["read".into(), "write".into()],
@@ -105,16 +105,17 @@ impl World {
             "rules",
             format!("rules {}", self.log.len() / 200),
         )];
-        Plan {
+        TurnPlan {
             policy: Arc::new(policy),
             model,
             fallback: None,
             sections,
             tools: Arc::new([]),
             catalog: Arc::new([]),
+            kinds: Default::default(),
             text: None,
             notes: Vec::new(),
-            pace: Arc::new(Steady),
+            loop_policy: Arc::new(DefaultLoopPolicy),
         }
     }
 
@@ -127,7 +128,9 @@ impl World {
                 }
                 Effect::Request(draft) => self.answer(draft.request),
                 Effect::Run { calls, .. } => self.execute(calls),
-                Effect::Review { .. } => _ = self.feed(Input::Reviewed(None)),
+                Effect::JudgeAnswer { .. } => {
+                    self.feed(Input::AnswerJudged(None));
+                }
                 _ => {}
             }
         }
@@ -143,9 +146,11 @@ impl World {
         };
         match self.random.u8(..20) {
             0 => {
-                return drop(
-                    self.feed(Input::RequestFailed(ModelError::new(Fault::Fatal, "down"))),
-                );
+                self.feed(Input::RequestFailed(ModelError::new(
+                    ModelFault::Fatal,
+                    "down",
+                )));
+                return;
             }
             1 => reply.truncated = true,
             2 => self.say(Delivery::Steer),
@@ -158,7 +163,8 @@ impl World {
                 ..Chunk::default()
             }));
             if self.random.u8(..30) == 0 {
-                return drop(self.feed(Input::Cancel));
+                self.feed(Input::Cancel);
+                return;
             }
             if self.replies_left > 0 {
                 self.replies_left -= 1;
@@ -187,31 +193,15 @@ impl World {
         }
     }
 
-    fn execute(&mut self, mut calls: Vec<Admitted>) {
-        calls.retain(|call| {
-            assert_ne!(call.name(), "forbidden");
-            if self.random.u8(..60) == 0 {
-                self.feed(Input::Cancel);
-            }
-            let access = if call.name() == "write" {
-                Access::Write
-            } else {
-                Access::Read
-            };
-            let started = !self
-                .feed(Input::Starting(CallStart {
-                    call_id: call.id().clone(),
-                    access,
-                }))
-                .is_empty();
-            assert!(
-                !started || access == Access::Read || self.written.insert(call.id().clone()),
-                "a write ran twice"
-            );
-            started
-        });
-        self.random.shuffle(&mut calls);
+    fn execute(&mut self, calls: Vec<Admitted>) {
+        let mut started = Vec::new();
         for call in calls {
+            if self.start(&call) {
+                started.push(call);
+            }
+        }
+        self.random.shuffle(&mut started);
+        for call in started {
             let result = ToolResult {
                 is_error: false,
                 ..ToolResult::error(call.id().clone(), CallStatus::Ran, self.prose())
@@ -220,110 +210,80 @@ impl World {
         }
     }
 
+    /// Asks to start a call, and says whether it may run.
+    fn start(&mut self, call: &Admitted) -> bool {
+        assert_ne!(call.name(), "forbidden");
+        if self.random.u8(..60) == 0 {
+            self.feed(Input::Cancel);
+        }
+        let access = if call.name() == "write" {
+            Access::Write
+        } else {
+            Access::Read
+        };
+        let logged = self.feed(Input::Starting(CallStart {
+            call_id: call.id().clone(),
+            access,
+        }));
+        if logged.is_empty() {
+            return false;
+        }
+        if access == Access::Write {
+            assert!(self.written.insert(call.id().clone()), "a write ran twice");
+        }
+        true
+    }
+
     fn check(&self, request: &Request) {
-        let (mut owed, mut size) = (VecDeque::new(), estimate(&request.setup.system_text()));
-        for (n, item) in request.items.iter().enumerate() {
-            size += estimate(item.message.text())
-                + item
-                    .message
-                    .calls()
-                    .iter()
-                    .map(|c| estimate(&c.arguments))
-                    .sum::<u32>();
-            if let Message::Tool { call, .. } = &item.message {
-                assert_eq!(
-                    owed.pop_front(),
-                    Some(call),
-                    "a result is parted from its call"
-                );
-            } else {
-                assert!(owed.is_empty(), "a call is parted from its result");
-                owed.extend(item.message.calls().iter().map(|call| &call.id));
-            }
+        check_results_follow_calls(request);
+        check_arguments_are_objects(request);
+        check_pointers(request);
+        self.check_size(request);
+        if request.purpose != Purpose::Summary
+            && let Some(prompt) = &self.prompt
+        {
+            let mut texts = request.items.iter().map(|item| item.message.text());
+            assert!(texts.any(|text| text == prompt), "the prompt was dropped");
+        }
+    }
+
+    fn check_size(&self, request: &Request) {
+        let mut size = estimate(&request.setup.system_text());
+        for item in &request.items {
+            size += estimate(item.message.text());
             for call in item.message.calls() {
-                assert!(
-                    serde_json::from_str::<serde_json::Value>(&call.arguments)
-                        .unwrap()
-                        .is_object()
-                );
-            }
-            if let Role::Pointer { original, .. } = &item.role {
-                assert!(
-                    request.items[..n]
-                        .iter()
-                        .any(|earlier| earlier.message.text() == original),
-                    "a pointer dangles"
-                );
+                size += estimate(&call.arguments);
             }
         }
-        assert!(owed.is_empty());
         assert!(
             size + request.max_output_tokens.unwrap_or(0) <= self.window,
             "{size} tokens in a window of {}",
             self.window
         );
-        if let Some(prompt) = self
-            .prompt
-            .as_ref()
-            .filter(|_| request.purpose != Purpose::Summary)
-        {
-            assert!(
-                request
-                    .items
-                    .iter()
-                    .any(|item| item.message.text() == prompt),
-                "the prompt was dropped"
-            );
-        }
     }
 
     /// Every call has one result, every turn one end, and every message that was accepted is delivered once.
     fn check_log(&self) {
-        let ids = |pick: &dyn Fn(&Event) -> Option<String>| {
-            let mut ids: Vec<String> = self
-                .log
-                .iter()
-                .filter_map(|record| pick(&record.event))
-                .collect();
-            ids.sort();
-            ids
-        };
-        assert_eq!(
-            ids(&|event| if let Event::Call(call) = event {
-                Some(call.id.to_string())
-            } else {
-                None
-            }),
-            ids(&|event| if let Event::Result(result) = event {
-                Some(result.call_id.to_string())
-            } else {
-                None
-            }),
-        );
-        assert_eq!(
-            ids(&|event| if let Event::TurnStart(start) = event {
-                Some(start.turn.to_string())
-            } else {
-                None
-            }),
-            ids(&|event| if let Event::TurnEnd(end) = event {
-                Some(end.turn.to_string())
-            } else {
-                None
-            }),
-        );
-        assert_eq!(
-            ids(&|event| if let Event::Queued(queued) = event {
-                Some(queued.id.to_string())
-            } else {
-                None
-            }),
-            ids(&|event| if let Event::User(message) = event {
-                Some(message.id.as_ref()?.to_string())
-            } else {
-                None
-            }),
-        );
+        let mut calls = Vec::new();
+        let mut results = Vec::new();
+        let mut starts = Vec::new();
+        let mut ends = Vec::new();
+        let mut queued = Vec::new();
+        let mut delivered: Vec<MessageId> = Vec::new();
+        for record in &self.log {
+            match &record.event {
+                Event::Call(call) => calls.push(&call.id),
+                Event::Result(result) => results.push(&result.call_id),
+                Event::TurnStart(start) => starts.push(start.turn),
+                Event::TurnEnd(end) => ends.push(end.turn),
+                Event::Queued(envelope) => queued.push(envelope.id.clone()),
+                Event::User(message) => delivered.extend(message.id.clone()),
+                _ => {}
+            }
+        }
+        assert_eq!(sorted(calls), sorted(results));
+        assert_eq!(sorted(starts), sorted(ends));
+        assert_eq!(sorted(queued), sorted(delivered));
     }
 
     fn resume_until_done(&mut self) {
@@ -336,6 +296,61 @@ impl World {
         }
         panic!("never finished: {:?}", self.machine.conclusion());
     }
+}
+
+fn sorted<T: Ord>(mut values: Vec<T>) -> Vec<T> {
+    values.sort();
+    values
+}
+
+fn check_results_follow_calls(request: &Request) {
+    let mut owed = VecDeque::new();
+    for item in &request.items {
+        if let Message::Tool { call, .. } = &item.message {
+            assert_eq!(
+                owed.pop_front(),
+                Some(call),
+                "a result is parted from its call"
+            );
+        } else {
+            assert!(owed.is_empty(), "a call is parted from its result");
+            owed.extend(item.message.calls().iter().map(|call| &call.id));
+        }
+    }
+    assert!(owed.is_empty());
+}
+
+fn check_arguments_are_objects(request: &Request) {
+    for call in request.items.iter().flat_map(|item| item.message.calls()) {
+        let arguments: serde_json::Value = serde_json::from_str(&call.arguments).unwrap();
+        assert!(arguments.is_object());
+    }
+}
+
+fn check_pointers(request: &Request) {
+    for (n, item) in request.items.iter().enumerate() {
+        if let ItemRole::Pointer { original, .. } = &item.role {
+            let mut earlier = request.items[..n].iter().map(|item| item.message.text());
+            assert!(earlier.any(|text| text == original), "a pointer dangles");
+        }
+    }
+}
+
+fn messages(request: &Request) -> Vec<&Message> {
+    request.items.iter().map(|item| &item.message).collect()
+}
+
+/// A session of seven turns, with results that are large for its window.
+fn long_session(seed: u64) -> World {
+    let window = 3000 + 400 * seed as u32;
+    let words = [200, 900, 5000][seed as usize % 3];
+    let mut world = World::new(seed, Vec::new(), window, words);
+    for _ in 0..7 {
+        world.replies_left = 10;
+        world.say(Delivery::Queue);
+        world.run();
+    }
+    world
 }
 
 #[test]
@@ -367,45 +382,30 @@ fn a_crash_after_any_event_recovers_to_a_valid_history() {
 
 #[test]
 fn no_request_exceeds_its_budget_parts_a_call_from_its_result_or_drops_the_prompt() {
-    let mut rewrites = HashSet::new();
+    let mut kinds = HashSet::new();
     for seed in 0..40 {
-        let mut world = World::new(
-            seed,
-            Vec::new(),
-            3000 + 400 * seed as u32,
-            [200, 900, 5000][seed as usize % 3],
-        );
-        for _ in 0..7 {
-            world.replies_left = 10;
-            world.say(Delivery::Queue);
-            world.run();
-        }
-        assert!(world.log.iter().all(
-            |r| !matches!(&r.event, Event::TurnEnd(end) if end.outcome == Outcome::Failed && end.limit == Some(crate::event::Limit::Context))
-        ));
-        rewrites.extend(
-            world
-                .log
-                .iter()
-                .map(|record| record.event.kind().to_owned()),
-        );
-        for request in world.requests.iter().step_by(9) {
-            let messages = |request: &Request| {
-                request
-                    .items
-                    .iter()
-                    .map(|item| item.message.clone())
-                    .collect::<Vec<_>>()
-            };
-            assert_eq!(
-                messages(&replay(&world.log, request.number).unwrap()),
-                messages(request)
-            );
+        let world = long_session(seed);
+        for record in &world.log {
+            if let Event::TurnEnd(end) = &record.event
+                && end.outcome == Outcome::Failed
+            {
+                assert_ne!(end.limit, Some(Limit::Context));
+            }
+            kinds.insert(record.event.kind().to_owned());
         }
     }
-    assert!(
-        ["context/prune", "context/summary", "context/summary-failed"]
-            .iter()
-            .all(|kind| rewrites.contains(*kind))
-    );
+    for kind in ["context/prune", "context/summary", "context/summary-failed"] {
+        assert!(kinds.contains(kind), "no session had a {kind}");
+    }
+}
+
+#[test]
+fn a_replayed_request_has_the_messages_that_were_sent() {
+    for seed in 0..40 {
+        let world = long_session(seed);
+        for request in world.requests.iter().step_by(9) {
+            let replayed = replay(&world.log, request.number).unwrap();
+            assert_eq!(messages(&replayed), messages(request));
+        }
+    }
 }

@@ -1,25 +1,24 @@
 //! The fold over a session's log.
 
-use super::{Conclusion, Delivery, Envelope};
+use super::{Conclusion, Delivery, Envelope, batch::CallBatch, repeats::RepeatDetector};
 use crate::{
     approval::{Decision, Rule},
-    context::{Draft, Item, Role, View},
+    context::{Item, ItemRole, LedgerDraft, View},
     event::{
-        AssistantMessage, Choices, Chunk, Event, Origin, Record, RequestMark, SessionStart,
-        ToolResult, TurnEnd, TurnStart, UserMessage,
+        AssistantMessage, Choices, Chunk, Event, Limit, Origin, Outcome, Record, RequestMark,
+        SessionStart, TurnEnd, TurnStart, UserMessage,
     },
-    ids::{CallId, MessageId, Seq},
-    model::{Message, Purpose, Request, Source, ToolCall, Usage},
+    ids::{MessageId, Seq},
+    model::{Message, Purpose, Request, Source, Usage},
     policy::{Policy, StepLimit},
     tool::Access,
 };
-use serde_json::Value;
 use std::{
     collections::{BTreeMap, HashSet, VecDeque},
-    hash::{DefaultHasher, Hash, Hasher},
     sync::Arc,
 };
 
+/// All that a session's log says about it, up to some event.
 #[derive(Clone, Debug, Default)]
 pub struct State {
     pub next_seq: Seq,
@@ -40,21 +39,21 @@ pub struct State {
     pub(super) purpose: Option<Purpose>,
     pub(super) received: HashSet<MessageId>,
     pub(super) requests: u32,
-    pub(super) turn: Option<Turn>,
+    pub(super) turn: Option<OpenTurn>,
     pub(super) answer: Arc<str>,
-    pub(super) loops: Loops,
+    pub(super) repeats: RepeatDetector,
 }
 
 /// A turn that has not ended.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Turn {
+pub(super) struct OpenTurn {
     pub steps: u32,
     /// The steps taken before the present allowance was granted.
     pub spent: u32,
     pub renewals: u32,
-    pub progress: Progress,
+    pub progress: AllowanceProgress,
     /// A hash of each result so far.
-    results: HashSet<u64>,
+    pub result_hashes: HashSet<u64>,
     pub usage: Usage,
     pub has_prompt: bool,
     pub has_replied: bool,
@@ -63,15 +62,23 @@ pub(super) struct Turn {
     /// How many answers it has turned down.
     pub failed_checks: u32,
     pub wrote_since_check: bool,
-    pub request: Option<(RequestMark, Chunk)>,
-    pub batch: Option<Batch>,
+    pub request: Option<OpenRequest>,
+    pub batch: Option<CallBatch>,
     /// The model has had the last word.
     pub answered: bool,
 }
 
+/// A request that has had no reply yet.
+#[derive(Clone, Debug)]
+pub(super) struct OpenRequest {
+    pub mark: RequestMark,
+    /// What the present attempt has streamed so far.
+    pub streamed: Chunk,
+}
+
 /// What the present allowance of steps has brought, from least to most.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Progress {
+pub(super) enum AllowanceProgress {
     #[default]
     Nothing,
     /// A command ran, and only the files can tell whether it did anything.
@@ -79,106 +86,17 @@ pub(super) enum Progress {
     Made,
 }
 
-/// A reply's calls. They enter the context together with their results, in call order.
-#[derive(Clone, Debug)]
-pub(super) struct Batch {
-    seq: Seq,
-    message: AssistantMessage,
-    pub slots: Vec<Slot>,
-}
-
-#[derive(Clone, Debug)]
-pub(super) struct Slot {
-    pub seq: Seq,
-    pub call: ToolCall,
-    pub started: Option<Access>,
-    /// It was started by the process that drives the session now.
-    pub running: bool,
-    pub result: Option<(Seq, ToolResult)>,
-}
-
-/// The signs of a model going in circles.
-#[derive(Clone, Debug, Default)]
-pub(super) struct Loops {
-    recent: VecDeque<u64>,
-    /// The calls made since the last summary, and between the two before.
-    windows: [HashSet<u64>; 3],
-    progressed: bool,
-    /// Summaries in a row with no new call and no write between them.
-    pub idle_summaries: u32,
-}
-
-const RECENT_REPLIES: usize = 200;
-
-impl Loops {
-    /// How many times in a row `calls`, or the pair of replies that they end, would have come.
-    pub fn repeats(&self, calls: &[ToolCall]) -> u32 {
-        let newest: Vec<u64> = [signature(calls)]
-            .into_iter()
-            .chain(self.recent.iter().rev().copied())
-            .collect();
-        let cycles = |period: usize| {
-            newest
-                .chunks_exact(period)
-                .take_while(|c| *c == &newest[..period])
-                .count()
-        };
-        cycles(1).max(cycles(2)) as u32
-    }
-
-    fn replied(&mut self, calls: &[ToolCall]) {
-        let signature = signature(calls);
-        self.progressed |= !self
-            .windows
-            .iter()
-            .any(|window| window.contains(&signature));
-        self.windows[0].insert(signature);
-        self.recent.push_back(signature);
-        if self.recent.len() > RECENT_REPLIES {
-            self.recent.pop_front();
-        }
-    }
-
-    fn summarised(&mut self) {
-        self.idle_summaries = if std::mem::take(&mut self.progressed) {
-            0
-        } else {
-            self.idle_summaries + 1
-        };
-        self.windows.rotate_right(1);
-        self.windows[0].clear();
-    }
-}
-
-/// The same for calls that differ only in spacing or the order of keys.
-fn signature(calls: &[ToolCall]) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    for call in calls {
-        call.name.hash(&mut hasher);
-        match serde_json::from_str::<Value>(&call.arguments) {
-            Ok(arguments) => arguments.hash(&mut hasher),
-            Err(_) => call.arguments.hash(&mut hasher),
-        }
-    }
-    hasher.finish()
-}
-
-fn hash(result: &ToolResult) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    result.text.hash(&mut hasher);
-    for image in &result.images {
-        image.base64.hash(&mut hasher);
-    }
-    hasher.finish()
-}
-
 impl State {
+    /// The state after these records.
     pub fn fold<'a>(records: impl IntoIterator<Item = &'a Record>) -> Self {
         let mut state = Self::default();
-        records.into_iter().for_each(|record| state.apply(record));
+        for record in records {
+            state.apply(record);
+        }
         state
     }
 
+    /// Takes in the next record of the log.
     pub fn apply(&mut self, record: &Record) {
         let seq = record.seq;
         self.next_seq = seq + 1;
@@ -198,22 +116,22 @@ impl State {
             Event::Approval(decided) if decided.decision == Decision::Session => {
                 self.rules.extend(decided.ask.rules.iter().cloned());
             }
-            Event::TurnStart(start) => self.begin(start),
-            Event::TurnResume(resume) => self.resume(resume),
+            Event::TurnStart(start) => self.apply_turn_start(start),
+            Event::TurnResume(resume) => self.apply_turn_resume(resume),
             Event::TurnEnd(end) => {
                 self.turn = None;
                 // A window that nothing fits in was a mistake, or has been cured since.
-                if end.limit == Some(crate::event::Limit::Context) {
+                if end.limit == Some(Limit::Context) {
                     self.view.learn_window(None);
                 }
                 self.last_end = Some(end.clone());
             }
             Event::Setup(setup) => self.view.set_up(setup.clone(), seq),
-            Event::User(message) => self.hear(seq, message),
+            Event::User(message) => self.apply_user_message(seq, message),
             Event::Prune(prune) => self.view.prune(prune, seq),
             Event::Summary(summary) => {
                 self.view.summarise(summary, seq);
-                self.loops.summarised();
+                self.repeats.note_summary();
                 self.close_request();
             }
             Event::Rewind(rewind) => self.view.rewind(rewind.to, seq),
@@ -222,27 +140,27 @@ impl State {
                 self.view.learn_window(Some(window.tokens));
                 self.close_request();
             }
-            Event::Assistant(message) => self.reply(seq, message),
-            event => self.apply_to_step(seq, event),
+            Event::Assistant(message) => self.apply_reply(seq, message),
+            event => self.apply_to_turn(seq, event),
         }
     }
 
-    fn begin(&mut self, start: &TurnStart) {
+    fn apply_turn_start(&mut self, start: &TurnStart) {
         self.turns = start.turn;
-        self.turn = Some(Turn {
+        self.turn = Some(OpenTurn {
             has_prompt: start.continues,
-            ..Turn::default()
+            ..OpenTurn::default()
         });
         self.policy.clone_from(&start.policy);
         self.purpose = Some(start.purpose);
-        self.loops = Loops::default();
+        self.repeats = RepeatDetector::default();
         self.answer = Arc::default();
         if !start.continues {
             self.view.turn = start.turn;
         }
     }
 
-    fn resume(&mut self, resume: &TurnStart) {
+    fn apply_turn_resume(&mut self, resume: &TurnStart) {
         self.policy.clone_from(&resume.policy);
         let pauses = resume
             .policy
@@ -253,12 +171,14 @@ impl State {
         if pauses {
             turn.spent = turn.steps;
         }
-        // Only the calls that were logged can be answered.
         if let Some(batch) = &mut turn.batch {
-            batch.message.calls = batch.slots.len();
-            batch.slots.iter_mut().for_each(|slot| slot.running = false);
+            batch.resume();
         }
-        self.settle();
+        self.close_batch_if_complete();
+    }
+
+    pub(super) fn open_request(&self) -> Option<&OpenRequest> {
+        self.turn.as_ref()?.request.as_ref()
     }
 
     pub(super) fn close_request(&mut self) {
@@ -267,7 +187,7 @@ impl State {
         }
     }
 
-    fn hear(&mut self, seq: Seq, message: &UserMessage) {
+    fn apply_user_message(&mut self, seq: Seq, message: &UserMessage) {
         let queued = self
             .inbox
             .iter()
@@ -277,33 +197,29 @@ impl State {
             .map(|envelope| envelope.images)
             .unwrap_or_default();
         let role = match (&message.section, message.origin) {
-            (Some(section), _) => Role::Section(section.clone()),
-            (None, Origin::User) => Role::Prompt,
-            (None, _) => Role::Plain,
+            (Some(section), _) => ItemRole::Section(section.clone()),
+            (None, Origin::User) => ItemRole::Prompt,
+            (None, _) => ItemRole::Plain,
         };
         let source = match message.origin {
             Origin::Knowledge => Source::KnowledgeBase,
             Origin::Skill => Source::Skill,
-            _ if message.section.is_some() => Source::SystemPrompt,
+            Origin::User | Origin::Troupe if message.section.is_some() => Source::SystemPrompt,
             Origin::User | Origin::Troupe => Source::History,
         };
         if let Some(turn) = &mut self.turn {
             turn.answered = false;
-            turn.has_prompt |= role == Role::Prompt;
+            turn.has_prompt |= role == ItemRole::Prompt;
         }
-        self.view.push(Item::new(
-            seq,
-            self.view.turn,
-            source,
-            role,
-            Message::User {
-                text: message.text.clone(),
-                images,
-            },
-        ));
+        let message = Message::User {
+            text: message.text.clone(),
+            images,
+        };
+        let item = Item::new(seq, self.view.turn, source, role, message);
+        self.view.push(item);
     }
 
-    fn reply(&mut self, seq: Seq, message: &AssistantMessage) {
+    fn apply_reply(&mut self, seq: Seq, message: &AssistantMessage) {
         if let Some(usage) = message.usage.filter(|usage| !usage.estimated) {
             self.view.calibrate(usage.input_tokens);
         }
@@ -319,189 +235,70 @@ impl State {
             turn.has_replied = true;
             turn.check = None;
         }
-        turn.batch = Some(Batch {
-            seq,
-            message: message.clone(),
-            slots: Vec::new(),
-        });
-        self.settle();
+        turn.batch = Some(CallBatch::new(seq, message.clone()));
+        self.close_batch_if_complete();
     }
 
-    fn apply_to_step(&mut self, seq: Seq, event: &Event) {
+    /// Takes in an event that means something only while a turn is open.
+    fn apply_to_turn(&mut self, seq: Seq, event: &Event) {
         let Some(turn) = &mut self.turn else { return };
-        match (event, &mut turn.request, &mut turn.batch) {
-            (Event::Request(mark), request, _) => {
+        match event {
+            Event::Request(mark) => {
                 self.requests = mark.request;
-                *request = Some((mark.clone(), Chunk::default()));
+                turn.request = Some(OpenRequest {
+                    mark: mark.clone(),
+                    streamed: Chunk::default(),
+                });
             }
-            (Event::Renewal(renewal), ..) => {
+            Event::Renewal(renewal) => {
                 turn.renewals = renewal.number;
                 turn.spent = turn.steps;
-                turn.progress = Progress::Nothing;
+                turn.progress = AllowanceProgress::Nothing;
             }
-            (Event::Check(check), ..) => {
+            Event::Check(check) => {
                 turn.check = Some(check.passed);
                 turn.failed_checks += u32::from(turn.answered && !check.passed);
                 turn.wrote_since_check = false;
             }
-            (Event::Retry(_), Some((_, streamed)), _) => *streamed = Chunk::default(),
-            (Event::Chunk(chunk), Some((_, streamed)), _) => {
-                streamed.text.push_str(&chunk.text);
-                streamed.reasoning.push_str(&chunk.reasoning);
-            }
-            (Event::Call(call), _, Some(batch)) => {
-                batch.slots.push(Slot {
-                    seq,
-                    call: call.clone(),
-                    started: None,
-                    running: false,
-                    result: None,
-                });
-            }
-            (Event::CallStart(start), _, Some(batch)) => {
-                self.loops.progressed |= start.access != Access::Read;
-                batch
-                    .slots
-                    .iter_mut()
-                    .filter(|s| s.call.id == start.call_id)
-                    .for_each(|s| (s.started, s.running) = (Some(start.access), true));
-            }
-            (Event::Result(result), _, Some(batch)) => {
-                for seen in result.all_seen() {
-                    self.seen.insert(seen.path.clone(), seen.hash.clone());
+            Event::Retry(_) => {
+                if let Some(request) = &mut turn.request {
+                    request.streamed = Chunk::default();
                 }
-                if let Some(slot) = batch
-                    .slots
-                    .iter_mut()
-                    .find(|slot| slot.call.id == result.call_id)
-                {
-                    let wrote = slot.started.is_some_and(|access| access != Access::Read);
-                    let is_new = result.same_as.is_none() && turn.results.insert(hash(result));
-                    let progress = if is_new || wrote && result.seen.is_some() {
-                        Progress::Made
-                    } else if wrote {
-                        Progress::Unknown
-                    } else {
-                        Progress::Nothing
-                    };
-                    turn.progress = turn.progress.max(progress);
-                    turn.wrote_since_check |= wrote;
-                    slot.result = Some((seq, (**result).clone()));
-                }
-                self.settle();
             }
+            Event::Chunk(chunk) => {
+                if let Some(request) = &mut turn.request {
+                    request.streamed.text.push_str(&chunk.text);
+                    request.streamed.reasoning.push_str(&chunk.reasoning);
+                }
+            }
+            Event::Call(call) => {
+                if let Some(batch) = &mut turn.batch {
+                    batch.add_call(seq, call.clone());
+                }
+            }
+            Event::CallStart(start) => {
+                if let Some(batch) = &mut turn.batch {
+                    self.repeats.progressed |= start.access != Access::Read;
+                    batch.mark_started(start);
+                }
+            }
+            Event::Result(result) => self.apply_result(seq, result),
             _ => {}
         }
     }
 
-    /// Moves a batch into the context once every call has its result.
-    fn settle(&mut self) {
-        let Some(turn) = &mut self.turn else { return };
-        let complete = |b: &mut Batch| {
-            b.slots.len() >= b.message.calls && b.slots.iter().all(|s| s.result.is_some())
-        };
-        let Some(Batch {
-            seq,
-            message,
-            slots,
-        }) = turn.batch.take_if(complete)
-        else {
-            return;
-        };
-        let mut calls: Vec<ToolCall> = slots.iter().map(|slot| slot.call.clone()).collect();
-        if !calls.is_empty() && !message.unasked {
-            turn.steps += 1;
-            self.loops.replied(&calls);
-        }
-        let mut results = slots.iter().flat_map(|slot| &slot.result);
-        if message.concludes && results.all(|(_, result)| result.succeeded()) {
-            turn.answered = true;
-            self.answer = message.text.clone();
-        }
-        // Providers refuse a history whose arguments are not a JSON object.
-        for call in &mut calls {
-            if !serde_json::from_str::<Value>(&call.arguments).is_ok_and(|value| value.is_object())
-            {
-                call.arguments = "{}".into();
-            }
-        }
-        let AssistantMessage {
-            text,
-            reasoning,
-            opaque,
-            ..
-        } = message;
-        let reply = Message::Assistant {
-            text,
-            reasoning,
-            calls,
-            opaque,
-        };
-        self.view.push(Item::new(
-            seq,
-            self.view.turn,
-            Source::History,
-            Role::Plain,
-            reply,
-        ));
-        for (seq, result) in slots.into_iter().filter_map(|slot| slot.result) {
-            let ToolResult {
-                call_id: call,
-                text,
-                images,
-                is_error,
-                ..
-            } = result;
-            if result.ends_turn {
-                turn.answered = true;
-                self.answer = text.clone();
-            }
-            let original = result
-                .same_as
-                .and_then(|to| self.view.items().iter().find(|item| item.seq == to));
-            let role = original.map_or(Role::Plain, |item| Role::Pointer {
-                to: item.seq,
-                original: item.message.text().clone(),
-            });
-            let source = result.source.unwrap_or(Source::ToolResult);
-            self.view.push(Item::new(
-                seq,
-                self.view.turn,
-                source,
-                role,
-                Message::Tool {
-                    call,
-                    text,
-                    images,
-                    is_error,
-                },
-            ));
-        }
-    }
-
-    pub(super) fn slots(&self) -> &[Slot] {
-        self.turn
-            .as_ref()
-            .and_then(|turn| turn.batch.as_ref())
-            .map_or(&[], |batch| &batch.slots)
-    }
-
-    pub(super) fn open_slot(&self, id: &CallId) -> Option<&Slot> {
-        self.slots()
-            .iter()
-            .find(|slot| slot.call.id == *id && slot.result.is_none())
-    }
-
     /// The request that `mark` stands for, ready to be counted.
-    pub(super) fn draft(&mut self, mark: &RequestMark) -> Option<Draft> {
-        let broken = self.view.take_break();
+    pub(super) fn draft(&mut self, mark: &RequestMark) -> Option<LedgerDraft> {
+        let prefix_break = self.view.take_prefix_break();
         let steps = self.turn.as_ref()?.steps;
-        Some(self.view.draft(
-            self.view.request(mark)?,
-            self.policy.as_ref()?,
-            steps,
-            broken,
-        ))
+        let request = self.view.request(mark)?;
+        let policy = self.policy.as_ref()?;
+        Some(self.view.draft(request, policy, steps, prefix_break))
+    }
+
+    /// Whether the model has had the last word in the open turn.
+    pub(super) fn has_answer(&self) -> bool {
+        self.turn.as_ref().is_some_and(|turn| turn.answered)
     }
 
     /// Whether the open turn has its answer, and the `until` command has passed since.
@@ -542,10 +339,11 @@ impl State {
         let done = self
             .last_end
             .as_ref()
-            .is_none_or(|end| end.outcome == crate::event::Outcome::Done);
+            .is_none_or(|end| end.outcome == Outcome::Done);
         done && self.turn.is_none() && self.next_prompt().is_none()
     }
 
+    /// How the last turn ended, if any has.
     pub fn conclusion(&self) -> Option<Conclusion> {
         Some(Conclusion {
             end: self.last_end.clone()?,
@@ -558,11 +356,14 @@ impl State {
 /// A session's request of this number, from its log alone.
 pub fn replay(records: &[Record], number: u32) -> Option<Request> {
     let mut state = State::default();
-    records.iter().find_map(|record| {
+    for record in records {
         state.apply(record);
-        match &record.event {
-            Event::Request(mark) if mark.request == number => state.view.request(mark),
-            _ => None,
+        if let Event::Request(mark) = &record.event
+            && mark.request == number
+            && let Some(request) = state.view.request(mark)
+        {
+            return Some(request);
         }
-    })
+    }
+    None
 }

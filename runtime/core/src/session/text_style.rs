@@ -4,12 +4,15 @@
 
 use super::{
     Blocks, Machine, TextPlan,
-    tries::{Next, command_of},
+    tries::{TryAction, command_of},
 };
 use crate::{
     event::{AssistantMessage, Event, Origin, Rewind},
     model::{Api, ToolCall, ToolStyle},
-    policy::FILE_WRITERS,
+    tool::{
+        ToolKind,
+        names::{READ_FILE, SHELL},
+    },
 };
 use serde_json::json;
 
@@ -27,20 +30,24 @@ const NO_CALLS: &str = "Nothing was run: there are no tools to call here. Write 
 command, in a code block.";
 
 impl Machine {
+    /// The plan for the text style, if the model is being asked in it.
     pub(super) fn text_plan(&self) -> Option<&TextPlan> {
-        let is_text = self.model()?.tool_style == ToolStyle::Text;
-        self.live.plan.as_ref()?.text.as_ref().filter(|_| is_text)
+        if self.model()?.tool_style != ToolStyle::Text {
+            return None;
+        }
+        self.transient.plan.as_ref()?.text.as_ref()
     }
 
     /// Whether a model in the text style is at work on a test that fails.
     pub fn awaits_fix(&self) -> bool {
-        self.text_plan().is_some() && self.live.tries.test_fails()
+        self.text_plan().is_some() && self.transient.tries.test_fails()
     }
 
     fn test_call(&self) -> Option<ToolCall> {
         let command = self.text_plan()?.test.as_ref()?;
-        let arguments = json!({"command": command, "timeout_s": self.live.tries.test_seconds()});
-        Some(ToolCall::unnamed("shell", &arguments))
+        let arguments =
+            json!({"command": command, "timeout_s": self.transient.tries.test_seconds()});
+        Some(ToolCall::unnamed(SHELL, &arguments))
     }
 
     /// Makes calls in the model's name. Says whether the turn must wait, or has ended.
@@ -49,22 +56,26 @@ impl Machine {
             unasked: true,
             ..AssistantMessage::default()
         };
-        self.call(message, calls);
+        self.start_calls(message, calls);
         !self.state.slots().is_empty() || !self.state.has_open_turn()
     }
 
     /// Reads the prompt's files and runs its test. Says whether there are results to wait for.
     pub(super) fn attach(&mut self) -> bool {
-        let Some(plan) = self.text_plan().filter(|_| self.live.owes_attachments) else {
+        if !self.transient.owes_attachments {
+            return false;
+        }
+        let Some(plan) = self.text_plan() else {
             return false;
         };
-        let read = |path| ToolCall::unnamed("read_file", &json!({ "path": path }));
+        let read = |path| ToolCall::unnamed(READ_FILE, &json!({ "path": path }));
         let mut calls: Vec<ToolCall> = plan.files.iter().map(read).collect();
         calls.extend(self.test_call());
-        self.live.owes_attachments = false;
+        self.transient.owes_attachments = false;
         !calls.is_empty() && self.call_unasked(calls)
     }
 
+    /// Logs a reply in the text style, and makes the calls that its code blocks stand for.
     pub(super) fn act_on_blocks(
         &mut self,
         mut message: AssistantMessage,
@@ -76,32 +87,24 @@ impl Machine {
             Blocks::Calls(calls) => calls,
             Blocks::Unusable(_) | Blocks::Fragments(_) if awaits_fix => Vec::new(),
             // Once the work is done, an answer may well show how to use it.
-            Blocks::Fragments(_) if self.live.tries.has_edited => Vec::new(),
+            Blocks::Fragments(_) if self.transient.tries.has_edited => Vec::new(),
             Blocks::Unusable(why) | Blocks::Fragments(why) => return self.ask_again(message, &why),
         };
-        let edits = calls
-            .iter()
-            .any(|call| FILE_WRITERS.contains(&call.name.as_str()));
+        let edits = self.transient.plan.as_ref().is_some_and(|plan| {
+            calls
+                .iter()
+                .any(|call| plan.kind_of(&call.name) == ToolKind::Edit)
+        });
         if !edits {
             // An answer often ends by showing the command that has just been run.
-            let ran = &self.live.tries.commands;
+            let ran = &self.transient.tries.commands;
             calls.retain(|call| command_of(call).is_none_or(|command| !ran.contains(&command)));
         }
         if awaits_fix && (edits || calls.is_empty()) {
-            self.live.tries.begin();
-        }
-        if calls.is_empty() && has_broken_call && !awaits_fix {
-            return self.ask_again(message, NO_CALLS);
+            self.transient.tries.begin();
         }
         if calls.is_empty() {
-            self.log(Event::Assistant(Box::new(message)));
-            if awaits_fix && self.until().is_none() {
-                self.tell(
-                    Origin::Troupe,
-                    "You changed nothing, so the test still fails.",
-                );
-            }
-            return;
+            return self.answer_without_calls(message, has_broken_call);
         }
         if edits {
             message.concludes = awaits_fix || self.until().is_some();
@@ -110,37 +113,56 @@ impl Machine {
                 calls.push(test);
             }
         }
-        self.call(message, calls);
+        self.start_calls(message, calls);
     }
 
-    /// Says whether there are calls to wait for.
+    fn answer_without_calls(&mut self, message: AssistantMessage, has_broken_call: bool) {
+        let awaits_fix = self.awaits_fix();
+        if has_broken_call && !awaits_fix {
+            return self.ask_again(message, NO_CALLS);
+        }
+        self.log(Event::Assistant(Box::new(message)));
+        if awaits_fix && self.until().is_none() {
+            self.tell(
+                Origin::Troupe,
+                "You changed nothing, so the test still fails.",
+            );
+        }
+    }
+
+    /// Takes back the last try if it did not help. Says whether there are calls to wait for.
     pub(super) fn take_back_failed_try(&mut self) -> bool {
         if self.text_plan().is_none() {
             return false;
         }
         let was_last = self.out_of_tries().is_some();
-        match self.live.tries.next(self.state.next_seq, was_last) {
-            Next::Retest => self
+        match self
+            .transient
+            .tries
+            .next_action(self.state.next_seq, was_last)
+        {
+            TryAction::Retest => self
                 .test_call()
                 .is_some_and(|test| self.call_unasked(vec![test])),
-            Next::Ask => false,
-            Next::Start => {
+            TryAction::Ask => false,
+            TryAction::Start => {
                 self.tell(Origin::Troupe, ASKS[0]);
                 false
             }
-            Next::Revert(calls) => self.call_unasked(calls),
-            Next::Rewind(to) => {
+            TryAction::Revert(calls) => self.call_unasked(calls),
+            TryAction::Rewind(to) => {
                 self.log(Event::Rewind(Rewind { to }));
                 self.vary_sampling();
                 self.tell(
                     Origin::Troupe,
-                    ASKS[self.live.tries.made as usize % ASKS.len()],
+                    ASKS[self.transient.tries.made as usize % ASKS.len()],
                 );
                 false
             }
         }
     }
 
+    /// Sets a temperature and a seed, where the server takes them, so that the next try may differ.
     fn vary_sampling(&mut self) {
         let Some(mut model) = self.model().cloned() else {
             return;
@@ -154,7 +176,7 @@ impl Machine {
         if model.api == Api::Local {
             model
                 .params
-                .insert("seed".into(), self.live.tries.made.into());
+                .insert("seed".into(), self.transient.tries.made.into());
         }
         self.change_model(model);
     }
@@ -165,7 +187,7 @@ impl Machine {
             return self.out_of_attempts();
         }
         let test = self.text_plan()?.test.as_ref()?;
-        let is_out = self.awaits_fix() && self.live.tries.made >= MAX_TRIES;
+        let is_out = self.awaits_fix() && self.transient.tries.made >= MAX_TRIES;
         is_out.then(|| format!("`{test}` still fails after {MAX_TRIES} tries"))
     }
 }

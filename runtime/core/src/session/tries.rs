@@ -7,6 +7,7 @@ use crate::{
     event::{CallStatus, ToolResult},
     ids::Seq,
     model::ToolCall,
+    tool::names::{EDIT_FILE, READ_FILE, SHELL},
 };
 use serde_json::{Value, json};
 use std::collections::HashSet;
@@ -18,22 +19,33 @@ const MAX_DOUBLINGS: u32 = 6;
 const KEEP_EVERY: u32 = 4;
 
 #[derive(Clone, PartialEq)]
-struct Failure {
+struct TestFailure {
     output: String,
     /// How many tests failed, if the runner says.
     count: Option<u32>,
 }
 
+impl TestFailure {
+    fn is_better_than(&self, earlier: &Self) -> bool {
+        match (self.count, earlier.count) {
+            (Some(now), Some(before)) => now < before,
+            // A suite that hung or did not build now runs.
+            (Some(_), None) => true,
+            (None, _) => false,
+        }
+    }
+}
+
 /// The state that a failed try goes back to.
 struct Baseline {
     seq: Seq,
-    failure: Failure,
+    failure: TestFailure,
     /// The calls that take back the edits since, in the order of those edits.
     inverses: Vec<ToolCall>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
-enum Stage {
+enum TryStage {
     #[default]
     Idle,
     Trying,
@@ -41,7 +53,7 @@ enum Stage {
 }
 
 /// What to do before the model is asked again.
-pub(super) enum Next {
+pub(super) enum TryAction {
     Ask,
     /// A failure is new, and tries at it start from here.
     Start,
@@ -51,37 +63,41 @@ pub(super) enum Next {
     Rewind(Seq),
 }
 
-/// It dies with the process, after which the files and the context are taken as they stand.
+/// The turn's tries so far. They die with the process, after which the files and the context are
+/// taken as they stand.
 #[derive(Default)]
 pub(super) struct Tries {
     pub made: u32,
     pub has_edited: bool,
     /// The commands that have run since a file last changed.
     pub commands: HashSet<String>,
-    failure: Option<Failure>,
+    failure: Option<TestFailure>,
     baseline: Option<Baseline>,
-    stage: Stage,
+    stage: TryStage,
     timeouts: u32,
     /// What the test had printed when it last timed out.
     printed: String,
     needs_more_time: bool,
 }
 
+/// The command of a call to the shell.
 pub(super) fn command_of(call: &ToolCall) -> Option<String> {
+    if call.name != SHELL {
+        return None;
+    }
     let arguments: Value = serde_json::from_str(&call.arguments).ok()?;
-    let command = arguments["command"]
-        .as_str()
-        .filter(|_| call.name == "shell")?;
-    Some(command.trim().to_owned())
+    Some(arguments["command"].as_str()?.trim().to_owned())
 }
 
+/// The edit that takes back `call`, if that is an edit which left text to find.
 fn inverse(call: &ToolCall) -> Option<ToolCall> {
+    if call.name != EDIT_FILE {
+        return None;
+    }
     let edit: Value = serde_json::from_str(&call.arguments).ok()?;
-    let new = edit["new"]
-        .as_str()
-        .filter(|new| !new.is_empty() && call.name == "edit_file")?;
+    let new = edit["new"].as_str().filter(|new| !new.is_empty())?;
     let arguments = json!({"path": edit["path"], "old": new, "new": edit["old"]});
-    Some(ToolCall::unnamed("edit_file", &arguments))
+    Some(ToolCall::unnamed(EDIT_FILE, &arguments))
 }
 
 /// Reads `failures=2, errors=1`, `3 failed` or `# fail 3` from the last line that has such a count.
@@ -120,17 +136,18 @@ impl Tries {
         self.failure.as_ref().map_or("", |failure| &failure.output)
     }
 
-    /// The model has replied with what it takes for a fix, or with nothing.
+    /// Counts a try: the model has replied with what it takes for a fix, or with nothing.
     pub fn begin(&mut self) {
         self.made += 1;
-        self.stage = Stage::Trying;
+        self.stage = TryStage::Trying;
     }
 
-    /// Something has happened that going back would lose.
+    /// Forgets the baseline, because something has happened that going back would lose.
     pub fn keep_all(&mut self) {
         self.baseline = None;
     }
 
+    /// Takes in a run of the test, with its output if it failed.
     pub fn tested(&mut self, failure: Option<&str>, timed_out: bool) {
         self.needs_more_time = false;
         if timed_out {
@@ -143,12 +160,13 @@ impl Tries {
             self.printed = printed.into();
             self.timeouts += 1;
         }
-        self.failure = failure.map(|output| Failure {
+        self.failure = failure.map(|output| TestFailure {
             output: output.into(),
             count: count_failures(output),
         });
     }
 
+    /// Takes in a call's result. `test` is the command that the prompt names.
     pub fn note(&mut self, call: &ToolCall, result: &ToolResult, test: Option<&str>) {
         let command = command_of(call);
         if command.is_some() && command.as_deref() == test {
@@ -159,60 +177,55 @@ impl Tries {
             self.tested(failure, ran && result.exit_code.is_none());
         } else {
             match (inverse(call), &mut self.baseline) {
-                (Some(_), _) if self.stage == Stage::Reverting && !result.is_error => {}
+                (Some(_), _) if self.stage == TryStage::Reverting && !result.is_error => {}
                 (Some(inverse), Some(baseline)) if !result.is_error => {
                     baseline.inverses.push(inverse)
                 }
                 _ => self.keep_all(),
             }
         }
-        if result.seen.is_some() && call.name != "read_file" {
+        if result.seen.is_some() && call.name != READ_FILE {
             self.commands.clear();
             self.has_edited = true;
         }
         self.commands.extend(command);
     }
 
-    /// `seq` is that of the next event. The last try of all is never kept.
-    pub fn next(&mut self, seq: Seq, was_last: bool) -> Next {
+    /// Decides what becomes of the last try. `seq` is that of the next event. The last try of all is
+    /// never kept.
+    pub fn next_action(&mut self, seq: Seq, was_last: bool) -> TryAction {
         if std::mem::take(&mut self.needs_more_time) {
-            return Next::Retest;
+            return TryAction::Retest;
         }
         let stage = std::mem::take(&mut self.stage);
         let Some(failure) = self.failure.clone() else {
             self.baseline = None;
-            return Next::Ask;
+            return TryAction::Ask;
         };
-        let is_better = |baseline: &Baseline| match (failure.count, baseline.failure.count) {
-            (Some(now), Some(before)) => now < before,
-            // A suite that hung or did not build now runs.
-            (now, before) => now.is_some() && before.is_none(),
-        };
-        let Some(baseline) = self
+        let unbeaten = self
             .baseline
             .as_mut()
-            .filter(|baseline| !is_better(baseline))
-        else {
-            let inverses = Vec::new();
+            .filter(|baseline| !failure.is_better_than(&baseline.failure));
+        let Some(baseline) = unbeaten else {
             self.baseline = Some(Baseline {
                 seq,
                 failure,
-                inverses,
+                inverses: Vec::new(),
             });
-            return Next::Start;
+            return TryAction::Start;
         };
         let is_kept =
             !was_last && self.made.is_multiple_of(KEEP_EVERY) && failure != baseline.failure;
         match stage {
-            Stage::Idle => Next::Ask,
-            Stage::Trying if is_kept && !baseline.inverses.is_empty() => Next::Ask,
-            Stage::Trying if !baseline.inverses.is_empty() => {
-                self.stage = Stage::Reverting;
-                Next::Revert(baseline.inverses.drain(..).rev().collect())
+            TryStage::Idle => TryAction::Ask,
+            TryStage::Trying if is_kept && !baseline.inverses.is_empty() => TryAction::Ask,
+            TryStage::Trying if !baseline.inverses.is_empty() => {
+                self.stage = TryStage::Reverting;
+                TryAction::Revert(baseline.inverses.drain(..).rev().collect())
             }
-            Stage::Trying | Stage::Reverting => {
+            TryStage::Trying | TryStage::Reverting => {
                 self.failure = Some(baseline.failure.clone());
-                Next::Rewind(baseline.seq)
+                TryAction::Rewind(baseline.seq)
             }
         }
     }

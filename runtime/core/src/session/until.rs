@@ -1,12 +1,11 @@
 //! The command that a turn must get to pass: it runs first, and whenever the model answers.
 
-use super::{Effect, Machine, machine::Phase};
+use super::{Effect, Machine, machine::MachinePhase};
 use crate::{
     event::{Check, Event, Origin},
     policy::Until,
     text,
 };
-
 use std::time::Duration;
 
 const CHECK_SECONDS: u64 = 600;
@@ -20,39 +19,43 @@ impl Machine {
 
     /// Starts the command if it is due, and says whether it did.
     pub(super) fn start_check(&mut self) -> bool {
-        let (Some(until), Some(turn)) = (self.until(), &self.state.turn) else {
+        let Some(until) = self.until() else {
             return false;
         };
-        let opening = !turn.has_replied;
-        let is_due = if opening {
+        let Some(turn) = &self.state.turn else {
+            return false;
+        };
+        let is_opening = !turn.has_replied;
+        let is_due = if is_opening {
             turn.check.is_none()
         } else {
             turn.answered && turn.check != Some(true)
         };
-        if is_due {
-            let seconds = if self.text_plan().is_some() {
-                self.live.tries.test_seconds()
-            } else if opening {
-                OPENING_SECONDS
-            } else {
-                CHECK_SECONDS
-            };
-            let check = Effect::Check {
-                command: until.command.clone(),
-                timeout: Duration::from_secs(seconds),
-                page_bytes: self.page_bytes(1),
-            };
-            self.step.effects.push(check);
-            self.phase = Phase::Checking;
+        if !is_due {
+            return false;
         }
-        is_due
+        let seconds = if self.text_plan().is_some() {
+            self.transient.tries.test_seconds()
+        } else if is_opening {
+            OPENING_SECONDS
+        } else {
+            CHECK_SECONDS
+        };
+        let check = Effect::Check {
+            command: until.command.clone(),
+            timeout: Duration::from_secs(seconds),
+            page_bytes: self.page_bytes(1),
+        };
+        self.step.effects.push(check);
+        self.phase = MachinePhase::Checking;
+        true
     }
 
     pub(super) fn checked(&mut self, check: Check) {
-        self.phase = Phase::Running;
+        self.phase = MachinePhase::Running;
         let failure = (!check.passed).then_some(check.output.as_str());
-        self.live.tries.tested(failure, check.timed_out);
-        if self.text_plan().is_some() && self.live.tries.needs_more_time() {
+        self.transient.tries.tested(failure, check.timed_out);
+        if self.text_plan().is_some() && self.transient.tries.needs_more_time() {
             return;
         }
         let Some(turn) = &self.state.turn else { return };
@@ -84,9 +87,14 @@ impl Machine {
     pub(super) fn out_of_attempts(&self) -> Option<String> {
         let until = self.until()?;
         let failed = self.state.turn.as_ref()?.failed_checks;
+        if failed <= until.attempts {
+            return None;
+        }
+        let command = &until.command;
         let answers = text::count(failed as usize, "answer");
-        let output = text::tail(self.live.tries.last_failure().trim_end(), 1000);
-        (failed > until.attempts)
-            .then(|| format!("`{}` still fails after {answers}:\n{output}", until.command))
+        let output = text::tail(self.transient.tries.last_failure().trim_end(), 1000);
+        Some(format!(
+            "`{command}` still fails after {answers}:\n{output}"
+        ))
     }
 }

@@ -6,12 +6,13 @@ mod template;
 
 use crate::{
     hub,
-    think::{Gathered, Stream},
+    think::{DeltaSink, ReplyBuilder},
 };
 use async_trait::async_trait;
 use calls::CallReader;
 use candle_transformers::{generation::LogitsProcessor, utils::apply_repeat_penalty};
 use network::Network;
+use serde_json::Value;
 use std::{
     path::{Path, PathBuf},
     sync::Arc,
@@ -20,11 +21,11 @@ use template::Template;
 use tokenizers::Tokenizer;
 use tokio::sync::{Mutex, mpsc};
 use troupe_core::{
-    model::{Fault, ModelError, Reply, Request, Usage},
+    model::{ModelError, ModelFault, Reply, Request, Usage},
     ports::Model,
 };
 
-type Failure = Box<dyn std::error::Error + Send + Sync>;
+type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 const OPTIONAL_FILES: &[&str] = &[
     "tokenizer_config.json",
@@ -35,14 +36,14 @@ const OPTIONAL_FILES: &[&str] = &[
 const PROMPT_SLICE: usize = 128;
 const PENALTY_WINDOW: usize = 128;
 
-/// Loads on its first request, and serves one at a time.
+/// A model that runs in this process. It loads on its first request, and serves one at a time.
 pub struct LocalModel {
     name: String,
     cache: PathBuf,
-    engine: Arc<Mutex<Option<Engine>>>,
+    loaded: Arc<Mutex<Option<LoadedModel>>>,
 }
 
-struct Engine {
+struct LoadedModel {
     network: Network,
     tokenizer: Tokenizer,
     template: Template,
@@ -52,95 +53,91 @@ struct Engine {
     cached: Vec<u32>,
 }
 
+/// How a generation ended. Its text has been streamed.
+struct Generation {
+    usage: Usage,
+    /// It ran out of room.
+    truncated: bool,
+}
+
 impl LocalModel {
     pub fn new(name: &str, cache: &Path) -> Self {
         Self {
             name: name.into(),
             cache: cache.into(),
-            engine: Arc::default(),
+            loaded: Arc::default(),
         }
     }
 
     fn fatal(&self, error: impl std::fmt::Display) -> ModelError {
+        let text = error.to_string();
+        let first_line = text.lines().next().unwrap_or_default();
         ModelError::new(
-            Fault::Fatal,
-            format!(
-                "local:{}: {}",
-                self.name,
-                error.to_string().lines().next().unwrap_or_default()
-            ),
+            ModelFault::Fatal,
+            format!("local:{}: {first_line}", self.name),
         )
     }
 }
 
 #[async_trait]
 impl Model for LocalModel {
-    async fn complete(&self, request: &Request, stream: Stream<'_>) -> Result<Reply, ModelError> {
-        let mut slot = self.engine.clone().lock_owned().await;
+    async fn complete(
+        &self,
+        request: &Request,
+        stream: DeltaSink<'_>,
+    ) -> Result<Reply, ModelError> {
+        let mut slot = self.loaded.clone().lock_owned().await;
         let folder = match *slot {
             Some(_) => PathBuf::new(),
             None => hub::locate(&self.name, &self.cache, OPTIONAL_FILES)
                 .await
                 .map_err(|error| self.fatal(error))?,
         };
-        let ((pieces, mut arriving), owned) = (mpsc::unbounded_channel(), request.clone());
-        let generation = tokio::task::spawn_blocking(move || {
-            let engine = match slot.take() {
-                Some(engine) => engine,
-                None => Engine::load(&folder)?,
+        let (pieces, mut arriving) = mpsc::unbounded_channel();
+        let owned = request.clone();
+        // It must be running while its pieces are read, before it is awaited.
+        let task = tokio::task::spawn_blocking(move || {
+            let loaded = match slot.take() {
+                Some(loaded) => loaded,
+                None => LoadedModel::load(&folder)?,
             };
-            slot.insert(engine).generate(&owned, &pieces)
+            slot.insert(loaded).generate(&owned, &pieces)
         });
-        let (mut gathered, mut calls) =
-            (Gathered::new(stream), CallReader::new(&request.setup.tools));
+        let mut builder = ReplyBuilder::new(stream);
+        let mut calls = CallReader::new(&request.setup.tools);
         while let Some(piece) = arriving.recv().await {
-            gathered.text(&calls.text_of(&piece));
+            builder.text(&calls.text_of(&piece));
         }
-        let (usage, truncated) = generation
+        let Generation { usage, truncated } = task
             .await
             .map_err(|error| self.fatal(error))?
-            .map_err(|error: Failure| match error.downcast() {
+            .map_err(|error: BoxError| match error.downcast() {
                 Ok(refusal) => *refusal,
                 Err(other) => self.fatal(other),
             })?;
         let (rest, calls) = calls.finish();
-        gathered.text(&rest);
+        builder.text(&rest);
         Ok(Reply {
             calls,
             usage: Some(usage),
             truncated,
-            ..gathered.finish()
+            ..builder.finish()
         })
     }
 }
 
-impl Engine {
-    fn load(folder: &Path) -> Result<Self, Failure> {
-        let optional = |name: &str| {
-            Some(folder.join(name))
-                .filter(|path| path.exists())
-                .map(|path| hub::read_json(&path))
-                .transpose()
-        };
+impl LoadedModel {
+    fn load(folder: &Path) -> Result<Self, BoxError> {
         let config = hub::read_json(&folder.join("config.json"))?;
-        let (generation, tokenizer_config) = (
-            optional("generation_config.json")?,
-            optional("tokenizer_config.json")?,
-        );
+        let generation_config = read_optional(&folder.join("generation_config.json"))?;
+        let tokenizer_config = read_optional(&folder.join("tokenizer_config.json"))?;
         let mut tokenizer = Tokenizer::from_file(folder.join("tokenizer.json"))
             .map_err(|error| format!("tokenizer.json: {error}"))?;
         tokenizer.with_padding(None).with_truncation(None)?;
-        let template = Template::load(folder, &tokenizer_config.unwrap_or_default(), &tokenizer)?;
-        let listed =
-            [&config, &generation.unwrap_or_default()].map(|source| source["eos_token_id"].clone());
-        let listed = listed.iter().flat_map(|ids| {
-            ids.as_array()
-                .map_or(std::slice::from_ref(ids), Vec::as_slice)
-        });
-        let stops = listed
-            .filter_map(|id| u32::try_from(id.as_u64()?).ok())
-            .chain(tokenizer.token_to_id(&template.eos))
-            .collect();
+        let template = Template::load(folder, &tokenizer_config, &tokenizer)?;
+        let mut stops = eos_tokens(&config);
+        stops.extend(eos_tokens(&generation_config));
+        stops.extend(tokenizer.token_to_id(&template.eos));
         let window = config["max_position_embeddings"].as_u64().unwrap_or(2048) as usize;
         Ok(Self {
             network: Network::load(folder, config)?,
@@ -152,92 +149,102 @@ impl Engine {
         })
     }
 
-    /// Sends the reply's text to `pieces`, and gives up when nobody listens. Says whether it ran out of room.
+    /// Sends the reply's text to `pieces`, and gives up when nobody listens.
     fn generate(
         &mut self,
         request: &Request,
         pieces: &mpsc::UnboundedSender<String>,
-    ) -> Result<(Usage, bool), Failure> {
+    ) -> Result<Generation, BoxError> {
         let prompt = self.template.render(request)?;
-        let mut tokens = self
-            .tokenizer
-            .encode(prompt.as_str(), false)?
-            .get_ids()
-            .to_vec();
+        let mut tokens = self.tokenize(&prompt)?;
         let length = tokens.len();
-        if length >= self.window {
-            let message = format!(
-                "the prompt has {length} tokens and the model takes {}",
-                self.window
-            );
-            return Err(ModelError::new(
-                Fault::Overflow {
-                    window: Some(self.window as u32),
-                },
-                message,
-            )
-            .into());
-        }
         if prompt.trim_end().ends_with("<think>") {
             pieces.send("<think>".into())?;
         }
-        // Taken, so that a failure half way leaves nothing that claims to be cached.
-        let cached = std::mem::take(&mut self.cached);
-        let reused = if cached.len() < length && tokens.starts_with(&cached) {
-            cached.len()
-        } else {
-            0
-        };
-        if reused == 0 {
-            self.network.forget();
-        }
-        let param = |name: &str| {
-            request
-                .setup
-                .model
-                .params
-                .get(name)
-                .and_then(serde_json::Value::as_f64)
-        };
-        let mut sampler = LogitsProcessor::new(
-            param("seed").unwrap_or(0.0) as u64,
-            param("temperature"),
-            param("top_p"),
-        );
-        let limit = self
-            .window
-            .min(length + request.max_output_tokens.unwrap_or(u32::MAX) as usize);
-        let (mut decoder, mut fed, mut stopped) =
-            (self.tokenizer.decode_stream(false), reused, false);
+        let reused = self.reuse_cache(&tokens);
+        let params = &request.setup.model.params;
+        let param = |name: &str| params.get(name).and_then(Value::as_f64);
+        let seed = param("seed").unwrap_or(0.0) as u64;
+        let penalty = param("repeat_penalty").unwrap_or(1.15) as f32;
+        let mut sampler = LogitsProcessor::new(seed, param("temperature"), param("top_p"));
+        let max_output = request.max_output_tokens.unwrap_or(u32::MAX) as usize;
+        let limit = self.window.min(length + max_output);
+        let mut decoder = self.tokenizer.decode_stream(false);
+        let mut fed = reused;
+        let mut stopped = false;
         while !stopped && tokens.len() < limit && !pieces.is_closed() {
             let slice = &tokens[fed..tokens.len().min(fed + PROMPT_SLICE)];
             let logits = self.network.logits(slice, fed)?;
             fed += slice.len();
-            if fed == tokens.len() {
-                let recent = &tokens[length.max(fed.saturating_sub(PENALTY_WINDOW))..];
-                let next = sampler.sample(&apply_repeat_penalty(
-                    &logits,
-                    param("repeat_penalty").unwrap_or(1.15) as f32,
-                    recent,
-                )?)?;
-                tokens.push(next);
-                stopped = self.stops.contains(&next);
-                if let Some(piece) = decoder.step(next)?.filter(|_| !stopped) {
-                    pieces.send(piece).ok();
-                }
+            if fed < tokens.len() {
+                continue;
+            }
+            let recent = &tokens[length.max(fed.saturating_sub(PENALTY_WINDOW))..];
+            let logits = apply_repeat_penalty(&logits, penalty, recent)?;
+            let next = sampler.sample(&logits)?;
+            tokens.push(next);
+            stopped = self.stops.contains(&next);
+            let piece = decoder.step(next)?;
+            if !stopped && let Some(piece) = piece {
+                pieces.send(piece).ok();
             }
         }
-        let (input_tokens, output_tokens) = (length as u64, (tokens.len() - length) as u64);
+        let usage = Usage {
+            input_tokens: length as u64,
+            output_tokens: (tokens.len() - length) as u64,
+            cached_tokens: reused as u64,
+            ..Usage::default()
+        };
         tokens.truncate(fed);
         self.cached = tokens;
-        Ok((
-            Usage {
-                input_tokens,
-                output_tokens,
-                cached_tokens: reused as u64,
-                ..Usage::default()
-            },
-            !stopped,
-        ))
+        Ok(Generation {
+            usage,
+            truncated: !stopped,
+        })
     }
+
+    /// The prompt's tokens, unless they leave the window no room for a reply.
+    fn tokenize(&self, prompt: &str) -> Result<Vec<u32>, BoxError> {
+        let tokens = self.tokenizer.encode(prompt, false)?.get_ids().to_vec();
+        let length = tokens.len();
+        if length < self.window {
+            return Ok(tokens);
+        }
+        let message = format!(
+            "the prompt has {length} tokens and the model takes {}",
+            self.window
+        );
+        let window = Some(self.window as u32);
+        Err(ModelError::new(ModelFault::Overflow { window }, message).into())
+    }
+
+    /// How many of the prompt's first tokens the network still holds. With none, its cache is cleared.
+    fn reuse_cache(&mut self, prompt: &[u32]) -> usize {
+        // Taken, so that a failure half way leaves nothing that claims to be cached.
+        let cached = std::mem::take(&mut self.cached);
+        if !cached.is_empty() && cached.len() < prompt.len() && prompt.starts_with(&cached) {
+            return cached.len();
+        }
+        self.network.clear_cache();
+        0
+    }
+}
+
+/// A JSON file that a model may lack, in which case it reads as `null`.
+fn read_optional(path: &Path) -> Result<Value, hub::HubError> {
+    if !path.exists() {
+        return Ok(Value::Null);
+    }
+    hub::read_json(path)
+}
+
+/// The tokens that end a reply, of which a config gives one or a list.
+fn eos_tokens(config: &Value) -> Vec<u32> {
+    let ids = match &config["eos_token_id"] {
+        Value::Array(ids) => ids.as_slice(),
+        one => std::slice::from_ref(one),
+    };
+    ids.iter()
+        .filter_map(|id| u32::try_from(id.as_u64()?).ok())
+        .collect()
 }

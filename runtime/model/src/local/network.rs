@@ -1,12 +1,13 @@
 //! The model families, behind one forward pass.
 
-use super::Failure;
+use super::BoxError;
 use candle_core::{DType, Device, Tensor};
 use candle_nn::VarBuilder;
 use candle_transformers::models::{llama, qwen2, qwen3};
 use serde_json::Value;
 use std::path::Path;
 
+/// A model's weights, with the keys and values of the tokens that it has read.
 pub enum Network {
     Llama {
         model: llama::Llama,
@@ -18,7 +19,7 @@ pub enum Network {
 }
 
 impl Network {
-    pub fn load(folder: &Path, mut config: Value) -> Result<Self, Failure> {
+    pub fn load(folder: &Path, mut config: Value) -> Result<Self, BoxError> {
         let family = config["model_type"]
             .as_str()
             .unwrap_or("unknown")
@@ -32,9 +33,13 @@ impl Network {
         // Later versions of transformers nest the first and leave the second null.
         if config["rope_theta"].is_null() && config["rope_parameters"].is_object() {
             config["rope_theta"] = config["rope_parameters"]["rope_theta"].clone();
-            config["rope_scaling"] = Some(config["rope_parameters"].clone())
-                .filter(|rope| rope["rope_type"] == "llama3")
-                .into();
+            let rope = &config["rope_parameters"];
+            let scaling = if rope["rope_type"] == "llama3" {
+                rope.clone()
+            } else {
+                Value::Null
+            };
+            config["rope_scaling"] = scaling;
         }
         if family == "qwen2" && config["use_sliding_window"] != true {
             config["sliding_window"] = config["max_position_embeddings"].clone();
@@ -71,7 +76,8 @@ impl Network {
         })
     }
 
-    pub fn forget(&mut self) {
+    /// Drops the cached keys and values.
+    pub fn clear_cache(&mut self) {
         match self {
             Self::Llama { cache, empty, .. } => *cache = empty.clone(),
             Self::Qwen2(model) => model.clear_kv_cache(),
@@ -82,11 +88,11 @@ impl Network {
     /// The scores of the token after `tokens`, which follow `position` others.
     pub fn logits(&mut self, tokens: &[u32], position: usize) -> candle_core::Result<Tensor> {
         let input = Tensor::new(tokens, &Device::Cpu)?.unsqueeze(0)?;
-        match self {
+        let logits = match self {
             Self::Llama { model, cache, .. } => model.forward(&input, position, cache),
             Self::Qwen2(model) => model.forward(&input, position),
             Self::Qwen3(model) => model.forward(&input, position),
-        }?
-        .flatten_all()
+        }?;
+        logits.flatten_all()
     }
 }

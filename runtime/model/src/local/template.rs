@@ -1,12 +1,13 @@
 //! Renders a request with the model's own chat template.
 
-use super::Failure;
+use super::BoxError;
 use minijinja::{Environment, Error, ErrorKind, value::Kwargs};
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::{Serializer, Value, json, ser::PrettyFormatter};
 use std::path::Path;
 use troupe_core::model::{Message, Request};
 
+/// A model's chat template, and the special tokens that go with it.
 pub struct Template {
     environment: Environment<'static>,
     has_tools: bool,
@@ -20,23 +21,10 @@ impl Template {
         folder: &Path,
         config: &Value,
         tokenizer: &tokenizers::Tokenizer,
-    ) -> Result<Self, Failure> {
-        let listed = &config["chat_template"];
-        let named = |name: &str| {
-            listed
-                .as_array()?
-                .iter()
-                .find(|template| template["name"] == name)?["template"]
-                .as_str()
-        };
-        let inline = listed
-            .as_str()
-            .or_else(|| named("tool_use"))
-            .or_else(|| named("default"))
-            .map(str::to_owned);
+    ) -> Result<Self, BoxError> {
         let source = std::fs::read_to_string(folder.join("chat_template.jinja"))
             .ok()
-            .or(inline);
+            .or_else(|| inline_template(config).map(str::to_owned));
         let source = source.ok_or("it has no chat template; choose an instruction-tuned model")?;
         let mut environment = Environment::new();
         environment.set_trim_blocks(true);
@@ -73,18 +61,17 @@ impl Template {
         })
     }
 
-    /// Text that spells a control token must not act as one.
+    /// Breaks up the control tokens that `text` spells, so that they do not act as such.
     fn inert(&self, text: &str) -> String {
-        self.special
-            .iter()
-            .filter(|token| text.contains(*token))
-            .fold(text.to_owned(), |text, token| {
-                let (first, rest) = token.split_at(token.ceil_char_boundary(1));
-                text.replace(token, &format!("{first}\u{200b}{rest}"))
-            })
+        let mut inert = text.to_owned();
+        for token in self.special.iter().filter(|token| text.contains(*token)) {
+            let (first, rest) = token.split_at(token.ceil_char_boundary(1));
+            inert = inert.replace(token, &format!("{first}\u{200b}{rest}"));
+        }
+        inert
     }
 
-    pub fn render(&self, request: &Request) -> Result<String, Failure> {
+    pub fn render(&self, request: &Request) -> Result<String, BoxError> {
         let mut messages =
             vec![json!({"role": "system", "content": self.inert(&request.setup.system_text())})];
         for item in &request.items {
@@ -104,7 +91,12 @@ impl Template {
             }
             messages.push(message);
         }
-        let mut context = json!({"messages": messages, "add_generation_prompt": true, "bos_token": self.bos, "eos_token": self.eos});
+        let mut context = json!({
+            "messages": messages,
+            "add_generation_prompt": true,
+            "bos_token": self.bos,
+            "eos_token": self.eos,
+        });
         if self.has_tools && !request.setup.tools.is_empty() {
             context["tools"] = request
                 .setup
@@ -122,6 +114,22 @@ impl Template {
             .unwrap_or(false.into());
         Ok(self.environment.get_template("chat")?.render(context)?)
     }
+}
+
+/// The template in a tokenizer's config, which may list several by name.
+fn inline_template(config: &Value) -> Option<&str> {
+    let listed = &config["chat_template"];
+    let named = |name: &str| {
+        let entry = listed
+            .as_array()?
+            .iter()
+            .find(|entry| entry["name"] == name)?;
+        entry["template"].as_str()
+    };
+    listed
+        .as_str()
+        .or_else(|| named("tool_use"))
+        .or_else(|| named("default"))
 }
 
 /// JSON as Python writes it, which is what the models were trained on.
@@ -152,17 +160,14 @@ fn to_json(value: &minijinja::Value, options: Kwargs) -> Result<String, Error> {
         }
     }
     let mut json = Vec::new();
-    let written = match options
-        .get::<Option<usize>>("indent")?
-        .map(|width| vec![b' '; width.min(16)])
-    {
-        Some(indent) => value.serialize(&mut serde_json::Serializer::with_formatter(
-            &mut json,
-            serde_json::ser::PrettyFormatter::with_indent(&indent),
-        )),
-        None => value.serialize(&mut serde_json::Serializer::with_formatter(
-            &mut json, Spaced,
-        )),
+    let written = match options.get::<Option<usize>>("indent")? {
+        Some(width) => {
+            let indent = vec![b' '; width.min(16)];
+            let formatter = PrettyFormatter::with_indent(&indent);
+            let mut serializer = Serializer::with_formatter(&mut json, formatter);
+            value.serialize(&mut serializer)
+        }
+        None => value.serialize(&mut Serializer::with_formatter(&mut json, Spaced)),
     };
     written.map_err(|error| Error::new(ErrorKind::BadSerialization, error.to_string()))?;
     Ok(String::from_utf8_lossy(&json).into_owned())

@@ -1,19 +1,19 @@
 //! Chat Completions, read tolerantly enough for every server that claims to speak it.
 
 use super::{
-    Content, Format, Progress, body, count, filtered, object, own_opaque, string, unknown_ending,
-    visible_images, visible_text,
+    EventReader, StreamState, TextOrParts, body, count, filtered, object, own_opaque, string,
+    unknown_ending, visible_images, visible_text,
 };
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 use std::borrow::Cow;
 use troupe_core::{
     ids::CallId,
-    model::{Api, Fault, Image, Message, ModelError, Quirk, Request, ToolCall, Usage},
+    model::{Api, Image, Message, ModelError, ModelFault, Quirk, Request, ToolCall, Usage},
 };
 
 /// How servers say that a reply is whole.
-const WHOLE: &[&str] = &[
+const WHOLE_ENDINGS: &[&str] = &[
     "stop",
     "tool_calls",
     "function_call",
@@ -28,9 +28,9 @@ const WHOLE: &[&str] = &[
 ];
 
 #[derive(Default, Serialize)]
-struct Wire<'a> {
+struct ChatMessage<'a> {
     role: &'a str,
-    content: Content<'a>,
+    content: TextOrParts<'a>,
     #[serde(skip_serializing_if = "Option::is_none")]
     reasoning_content: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -38,29 +38,29 @@ struct Wire<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     reasoning_details: Option<&'a Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    tool_calls: Option<Calls<'a>>,
+    tool_calls: Option<WireCalls<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     tool_call_id: Option<&'a CallId>,
 }
 
-/// A message's calls, and what the server attached to each by its position.
-struct Calls<'a>(&'a [ToolCall], Cow<'a, Value>);
+/// A message's calls.
+struct WireCalls<'a> {
+    calls: &'a [ToolCall],
+    /// What the server attached to each, by its position.
+    extras: Cow<'a, Value>,
+}
 
-impl Serialize for Calls<'_> {
+impl Serialize for WireCalls<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_seq(self.0.iter().enumerate().map(|(n, call)| {
-            WireCall {
-                id: &call.id,
-                r#type: "function",
-                function: Function {
-                    name: &call.name,
-                    arguments: &call.arguments,
-                },
-                extra_content: self
-                    .1
-                    .as_object()
-                    .and_then(|extra| extra.get(&n.to_string())),
-            }
+        let extras = self.extras.as_object();
+        serializer.collect_seq(self.calls.iter().enumerate().map(|(n, call)| WireCall {
+            id: &call.id,
+            r#type: "function",
+            function: WireFunction {
+                name: &call.name,
+                arguments: &call.arguments,
+            },
+            extra_content: extras.and_then(|extras| extras.get(&n.to_string())),
         }))
     }
 }
@@ -69,34 +69,31 @@ impl Serialize for Calls<'_> {
 struct WireCall<'a> {
     id: &'a CallId,
     r#type: &'a str,
-    function: Function<'a>,
+    function: WireFunction<'a>,
     #[serde(skip_serializing_if = "Option::is_none")]
     extra_content: Option<&'a Value>,
 }
 
 #[derive(Serialize)]
-struct Function<'a> {
+struct WireFunction<'a> {
     name: &'a str,
     arguments: &'a str,
 }
 
-fn user<'a>(text: Cow<'a, str>, images: &[Image]) -> Wire<'a> {
-    let pictures = images
+fn user<'a>(text: Cow<'a, str>, images: &[Image]) -> ChatMessage<'a> {
+    let image_parts = images
         .iter()
         .map(|image| json!({"type": "image_url", "image_url": {"url": image.data_url()}}));
-    let content = match images {
-        [] => Content::Text(text),
-        _ => Content::Parts(
-            [json!({"type": "text", "text": text})]
-                .into_iter()
-                .chain(pictures)
-                .collect(),
-        ),
+    let content = if images.is_empty() {
+        TextOrParts::Text(text)
+    } else {
+        let text_part = json!({"type": "text", "text": text});
+        TextOrParts::Parts(std::iter::once(text_part).chain(image_parts).collect())
     };
-    Wire {
+    ChatMessage {
         role: "user",
         content,
-        ..Wire::default()
+        ..ChatMessage::default()
     }
 }
 
@@ -110,38 +107,38 @@ fn call_extras(opaque: &Value, must_be_signed: bool) -> Cow<'_, Value> {
 }
 
 /// Marks the system prompt, the end of this request and the end of the one before.
-fn mark_for_cache(messages: &mut [Wire<'_>]) {
-    let reply = messages.iter().rposition(|wire| wire.role == "assistant");
+fn mark_for_cache(messages: &mut [ChatMessage<'_>]) {
+    let reply = messages
+        .iter()
+        .rposition(|message| message.role == "assistant");
     let ends = [Some(1), reply, Some(messages.len())];
     for end in ends.into_iter().flatten() {
         let content = &mut messages[end - 1].content;
-        if let Content::Text(text) = content {
-            *content = Content::Parts(vec![json!({"type": "text", "text": text})]);
+        if let TextOrParts::Text(text) = content {
+            *content = TextOrParts::Parts(vec![json!({"type": "text", "text": text})]);
         }
-        if let Content::Parts(parts) = content {
+        if let TextOrParts::Parts(parts) = content {
             parts[0]["cache_control"] = json!({"type": "ephemeral"});
         }
     }
 }
 
-pub fn encode(request: &Request) -> Vec<u8> {
+fn conversation(request: &Request) -> Vec<ChatMessage<'_>> {
     let model = &request.setup.model;
     let mut messages = Vec::with_capacity(request.items.len() + 1);
-    messages.push(Wire {
+    messages.push(ChatMessage {
         role: "system",
-        content: Content::Text(request.setup.system_text().into()),
-        ..Wire::default()
+        content: TextOrParts::Text(request.setup.system_text().into()),
+        ..ChatMessage::default()
     });
     // A server that has sent `reasoning_content` may insist on it in every assistant message from then on.
     let never_empty = model.quirks.contains(&Quirk::NonEmptyReasoning);
     let mut thinking = model.api == Api::DeepSeek || never_empty;
     let must_be_signed = model.quirks.contains(&Quirk::SignedCalls);
-    let mut pictures: Vec<Image> = Vec::new();
+    let mut held_images: Vec<Image> = Vec::new();
     for (n, item) in request.items.iter().enumerate() {
-        let (text, images) = (
-            visible_text(&item.message, model),
-            visible_images(&item.message, model),
-        );
+        let text = visible_text(&item.message, model);
+        let images = visible_images(&item.message, model);
         match &item.message {
             Message::User { .. } => messages.push(user(text, images)),
             Message::Assistant {
@@ -154,41 +151,44 @@ pub fn encode(request: &Request) -> Vec<u8> {
                 } else {
                     reasoning
                 };
-                messages.push(Wire {
+                let mut message = ChatMessage {
                     role: "assistant",
-                    content: Content::Text(text),
+                    content: TextOrParts::Text(text),
                     reasoning_content: thinking.then_some(reasoning),
-                    reasoning: (opaque["field"] == "reasoning" && !calls.is_empty())
-                        .then_some(reasoning),
                     reasoning_details: opaque.get("details"),
-                    tool_calls: (!calls.is_empty())
-                        .then(|| Calls(calls, call_extras(opaque, must_be_signed))),
-                    tool_call_id: None,
-                });
+                    ..ChatMessage::default()
+                };
+                if !calls.is_empty() {
+                    let extras = call_extras(opaque, must_be_signed);
+                    message.tool_calls = Some(WireCalls { calls, extras });
+                    message.reasoning = (opaque["field"] == "reasoning").then_some(reasoning);
+                }
+                messages.push(message);
             }
             Message::Tool { call, .. } => {
-                messages.push(Wire {
+                messages.push(ChatMessage {
                     role: "tool",
-                    content: Content::Text(text),
+                    content: TextOrParts::Text(text),
                     tool_call_id: Some(call),
-                    ..Wire::default()
+                    ..ChatMessage::default()
                 });
                 // A tool message holds only text, and nothing may come between a step's results.
-                pictures.extend_from_slice(images);
-                if !pictures.is_empty()
-                    && !request
-                        .items
-                        .get(n + 1)
-                        .is_some_and(|next| matches!(next.message, Message::Tool { .. }))
-                {
-                    messages.push(user(
-                        "The images from the results above:".into(),
-                        &std::mem::take(&mut pictures),
-                    ));
+                held_images.extend_from_slice(images);
+                let next = request.items.get(n + 1).map(|next| &next.message);
+                if !held_images.is_empty() && !matches!(next, Some(Message::Tool { .. })) {
+                    let caption = "The images from the results above:";
+                    messages.push(user(caption.into(), &held_images));
+                    held_images.clear();
                 }
             }
         }
     }
+    messages
+}
+
+pub fn encode(request: &Request) -> Vec<u8> {
+    let model = &request.setup.model;
+    let mut messages = conversation(request);
     if model.quirks.contains(&Quirk::CacheMarks) {
         mark_for_cache(&mut messages);
     }
@@ -213,16 +213,20 @@ pub fn encode(request: &Request) -> Vec<u8> {
     body(request, object(fields), "messages", &messages)
 }
 
-/// The stream's `index` of each call so far.
+/// Reads a stream of chunks.
 #[derive(Default)]
-pub struct Chunks(Vec<Option<u64>>);
+pub struct ChunkReader {
+    /// The stream's `index` of each call so far.
+    call_indexes: Vec<Option<u64>>,
+}
 
-impl Format for Chunks {
-    fn read(&mut self, event: &Value, progress: &mut Progress<'_>) -> Result<(), ModelError> {
+impl EventReader for ChunkReader {
+    fn read(&mut self, event: &Value, state: &mut StreamState<'_>) -> Result<(), ModelError> {
         if event["usage"]["prompt_tokens"].is_u64() {
-            progress.gathered.reply.usage = Some(usage(&event["usage"]));
+            state.builder.reply.usage = Some(read_usage(&event["usage"]));
         }
-        let (choice, delta) = (&event["choices"][0], &event["choices"][0]["delta"]);
+        let choice = &event["choices"][0];
+        let delta = &choice["delta"];
         if !choice["error"].is_null() {
             return Err(crate::fault::classify(None, None, &choice.to_string()));
         }
@@ -231,38 +235,35 @@ impl Format for Chunks {
             .filter(|field| delta[field].is_string())
             .min_by_key(|field| delta[field] == "")
         {
-            progress.opaque["field"] = field.into();
-            progress.gathered.reasoning(string(&delta[field]));
+            state.opaque["field"] = field.into();
+            state.builder.reasoning(string(&delta[field]));
         }
-        delta["reasoning_details"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .for_each(|detail| add_detail(&mut progress.opaque, detail));
-        read_content(&delta["content"], progress);
-        progress.gathered.text(string(&delta["refusal"]));
-        delta["tool_calls"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .for_each(|piece| self.add_to_call(piece, progress));
-        read_ending(&string(&choice["finish_reason"]).to_lowercase(), progress)
+        for detail in delta["reasoning_details"].as_array().into_iter().flatten() {
+            add_detail(&mut state.opaque, detail);
+        }
+        read_content(&delta["content"], state);
+        state.builder.text(string(&delta["refusal"]));
+        for piece in delta["tool_calls"].as_array().into_iter().flatten() {
+            self.add_to_call(piece, state);
+        }
+        read_ending(&string(&choice["finish_reason"]).to_lowercase(), state)
     }
 }
 
-/// Mistral sends a list of parts, some of which hold parts of its reasoning.
-fn read_content(content: &Value, progress: &mut Progress<'_>) {
-    progress.gathered.text(string(content));
+/// Takes in a delta's content. Mistral sends a list of parts, some of which hold parts of its
+/// reasoning.
+fn read_content(content: &Value, state: &mut StreamState<'_>) {
+    state.builder.text(string(content));
     for part in content.as_array().into_iter().flatten() {
-        progress.gathered.text(string(&part["text"]));
-        progress.gathered.reasoning(string(&part["thinking"]));
+        state.builder.text(string(&part["text"]));
+        state.builder.reasoning(string(&part["thinking"]));
         for thought in part["thinking"].as_array().into_iter().flatten() {
-            progress.gathered.reasoning(string(&thought["text"]));
+            state.builder.reasoning(string(&thought["text"]));
         }
     }
 }
 
-fn read_ending(reason: &str, progress: &mut Progress<'_>) -> Result<(), ModelError> {
+fn read_ending(reason: &str, state: &mut StreamState<'_>) -> Result<(), ModelError> {
     let gave_up = |kind| {
         ModelError::new(
             kind,
@@ -271,36 +272,37 @@ fn read_ending(reason: &str, progress: &mut Progress<'_>) -> Result<(), ModelErr
     };
     match reason {
         "" | "null" => return Ok(()),
-        "length" | "max_tokens" | "model_length" => progress.gathered.reply.truncated = true,
+        "length" | "max_tokens" | "model_length" => state.builder.reply.truncated = true,
         "error"
         | "abort"
         | "insufficient_system_resource"
         | "network_error"
-        | "malformed_function_call" => return Err(gave_up(Fault::Passing { wait: None })),
-        "model_context_window_exceeded" => return Err(gave_up(Fault::Overflow { window: None })),
+        | "malformed_function_call" => return Err(gave_up(ModelFault::Passing { wait: None })),
+        "model_context_window_exceeded" => {
+            return Err(gave_up(ModelFault::Overflow { window: None }));
+        }
         "content_filter" | "sensitive" => return Err(filtered()),
-        whole if WHOLE.contains(&whole) => {}
+        whole if WHOLE_ENDINGS.contains(&whole) => {}
         other => return Err(unknown_ending(other)),
     }
-    progress.finished = true;
+    state.finished = true;
     Ok(())
 }
 
-impl Chunks {
-    /// A new id starts a new call, even under an index that is in use. So does a name after whole arguments.
-    fn add_to_call(&mut self, piece: &Value, progress: &mut Progress<'_>) {
-        let calls = &mut progress.gathered.reply.calls;
-        let (index, id, name) = (
-            piece["index"].as_u64(),
-            string(&piece["id"]),
-            string(&piece["function"]["name"]),
-        );
+impl ChunkReader {
+    /// Takes in a piece of a call. A new id starts a new call, even under an index that is in use. So
+    /// does a name after whole arguments.
+    fn add_to_call(&mut self, piece: &Value, state: &mut StreamState<'_>) {
+        let calls = &mut state.builder.reply.calls;
+        let index = piece["index"].as_u64();
+        let id = string(&piece["id"]);
+        let name = string(&piece["function"]["name"]);
         let arguments = match &piece["function"]["arguments"] {
             whole @ Value::Object(_) => whole.to_string(),
             part => string(part).to_owned(),
         };
         let latest = self
-            .0
+            .call_indexes
             .iter()
             .rposition(|known| index.is_none() || *known == index);
         let continues = |n: &usize| {
@@ -317,7 +319,7 @@ impl Chunks {
                 name: String::new(),
                 arguments: String::new(),
             });
-            self.0.push(index);
+            self.call_indexes.push(index);
         }
         if !id.is_empty() {
             calls[n].id = CallId::new(id);
@@ -327,12 +329,13 @@ impl Chunks {
         }
         calls[n].arguments.push_str(&arguments);
         if piece["extra_content"].is_object() {
-            progress.opaque["extra"][n.to_string()] = piece["extra_content"].clone();
+            state.opaque["extra"][n.to_string()] = piece["extra_content"].clone();
         }
     }
 }
 
-/// OpenRouter streams a block of reasoning in pieces, and wants it back whole.
+/// Takes in a piece of `reasoning_details`. OpenRouter streams a block of reasoning in pieces, and
+/// wants it back whole.
 fn add_detail(opaque: &mut Value, detail: &Value) {
     let Some(fields) = detail.as_object() else {
         return;
@@ -361,7 +364,7 @@ fn add_detail(opaque: &mut Value, detail: &Value) {
     opaque["details"] = details.into();
 }
 
-fn usage(usage: &Value) -> Usage {
+fn read_usage(usage: &Value) -> Usage {
     let details = &usage["prompt_tokens_details"];
     Usage {
         input_tokens: count(&usage["prompt_tokens"]),

@@ -8,11 +8,14 @@ mod chat;
 mod ollama;
 mod responses;
 
-use crate::think::{Gathered, Stream};
+use crate::think::{DeltaSink, ReplyBuilder};
 use serde::Serialize;
 use serde_json::{Map, Value};
 use std::borrow::Cow;
-use troupe_core::model::{Api, Fault, Message, ModelError, ModelSpec, Opaque, Reply, Request};
+use troupe_core::model::{
+    Api, Message, ModelError, ModelFault, ModelSpec, OpaqueReasoning, Reply, Request,
+};
+use troupe_task::OrTrace;
 
 const MAX_REPLY_BYTES: usize = 16_000_000;
 const MAX_CALLS: usize = 1000;
@@ -39,23 +42,24 @@ pub(crate) fn url(base_url: &str, api: Api) -> String {
     }
 }
 
-/// A reply may be whole only if the server says so in words that are known to mean it.
+/// The error for an ending that is not known. A reply may be whole only if the server says so in words
+/// that are known to mean it.
 fn unknown_ending(reason: &str) -> ModelError {
     let reason = troupe_core::text::one_line(reason, 60);
     ModelError::new(
-        Fault::Fatal,
+        ModelFault::Fatal,
         format!("the provider ended the reply with `{reason}`, so it is not a finished answer"),
     )
 }
 
 fn filtered() -> ModelError {
     ModelError::new(
-        Fault::Fatal,
+        ModelFault::Fatal,
         "the provider's content filter stopped the reply",
     )
 }
 
-/// `{…fields, …params, key: conversation}`.
+/// A request's body with the model's parameters: `{…fields, …params, key: conversation}`.
 fn body(
     request: &Request,
     mut fields: Map<String, Value>,
@@ -66,7 +70,7 @@ fn body(
     body_of(request, fields, key, conversation)
 }
 
-/// The conversation comes last, so that a body only grows at its end.
+/// A body of exactly these fields. The conversation comes last, so that a body only grows at its end.
 fn body_of(
     request: &Request,
     mut fields: Map<String, Value>,
@@ -76,27 +80,23 @@ fn body_of(
     fields.retain(|name, value| !value.is_null() && name != key);
     let mut body = Value::Object(fields).to_string().into_bytes();
     body.pop();
-    body.reserve(
-        request
-            .items
-            .iter()
-            .map(|item| item.message.text().len() + USUAL_WRAPPING_BYTES)
-            .sum(),
-    );
+    let texts = request.items.iter().map(|item| item.message.text());
+    body.reserve(texts.map(|text| text.len() + USUAL_WRAPPING_BYTES).sum());
     body.extend(format!(",\"{key}\":").bytes());
-    serde_json::to_writer(&mut body, conversation).ok();
+    serde_json::to_writer(&mut body, conversation).or_trace("encoding the conversation");
     body.push(b'}');
     body
 }
 
+/// A message's content: a string, or a list of typed parts.
 #[derive(Serialize)]
 #[serde(untagged)]
-enum Content<'a> {
+enum TextOrParts<'a> {
     Text(Cow<'a, str>),
     Parts(Vec<Value>),
 }
 
-impl Default for Content<'_> {
+impl Default for TextOrParts<'_> {
     fn default() -> Self {
         Self::Text(Cow::default())
     }
@@ -146,55 +146,63 @@ fn string(value: &Value) -> &str {
 }
 
 /// What a stream has said so far.
-pub(crate) struct Progress<'a> {
-    gathered: Gathered<'a>,
+pub(crate) struct StreamState<'a> {
+    builder: ReplyBuilder<'a>,
     opaque: Value,
     /// The reply is whole, though its usage may still come.
     finished: bool,
+    /// Nothing more will come.
     closed: bool,
 }
 
-/// No model writes this much, but a broken server or a loop can.
+impl StreamState<'_> {
+    /// Marks the reply as whole and its stream as over.
+    fn complete(&mut self) {
+        self.finished = true;
+        self.closed = true;
+    }
+}
+
+/// Refuses a reply that is too large. No model writes this much, but a broken server or a loop can.
 fn within_limits(reply: &Reply) -> Result<(), ModelError> {
-    let bytes = reply.text.len()
-        + reply.reasoning.len()
-        + reply
-            .calls
-            .iter()
-            .map(|call| call.arguments.len())
-            .sum::<usize>();
+    let call_bytes: usize = reply.calls.iter().map(|call| call.arguments.len()).sum();
+    let bytes = reply.text.len() + reply.reasoning.len() + call_bytes;
     if bytes > MAX_REPLY_BYTES || reply.calls.len() > MAX_CALLS {
         let message = format!(
             "the reply is over the limit of 16 MB or {MAX_CALLS} calls; set `model.max_output_tokens`"
         );
-        return Err(ModelError::new(Fault::Fatal, message));
+        return Err(ModelError::new(ModelFault::Fatal, message));
     }
     Ok(())
 }
 
-trait Format: Send {
-    fn read(&mut self, event: &Value, progress: &mut Progress<'_>) -> Result<(), ModelError>;
+/// Reads the events of one provider's stream into a reply.
+trait EventReader: Send {
+    fn read(&mut self, event: &Value, state: &mut StreamState<'_>) -> Result<(), ModelError>;
 }
 
+/// Turns the events of a stream into a [`Reply`].
 pub(crate) struct Decoder<'a> {
     model: &'a ModelSpec,
-    format: Box<dyn Format>,
-    progress: Progress<'a>,
+    reader: Box<dyn EventReader>,
+    state: StreamState<'a>,
 }
 
 impl<'a> Decoder<'a> {
-    pub fn new(model: &'a ModelSpec, stream: Stream<'a>) -> Self {
-        let format: Box<dyn Format> = match model.api {
-            Api::Anthropic => Box::new(anthropic::Blocks::default()),
-            Api::Responses => Box::new(responses::Items),
-            Api::Ollama => Box::new(ollama::Lines),
-            _ => Box::new(chat::Chunks::default()),
+    pub fn new(model: &'a ModelSpec, stream: DeltaSink<'a>) -> Self {
+        let reader: Box<dyn EventReader> = match model.api {
+            Api::Anthropic => Box::new(anthropic::BlockReader::default()),
+            Api::Responses => Box::new(responses::ItemReader),
+            Api::Ollama => Box::new(ollama::LineReader),
+            Api::Chat | Api::DeepSeek | Api::OpenAiChat | Api::Local => {
+                Box::new(chat::ChunkReader::default())
+            }
         };
         Self {
             model,
-            format,
-            progress: Progress {
-                gathered: Gathered::new(stream),
+            reader,
+            state: StreamState {
+                builder: ReplyBuilder::new(stream),
                 opaque: Value::Null,
                 finished: false,
                 closed: false,
@@ -202,53 +210,54 @@ impl<'a> Decoder<'a> {
         }
     }
 
+    /// Whether the stream has said that nothing more will come.
     pub fn is_closed(&self) -> bool {
-        self.progress.closed
+        self.state.closed
     }
 
+    /// Takes in the text of one event.
     pub fn feed(&mut self, data: &str) -> Result<(), ModelError> {
-        match data.trim() {
-            "" => Ok(()),
-            "[DONE]" => {
-                self.progress.closed = true;
-                Ok(())
-            }
-            data => match serde_json::from_str::<Value>(data) {
-                Ok(event)
-                    if event["error"].is_null()
-                        && event["object"] != "error"
-                        && event["type"] != "error" =>
-                {
-                    self.format
-                        .read(&event, &mut self.progress)
-                        .and_then(|()| within_limits(&self.progress.gathered.reply))
-                }
-                // An event that cannot be read may have held part of a call.
-                _ => Err(crate::fault::classify(None, None, data)),
-            },
+        let data = data.trim();
+        if data.is_empty() {
+            return Ok(());
         }
+        if data == "[DONE]" {
+            self.state.closed = true;
+            return Ok(());
+        }
+        let event = match serde_json::from_str::<Value>(data) {
+            Ok(event) if !is_error(&event) => event,
+            // An event that cannot be read may have held part of a call.
+            _ => return Err(crate::fault::classify(None, None, data)),
+        };
+        self.reader.read(&event, &mut self.state)?;
+        within_limits(&self.state.builder.reply)
     }
 
-    /// `None` for a reply that was cut off.
+    /// The reply, or `None` if it was cut off.
     pub fn finish(self) -> Option<Reply> {
-        let Progress {
-            gathered,
+        let StreamState {
+            builder,
             opaque,
             finished,
             closed,
-        } = self.progress;
-        let mut reply = gathered.finish();
+        } = self.state;
+        let mut reply = builder.finish();
         let whole_calls = reply
             .calls
             .iter()
             .all(|call| serde_json::from_str::<Value>(&call.arguments).is_ok());
-        reply.opaque = (!opaque.is_null()).then(|| Opaque {
+        reply.opaque = (!opaque.is_null()).then(|| OpaqueReasoning {
             model: self.model.label(),
             data: opaque,
         });
         reply.usage = reply.usage.map(|usage| usage.priced(self.model.price));
         (finished || closed && whole_calls).then_some(reply)
     }
+}
+
+fn is_error(event: &Value) -> bool {
+    !event["error"].is_null() || event["object"] == "error" || event["type"] == "error"
 }
 
 #[cfg(test)]
@@ -280,6 +289,13 @@ mod tests {
 {"message":{"content":"","tool_calls":[{"id":"c","function":{"name":"glob","arguments":{}}}]},"done":false}
 {"message":{"content":""},"done":true,"done_reason":"stop","prompt_eval_count":9,"eval_count":2}"#;
 
+    const STREAMS: [(Api, &str); 4] = [
+        (Api::Chat, CHAT),
+        (Api::Anthropic, ANTHROPIC),
+        (Api::Responses, RESPONSES),
+        (Api::Ollama, OLLAMA),
+    ];
+
     /// The reply, and the text that was streamed. Events that cannot be read are passed over, to reach what follows.
     fn decoded(api: Api, events: &str) -> (Option<Reply>, String) {
         let model = ModelSpec::new("", "", api, 1);
@@ -290,27 +306,25 @@ mod tests {
             }
         };
         let mut decoder = Decoder::new(&model, &stream);
-        events.lines().for_each(|event| _ = decoder.feed(event));
+        for event in events.lines() {
+            decoder.feed(event).ok();
+        }
         (decoder.finish(), shown.lock().clone())
     }
 
     #[test]
-    fn whatever_a_server_sends_the_reply_is_what_was_streamed() {
-        for (api, events) in [
-            (Api::Chat, CHAT),
-            (Api::Anthropic, ANTHROPIC),
-            (Api::Responses, RESPONSES),
-            (Api::Ollama, OLLAMA),
-        ] {
+    fn each_format_s_text_and_calls_are_read() {
+        for (api, events) in STREAMS {
             let reply = decoded(api, events).0.unwrap();
-            assert_eq!(
-                (
-                    &*reply.text,
-                    &*reply.calls[0].name,
-                    &*reply.calls[0].arguments
-                ),
-                ("答案", "glob", "{}")
-            );
+            assert_eq!(reply.text, "答案");
+            assert_eq!(reply.calls[0].name, "glob");
+            assert_eq!(reply.calls[0].arguments, "{}");
+        }
+    }
+
+    #[test]
+    fn whatever_a_server_sends_the_reply_is_what_was_streamed() {
+        for (api, events) in STREAMS {
             for events in
                 troupe_mangle::mangled(&[events], 1500).chain(troupe_mangle::retyped(events))
             {
@@ -333,9 +347,7 @@ mod tests {
             ..Reply::default()
         };
         assert!(within_limits(&reply(MAX_REPLY_BYTES, MAX_CALLS)).is_ok());
-        assert!(
-            within_limits(&reply(MAX_REPLY_BYTES + 1, 0)).is_err()
-                && within_limits(&reply(0, MAX_CALLS + 1)).is_err()
-        );
+        assert!(within_limits(&reply(MAX_REPLY_BYTES + 1, 0)).is_err());
+        assert!(within_limits(&reply(0, MAX_CALLS + 1)).is_err());
     }
 }

@@ -1,7 +1,8 @@
 //! Ollama's own chat API. Its `/v1` ignores the window and overrides the model's temperature.
 
 use super::{
-    Format, Progress, body_of, count, object, string, unknown_ending, visible_images, visible_text,
+    EventReader, StreamState, body_of, count, object, string, unknown_ending, visible_images,
+    visible_text,
 };
 use serde::Serialize;
 use serde_json::{Map, Value, json};
@@ -25,7 +26,7 @@ const OPTIONS: &[&str] = &[
 ];
 
 #[derive(Default, Serialize)]
-struct Wire<'a> {
+struct OllamaMessage<'a> {
     role: &'a str,
     content: Cow<'a, str>,
     #[serde(skip_serializing_if = "str::is_empty")]
@@ -47,19 +48,19 @@ fn wire_call(call: &ToolCall) -> Value {
 
 pub fn encode(request: &Request) -> Vec<u8> {
     let model = &request.setup.model;
-    let mut messages = vec![Wire {
+    let mut messages = vec![OllamaMessage {
         role: "system",
         content: request.setup.system_text().into(),
-        ..Wire::default()
+        ..OllamaMessage::default()
     }];
     let mut open_calls: &[ToolCall] = &[];
     for message in request.items.iter().map(|item| &item.message) {
         let images = visible_images(message, model).iter();
-        let mut wire = Wire {
+        let mut wire = OllamaMessage {
             role: "user",
             content: visible_text(message, model),
             images: images.map(|image| &*image.base64).collect(),
-            ..Wire::default()
+            ..OllamaMessage::default()
         };
         match message {
             Message::User { .. } => {}
@@ -105,27 +106,36 @@ fn fields(request: &Request) -> Map<String, Value> {
     for (name, value) in model.params.clone() {
         match name.as_str() {
             "options" => options.extend(object(value)),
-            "max_tokens" => _ = options.insert("num_predict".into(), value),
-            "reasoning_effort" if value == "none" => {
-                _ = fields.insert("think".into(), false.into())
+            "max_tokens" => {
+                options.insert("num_predict".into(), value);
             }
-            "reasoning_effort" => _ = fields.insert("think".into(), value),
-            option if OPTIONS.contains(&option) => _ = options.insert(name, value),
-            _ => _ = fields.insert(name, value),
+            "reasoning_effort" if value == "none" => {
+                fields.insert("think".into(), false.into());
+            }
+            "reasoning_effort" => {
+                fields.insert("think".into(), value);
+            }
+            option if OPTIONS.contains(&option) => {
+                options.insert(name, value);
+            }
+            _ => {
+                fields.insert(name, value);
+            }
         }
     }
     fields.insert("options".into(), options.into());
     fields
 }
 
-pub struct Lines;
+/// Reads a stream with one JSON object on each line.
+pub struct LineReader;
 
-impl Format for Lines {
-    fn read(&mut self, event: &Value, progress: &mut Progress<'_>) -> Result<(), ModelError> {
+impl EventReader for LineReader {
+    fn read(&mut self, event: &Value, state: &mut StreamState<'_>) -> Result<(), ModelError> {
         let message = &event["message"];
-        progress.gathered.reasoning(string(&message["thinking"]));
-        progress.gathered.text(string(&message["content"]));
-        let reply = &mut progress.gathered.reply;
+        state.builder.reasoning(string(&message["thinking"]));
+        state.builder.text(string(&message["content"]));
+        let reply = &mut state.builder.reply;
         for call in message["tool_calls"].as_array().into_iter().flatten() {
             reply.calls.push(ToolCall {
                 id: CallId::new(string(&call["id"])),
@@ -149,8 +159,7 @@ impl Format for Lines {
             output_tokens: count(&event["eval_count"]),
             ..Usage::default()
         });
-        progress.finished = true;
-        progress.closed = true;
+        state.complete();
         Ok(())
     }
 }

@@ -1,19 +1,21 @@
 //! OpenAI's Responses, with nothing stored at the provider.
 
 use super::{
-    Content, Format, Progress, body, count, filtered, object, own_opaque, string, unknown_ending,
-    visible_images, visible_text,
+    EventReader, StreamState, TextOrParts, body, count, filtered, object, own_opaque, string,
+    unknown_ending, visible_images, visible_text,
 };
 use serde::Serialize;
 use serde_json::{Value, json};
 use troupe_core::{
     ids::CallId,
     model::{Message, ModelError, ModelSpec, Request, ToolCall, Usage},
+    tool::ToolSpec,
 };
 
+/// An entry of a request's `input`.
 #[derive(Serialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
-enum Input<'a> {
+enum InputItem<'a> {
     FunctionCall {
         call_id: &'a CallId,
         name: &'a str,
@@ -21,12 +23,12 @@ enum Input<'a> {
     },
     FunctionCallOutput {
         call_id: &'a CallId,
-        output: Content<'a>,
+        output: TextOrParts<'a>,
     },
     #[serde(untagged)]
-    Said {
+    Message {
         role: &'a str,
-        content: Content<'a>,
+        content: TextOrParts<'a>,
         #[serde(skip_serializing_if = "Option::is_none")]
         phase: Option<&'a Value>,
     },
@@ -34,148 +36,171 @@ enum Input<'a> {
     Reasoning(&'a Value),
 }
 
-fn parts(message: &Message, model: &ModelSpec) -> Content<'static> {
+fn parts(message: &Message, model: &ModelSpec) -> TextOrParts<'static> {
     let images = visible_images(message, model)
         .iter()
         .map(|image| json!({"type": "input_image", "image_url": image.data_url()}));
     let text = json!({"type": "input_text", "text": visible_text(message, model)});
-    Content::Parts([text].into_iter().chain(images).collect())
+    TextOrParts::Parts([text].into_iter().chain(images).collect())
 }
 
-pub fn encode(request: &Request) -> Vec<u8> {
-    let (model, mut input) = (
-        &request.setup.model,
-        Vec::with_capacity(request.items.len()),
-    );
-    for message in request.items.iter().map(|item| &item.message) {
-        match message {
-            Message::User { .. } => input.push(Input::Said {
-                role: "user",
-                content: parts(message, model),
-                phase: None,
-            }),
-            Message::Tool { call, .. } => {
-                let output = if visible_images(message, model).is_empty() {
-                    Content::Text(visible_text(message, model))
-                } else {
-                    parts(message, model)
-                };
-                input.push(Input::FunctionCallOutput {
-                    call_id: call,
-                    output,
+fn push_items<'a>(input: &mut Vec<InputItem<'a>>, message: &'a Message, model: &ModelSpec) {
+    match message {
+        Message::User { .. } => input.push(InputItem::Message {
+            role: "user",
+            content: parts(message, model),
+            phase: None,
+        }),
+        Message::Tool { call, .. } => {
+            let output = if visible_images(message, model).is_empty() {
+                TextOrParts::Text(visible_text(message, model))
+            } else {
+                parts(message, model)
+            };
+            input.push(InputItem::FunctionCallOutput {
+                call_id: call,
+                output,
+            });
+        }
+        // Reasoning with nothing after it is refused.
+        Message::Assistant { text, calls, .. } if text.is_empty() && calls.is_empty() => {}
+        Message::Assistant { text, calls, .. } => {
+            let kept = own_opaque(message, model).and_then(Value::as_array);
+            let kept = kept.map(Vec::as_slice).unwrap_or_default();
+            let reasoning = kept.iter().filter(|item| item["type"] == "reasoning");
+            input.extend(reasoning.map(InputItem::Reasoning));
+            if !text.is_empty() {
+                input.push(InputItem::Message {
+                    role: "assistant",
+                    content: TextOrParts::Text((**text).into()),
+                    phase: kept.iter().rev().find_map(|item| item.get("phase")),
                 });
             }
-            // Reasoning with nothing after it is refused.
-            Message::Assistant { text, calls, .. } if text.is_empty() && calls.is_empty() => {}
-            Message::Assistant { text, calls, .. } => {
-                let kept = own_opaque(message, model).and_then(Value::as_array);
-                let kept = kept.into_iter().flatten();
-                let reasoning = kept.clone().filter(|item| item["type"] == "reasoning");
-                input.extend(reasoning.map(Input::Reasoning));
-                input.extend((!text.is_empty()).then_some(Input::Said {
-                    role: "assistant",
-                    content: Content::Text((**text).into()),
-                    phase: kept.filter_map(|item| item.get("phase")).next_back(),
-                }));
-                input.extend(calls.iter().map(
-                    |ToolCall {
-                         id,
-                         name,
-                         arguments,
-                     }| Input::FunctionCall {
-                        call_id: id,
-                        name,
-                        arguments,
-                    },
-                ));
+            for call in calls {
+                input.push(InputItem::FunctionCall {
+                    call_id: &call.id,
+                    name: &call.name,
+                    arguments: &call.arguments,
+                });
             }
         }
     }
-    let tools = request.setup.tools.iter().map(|tool| {
-        json!({"type": "function", "name": tool.name, "description": tool.description, "parameters": tool.parameters, "strict": false})
-    });
+}
+
+fn wire_tool(tool: &ToolSpec) -> Value {
+    json!({
+        "type": "function",
+        "name": tool.name,
+        "description": tool.description,
+        "parameters": tool.parameters,
+        "strict": false,
+    })
+}
+
+pub fn encode(request: &Request) -> Vec<u8> {
+    let model = &request.setup.model;
+    let mut input = Vec::with_capacity(request.items.len());
+    for item in &request.items {
+        push_items(&mut input, &item.message, model);
+    }
+    let tools: Vec<Value> = request.setup.tools.iter().map(wire_tool).collect();
     let fields = json!({
         "model": model.name,
         "stream": true,
         "store": false,
         "include": ["reasoning.encrypted_content"],
         "max_output_tokens": request.max_output_tokens,
-        "tools": (tools.len() > 0).then(|| tools.collect::<Value>()),
+        "tools": (!tools.is_empty()).then_some(tools),
         "instructions": request.setup.system_text(),
     });
     body(request, object(fields), "input", &input)
 }
 
 /// Adds to what goes back with the reply in later requests.
-fn keep(progress: &mut Progress<'_>, item: Value) {
-    match &mut progress.opaque {
+fn keep(state: &mut StreamState<'_>, item: Value) {
+    match &mut state.opaque {
         Value::Array(items) => items.push(item),
         empty => *empty = json!([item]),
     }
 }
 
-pub struct Items;
+/// Reads a stream of output items.
+pub struct ItemReader;
 
-impl Format for Items {
-    fn read(&mut self, event: &Value, progress: &mut Progress<'_>) -> Result<(), ModelError> {
-        let (item, response) = (&event["item"], &event["response"]);
-        match (
-            string(&event["type"]).trim_start_matches("response."),
-            string(&item["type"]),
-        ) {
-            ("output_text.delta" | "refusal.delta", _) => {
-                progress.gathered.plain(string(&event["delta"]))
+impl EventReader for ItemReader {
+    fn read(&mut self, event: &Value, state: &mut StreamState<'_>) -> Result<(), ModelError> {
+        let response = &event["response"];
+        let delta = string(&event["delta"]);
+        match string(&event["type"]).trim_start_matches("response.") {
+            "output_text.delta" | "refusal.delta" => state.builder.plain(delta),
+            "reasoning_summary_text.delta" | "reasoning_text.delta" => {
+                state.builder.reasoning(delta)
             }
-            ("reasoning_summary_text.delta" | "reasoning_text.delta", _) => {
-                progress.gathered.reasoning(string(&event["delta"]))
+            "output_item.done" => read_item(&event["item"], state),
+            "failed" => {
+                let error = json!({"error": response["error"]}).to_string();
+                return Err(crate::fault::classify(None, None, &error));
             }
-            ("output_item.done", "message") => {
-                if progress.gathered.reply.text.is_empty() {
-                    for part in item["content"].as_array().into_iter().flatten() {
-                        progress.gathered.plain(string(&part["text"]));
-                    }
-                }
-                if item["phase"].is_string() {
-                    keep(progress, json!({"type": "message", "phase": item["phase"]}));
-                }
-            }
-            ("output_item.done", "function_call") => progress.gathered.reply.calls.push(ToolCall {
-                id: CallId::new(string(&item["call_id"])),
-                name: string(&item["name"]).into(),
-                arguments: string(&item["arguments"]).into(),
-            }),
-            // Without its content, the id names something that was never stored.
-            ("output_item.done", "reasoning") if item["encrypted_content"].is_string() => {
-                let kept = json!({"type": "reasoning", "id": item["id"], "summary": item["summary"], "encrypted_content": item["encrypted_content"]});
-                keep(progress, kept);
-            }
-            ("failed", _) => {
-                return Err(crate::fault::classify(
-                    None,
-                    None,
-                    &json!({"error": response["error"]}).to_string(),
-                ));
-            }
-            ("incomplete", _) if response["incomplete_details"]["reason"] == "content_filter" => {
+            "incomplete" if response["incomplete_details"]["reason"] == "content_filter" => {
                 return Err(filtered());
             }
-            ("completed", _) if response["status"] == "cancelled" => {
+            "completed" if response["status"] == "cancelled" => {
                 return Err(unknown_ending("cancelled"));
             }
-            (kind @ ("completed" | "incomplete"), _) => {
-                let (reply, usage) = (&mut progress.gathered.reply, &response["usage"]);
+            kind @ ("completed" | "incomplete") => {
+                let reply = &mut state.builder.reply;
                 reply.truncated = kind == "incomplete" || response["status"] == "incomplete";
-                reply.usage = usage.is_object().then(|| Usage {
-                    input_tokens: count(&usage["input_tokens"]),
-                    output_tokens: count(&usage["output_tokens"]),
-                    cached_tokens: count(&usage["input_tokens_details"]["cached_tokens"]),
-                    cache_write_tokens: count(&usage["input_tokens_details"]["cache_write_tokens"]),
-                    ..Usage::default()
-                });
-                (progress.finished, progress.closed) = (true, true);
+                reply.usage = read_usage(&response["usage"]);
+                state.complete();
             }
             _ => {}
         }
         Ok(())
     }
+}
+
+/// Takes in an output item that is whole.
+fn read_item(item: &Value, state: &mut StreamState<'_>) {
+    match string(&item["type"]) {
+        "message" => {
+            if state.builder.reply.text.is_empty() {
+                for part in item["content"].as_array().into_iter().flatten() {
+                    state.builder.plain(string(&part["text"]));
+                }
+            }
+            if item["phase"].is_string() {
+                keep(state, json!({"type": "message", "phase": item["phase"]}));
+            }
+        }
+        "function_call" => state.builder.reply.calls.push(ToolCall {
+            id: CallId::new(string(&item["call_id"])),
+            name: string(&item["name"]).into(),
+            arguments: string(&item["arguments"]).into(),
+        }),
+        // Without its content, the id names something that was never stored.
+        "reasoning" if item["encrypted_content"].is_string() => {
+            let kept = json!({
+                "type": "reasoning",
+                "id": item["id"],
+                "summary": item["summary"],
+                "encrypted_content": item["encrypted_content"],
+            });
+            keep(state, kept);
+        }
+        _ => {}
+    }
+}
+
+fn read_usage(usage: &Value) -> Option<Usage> {
+    if !usage.is_object() {
+        return None;
+    }
+    let details = &usage["input_tokens_details"];
+    Some(Usage {
+        input_tokens: count(&usage["input_tokens"]),
+        output_tokens: count(&usage["output_tokens"]),
+        cached_tokens: count(&details["cached_tokens"]),
+        cache_write_tokens: count(&details["cache_write_tokens"]),
+        ..Usage::default()
+    })
 }

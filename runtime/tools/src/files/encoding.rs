@@ -1,9 +1,9 @@
 //! A file's bytes as text, and back. The encoding comes from a BOM or the settings, never a guess.
 
+use crate::ToolError;
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 use globset::{Glob, GlobMatcher};
 use std::{io::Read, path::Path};
-use troupe_core::tool::ToolError;
 
 /// The `encodings` setting.
 #[derive(Clone, Debug, Default)]
@@ -51,7 +51,8 @@ pub(crate) fn decoding(source: impl Read, named: Option<&'static Encoding>) -> i
         .build(source)
 }
 
-pub(crate) fn cure(shown: &str) -> String {
+/// What to tell the model of a file whose encoding is not known.
+pub(crate) fn advice(shown: &str) -> String {
     format!(
         "The user can name its encoding in the `encodings` setting, such as \
          `encodings.\"{shown}\" = \"gbk\"`"
@@ -60,12 +61,12 @@ pub(crate) fn cure(shown: &str) -> String {
 
 /// How a file holds its text.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Storage {
+pub(crate) struct FileEncoding {
     encoding: &'static Encoding,
     has_bom: bool,
 }
 
-impl Storage {
+impl FileEncoding {
     /// That of a file which starts with these bytes.
     pub fn of(bytes: &[u8], named: Option<&'static Encoding>) -> Self {
         let marked = Encoding::for_bom(bytes).map(|(encoding, _)| encoding);
@@ -75,22 +76,23 @@ impl Storage {
         }
     }
 
-    /// Fails unless the text would be written back as the same bytes.
+    /// The file's text. Fails unless it would be written back as the same bytes.
     pub fn decode(self, shown: &str, bytes: &[u8]) -> Result<String, ToolError> {
         let (text, is_malformed) = self.encoding.decode_with_bom_removal(bytes);
         let is_faithful = !is_malformed
             && (self.encoding == UTF_8
                 || self.encode(shown, &text).is_ok_and(|same| same == bytes));
         if !is_faithful {
-            return Err(ToolError(format!(
+            return Err(ToolError::Refused(format!(
                 "{shown} is not {} text, so changing it would damage it. {}",
                 self.encoding.name(),
-                cure(shown)
+                advice(shown)
             )));
         }
         Ok(text.into_owned())
     }
 
+    /// The bytes for `text`. Fails if the encoding lacks one of its characters.
     pub fn encode(self, shown: &str, text: &str) -> Result<Vec<u8>, ToolError> {
         let bom = if self.has_bom && !text.starts_with('\u{feff}') {
             "\u{feff}"
@@ -109,7 +111,7 @@ impl Storage {
         if is_lossy {
             let is_foreign = |c: &char| self.encoding.encode(c.encode_utf8(&mut [0; 4])).2;
             let foreign = text.chars().find(is_foreign).unwrap_or_default();
-            return Err(ToolError(format!(
+            return Err(ToolError::Refused(format!(
                 "{shown} is in {}, which has no `{foreign}`; use another character, or an escape",
                 self.encoding.name()
             )));

@@ -1,32 +1,40 @@
 //! Searches the content of one file after another, and keeps note of those that it could not.
 
 use super::{encoding::Encodings, search::MAX_NAMED};
-use crate::Site;
+use crate::{ToolContext, ToolError};
 use grep_matcher::Matcher;
 use grep_regex::{RegexMatcher, RegexMatcherBuilder};
 use grep_searcher::{BinaryDetection, Searcher, SearcherBuilder, Sink, SinkContext, SinkMatch};
+use schemars::JsonSchema;
 use serde::Deserialize;
 use std::{
     io::{self, Read},
     path::Path,
     sync::Arc,
 };
-use troupe_core::{secrets::Masker, text, tool::ToolError};
+use troupe_core::{secrets::Masker, text};
 use troupe_sandbox::{FileError, Files};
 
 const LINE_BYTES: usize = 400;
 const LONGEST_LINE: usize = 64_000_000;
 const MAX_CONTEXT: usize = 100;
 
-#[derive(Deserialize)]
-pub struct GrepOptions {
+#[derive(Deserialize, JsonSchema)]
+pub struct GrepArguments {
+    /// A regex
+    pub pattern: String,
+    pub path: Option<String>,
+    /// A glob of files
+    pub include: Option<String>,
     ignore_case: Option<bool>,
+    /// Lines around each match
     context: Option<usize>,
     files_only: Option<bool>,
 }
 
+/// One search for a pattern, with the files that it has had to skip so far.
 pub struct Grep<'a> {
-    site: &'a Site,
+    context: &'a ToolContext,
     files: &'a Files,
     encodings: Arc<Encodings>,
     matcher: RegexMatcher,
@@ -40,13 +48,14 @@ pub struct Grep<'a> {
 }
 
 impl<'a> Grep<'a> {
+    /// A pattern that is no regex is taken as plain text, and `notes` says so.
     pub fn new(
-        pattern: &str,
-        options: GrepOptions,
-        site: &'a Site,
+        options: &GrepArguments,
+        context: &'a ToolContext,
         files: &'a Files,
         notes: &mut Vec<String>,
     ) -> Result<Self, ToolError> {
+        let pattern = options.pattern.as_str();
         let mut builder = RegexMatcherBuilder::new();
         builder
             .case_insensitive(options.ignore_case == Some(true))
@@ -66,22 +75,23 @@ impl<'a> Grep<'a> {
             builder.fixed_strings(true).build(pattern)
         })?;
         let files_only = options.files_only == Some(true);
-        let context = options
-            .context
-            .filter(|_| !files_only)
-            .unwrap_or(0)
-            .min(MAX_CONTEXT);
+        let lines_around = if files_only {
+            0
+        } else {
+            options.context.unwrap_or(0).min(MAX_CONTEXT)
+        };
         let searcher = SearcherBuilder::new()
             .binary_detection(BinaryDetection::quit(0))
             .heap_limit(Some(LONGEST_LINE))
-            .before_context(context)
-            .after_context(context)
+            .before_context(lines_around)
+            .after_context(lines_around)
             .build();
-        site.secrets.current();
+        // Learns the workspace's secrets now, so that `known` has them for each file.
+        context.secrets().current();
         Ok(Self {
-            site,
+            context,
             files,
-            encodings: site.encodings(),
+            encodings: context.encodings.clone(),
             matcher,
             searcher,
             files_only,
@@ -99,15 +109,16 @@ impl<'a> Grep<'a> {
             Ok(file) => file,
             // A link's target is searched under its own name.
             Err(FileError::Io(..)) if !self.files.reach(path).is_symlink() => {
-                return self.unreadable.push(shown);
+                self.unreadable.push(shown);
+                return;
             }
             Err(_) => return,
         };
-        self.site.secrets.notice(&self.files.reach(path));
-        let mut lines = Lines {
+        self.context.secrets().notice(&self.files.reach(path));
+        let mut sink = MatchSink {
             shown: &shown,
             matcher: &self.matcher,
-            masker: &self.site.secrets.known(),
+            masker: &self.context.secrets().known(),
             files_only: self.files_only,
             found,
             most,
@@ -119,15 +130,18 @@ impl<'a> Grep<'a> {
         let mut is_utf8 = true;
         let searched = if named.is_some() || self.needs_decoding {
             let source = super::encoding::decoding(&file, named);
-            let checked = Utf8Check(source, &mut is_utf8);
+            let checked = Utf8Check {
+                source,
+                is_utf8: &mut is_utf8,
+            };
             self.searcher
-                .search_reader(&self.matcher, checked, &mut lines)
+                .search_reader(&self.matcher, checked, &mut sink)
         } else {
-            self.searcher.search_file(&self.matcher, &file, &mut lines)
+            self.searcher.search_file(&self.matcher, &file, &mut sink)
         };
         if searched.is_err() {
             self.unreadable.push(shown);
-        } else if lines.is_binary {
+        } else if sink.is_binary {
             self.binary.push(shown);
         } else if !is_utf8 {
             self.not_utf8.push(shown);
@@ -157,12 +171,15 @@ impl<'a> Grep<'a> {
     }
 }
 
-/// Clears its flag if what passes through is not UTF-8.
-struct Utf8Check<'a, R>(R, &'a mut bool);
+/// A reader that clears `is_utf8` if what passes through is not UTF-8.
+struct Utf8Check<'a, R> {
+    source: R,
+    is_utf8: &'a mut bool,
+}
 
 impl<R: Read> Read for Utf8Check<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let read = self.0.read(buffer)?;
+        let read = self.source.read(buffer)?;
         // A character may lie across two reads.
         let rest_of_one = buffer[..read]
             .iter()
@@ -170,14 +187,14 @@ impl<R: Read> Read for Utf8Check<'_, R> {
             .take_while(|byte| **byte & 0xc0 == 0x80);
         let whole = &buffer[rest_of_one.count()..read];
         if str::from_utf8(whole).is_err_and(|error| error.error_len().is_some()) {
-            *self.1 = false;
+            *self.is_utf8 = false;
         }
         Ok(read)
     }
 }
 
 /// Gathers one file's lines.
-struct Lines<'a> {
+struct MatchSink<'a> {
     shown: &'a str,
     matcher: &'a RegexMatcher,
     masker: &'a Masker,
@@ -191,7 +208,8 @@ struct Lines<'a> {
     is_binary: bool,
 }
 
-impl Lines<'_> {
+impl MatchSink<'_> {
+    /// Adds a line to the present group, and says whether there is room for more.
     fn add(&mut self, mark: char, number: Option<u64>, masked: &str) -> bool {
         let line = around_match(masked.trim_end(), self.matcher);
         let number = number.unwrap_or_default();
@@ -204,7 +222,7 @@ impl Lines<'_> {
     }
 }
 
-impl Sink for Lines<'_> {
+impl Sink for MatchSink<'_> {
     type Error = io::Error;
 
     fn matched(&mut self, _: &Searcher, found: &SinkMatch<'_>) -> io::Result<bool> {

@@ -1,20 +1,24 @@
 //! `view_image`, and images from a person.
 
-use crate::{DynTool, Site, fail, spec};
+use super::hook_calls::with_meant_path;
+use crate::{Call, HookCall, Output, Tool, ToolContext, ToolError, refuse};
 use async_trait::async_trait;
 use base64::{Engine, engine::general_purpose::STANDARD};
 use image::{
     DynamicImage, ImageDecoder, ImageFormat, ImageReader, ImageResult, imageops::FilterType,
 };
+use schemars::JsonSchema;
 use serde::Deserialize;
+use serde_json::Value;
 use std::{
     io::{Cursor, Read},
     sync::Arc,
 };
 use troupe_core::{
     model::Image,
-    tool::{Access, Call, Output, Tool, ToolError, ToolSpec},
+    tool::{Access, ToolKind, ToolSpec, ToolTraits},
 };
+use troupe_sandbox::Files;
 
 const MAX_FILE_BYTES: u64 = 50_000_000;
 /// Anthropic refuses a longer side once a request has 20 images, and no provider looks at more.
@@ -29,8 +33,9 @@ const FORMATS: [ImageFormat; 4] = [
 /// An image as every provider takes it, known by its content and not by its name. It blocks.
 pub fn load_image(name: &str, source: impl Read) -> Result<Image, ToolError> {
     let mut bytes = Vec::new();
-    if source.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_FILE_BYTES {
-        return fail(format!(
+    source.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > MAX_FILE_BYTES {
+        return refuse(format!(
             "{name} is over 50 MB, the limit for an image; scale it down"
         ));
     }
@@ -38,10 +43,10 @@ pub fn load_image(name: &str, source: impl Read) -> Result<Image, ToolError> {
         .ok()
         .filter(|format| FORMATS.contains(format))
     else {
-        return fail(format!("{name} is not a PNG, JPEG, GIF or WebP image"));
+        return refuse(format!("{name} is not a PNG, JPEG, GIF or WebP image"));
     };
     let (format, bytes) = fitted(format, bytes).map_err(|error| {
-        ToolError(format!(
+        ToolError::Refused(format!(
             "{name} cannot be read as an image ({error}); save it again"
         ))
     })?;
@@ -51,6 +56,7 @@ pub fn load_image(name: &str, source: impl Read) -> Result<Image, ToolError> {
     })
 }
 
+/// The image as it is if every provider takes it, or else scaled down or converted.
 fn fitted(format: ImageFormat, bytes: Vec<u8>) -> ImageResult<(ImageFormat, Vec<u8>)> {
     let reader = || ImageReader::with_format(Cursor::new(&bytes), format);
     let (width, height) = reader().into_dimensions()?;
@@ -84,40 +90,47 @@ fn encoded(picture: &DynamicImage, format: ImageFormat) -> ImageResult<Vec<u8>> 
 
 struct ViewImage(ToolSpec);
 
-pub fn tool() -> Arc<DynTool> {
-    Arc::new(ViewImage(spec(
+#[derive(Deserialize, JsonSchema)]
+struct Arguments {
+    path: String,
+}
+
+pub fn tool() -> Arc<dyn Tool> {
+    Arc::new(ViewImage(ToolSpec::new::<Arguments>(
         "view_image",
         "Look at a PNG, JPEG, GIF or WebP file.",
-        &[("path", "string", "")],
     )))
 }
 
 #[async_trait]
-impl Tool<Site> for ViewImage {
+impl Tool for ViewImage {
     fn spec(&self) -> &ToolSpec {
         &self.0
     }
 
-    fn keywords(&self) -> &str {
-        "picture screenshot photo 图片 截图 照片 查看"
+    fn traits(&self) -> ToolTraits {
+        ToolTraits::new(
+            ToolKind::Read,
+            "picture screenshot photo 图片 截图 照片 查看",
+        )
     }
 
-    fn access(&self, _: &Call, _: &Site) -> Access {
+    fn access(&self, _: &Call, _: &ToolContext) -> Access {
         Access::Read
     }
 
-    async fn run(&self, call: &Call, site: &Arc<Site>) -> Result<Output, ToolError> {
-        #[derive(Deserialize)]
-        struct Arguments {
-            path: String,
-        }
+    fn hook_calls(&self, arguments: &Value, files: &Files) -> Vec<HookCall> {
+        vec![with_meant_path(&self.spec().name, arguments.clone(), files)]
+    }
+
+    async fn run(&self, call: &Call, context: &Arc<ToolContext>) -> Result<Output, ToolError> {
         let Arguments { path } = call.arguments()?;
-        let image = site
+        let image = context
             .with_files(move |_, files| {
                 let (place, _) = super::near::locate(files, &path)?;
                 load_image(&path, files.open(&place.path)?)
             })
             .await?;
-        site.host.show(image).await
+        context.host.show(image).await
     }
 }

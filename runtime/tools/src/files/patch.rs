@@ -1,17 +1,20 @@
 //! Reads a patch, in OpenAI's format or as a unified diff, and applies its hunks to a text.
 
 use super::edit::{self, Replacement, loose};
+use std::ops::Range;
 use troupe_core::text;
 
+/// The part of a patch that is about one file.
 #[derive(Debug, PartialEq)]
 pub struct FilePatch {
     /// Empty in a diff that names no file.
     pub path: String,
-    pub action: Action,
+    pub action: PatchAction,
 }
 
+/// What a patch does to a file.
 #[derive(Debug, PartialEq)]
-pub enum Action {
+pub enum PatchAction {
     Add(String),
     Delete,
     Update {
@@ -20,6 +23,7 @@ pub enum Action {
     },
 }
 
+/// A run of lines, before and after the patch, with the context lines in both.
 #[derive(Debug, Default, PartialEq)]
 pub struct Hunk {
     /// Lines that come somewhere before it, such as a class and then a method.
@@ -40,7 +44,7 @@ impl Hunk {
 fn update(path: &str) -> FilePatch {
     FilePatch {
         path: path.trim().into(),
-        action: Action::Update {
+        action: PatchAction::Update {
             move_to: None,
             hunks: Vec::new(),
         },
@@ -58,17 +62,40 @@ fn unified_header(old: &str, new: &str) -> Option<FilePatch> {
     Some(match (old.as_str(), new.as_str()) {
         ("/dev/null", _) => FilePatch {
             path: new,
-            action: Action::Add(String::new()),
+            action: PatchAction::Add(String::new()),
         },
         (_, "/dev/null") => FilePatch {
             path: old,
-            action: Action::Delete,
+            action: PatchAction::Delete,
         },
         _ => update(&new),
     })
 }
 
-/// A fault says what is wrong, and on which line.
+/// The file that a line such as `*** Add File: PATH` opens.
+fn starred_header(line: &str) -> Option<FilePatch> {
+    if let Some(path) = line.strip_prefix("*** Update File:") {
+        return Some(update(path));
+    }
+    let (path, action) = match line.strip_prefix("*** Add File:") {
+        Some(path) => (path, PatchAction::Add(String::new())),
+        None => (line.strip_prefix("*** Delete File:")?, PatchAction::Delete),
+    };
+    let path = path.trim().to_owned();
+    Some(FilePatch { path, action })
+}
+
+fn is_git_header(line: &str) -> bool {
+    let starts = [
+        "diff --git ",
+        "index ",
+        "new file mode",
+        "deleted file mode",
+    ];
+    starts.iter().any(|start| line.starts_with(start))
+}
+
+/// The files of a patch. An error says what is wrong, and on which line.
 pub fn parse(patch: &str) -> Result<Vec<FilePatch>, String> {
     let patch = text::tidy(patch);
     let patch = patch.trim_start_matches('\n').trim_end_matches('\n');
@@ -79,29 +106,14 @@ pub fn parse(patch: &str) -> Result<Vec<FilePatch>, String> {
     let mut files: Vec<FilePatch> = Vec::new();
     let mut lines = patch.lines().zip(1..).peekable();
     while let Some((line, number)) = lines.next() {
-        let header = |marker: &str| Some(line.strip_prefix(marker)?.trim().to_owned());
-        let following = lines.peek().map_or("", |(next, _)| next);
-        let is_git_header = [
-            "diff --git ",
-            "index ",
-            "new file mode",
-            "deleted file mode",
-        ]
-        .iter()
-        .any(|start| line.starts_with(start));
-        if matches!(line.trim(), "*** Begin Patch" | "*** End Patch") || is_unified && is_git_header
-        {
+        let is_envelope = matches!(line.trim(), "*** Begin Patch" | "*** End Patch");
+        if is_envelope || is_unified && is_git_header(line) {
             continue;
         }
-        if let Some(path) = header("*** Add File:") {
-            let action = Action::Add(String::new());
-            files.push(FilePatch { path, action });
-        } else if let Some(path) = header("*** Delete File:") {
-            let action = Action::Delete;
-            files.push(FilePatch { path, action });
-        } else if let Some(path) = header("*** Update File:") {
-            files.push(update(&path));
-        } else if let Some(file) = unified_header(line, following).filter(|_| is_unified) {
+        let following = lines.peek().map_or("", |(next, _)| next);
+        if let Some(opened) = starred_header(line) {
+            files.push(opened);
+        } else if is_unified && let Some(file) = unified_header(line, following) {
             files.push(file);
             lines.next();
         } else {
@@ -121,7 +133,7 @@ pub fn parse(patch: &str) -> Result<Vec<FilePatch>, String> {
         }
     }
     for file in &mut files {
-        if let Action::Update { hunks, .. } = &mut file.action {
+        if let PatchAction::Update { hunks, .. } = &mut file.action {
             hunks.retain(|hunk| !hunk.is_empty());
         }
     }
@@ -131,20 +143,23 @@ pub fn parse(patch: &str) -> Result<Vec<FilePatch>, String> {
     Ok(files)
 }
 
-fn read_line(line: &str, action: &mut Action) -> bool {
+/// Adds a line to the file's action, and says whether it can be a part of that.
+fn read_line(line: &str, action: &mut PatchAction) -> bool {
     match action {
-        Action::Delete => line.is_empty() || line.starts_with(['-', '@', '\\']),
-        Action::Add(content) => {
+        PatchAction::Delete => line.is_empty() || line.starts_with(['-', '@', '\\']),
+        PatchAction::Add(content) => {
             if line.starts_with("\\ No newline") {
                 content.pop();
-            } else if let Some(added) = line.strip_prefix('+').or(line.is_empty().then_some("")) {
+            } else if line.is_empty() {
+                content.push('\n');
+            } else if let Some(added) = line.strip_prefix('+') {
                 content.extend([added, "\n"]);
             } else {
                 return line.starts_with("@@");
             }
             true
         }
-        Action::Update { move_to, hunks } => {
+        PatchAction::Update { move_to, hunks } => {
             if let Some(path) = line.strip_prefix("*** Move to:") {
                 *move_to = Some(path.trim().into());
                 return true;
@@ -173,6 +188,10 @@ fn read_hunk_line(line: &str, hunk: &mut Hunk) -> bool {
         }
         return true;
     }
+    if !line.starts_with(' ') && line.trim() == "*** End of File" {
+        hunk.at_end = true;
+        return true;
+    }
     let mut chars = line.chars();
     match chars.next() {
         None | Some(' ') => {
@@ -181,7 +200,6 @@ fn read_hunk_line(line: &str, hunk: &mut Hunk) -> bool {
         }
         Some('-') => hunk.old.extend([chars.as_str(), "\n"]),
         Some('+') => hunk.new.extend([chars.as_str(), "\n"]),
-        _ if line.trim() == "*** End of File" => hunk.at_end = true,
         _ => return line.starts_with("\\ No newline"),
     }
     true
@@ -195,7 +213,7 @@ pub enum Misplaced<'a> {
     Several(&'a str),
 }
 
-/// Each hunk is looked for after the one before it.
+/// `file` with the hunks applied. Each is looked for after the one before it.
 pub fn apply<'a>(file: &str, hunks: &'a [Hunk]) -> Result<String, Misplaced<'a>> {
     let has_last_ending = file.is_empty() || file.ends_with('\n');
     let mut file = file.to_owned();
@@ -218,66 +236,95 @@ pub fn apply<'a>(file: &str, hunks: &'a [Hunk]) -> Result<String, Misplaced<'a>>
     Ok(patched)
 }
 
-fn place<'a>(plain: &str, mut from: usize, hunk: &'a Hunk) -> Result<Replacement, Misplaced<'a>> {
-    for anchor in &hunk.anchors {
-        let found = loose::find(&plain[from..], anchor);
-        // An anchor that was passed is still above the hunk.
-        match found.first() {
-            Some(range) => {
-                from += plain[from..from + range.start]
-                    .rfind('\n')
-                    .map_or(0, |at| at + 1)
-            }
-            None if !hunk.old.is_empty() && !loose::find(&plain[..from], anchor).is_empty() => {}
-            None => return Err(Misplaced::NotFound(anchor)),
-        }
-    }
-    let line_start = |line: usize| {
-        plain
-            .split_inclusive('\n')
-            .take(line)
-            .map(str::len)
-            .sum::<usize>()
-    };
+/// Where a hunk goes in `plain`, at or after `from`, and what it puts there.
+fn place<'a>(plain: &str, from: usize, hunk: &'a Hunk) -> Result<Replacement, Misplaced<'a>> {
+    let from = follow_anchors(plain, from, hunk)?;
     if hunk.old.is_empty() {
-        let at = match hunk.line {
-            Some(line) => line_start(line).max(from),
-            None if hunk.anchors.is_empty() || hunk.at_end => plain.len(),
-            None => plain[from..]
-                .find('\n')
-                .map_or(plain.len(), |at| from + at + 1),
-        };
+        let at = insertion_point(plain, from, hunk);
         return Ok((at..at, hunk.new.clone()));
     }
-    let rest = &plain[from..];
-    let starts_line = |at: usize| at == 0 || plain.as_bytes()[at - 1] == b'\n';
-    let line_starts = (from..plain.len()).filter(|at| starts_line(*at));
-    let mut found: Vec<_> = line_starts
-        .filter(|at| plain[*at..].starts_with(&hunk.old))
-        .map(|at| at..at + hunk.old.len())
+    let exact = exact_matches(plain, from, &hunk.old);
+    if !exact.is_empty() {
+        return Ok((choose(exact, plain, from, hunk)?, hunk.new.clone()));
+    }
+    let similar = loose::find(&plain[from..], &format!("\n{}", hunk.old))
+        .into_iter()
+        .map(|range| from + range.start..from + range.end)
         .collect();
-    let is_exact = !found.is_empty();
-    if !is_exact {
-        let loosely = loose::find(rest, &format!("\n{}", hunk.old)).into_iter();
-        found = loosely
-            .map(|range| from + range.start..from + range.end)
-            .collect();
-    }
-    let is_pinned = found.len() == 1 || from > 0 || !hunk.anchors.is_empty();
-    let range = match hunk.line.map(|line| line_start(line.saturating_sub(1))) {
-        _ if found.is_empty() => return Err(Misplaced::NotFound(&hunk.old)),
-        _ if hunk.at_end => found.pop(),
-        Some(stated) => found
-            .into_iter()
-            .min_by_key(|range| range.start.abs_diff(stated)),
-        None => found.into_iter().next().filter(|_| is_pinned),
-    };
-    let range = range.ok_or(Misplaced::Several(&hunk.old))?;
-    if is_exact {
-        return Ok((range, hunk.new.clone()));
-    }
+    let range = choose(similar, plain, from, hunk)?;
     let (range, new) = edit::restyle(plain, range, &hunk.old, &hunk.new);
     Ok((range.start.max(from)..range.end, new))
+}
+
+/// Moves `from` to the line of each of the hunk's anchors in turn.
+fn follow_anchors<'a>(
+    plain: &str,
+    mut from: usize,
+    hunk: &'a Hunk,
+) -> Result<usize, Misplaced<'a>> {
+    for anchor in &hunk.anchors {
+        if let Some(range) = loose::find(&plain[from..], anchor).first() {
+            let above = &plain[from..from + range.start];
+            from += above.rfind('\n').map_or(0, |at| at + 1);
+            continue;
+        }
+        // An anchor that was passed is still above the hunk.
+        let was_passed = !hunk.old.is_empty() && !loose::find(&plain[..from], anchor).is_empty();
+        if !was_passed {
+            return Err(Misplaced::NotFound(anchor));
+        }
+    }
+    Ok(from)
+}
+
+/// The offset at which the first `lines` lines end.
+fn after_lines(text: &str, lines: usize) -> usize {
+    text.split_inclusive('\n').take(lines).map(str::len).sum()
+}
+
+/// Where a hunk goes that only adds lines.
+fn insertion_point(plain: &str, from: usize, hunk: &Hunk) -> usize {
+    match hunk.line {
+        Some(line) => after_lines(plain, line).max(from),
+        None if hunk.anchors.is_empty() || hunk.at_end => plain.len(),
+        None => plain[from..]
+            .find('\n')
+            .map_or(plain.len(), |at| from + at + 1),
+    }
+}
+
+/// Where `old` occurs at the start of a line.
+fn exact_matches(plain: &str, from: usize, old: &str) -> Vec<Range<usize>> {
+    (from..plain.len())
+        .filter(|at| *at == 0 || plain.as_bytes()[at - 1] == b'\n')
+        .filter(|at| plain[*at..].starts_with(old))
+        .map(|at| at..at + old.len())
+        .collect()
+}
+
+/// The match that the hunk means.
+fn choose<'a>(
+    mut found: Vec<Range<usize>>,
+    plain: &str,
+    from: usize,
+    hunk: &'a Hunk,
+) -> Result<Range<usize>, Misplaced<'a>> {
+    if found.is_empty() {
+        return Err(Misplaced::NotFound(&hunk.old));
+    }
+    let chosen = if hunk.at_end {
+        found.pop()
+    } else if let Some(line) = hunk.line {
+        let stated = after_lines(plain, line.saturating_sub(1));
+        found
+            .into_iter()
+            .min_by_key(|range| range.start.abs_diff(stated))
+    } else if found.len() == 1 || from > 0 || !hunk.anchors.is_empty() {
+        found.into_iter().next()
+    } else {
+        None
+    };
+    chosen.ok_or(Misplaced::Several(&hunk.old))
 }
 
 #[cfg(test)]
@@ -290,10 +337,10 @@ mod tests {
         "--- a/a\n+++ b/a\n@@ -5,2 +5,2 @@ class B:\n     def f():\n-        pass\n+        好\n";
 
     fn patched(file: &str, patch: &str) -> Result<String, String> {
-        let Action::Update { hunks, .. } = &parse(patch)?[0].action else {
+        let PatchAction::Update { hunks, .. } = &parse(patch)?[0].action else {
             return Err("no update".into());
         };
-        apply(file, hunks).map_err(|fault| format!("{fault:?}"))
+        apply(file, hunks).map_err(|error| format!("{error:?}"))
     }
 
     #[test]
@@ -305,8 +352,8 @@ mod tests {
 
     #[test]
     fn a_hunk_with_two_places_is_refused() {
-        let fault = patched(FILE, &PATCH.replace("@@ class B:", "@@")).unwrap_err();
-        assert!(fault.starts_with("Several"), "{fault}");
+        let error = patched(FILE, &PATCH.replace("@@ class B:", "@@")).unwrap_err();
+        assert!(error.starts_with("Several"), "{error}");
     }
 
     #[test]
@@ -328,8 +375,8 @@ mod tests {
     fn any_patch_applies_or_is_refused_in_a_short_message() {
         let two = "@@\n class A:\n+x\n@@\n-  def f():\n@@\n-    pass\n*** End of File";
         for patch in troupe_mangle::mangled(&[PATCH, DIFF, two], 6000) {
-            if let Err(fault) = parse(&patch) {
-                assert!(fault.len() < 600, "{patch:?}");
+            if let Err(error) = parse(&patch) {
+                assert!(error.len() < 600, "{patch:?}");
             }
             if let Ok(text) = patched(FILE, &patch) {
                 assert!(text.len() <= FILE.len() + 8 * patch.len(), "{patch:?}");

@@ -1,10 +1,13 @@
 //! `read_file`: a page of numbered lines.
 
-use super::{MAX_EDIT_BYTES, encoding, fingerprint, near};
-use crate::{DynTool, Site, fail, spec};
+use super::{MAX_EDIT_BYTES, encoding, fingerprint, hook_calls::with_meant_path, near};
+use crate::{Call, HookCall, Output, Tool, ToolContext, ToolError, refuse};
 use async_trait::async_trait;
+use schemars::JsonSchema;
 use serde::Deserialize;
+use serde_json::Value;
 use std::{
+    borrow::Cow,
     fmt::Write,
     io::{BufRead, BufReader, Read},
     path::Path,
@@ -13,7 +16,7 @@ use std::{
 use troupe_core::{
     secrets::Masker,
     text,
-    tool::{Access, Call, Output, Tool, ToolError, ToolSpec},
+    tool::{Access, ToolKind, ToolSpec, ToolTraits, names::READ_FILE},
 };
 use troupe_sandbox::Files;
 use troupe_workspace::patch::is_binary;
@@ -25,44 +28,47 @@ const SNIFFED_BYTES: u64 = 8000;
 
 struct ReadFile(ToolSpec);
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 struct Arguments {
     path: String,
+    /// First line, from 1
     offset: Option<usize>,
+    /// Most lines
     limit: Option<usize>,
+    /// Byte to start at in a very long line
     column: Option<usize>,
 }
 
-pub fn tool() -> Arc<DynTool> {
-    Arc::new(ReadFile(spec(
-        "read_file",
+pub fn tool() -> Arc<dyn Tool> {
+    Arc::new(ReadFile(ToolSpec::new::<Arguments>(
+        READ_FILE,
         "Read a page of a text file, or list a folder. A line's number and tab are not in the file.",
-        &[
-            ("path", "string", ""),
-            ("offset?", "integer", "First line, from 1"),
-            ("limit?", "integer", "Most lines"),
-            ("column?", "integer", "Byte to start at in a very long line"),
-        ],
     )))
 }
 
 #[async_trait]
-impl Tool<Site> for ReadFile {
+impl Tool for ReadFile {
     fn spec(&self) -> &ToolSpec {
         &self.0
     }
 
-    fn keywords(&self) -> &str {
-        "open view cat 读取 查看 打开 文件"
+    fn traits(&self) -> ToolTraits {
+        ToolTraits::new(ToolKind::Read, "open view cat 读取 查看 打开 文件")
     }
 
-    fn access(&self, _: &Call, _: &Site) -> Access {
+    fn access(&self, _: &Call, _: &ToolContext) -> Access {
         Access::Read
     }
 
-    async fn run(&self, call: &Call, site: &Arc<Site>) -> Result<Output, ToolError> {
-        let (arguments, bytes) = (call.arguments()?, call.page_bytes);
-        site.with_files(move |site, files| read(site, files, &arguments, bytes))
+    fn hook_calls(&self, arguments: &Value, files: &Files) -> Vec<HookCall> {
+        vec![with_meant_path(&self.spec().name, arguments.clone(), files)]
+    }
+
+    async fn run(&self, call: &Call, context: &Arc<ToolContext>) -> Result<Output, ToolError> {
+        let arguments: Arguments = call.arguments()?;
+        let bytes = call.page_bytes;
+        context
+            .with_files(move |context, files| read(context, files, &arguments, bytes))
             .await
     }
 }
@@ -80,7 +86,7 @@ pub fn read_text(
         .take(2 * bytes as u64)
         .read_to_end(&mut content)?;
     if is_binary(&content) {
-        return fail(format!("{path} is not a UTF-8 text file"));
+        return refuse(format!("{path} is not a UTF-8 text file"));
     }
     secrets.notice(&files.reach(&place.path));
     let content = text::tidy(&String::from_utf8_lossy(&content));
@@ -89,7 +95,7 @@ pub fn read_text(
 }
 
 fn read(
-    site: &Site,
+    context: &ToolContext,
     files: &Files,
     arguments: &Arguments,
     bytes: usize,
@@ -97,12 +103,13 @@ fn read(
     let (place, respelled) = near::locate(files, &arguments.path)?;
     let shown = files.shown(&place.path);
     let reached = files.reach(&place.path);
-    let mut output = Output::from(
-        respelled
-            .map(|note| format!("[{note}]\n"))
-            .unwrap_or_default(),
-    );
-    output.paged = true;
+    let mut output = Output {
+        paged: true,
+        ..Output::default()
+    };
+    if let Some(note) = respelled {
+        output.text = format!("[{note}]\n");
+    }
     if reached.is_dir() {
         output.text += &list(files, &place.path, bytes)?;
         return Ok(output);
@@ -112,27 +119,51 @@ fn read(
     (&mut file)
         .take(MAX_EDIT_BYTES + 1)
         .read_to_end(&mut start)?;
-    let text = encoding::decoding(start.as_slice().chain(file), site.encodings().of(&shown));
+    let text = encoding::decoding(start.as_slice().chain(file), context.encodings.of(&shown));
     let mut reader = BufReader::new(text);
     let mut opening = Vec::new();
     (&mut reader)
         .take(SNIFFED_BYTES)
         .read_to_end(&mut opening)?;
     if is_binary(&opening) {
-        return fail(format!(
+        return refuse(format!(
             "{shown} is binary; use view_image for an image. If it is UTF-16 with no BOM, the user \
              can name that in the `encodings` setting"
         ));
     }
-    site.secrets.notice(&reached);
+    context.secrets().notice(&reached);
     let reader = opening.as_slice().chain(reader);
-    output.text += &page(reader, &shown, &site.secrets.current(), arguments, bytes)?;
+    let masker = context.secrets().current();
+    output.text += &page(reader, &shown, &masker, arguments, bytes)?;
     if start.len() as u64 <= MAX_EDIT_BYTES {
-        output.seen.push(site.saw(shown, fingerprint(&start)));
+        output
+            .seen
+            .push(context.session.saw(shown, fingerprint(&start)));
     }
     Ok(output)
 }
 
+/// Moves the reader to the start of line `first`.
+fn skip_to_line(reader: &mut impl BufRead, first: usize) -> Result<(), ToolError> {
+    for number in 1..first {
+        if reader.skip_until(b'\n')? == 0 {
+            return refuse(format!(
+                "offset {first} is past the end: the file has {}",
+                text::count(number - 1, "line")
+            ));
+        }
+    }
+    Ok(())
+}
+
+fn without_ending(line: &str) -> &str {
+    match line.strip_suffix('\n') {
+        Some(line) => line.strip_suffix('\r').unwrap_or(line),
+        None => line,
+    }
+}
+
+/// Numbered lines that fit in `bytes`, and a note of how to go on.
 fn page(
     mut reader: impl BufRead,
     shown: &str,
@@ -140,33 +171,22 @@ fn page(
     arguments: &Arguments,
     bytes: usize,
 ) -> Result<String, ToolError> {
-    let (first, room) = (
-        arguments.offset.unwrap_or(1).max(1),
-        bytes.saturating_sub(NOTE_BYTES),
-    );
-    let (mut out, mut line, mut garbled) = (String::new(), Vec::new(), false);
-    for number in 1..first {
-        if reader.skip_until(b'\n')? == 0 {
-            return fail(format!(
-                "offset {first} is past the end: the file has {}",
-                text::count(number - 1, "line")
-            ));
-        }
-    }
+    let first = arguments.offset.unwrap_or(1).max(1);
+    let room = bytes.saturating_sub(NOTE_BYTES);
+    skip_to_line(&mut reader, first)?;
+    let mut out = String::new();
+    let mut line = Vec::new();
+    let mut garbled = false;
     for number in first.. {
         line.clear();
-        if (&mut reader)
+        (&mut reader)
             .take(MAX_EDIT_BYTES)
-            .read_until(b'\n', &mut line)?
-            == 0
-        {
+            .read_until(b'\n', &mut line)?;
+        if line.is_empty() {
             break;
         }
         let decoded = String::from_utf8_lossy(&line);
-        let content = decoded
-            .strip_suffix('\n')
-            .map_or(&*decoded, |line| line.strip_suffix('\r').unwrap_or(line));
-        let content = masker.mask(content);
+        let content = masker.mask(without_ending(&decoded));
         let column = if number == first {
             content.ceil_char_boundary(arguments.column.unwrap_or(0))
         } else {
@@ -179,23 +199,23 @@ fn page(
             write!(out, "[More follows: use offset={number}.]")?;
             break;
         }
-        garbled |= matches!(decoded, std::borrow::Cow::Owned(_));
+        garbled |= matches!(decoded, Cow::Owned(_));
         let part = text::head(&content[column..], room);
         writeln!(out, "{number}\t{part}")?;
-        if column + part.len() < content.len() {
+        let end = column + part.len();
+        if end < content.len() {
             write!(
                 out,
-                "[The line goes on: use offset={number}, column={}.]",
-                column + part.len()
+                "[The line goes on: use offset={number}, column={end}.]"
             )?;
             break;
         }
     }
     if garbled {
-        let cure = encoding::cure(shown);
+        let advice = encoding::advice(shown);
         write!(
             out,
-            "[This is not UTF-8, so some of it shows as \u{fffd} and it cannot be edited. {cure}.]"
+            "[This is not UTF-8, so some of it shows as \u{fffd} and it cannot be edited. {advice}.]"
         )?;
     }
     if out.is_empty() {
@@ -204,23 +224,18 @@ fn page(
     Ok(out)
 }
 
+/// The names in a folder, one a line.
 fn list(files: &Files, folder: &Path, bytes: usize) -> Result<String, ToolError> {
     let name = |entry: std::fs::DirEntry| {
-        format!(
-            "{}{}",
-            entry.file_name().display(),
-            if entry.path().is_dir() { "/" } else { "" }
-        )
+        let slash = if entry.path().is_dir() { "/" } else { "" };
+        format!("{}{slash}", entry.file_name().display())
     };
     let entries = std::fs::read_dir(files.reach(folder))?
         .flatten()
         .filter(|entry| !files.hides(&folder.join(entry.file_name())));
     let mut names: Vec<String> = entries.take(100_000).map(name).collect();
     names.sort();
-    Ok(text::cut(
-        &names.join("\n"),
-        bytes.saturating_sub(NOTE_BYTES),
-        "\n[More follows: use glob.]",
-    )
-    .into_owned())
+    let listing = names.join("\n");
+    let room = bytes.saturating_sub(NOTE_BYTES);
+    Ok(text::cut(&listing, room, "\n[More follows: use glob.]").into_owned())
 }

@@ -1,22 +1,26 @@
-//! `glob` and `grep`.
+//! `glob` and `grep`, and the walk that they share.
 
 use super::{
-    grep::{Grep, GrepOptions},
+    grep::{Grep, GrepArguments},
+    hook_calls::with_meant_path,
     near,
     walk::{ignored, walk},
 };
-use crate::{DynTool, Site, spec};
+use crate::{Call, HookCall, Output, Tool, ToolContext, ToolError};
 use async_trait::async_trait;
 use globset::{GlobBuilder, GlobMatcher};
+use schemars::JsonSchema;
 use serde::Deserialize;
+use serde_json::Value;
 use std::{
-    path::Path,
+    path::{Path, PathBuf},
     sync::Arc,
     time::{Duration, Instant},
 };
+use tokio_util::sync::CancellationToken;
 use troupe_core::{
     text::some_of,
-    tool::{Access, Call, Output, Tool, ToolError, ToolSpec},
+    tool::{Access, ToolKind, ToolSpec, ToolTraits, names::GREP},
 };
 use troupe_sandbox::Files;
 
@@ -24,53 +28,30 @@ const MAX_FOUND: usize = 1000;
 const MAX_TIME: Duration = Duration::from_secs(30);
 pub(super) const MAX_NAMED: usize = 8;
 
-struct Search {
-    spec: ToolSpec,
-    greps: bool,
-}
+struct GlobTool(ToolSpec);
 
-#[derive(Deserialize)]
-struct Arguments {
+struct GrepTool(ToolSpec);
+
+#[derive(Deserialize, JsonSchema)]
+struct GlobArguments {
+    /// Such as *.rs (any depth) or src/**/*.ts
     pattern: String,
     path: Option<String>,
-    include: Option<String>,
 }
 
-pub fn glob_tool() -> Arc<DynTool> {
-    let parameters = [
-        (
-            "pattern",
-            "string",
-            "Such as *.rs (any depth) or src/**/*.ts",
-        ),
-        ("path?", "string", ""),
-    ];
-    let spec = spec(
-        "glob",
-        "Find files by name, skipping ignored ones.",
-        &parameters,
-    );
-    Arc::new(Search { spec, greps: false })
+pub fn glob_tool() -> Arc<dyn Tool> {
+    let spec = ToolSpec::new::<GlobArguments>("glob", "Find files by name, skipping ignored ones.");
+    Arc::new(GlobTool(spec))
 }
 
-pub fn grep_tool() -> Arc<DynTool> {
-    let parameters = [
-        ("pattern", "string", "A regex"),
-        ("path?", "string", ""),
-        ("include?", "string", "A glob of files"),
-        ("ignore_case?", "boolean", ""),
-        ("context?", "integer", "Lines around each match"),
-        ("files_only?", "boolean", ""),
-    ];
-    let spec = spec(
-        "grep",
-        "Search the content of files, skipping ignored ones.",
-        &parameters,
-    );
-    Arc::new(Search { spec, greps: true })
+pub fn grep_tool() -> Arc<dyn Tool> {
+    let spec =
+        ToolSpec::new::<GrepArguments>(GREP, "Search the content of files, skipping ignored ones.");
+    Arc::new(GrepTool(spec))
 }
 
-fn glob(pattern: &str) -> Result<GlobMatcher, ToolError> {
+/// A pattern with no slash matches at any depth.
+fn compile_glob(pattern: &str) -> Result<GlobMatcher, ToolError> {
     let anchored = if pattern.contains('/') {
         pattern.trim_start_matches("./").to_owned()
     } else {
@@ -82,109 +63,168 @@ fn glob(pattern: &str) -> Result<GlobMatcher, ToolError> {
     Ok(glob.compile_matcher())
 }
 
-fn search(greps: bool, call: &Call, site: &Site, files: &Files) -> Result<String, ToolError> {
-    let arguments: Arguments = call.arguments()?;
-    let (start, respelled) = near::locate(files, arguments.path.as_deref().unwrap_or("."))?;
-    let start = start.path;
-    let mut notes = Vec::from_iter(respelled);
-    let mut grep = None;
-    let mut name_pattern = Some(arguments.pattern.as_str());
-    if greps {
-        let options: GrepOptions = call.arguments()?;
-        grep = Some(Grep::new(
-            &arguments.pattern,
-            options,
-            site,
-            files,
-            &mut notes,
-        )?);
-        name_pattern = arguments
-            .include
-            .as_deref()
-            .filter(|include| !include.is_empty());
-    }
-    let names = name_pattern.map(glob).transpose()?;
-    let is_wanted = |path: &Path| {
-        let below = |folder| path.strip_prefix(folder).unwrap_or(path);
-        let forms = [below(start.as_path()), below(files.workspace()), path];
-        names
-            .as_ref()
-            .is_none_or(|names| forms.iter().any(|form| names.is_match(form)))
-    };
-    let began = Instant::now();
-    let mut found = Vec::new();
-    let mut searched = 0;
-    for path in walk(files, &start) {
-        if is_wanted(&path) {
-            searched += 1;
-            match &mut grep {
-                Some(grep) => grep.search(&path, &mut found, MAX_FOUND),
-                None => found.push(files.shown(&path)),
-            }
-        }
-        if found.len() >= MAX_FOUND || began.elapsed() > MAX_TIME || call.cancel.is_cancelled() {
-            notes
-                .push("The search stopped here, at 1,000 results or 30 seconds. Narrow it.".into());
-            break;
-        }
-    }
-    let found_nothing = found.is_empty();
-    notes.extend(
-        grep.into_iter()
-            .flat_map(|grep| grep.skipped(found_nothing)),
-    );
-    if found_nothing {
-        found.push("Nothing found.".into());
-        if let Some(include) = name_pattern.filter(|_| greps && searched == 0) {
-            notes.push(format!("No file matches `{include}`."));
-        }
-        notes.extend(describe_ignored(files, &start, is_wanted));
-    }
-    found.extend(notes.into_iter().map(|note| format!("[{note}]")));
-    Ok(found.join("\n"))
+/// The path at which a search starts, and a first note if that is not the one that was typed.
+fn locate_start(typed: Option<&str>, files: &Files) -> Result<(PathBuf, Vec<String>), ToolError> {
+    let (place, respelled) = near::locate(files, typed.unwrap_or("."))?;
+    Ok((place.path, Vec::from_iter(respelled)))
 }
 
-fn describe_ignored(
-    files: &Files,
-    start: &Path,
-    is_wanted: impl Fn(&Path) -> bool,
-) -> Option<String> {
-    let mut names = Vec::new();
-    for path in ignored(files, start) {
-        if files.reach(&path).is_dir() {
-            names.push(format!("{}/", files.shown(&path)));
-        } else if is_wanted(&path) {
-            names.push(files.shown(&path));
-        }
+/// The files that one search covers.
+struct SearchScope<'a> {
+    files: &'a Files,
+    start: PathBuf,
+    /// `None` takes every file.
+    names: Option<GlobMatcher>,
+}
+
+impl<'a> SearchScope<'a> {
+    fn new(files: &'a Files, start: PathBuf, glob: Option<&str>) -> Result<Self, ToolError> {
+        let names = glob.map(compile_glob).transpose()?;
+        Ok(Self {
+            files,
+            start,
+            names,
+        })
     }
-    let names = Some(some_of(&names, MAX_NAMED)).filter(|names| !names.is_empty())?;
-    Some(format!(
-        "Ignored, and so not searched: {names}. Give one as `path` to search it."
-    ))
+
+    /// The glob may be written from the start, from the workspace or from the root.
+    fn includes(&self, path: &Path) -> bool {
+        let Some(names) = &self.names else {
+            return true;
+        };
+        let from_start = path.strip_prefix(&self.start).unwrap_or(path);
+        let from_workspace = path.strip_prefix(self.files.workspace()).unwrap_or(path);
+        names.is_match(from_start) || names.is_match(from_workspace) || names.is_match(path)
+    }
+
+    /// The lines that `visit` adds for each file. A search that stops early says so in `notes`.
+    fn search(
+        &self,
+        cancel: &CancellationToken,
+        notes: &mut Vec<String>,
+        mut visit: impl FnMut(&Path, &mut Vec<String>),
+    ) -> Vec<String> {
+        let began = Instant::now();
+        let mut found = Vec::new();
+        for path in walk(self.files, &self.start) {
+            if self.includes(&path) {
+                visit(&path, &mut found);
+            }
+            if found.len() >= MAX_FOUND || began.elapsed() > MAX_TIME || cancel.is_cancelled() {
+                let note = "The search stopped here, at 1,000 results or 30 seconds. Narrow it.";
+                notes.push(note.into());
+                break;
+            }
+        }
+        found
+    }
+
+    /// What was found, and then the notes. If that is nothing, it names what was ignored.
+    fn report(&self, mut found: Vec<String>, mut notes: Vec<String>) -> Output {
+        if found.is_empty() {
+            found.push("Nothing found.".into());
+            notes.extend(self.describe_ignored());
+        }
+        found.extend(notes.into_iter().map(|note| format!("[{note}]")));
+        found.join("\n").into()
+    }
+
+    fn describe_ignored(&self) -> Option<String> {
+        let files = self.files;
+        let mut names = Vec::new();
+        for path in ignored(files, &self.start) {
+            if files.reach(&path).is_dir() {
+                names.push(format!("{}/", files.shown(&path)));
+            } else if self.includes(&path) {
+                names.push(files.shown(&path));
+            }
+        }
+        let names = some_of(&names, MAX_NAMED);
+        if names.is_empty() {
+            return None;
+        }
+        Some(format!(
+            "Ignored, and so not searched: {names}. Give one as `path` to search it."
+        ))
+    }
+}
+
+fn run_glob(call: &Call, files: &Files) -> Result<Output, ToolError> {
+    let GlobArguments { pattern, path } = call.arguments()?;
+    let (start, mut notes) = locate_start(path.as_deref(), files)?;
+    let scope = SearchScope::new(files, start, Some(pattern.as_str()))?;
+    let found = scope.search(&call.cancel, &mut notes, |path, found| {
+        found.push(files.shown(path));
+    });
+    Ok(scope.report(found, notes))
+}
+
+fn run_grep(call: &Call, context: &ToolContext, files: &Files) -> Result<Output, ToolError> {
+    let arguments: GrepArguments = call.arguments()?;
+    let (start, mut notes) = locate_start(arguments.path.as_deref(), files)?;
+    let mut grep = Grep::new(&arguments, context, files, &mut notes)?;
+    let include = arguments.include.as_deref().filter(|glob| !glob.is_empty());
+    let scope = SearchScope::new(files, start, include)?;
+    let mut searched_any = false;
+    let found = scope.search(&call.cancel, &mut notes, |path, found| {
+        searched_any = true;
+        grep.search(path, found, MAX_FOUND);
+    });
+    notes.extend(grep.skipped(found.is_empty()));
+    if !searched_any && let Some(include) = include {
+        notes.push(format!("No file matches `{include}`."));
+    }
+    Ok(scope.report(found, notes))
 }
 
 #[async_trait]
-impl Tool<Site> for Search {
+impl Tool for GlobTool {
     fn spec(&self) -> &ToolSpec {
-        &self.spec
+        &self.0
     }
 
-    fn keywords(&self) -> &str {
-        if self.greps {
-            "find text code 搜索 查找 内容 代码"
-        } else {
-            "list 查找 列出 文件名 目录"
-        }
+    fn traits(&self) -> ToolTraits {
+        ToolTraits::new(ToolKind::Search, "list 查找 列出 文件名 目录")
     }
 
-    fn access(&self, _: &Call, _: &Site) -> Access {
+    fn access(&self, _: &Call, _: &ToolContext) -> Access {
         Access::Read
     }
 
-    async fn run(&self, call: &Call, site: &Arc<Site>) -> Result<Output, ToolError> {
+    fn hook_calls(&self, arguments: &Value, files: &Files) -> Vec<HookCall> {
+        vec![with_meant_path(&self.spec().name, arguments.clone(), files)]
+    }
+
+    async fn run(&self, call: &Call, context: &Arc<ToolContext>) -> Result<Output, ToolError> {
         let call = call.clone();
-        let greps = self.greps;
-        site.with_files(move |site, files| search(greps, &call, site, files).map(Output::from))
+        context
+            .with_files(move |_, files| run_glob(&call, files))
+            .await
+    }
+}
+
+#[async_trait]
+impl Tool for GrepTool {
+    fn spec(&self) -> &ToolSpec {
+        &self.0
+    }
+
+    fn traits(&self) -> ToolTraits {
+        ToolTraits::new(ToolKind::Search, "find text code 搜索 查找 内容 代码")
+    }
+
+    fn access(&self, _: &Call, _: &ToolContext) -> Access {
+        Access::Read
+    }
+
+    fn hook_calls(&self, arguments: &Value, files: &Files) -> Vec<HookCall> {
+        vec![with_meant_path(&self.spec().name, arguments.clone(), files)]
+    }
+
+    async fn run(&self, call: &Call, context: &Arc<ToolContext>) -> Result<Output, ToolError> {
+        let call = call.clone();
+        context
+            .with_files(move |context, files| run_grep(&call, context, files))
             .await
     }
 }

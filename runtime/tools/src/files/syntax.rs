@@ -7,6 +7,7 @@ use std::{
 };
 use tree_sitter::{Language, Node, ParseOptions, Parser, Tree};
 use troupe_core::text;
+use troupe_task::OrTrace;
 
 /// A larger file was generated, and is not checked.
 const MAX_BYTES: usize = 500_000;
@@ -15,9 +16,9 @@ const MAX_TIME: Duration = Duration::from_secs(1);
 const PYTHON_STACK_BYTES: usize = 256 << 20;
 
 #[derive(Debug, PartialEq)]
-struct Fault {
+struct SyntaxError {
     line: usize,
-    what: String,
+    message: String,
 }
 
 fn extension(path: &str) -> &str {
@@ -27,6 +28,7 @@ fn extension(path: &str) -> &str {
     extension.unwrap_or_default()
 }
 
+/// The grammar for a file, by its extension.
 pub(crate) fn language(path: &str) -> Option<Language> {
     let language = match extension(path) {
         "py" | "pyi" => tree_sitter_python::LANGUAGE,
@@ -42,7 +44,7 @@ pub(crate) fn language(path: &str) -> Option<Language> {
     Some(language.into())
 }
 
-/// `None` for a text that is too large or too slow.
+/// The syntax tree of a text. `None` for one that is too large or too slow.
 pub(crate) fn parse(language: &Language, text: &str) -> Option<Tree> {
     if text.len() > MAX_BYTES {
         return None;
@@ -66,12 +68,12 @@ pub(crate) fn parse(language: &Language, text: &str) -> Option<Tree> {
 ///
 /// A file that did not parse before may only be in a dialect that the grammar lacks.
 pub(crate) fn new_error(path: &str, before: &str, after: &str) -> Option<String> {
-    let Fault { line, what } = first_fault(path, after)?;
-    if !before.trim().is_empty() && first_fault(path, before).is_some() {
+    let SyntaxError { line, message } = first_error(path, after)?;
+    if !before.trim().is_empty() && first_error(path, before).is_some() {
         return None;
     }
     Some(format!(
-        "This leaves a syntax error at line {line} of {path}: {what}"
+        "This leaves a syntax error at line {line} of {path}: {message}"
     ))
 }
 
@@ -79,58 +81,64 @@ fn line_at(text: &str, offset: usize) -> usize {
     text::head(text, offset).matches('\n').count() + 1
 }
 
-fn first_fault(path: &str, text: &str) -> Option<Fault> {
+fn first_error(path: &str, text: &str) -> Option<SyntaxError> {
     if text.len() > MAX_BYTES || text.trim().is_empty() {
         return None;
     }
     match extension(path) {
         // The grammar takes wrong indentation, which is the commonest error of all.
-        "py" | "pyi" => python_fault(text),
+        "py" | "pyi" => python_error(text),
         "json" => {
             let error =
                 serde_json_lenient::from_str_lenient::<serde_json_lenient::Value>(text).err()?;
-            let what = error.to_string();
-            let what = what.split(" at line ").next().unwrap_or_default().into();
+            let message = error.to_string();
+            let message = message.split(" at line ").next().unwrap_or_default().into();
             let line = error.line();
-            Some(Fault { line, what })
+            Some(SyntaxError { line, message })
         }
         "toml" => {
             let error = text.parse::<toml::Table>().err()?;
-            Some(Fault {
+            Some(SyntaxError {
                 line: line_at(text, error.span().map_or(0, |span| span.start)),
-                what: text::one_line(error.message(), 200),
+                message: text::one_line(error.message(), 200),
             })
         }
-        _ => grammar_fault(parse(&language(path)?, text)?.root_node()),
+        _ => grammar_error(parse(&language(path)?, text)?.root_node()),
     }
 }
 
-fn python_fault(text: &str) -> Option<Fault> {
+fn python_error(text: &str) -> Option<SyntaxError> {
     let check = || {
         let error = ruff_python_parser::parse_module(text).err()?;
-        Some(Fault {
+        Some(SyntaxError {
             line: line_at(text, error.location.start().into()),
-            what: text::one_line(&error.error.to_string(), 200),
+            message: text::one_line(&error.error.to_string(), 200),
         })
     };
     std::thread::scope(|scope| {
         let thread = std::thread::Builder::new().stack_size(PYTHON_STACK_BYTES);
-        thread.spawn_scoped(scope, check).ok()?.join().ok()?
+        let parser = thread
+            .spawn_scoped(scope, check)
+            .or_trace("starting the Python parser")?;
+        parser.join().ok()?
     })
 }
 
-fn grammar_fault(root: Node<'_>) -> Option<Fault> {
-    let mut node = Some(root).filter(Node::has_error)?;
+fn grammar_error(root: Node<'_>) -> Option<SyntaxError> {
+    if !root.has_error() {
+        return None;
+    }
+    let mut node = root;
     while let Some(child) = node.children(&mut node.walk()).find(Node::has_error) {
         node = child;
     }
-    let what = if node.is_missing() {
+    let message = if node.is_missing() {
         format!("`{}` is missing", node.kind())
     } else {
         "the code from there on does not parse".into()
     };
     let line = node.start_position().row + 1;
-    Some(Fault { line, what })
+    Some(SyntaxError { line, message })
 }
 
 #[cfg(test)]

@@ -1,20 +1,26 @@
 //! `write_file`, `edit_file` and `apply_patch`.
 
 use super::{
-    draft::{Draft, Knowledge},
-    edit::{self, Miss},
-    near,
-    patch::{self, Action, FilePatch, Misplaced},
+    change::{FileChange, ReadState},
+    edit::{self, ReplaceError},
+    hook_calls, near,
+    patch::{self, FilePatch, Misplaced, PatchAction},
 };
-use crate::{DynTool, Site, fail, site::refuse_masks, spec};
+use crate::{
+    Call, HookCall, Output, TextEdit, Tool, ToolContext, ToolError, context::refuse_masks, refuse,
+};
 use async_trait::async_trait;
+use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 use std::sync::Arc;
 use troupe_core::{
     approval::Ask,
     text::count,
-    tool::{Call, Output, Tool, ToolError, ToolSpec},
+    tool::{
+        Substitute, ToolKind, ToolSpec, ToolTraits,
+        names::{APPLY_PATCH, EDIT_FILE, WRITE_FILE},
+    },
 };
 use troupe_sandbox::Files;
 
@@ -22,92 +28,114 @@ use troupe_sandbox::Files;
 const MAX_EDITS: usize = 200;
 
 /// What a call would do, and the words that report it.
-struct Change {
-    drafts: Vec<Draft>,
+struct WritePlan {
+    changes: Vec<FileChange>,
     summary: String,
 }
 
-struct Writer {
+/// A tool that changes files. The three differ only in how they read their arguments.
+struct WriteTool {
     spec: ToolSpec,
-    keywords: &'static str,
-    plan: fn(&Call, &Site, &Files) -> Result<Change, ToolError>,
+    traits: ToolTraits,
+    plan: fn(&Call, &ToolContext, &Files) -> Result<WritePlan, ToolError>,
+    edits: fn(&Value) -> Vec<TextEdit>,
+    hook_calls: fn(&Value, &Files) -> Vec<HookCall>,
 }
 
-pub fn tools() -> Vec<Arc<DynTool>> {
-    let edits = r#"{"type":"array","items":{"type":"object","properties":{"old":{"type":"string"},
-        "new":{"type":"string"},"replace_all":{"type":"boolean"}}}}"#;
-    let write = Writer {
-        spec: spec(
-            "write_file",
+pub fn tools() -> Vec<Arc<dyn Tool>> {
+    let write = WriteTool {
+        spec: ToolSpec::new::<WriteArguments>(
+            WRITE_FILE,
             "Create a file, or replace one that you have read.",
-            &[("path", "string", ""), ("content", "string", "")],
         ),
-        keywords: "save new 写入 创建 保存 文件",
+        traits: ToolTraits::new(ToolKind::Edit, "save new 写入 创建 保存 文件"),
         plan: plan_write,
+        edits: hook_calls::edits_of_write_file,
+        hook_calls: |arguments, _| vec![HookCall::new(WRITE_FILE, arguments.clone())],
     };
-    let edit = Writer {
-        spec: spec(
-            "edit_file",
+    let edit = WriteTool {
+        spec: ToolSpec::new::<EditArguments>(
+            EDIT_FILE,
             "Replace text in a file that you have read.",
-            &[
-                ("path", "string", ""),
-                ("old?", "string", "Exact text, which must occur once"),
-                ("new?", "string", ""),
-                ("replace_all?", "boolean", ""),
-                ("edits?", edits, "Several, in order: all or none"),
-            ],
         ),
-        keywords: "modify change patch 修改 编辑 替换 文件",
+        traits: ToolTraits::new(ToolKind::Edit, "modify change patch 修改 编辑 替换 文件"),
         plan: plan_edit,
+        edits: hook_calls::edits_of_edit_file,
+        hook_calls: |arguments, files| hook_calls::of_edit_file(arguments, MAX_EDITS, files),
     };
-    let patch = Writer {
-        spec: spec(
-            "apply_patch",
+    let patch = WriteTool {
+        spec: ToolSpec::new::<PatchArguments>(
+            APPLY_PATCH,
             "Change files, all or none. Between `*** Begin Patch` and `*** End Patch` go `*** Add File: PATH`, \
              `*** Delete File: PATH`, or `*** Update File: PATH` with `@@` hunks of context, - and + lines.",
-            &[("patch", "string", "")],
         ),
-        keywords: "diff modify change 补丁 修改 文件",
+        traits: ToolTraits {
+            substitute: Some(Substitute {
+                replaces: EDIT_FILE,
+                suits_model: was_trained_on_patches,
+            }),
+            ..ToolTraits::new(ToolKind::Edit, "diff modify change 补丁 修改 文件")
+        },
         plan: plan_patch,
+        edits: hook_calls::edits_of_patch,
+        hook_calls: patch_for_hooks,
     };
     vec![Arc::new(write), Arc::new(edit), Arc::new(patch)]
 }
 
-fn plan_write(call: &Call, site: &Site, files: &Files) -> Result<Change, ToolError> {
-    #[derive(Deserialize)]
-    struct Arguments {
-        path: String,
-        content: String,
+fn was_trained_on_patches(model: &str) -> bool {
+    let name = model.rsplit('/').next().unwrap_or(model).to_lowercase();
+    let families = ["gpt-4.1", "gpt-5", "gpt-6", "gpt-oss", "o3", "o4"];
+    name.contains("codex") || families.iter().any(|family| name.starts_with(family))
+}
+
+/// A hook that guards `edit_file` or `write_file` must see a patch too.
+fn patch_for_hooks(arguments: &Value, files: &Files) -> Vec<HookCall> {
+    let mut calls = vec![HookCall::new(APPLY_PATCH, arguments.clone())];
+    for edit in hook_calls::edits_of_patch(arguments) {
+        calls.push(hook_calls::of_edit(edit, files));
     }
-    let Arguments { path, content } = call.arguments()?;
-    let mut draft = Draft::open(&path, call, site, files)?;
-    draft.require(Knowledge::Current)?;
-    draft.new = Some(edit::with_endings_of(draft.old_text(), &content));
-    let bytes = draft.bytes(site)?.unwrap_or_default().len();
+    calls
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct WriteArguments {
+    path: String,
+    content: String,
+}
+
+fn plan_write(call: &Call, context: &ToolContext, files: &Files) -> Result<WritePlan, ToolError> {
+    let WriteArguments { path, content } = call.arguments()?;
+    let mut change = FileChange::open(&path, call, context, files)?;
+    change.require(ReadState::Current)?;
+    change.new = Some(edit::with_endings_of(change.old_text(), &content));
+    let bytes = change.bytes(context)?.unwrap_or_default().len();
     let kept = if bytes == content.len() {
         ""
     } else {
         ", keeping its encoding and line endings"
     };
-    Ok(Change {
-        summary: format!("Wrote {} to {}{kept}.", count(bytes, "byte"), draft.shown),
-        drafts: vec![draft],
+    Ok(WritePlan {
+        summary: format!("Wrote {} to {}{kept}.", count(bytes, "byte"), change.shown),
+        changes: vec![change],
     })
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 struct Edit {
     old: String,
     new: String,
     replace_all: Option<bool>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 struct EditArguments {
     path: String,
+    /// Exact text, which must occur once
     old: Option<String>,
     new: Option<String>,
     replace_all: Option<bool>,
+    /// Several, in order: all or none
     edits: Option<Vec<Edit>>,
 }
 
@@ -118,22 +146,22 @@ impl EditArguments {
         // Some models fill in every argument that there is.
         if edits.is_empty() || !is_blank(&self.old) || !is_blank(&self.new) {
             let (Some(old), Some(new)) = (self.old, self.new) else {
-                return fail("Bad arguments for `edit_file`: give `old` and `new`, or `edits`");
+                return Err(ToolError::BadArguments {
+                    tool: EDIT_FILE.into(),
+                    cause: "give `old` and `new`, or `edits`".into(),
+                });
             };
             if !edits.iter().any(|edit| edit.old == old && edit.new == new) {
-                let replace_all = None;
-                edits.insert(
-                    0,
-                    Edit {
-                        old,
-                        new,
-                        replace_all,
-                    },
-                );
+                let edit = Edit {
+                    old,
+                    new,
+                    replace_all: None,
+                };
+                edits.insert(0, edit);
             }
         }
         if edits.len() > MAX_EDITS {
-            return fail(format!(
+            return refuse(format!(
                 "a call takes {MAX_EDITS} edits at most; make several calls"
             ));
         }
@@ -145,59 +173,69 @@ impl EditArguments {
 }
 
 /// A file that must exist, under the name that was meant.
-fn open_existing(typed: &str, call: &Call, site: &Site, files: &Files) -> Result<Draft, ToolError> {
+fn open_existing(
+    typed: &str,
+    call: &Call,
+    context: &ToolContext,
+    files: &Files,
+) -> Result<FileChange, ToolError> {
     let (place, respelled) = near::locate(files, typed)?;
-    let meant = place.path.to_string_lossy();
-    Draft::open(
-        if respelled.is_some() { &meant } else { typed },
-        call,
-        site,
-        files,
-    )
+    match respelled {
+        Some(_) => FileChange::open(&place.path.to_string_lossy(), call, context, files),
+        None => FileChange::open(typed, call, context, files),
+    }
 }
 
-fn plan_edit(call: &Call, site: &Site, files: &Files) -> Result<Change, ToolError> {
+fn plan_edit(call: &Call, context: &ToolContext, files: &Files) -> Result<WritePlan, ToolError> {
     let arguments: EditArguments = call.arguments()?;
-    let mut draft = open_existing(&arguments.path, call, site, files)?;
-    draft.require(Knowledge::Stale)?;
+    let mut change = open_existing(&arguments.path, call, context, files)?;
+    change.require(ReadState::Stale)?;
     let edits = arguments.into_edits()?;
-    let mut text = draft.old_text().to_owned();
+    let mut text = change.old_text().to_owned();
     let mut places = 0;
     let mut was_loose = false;
     for (edit, number) in edits.iter().zip(1..) {
-        refuse_masks(&site.secrets.current(), &edit.old, text.as_bytes())?;
+        refuse_masks(&context.secrets().current(), &edit.old, text.as_bytes())?;
         let all = edit.replace_all == Some(true);
-        let edited = edit::replace(&text, &edit.old, &edit.new, all).map_err(|miss| {
-            let fault = describe_miss(miss, &edit.old, &draft, site);
-            ToolError(match edits.len() {
-                1 => fault,
-                all => format!("Edit {number} of {all} failed, so none was made: {fault}"),
+        let edited = edit::replace(&text, &edit.old, &edit.new, all).map_err(|error| {
+            let cause = describe_replace_error(error, &edit.old, &change, context);
+            ToolError::Refused(match edits.len() {
+                1 => cause,
+                total => format!("Edit {number} of {total} failed, so none was made: {cause}"),
             })
         })?;
         text = edited.text;
         places += edited.places;
         was_loose |= edited.was_loose;
     }
-    let mut summary = format!("Changed {} in {}.", count(places, "place"), draft.shown);
+    let mut summary = format!("Changed {} in {}.", count(places, "place"), change.shown);
     if was_loose {
         summary += " `old` differed in whitespace or quotes, and the file's own were kept.";
     }
-    draft.new = Some(text);
-    let drafts = vec![draft];
-    Ok(Change { drafts, summary })
+    change.new = Some(text);
+    let changes = vec![change];
+    Ok(WritePlan { changes, summary })
 }
 
-fn describe_miss(miss: Miss, old: &str, draft: &Draft, site: &Site) -> String {
-    let shown = &draft.shown;
-    match miss {
-        Miss::Empty => "`old` is empty; give the text to replace".into(),
-        Miss::Unchanged => "`old` and `new` are the same".into(),
-        Miss::NotFound => format!("`old` is not in {shown}{}", what_is_there(old, draft, site)),
-        Miss::SeveralLoose(lines) => format!(
+fn describe_replace_error(
+    error: ReplaceError,
+    old: &str,
+    change: &FileChange,
+    context: &ToolContext,
+) -> String {
+    let shown = &change.shown;
+    match error {
+        ReplaceError::Empty => "`old` is empty; give the text to replace".into(),
+        ReplaceError::Unchanged => "`old` and `new` are the same".into(),
+        ReplaceError::NotFound => format!(
+            "`old` is not in {shown}{}",
+            what_is_there(old, change, context)
+        ),
+        ReplaceError::SeveralLoose(lines) => format!(
             "`old` is not in {shown} exactly, and nearly so at lines {:?}; copy it exactly, or add the lines around it",
             &lines[..lines.len().min(10)]
         ),
-        Miss::Several(lines) => {
+        ReplaceError::Several(lines) => {
             let first: Vec<String> = lines.iter().take(10).map(usize::to_string).collect();
             format!(
                 "`old` occurs {} times in {shown}, at lines {}; add the lines around it, or set replace_all",
@@ -208,17 +246,18 @@ fn describe_miss(miss: Miss, old: &str, draft: &Draft, site: &Site) -> String {
     }
 }
 
-fn what_is_there(wanted: &str, draft: &Draft, site: &Site) -> String {
-    let is_stale = draft
+/// The end of a sentence that says `wanted` is not in the file, with the text most like it.
+fn what_is_there(wanted: &str, change: &FileChange, context: &ToolContext) -> String {
+    let is_stale = change
         .existing
         .as_ref()
-        .is_some_and(|file| file.knowledge == Knowledge::Stale);
+        .is_some_and(|file| file.read_state == ReadState::Stale);
     let stale = if is_stale {
         ", which has changed since you read it"
     } else {
         ""
     };
-    match edit::nearest(draft.old_text(), wanted, &site.secrets.current()) {
+    match edit::nearest(change.old_text(), wanted, &context.secrets().current()) {
         Some(lines) => format!("{stale}. The nearest text is:\n{lines}"),
         None => format!("{stale}, and nothing there is like it; read it again"),
     }
@@ -231,92 +270,108 @@ fn read_patch(patch: &str) -> Result<Vec<FilePatch>, ToolError> {
         }
         Ok(files)
     });
-    parsed.map_err(|fault| ToolError(format!("The patch cannot be read: {fault}")))
+    parsed.map_err(|error| ToolError::Refused(format!("The patch cannot be read: {error}")))
 }
 
-fn plan_patch(call: &Call, site: &Site, files: &Files) -> Result<Change, ToolError> {
-    #[derive(Deserialize)]
-    struct Arguments {
-        patch: String,
-    }
-    let Arguments { patch } = call.arguments()?;
-    let mut drafts: Vec<Draft> = Vec::new();
+#[derive(Deserialize, JsonSchema)]
+struct PatchArguments {
+    patch: String,
+}
+
+fn plan_patch(call: &Call, context: &ToolContext, files: &Files) -> Result<WritePlan, ToolError> {
+    let PatchArguments { patch } = call.arguments()?;
+    let mut changes: Vec<FileChange> = Vec::new();
     for FilePatch { path, action } in read_patch(&patch)? {
         // A patch may come back to a file, as when it deletes one and adds it again.
         let shown = files.shown(&files.locate(&path, false)?.path);
-        let mut draft = match drafts.iter().position(|draft| draft.shown == shown) {
-            Some(earlier) => drafts.remove(earlier),
-            None if matches!(action, Action::Add(_)) => Draft::open(&path, call, site, files)?,
-            None => open_existing(&path, call, site, files)?,
+        let mut change = match changes.iter().position(|change| change.shown == shown) {
+            Some(earlier) => changes.remove(earlier),
+            None if matches!(action, PatchAction::Add(_)) => {
+                FileChange::open(&path, call, context, files)?
+            }
+            None => open_existing(&path, call, context, files)?,
         };
         match action {
-            Action::Add(content) => {
-                draft.require(Knowledge::Current)?;
-                draft.new = Some(edit::with_endings_of(draft.old_text(), &content));
+            PatchAction::Add(content) => {
+                change.require(ReadState::Current)?;
+                change.new = Some(edit::with_endings_of(change.old_text(), &content));
             }
-            Action::Delete => {
+            PatchAction::Delete => {
                 refuse_link(&path, files)?;
-                draft.require(Knowledge::Current)?;
-                draft.new = None;
+                change.require(ReadState::Current)?;
+                change.new = None;
             }
             // Its context lines show that the model knows the place.
-            Action::Update { move_to, hunks } => {
-                let text = draft.new.take().unwrap_or_default();
-                let patched = patch::apply(&text, &hunks);
-                draft.new = Some(patched.map_err(|fault| describe_misplaced(fault, &draft, site))?);
+            PatchAction::Update { move_to, hunks } => {
+                let text = change.new.take().unwrap_or_default();
+                let patched = patch::apply(&text, &hunks)
+                    .map_err(|error| describe_misplaced(error, &change, context))?;
+                change.new = Some(patched);
                 if let Some(target) = move_to.filter(|target| *target != path) {
                     refuse_link(&path, files)?;
-                    let mut moved = Draft::open(&target, call, site, files)?;
-                    if moved.existing.is_some()
-                        || drafts.iter().any(|draft| draft.shown == moved.shown)
-                    {
-                        return fail(format!("{target} exists, so {path} cannot be moved there"));
+                    let mut moved = FileChange::open(&target, call, context, files)?;
+                    let is_planned = changes.iter().any(|other| other.shown == moved.shown);
+                    if moved.existing.is_some() || is_planned {
+                        return refuse(format!("{target} exists, so {path} cannot be moved there"));
                     }
-                    moved.take_over(&draft);
-                    moved.new = draft.new.take();
-                    drafts.push(moved);
+                    moved.take_over(&change);
+                    moved.new = change.new.take();
+                    changes.push(moved);
                 }
             }
         }
-        if drafts.iter().any(|earlier| earlier.shown == draft.shown) {
-            return fail(format!("the patch names {} in two ways", draft.shown));
+        if changes.iter().any(|earlier| earlier.shown == change.shown) {
+            return refuse(format!("the patch names {} in two ways", change.shown));
         }
-        drafts.push(draft);
+        changes.push(change);
     }
-    drafts.retain(|draft| draft.existing.is_some() || draft.new.is_some());
-    let describe = |draft: &Draft| match (&draft.existing, &draft.new) {
-        (None, _) => format!("\nA {}", draft.shown),
-        (_, None) => format!("\nD {}", draft.shown),
-        _ => format!("\nM {}", draft.shown),
-    };
-    let list: String = drafts.iter().map(describe).collect();
-    let summary = format!("Changed {}:{list}", count(drafts.len(), "file"));
-    Ok(Change { drafts, summary })
+    changes.retain(|change| change.existing.is_some() || change.new.is_some());
+    let summary = summarise_patch(&changes);
+    Ok(WritePlan { changes, summary })
 }
 
-/// A path is followed to its file, which is not what removing a link should remove.
+/// Lists the files as added, deleted or modified.
+fn summarise_patch(changes: &[FileChange]) -> String {
+    let mut summary = format!("Changed {}:", count(changes.len(), "file"));
+    for change in changes {
+        let status = match (&change.existing, &change.new) {
+            (None, _) => 'A',
+            (_, None) => 'D',
+            _ => 'M',
+        };
+        summary += &format!("\n{status} {}", change.shown);
+    }
+    summary
+}
+
+/// Refuses to remove or move a link or a respelled name. A path is followed to its file, which is
+/// not what removing a link should remove.
 fn refuse_link(typed: &str, files: &Files) -> Result<(), ToolError> {
     if let (_, Some(note)) = near::locate(files, typed)? {
-        return fail(format!(
+        return refuse(format!(
             "Nothing was changed: {note} To remove or move it, use that name"
         ));
     }
     if files.reach(&files.workspace().join(typed)).is_symlink() {
-        return fail(format!(
+        return refuse(format!(
             "{typed} is a link; remove or move it with a command"
         ));
     }
     Ok(())
 }
 
-fn describe_misplaced(fault: Misplaced<'_>, draft: &Draft, site: &Site) -> ToolError {
-    let shown = &draft.shown;
+fn describe_misplaced(
+    error: Misplaced<'_>,
+    change: &FileChange,
+    context: &ToolContext,
+) -> ToolError {
+    let shown = &change.shown;
     let opening = |text: &str| troupe_core::text::one_line(text, 60);
-    ToolError(match fault {
+    ToolError::Refused(match error {
         Misplaced::NotFound(text) => format!(
             "Nothing was changed: the hunk at `{}` is not in {shown}{}",
             opening(text),
-            what_is_there(text, draft, site)
+            what_is_there(text, change, context)
         ),
         Misplaced::Several(text) => format!(
             "Nothing was changed: the hunk at `{}` fits several places in {shown}; add context",
@@ -325,119 +380,76 @@ fn describe_misplaced(fault: Misplaced<'_>, draft: &Draft, site: &Site) -> ToolE
     })
 }
 
-/// The calls of `edit_file` and `write_file` that an `apply_patch` amounts to, for the hooks that
-/// guard those.
-pub fn patch_as_calls(arguments: &Value) -> Vec<(&'static str, Value)> {
-    let files = patch::parse(arguments["patch"].as_str().unwrap_or_default());
-    let write =
-        |path: &str, content: &str| ("write_file", json!({"path": path, "content": content}));
-    let mut calls = Vec::new();
-    for FilePatch { path, action } in files.unwrap_or_default() {
-        match action {
-            Action::Add(content) => calls.push(write(&path, &content)),
-            Action::Delete => calls.push(write(&path, "")),
-            Action::Update { move_to, hunks } => {
-                for hunk in &hunks {
-                    calls.push((
-                        "edit_file",
-                        json!({"path": path, "old": hunk.old, "new": hunk.new}),
-                    ));
-                }
-                if let Some(target) = move_to {
-                    calls.extend([write(&target, ""), write(&path, "")]);
-                }
-            }
-        }
-    }
-    calls
-}
-
-/// A call as hooks should judge it: one for each change that it makes, under the path that is meant.
-/// It blocks.
-pub fn calls_for_hooks(name: &str, arguments: &Value, files: &Files) -> Vec<(String, Value)> {
-    let mut calls = vec![(name, arguments.clone())];
-    if name == "apply_patch" {
-        calls.extend(patch_as_calls(arguments));
-    }
-    if let Some(edits) = arguments["edits"]
-        .as_array()
-        .filter(|_| name == "edit_file")
-    {
-        calls.retain(|_| arguments["old"].is_string() || edits.is_empty());
-        let single = |edit: &Value| json!({"path": arguments["path"], "old": edit["old"], "new": edit["new"]});
-        calls.extend(
-            edits
-                .iter()
-                .take(MAX_EDITS)
-                .map(|edit| (name, single(edit))),
-        );
-    }
-    for (name, arguments) in &mut calls {
-        if ["read_file", "edit_file", "view_image", "glob", "grep"].contains(name)
-            && let Some(typed) = arguments["path"].as_str()
-            && let Ok((meant, Some(_))) = near::locate(files, typed)
-        {
-            arguments["path"] = files.shown(&meant.path).into();
-        }
-    }
-    calls
-        .into_iter()
-        .map(|(name, arguments)| (name.into(), arguments))
-        .collect()
-}
-
-fn commit(change: Change, call: &Call, site: &Site, files: &Files) -> Result<Output, ToolError> {
+/// Makes the changes, once every one of them has been checked.
+fn commit(
+    plan: WritePlan,
+    call: &Call,
+    context: &ToolContext,
+    files: &Files,
+) -> Result<Output, ToolError> {
     let mut contents = Vec::new();
-    for draft in &change.drafts {
-        draft.check_leave(call)?;
-        contents.push(draft.bytes(site)?);
+    for change in &plan.changes {
+        change.check_approval(call)?;
+        contents.push(change.bytes(context)?);
     }
-    let mut output = Output::from(change.summary);
-    for (draft, bytes) in change.drafts.iter().zip(contents) {
-        match draft.commit(bytes.as_deref(), site, files) {
+    let mut output = Output::from(plan.summary);
+    for (change, bytes) in plan.changes.iter().zip(contents) {
+        match change.commit(bytes.as_deref(), context, files) {
             Ok(seen) => output.seen.push(seen),
             Err(error) if output.seen.is_empty() => return Err(error),
             Err(error) => {
                 let done: Vec<&str> = output.seen.iter().map(|seen| &*seen.path).collect();
-                output.text = format!("{}. Only these were changed: {}", error.0, done.join(", "));
+                output.text = format!("{error}. Only these were changed: {}", done.join(", "));
                 output.is_error = true;
                 return Ok(output);
             }
         }
     }
-    for remark in change.drafts.iter().flat_map(Draft::remarks) {
+    for remark in plan.changes.iter().flat_map(FileChange::remarks) {
         output.text += &format!("\n[{remark}]");
     }
     Ok(output)
 }
 
 #[async_trait]
-impl Tool<Site> for Writer {
+impl Tool for WriteTool {
     fn spec(&self) -> &ToolSpec {
         &self.spec
     }
 
-    fn keywords(&self) -> &str {
-        self.keywords
+    fn traits(&self) -> ToolTraits {
+        self.traits
     }
 
-    async fn review(&self, call: &Call, site: &Arc<Site>) -> Result<Vec<Ask>, ToolError> {
-        let call = call.clone();
-        let plan = self.plan;
-        site.with_files(move |site, files| {
-            // A call that cannot be made asks for nothing, and says why when it runs.
-            let drafts = plan(&call, site, files)
-                .map(|change| change.drafts)
-                .unwrap_or_default();
-            Ok(drafts.iter().filter_map(Draft::ask).collect())
-        })
-        .await
+    fn edits(&self, arguments: &Value) -> Vec<TextEdit> {
+        (self.edits)(arguments)
     }
 
-    async fn run(&self, call: &Call, site: &Arc<Site>) -> Result<Output, ToolError> {
+    fn hook_calls(&self, arguments: &Value, files: &Files) -> Vec<HookCall> {
+        (self.hook_calls)(arguments, files)
+    }
+
+    async fn review(&self, call: &Call, context: &Arc<ToolContext>) -> Result<Vec<Ask>, ToolError> {
         let call = call.clone();
         let plan = self.plan;
-        site.with_files(move |site, files| commit(plan(&call, site, files)?, &call, site, files))
+        context
+            .with_files(move |context, files| {
+                // A call that cannot be made asks for nothing, and says why when it runs.
+                let changes = plan(&call, context, files)
+                    .map(|planned| planned.changes)
+                    .unwrap_or_default();
+                Ok(changes.iter().filter_map(FileChange::ask).collect())
+            })
+            .await
+    }
+
+    async fn run(&self, call: &Call, context: &Arc<ToolContext>) -> Result<Output, ToolError> {
+        let call = call.clone();
+        let plan = self.plan;
+        context
+            .with_files(move |context, files| {
+                commit(plan(&call, context, files)?, &call, context, files)
+            })
             .await
     }
 }

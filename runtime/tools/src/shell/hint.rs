@@ -1,6 +1,6 @@
 //! Tells a model when the sandbox is the likely cause of a command's failure, and what to ask for.
 
-use troupe_sandbox::Profile;
+use troupe_sandbox::Rights;
 
 const NO_NETWORK: &[&str] = &[
     "could not resolve",
@@ -23,29 +23,39 @@ const NO_WRITING: &[&str] = &[
     "eacces",
 ];
 
+/// Advice for a failed command whose output shows that the sandbox stopped it.
+///
 /// `may_ask` is whether anybody could grant more.
-pub fn hint(output: &str, profile: &Profile, read_only: bool, may_ask: bool) -> Option<String> {
+pub fn hint(output: &str, rights: &Rights, read_only: bool, may_ask: bool) -> Option<String> {
+    if rights.unconfined {
+        return None;
+    }
     let output = output.to_lowercase();
     let line_with = |signs: &[&str]| {
         let mut lines = output.lines();
         lines.find(|line| signs.iter().any(|sign| line.contains(sign)))
     };
-    // The shell says the same of a script that is not executable.
-    let denied = line_with(NO_WRITING).filter(|_| !output.ends_with("[exit code 126]"));
-    let (cause, need) = match denied {
-        _ if profile.unconfined => return None,
-        _ if !profile.network && line_with(NO_NETWORK).is_some() => ("has no network", "network"),
-        Some(_) if read_only => {
-            return Some("With `read_only` nothing can be written; run it again without.".into());
-        }
-        Some(line) if line.contains(".git/") && !profile.git => ("protects .git", "git"),
-        Some(_) if profile.write => (
-            "lets it write only the working directory and $TMPDIR",
-            "full",
-        ),
-        Some(_) => ("is read-only", "full"),
-        None => return None,
-    };
+    if !rights.network && line_with(NO_NETWORK).is_some() {
+        return Some(advice("has no network", "network", may_ask));
+    }
+    // The shell also says "permission denied" of a script that is not executable.
+    if output.ends_with("[exit code 126]") {
+        return None;
+    }
+    let denial = line_with(NO_WRITING)?;
+    Some(if read_only {
+        "With `read_only` nothing can be written; run it again without.".into()
+    } else if denial.contains(".git/") && !rights.git {
+        advice("protects .git", "git", may_ask)
+    } else if rights.write {
+        let cause = "lets it write only the working directory and $TMPDIR";
+        advice(cause, "full", may_ask)
+    } else {
+        advice("is read-only", "full", may_ask)
+    })
+}
+
+fn advice(cause: &str, need: &str, may_ask: bool) -> String {
     let cure = if may_ask {
         format!(
             "If it needs that, run it again with `escalate` (the reason) and `needs: \"{need}\"`."
@@ -53,5 +63,5 @@ pub fn hint(output: &str, profile: &Profile, read_only: bool, may_ask: bool) -> 
     } else {
         "More cannot be granted here: go on without it, or say what you need.".into()
     };
-    Some(format!("The sandbox {cause}. {cure}"))
+    format!("The sandbox {cause}. {cure}")
 }

@@ -3,9 +3,9 @@
 //! The first is a guard against accidents, not a wall: a script can delete files without naming `rm`.
 //! The sandbox and the snapshots are what hold.
 
-use super::parse::{Script, Words, program};
+use super::parse::{Script, program};
 use troupe_core::approval::{Need, Rule};
-use troupe_sandbox::{Files, Standing};
+use troupe_sandbox::{Files, PathArea};
 
 /// They change nothing and reach nothing, whatever is granted.
 const HARMLESS: &[&str] = &[
@@ -47,9 +47,10 @@ const DISPOSABLE: &[&str] = &[
     ".cache",
 ];
 
-const SOURCES: &[&str] = &["src", "lib", "app", "internal", "pkg", "cmd", "tests"];
+/// Folders that hold source code.
+const SOURCE_FOLDERS: &[&str] = &["src", "lib", "app", "internal", "pkg", "cmd", "tests"];
 
-/// A quick look that spares most commands the parser.
+/// Whether a command names a program that can destroy work. It spares most commands the parser.
 pub fn may_destroy(command: &str) -> bool {
     let bare = command.replace(['\\', '\'', '"'], "");
     bare.split(|c: char| !c.is_ascii_alphanumeric())
@@ -58,201 +59,266 @@ pub fn may_destroy(command: &str) -> bool {
 
 /// The narrowest rule for each part of the script. None at all if some part cannot be judged.
 pub fn rules(script: &Script, need: Need) -> Vec<Rule> {
-    let rule = |words: &Words| {
-        let known: Vec<&str> = words.iter().map_while(Option::as_deref).collect();
-        match known[..] {
-            [name, subcommand, ..]
-                if need != Need::Destroy
-                    && WITH_SUBCOMMANDS.contains(&name)
-                    && !subcommand.starts_with(['-', '+'])
-                    && !RUNNERS.contains(&subcommand) =>
-            {
-                Some(Rule {
-                    need,
-                    words: vec![name.into(), subcommand.into()],
-                    exact: false,
-                })
-            }
-            _ => (known.len() == words.len()).then(|| Rule {
-                need,
-                words: known.into_iter().map(str::to_owned).collect(),
-                exact: true,
-            }),
-        }
-    };
-    // What `rm` removes depends on where it runs.
-    let harmless =
-        |name: &str| HARMLESS.contains(&name) && !(need == Need::Destroy && name == "cd");
-    let parts = script.commands.iter().filter(|words| {
-        !words
-            .first()
-            .and_then(Option::as_deref)
-            .is_some_and(harmless)
-    });
-    parts
-        .map(rule)
-        .collect::<Option<_>>()
-        .filter(|_| !script.opaque)
-        .unwrap_or_default()
+    if script.opaque {
+        return Vec::new();
+    }
+    let rules: Option<Vec<Rule>> = script
+        .commands
+        .iter()
+        .filter(|words| !is_harmless(words, need))
+        .map(|words| narrowest_rule(words, need))
+        .collect();
+    rules.unwrap_or_default()
 }
 
-/// Why the script could destroy work in the workspace, and what it needs for that. In a private copy only wiping all
-/// of it counts.
-pub fn destruction(script: &Script, files: &Files, private: bool) -> Option<(Need, String)> {
-    let mut folder = Some(String::from("."));
-    script.effective.iter().find_map(|words| {
-        let (name, arguments) = words.split_first()?;
-        let known: Vec<&str> = arguments.iter().flatten().map(String::as_str).collect();
-        let flag = |letter: char, long: &str| {
-            known.iter().any(|word| {
-                *word == long
-                    || word.starts_with('-') && !word.starts_with("--") && word.contains(letter)
-            })
-        };
-        let mut targets = arguments
-            .iter()
-            .filter(|word| !word.as_ref().is_some_and(|word| word.starts_with('-')));
-        let within = |target: &Option<String>| {
-            let target = target.as_deref()?;
-            Some(if target.starts_with(['/', '~']) {
-                target.into()
-            } else {
-                format!("{}/{target}", folder.as_ref()?)
-            })
-        };
-        let harm = match program(name) {
-            "cd" | "pushd" => {
-                folder = targets.next().and_then(within);
-                None
-            }
-            "rm" => {
-                let recursive = flag('r', "--recursive") || flag('R', "--recursive");
-                // A `cd` in a subshell does not last, so both readings are tried.
-                targets.find_map(|target| {
-                    [within(target), target.clone()]
-                        .into_iter()
-                        .filter(|reading| {
-                            reading != &Some("*".into()) || folder.as_deref() == Some(".")
-                        })
-                        .find_map(|reading| {
-                            removal(
-                                reading.map(|path| {
-                                    if path.contains('/') {
-                                        path
-                                    } else {
-                                        format!("./{path}")
-                                    }
-                                }),
-                                recursive,
-                                files,
-                                private,
-                            )
-                        })
-                })
-            }
-            "find"
-                if known.iter().any(|word| ["-delete", "rm"].contains(word))
-                    && !known.windows(3).any(|three| {
-                        !["-not", "!"].contains(&three[0])
-                            && three[1].ends_with("name")
-                            && three[2] != "*"
-                    }) =>
-            {
-                removal(
-                    within(
-                        targets
-                            .next()
-                            .filter(|_| !known[0].starts_with('-'))
-                            .unwrap_or(&Some(".".into())),
-                    ),
-                    true,
-                    files,
-                    private,
-                )
-            }
-            "shred" if !private => Some("it overwrites files for good".into()),
-            "git" if !private => {
-                let at = (0..known.len()).find(|n| {
-                    !(known[*n].starts_with('-') || *n > 0 && ["-C", "-c"].contains(&known[n - 1]))
-                })?;
-                let destroys = match known[at] {
-                    "clean" => !flag('n', "--dry-run"),
-                    "reset" => known.contains(&"--hard"),
-                    "checkout" | "switch" => {
-                        known
-                            .iter()
-                            .any(|word| ["--", ".", "--discard-changes"].contains(word))
-                            || flag('f', "--force")
-                    }
-                    "restore" => !flag('S', "--staged") || flag('W', "--worktree"),
-                    "stash" => known.contains(&"drop") || known.contains(&"clear"),
-                    _ => false,
-                };
-                let need = if known[at] == "clean" {
-                    Need::Destroy
-                } else {
-                    Need::Git
-                };
-                return destroys.then(|| {
-                    (
-                        need,
-                        format!("`git {}` discards work that is not committed", known[at]),
-                    )
-                });
-            }
-            _ => None,
-        };
-        harm.map(|harm| (Need::Destroy, harm))
+fn is_harmless(words: &[Option<String>], need: Need) -> bool {
+    match words.first().and_then(Option::as_deref) {
+        // What `rm` removes depends on where it runs.
+        Some("cd") if need == Need::Destroy => false,
+        Some(name) => HARMLESS.contains(&name),
+        None => false,
+    }
+}
+
+fn narrowest_rule(words: &[Option<String>], need: Need) -> Option<Rule> {
+    let known: Vec<&str> = words.iter().map_while(Option::as_deref).collect();
+    if let [name, subcommand, ..] = known[..]
+        && need != Need::Destroy
+        && WITH_SUBCOMMANDS.contains(&name)
+        && !subcommand.starts_with(['-', '+'])
+        && !RUNNERS.contains(&subcommand)
+    {
+        return Some(Rule {
+            need,
+            words: vec![name.into(), subcommand.into()],
+            exact: false,
+        });
+    }
+    if known.len() < words.len() {
+        return None;
+    }
+    Some(Rule {
+        need,
+        words: known.into_iter().map(str::to_owned).collect(),
+        exact: true,
     })
 }
 
-fn removal(
-    target: Option<String>,
-    recursive: bool,
-    files: &Files,
-    private: bool,
-) -> Option<String> {
-    let Some(target) = target else {
-        return (recursive && !private)
-            .then(|| "it removes folders that only the shell can name".into());
+/// Why the script could destroy work in the workspace, and what it needs for that. In a private copy
+/// only wiping all of it counts.
+pub fn destruction(script: &Script, files: &Files, private: bool) -> Option<(Need, String)> {
+    let mut check = DestructionCheck {
+        files,
+        private,
+        cwd: Some(".".into()),
     };
-    let (folder, name) = target
-        .trim_end_matches('/')
-        .rsplit_once('/')
-        .unwrap_or(("", &target));
-    let everything = name.contains('*') && name.chars().all(|c| "*.?[]!^{},".contains(c));
-    if recursive
-        && !private
-        && !everything
-        && target.contains(['*', '?', '[', '{'])
+    script
+        .effective
+        .iter()
+        .find_map(|words| check.command(words))
+}
+
+/// The words of a command after its name.
+struct CommandArguments<'a> {
+    all: &'a [Option<String>],
+    /// Without those that only the shell can work out.
+    known: Vec<&'a str>,
+}
+
+impl<'a> CommandArguments<'a> {
+    fn new(all: &'a [Option<String>]) -> Self {
+        let known = all.iter().flatten().map(String::as_str).collect();
+        Self { all, known }
+    }
+
+    fn has_any(&self, words: &[&str]) -> bool {
+        self.known.iter().any(|word| words.contains(word))
+    }
+
+    fn has_flag(&self, letter: char, long: &str) -> bool {
+        self.known.iter().any(|word| {
+            let is_short = word.starts_with('-') && !word.starts_with("--");
+            *word == long || is_short && word.contains(letter)
+        })
+    }
+
+    /// The words that are not options.
+    fn operands(&self) -> impl Iterator<Item = Option<&'a str>> {
+        let words = self.all.iter().map(Option::as_deref);
+        words.filter(|word| !word.is_some_and(|word| word.starts_with('-')))
+    }
+}
+
+/// Follows a script's commands in order. Its methods give the harm that each would do.
+struct DestructionCheck<'a> {
+    files: &'a Files,
+    /// The workspace is a private copy.
+    private: bool,
+    /// Where the commands so far have led. `None` if only the shell knows.
+    cwd: Option<String>,
+}
+
+impl DestructionCheck<'_> {
+    fn command(&mut self, words: &[Option<String>]) -> Option<(Need, String)> {
+        let (name, arguments) = words.split_first()?;
+        let arguments = CommandArguments::new(arguments);
+        let harm = match program(name) {
+            "cd" | "pushd" => {
+                let target = arguments.operands().next().flatten();
+                self.cwd = self.resolve(target);
+                return None;
+            }
+            "rm" => self.rm(&arguments)?,
+            "find" => self.find(&arguments)?,
+            "shred" if !self.private => "it overwrites files for good".into(),
+            "git" if !self.private => return git_destruction(&arguments),
+            _ => return None,
+        };
+        Some((Need::Destroy, harm))
+    }
+
+    /// A path as seen from the folder in which the script began.
+    fn resolve(&self, target: Option<&str>) -> Option<String> {
+        let target = target?;
+        if target.starts_with(['/', '~']) {
+            return Some(target.into());
+        }
+        Some(format!("{}/{target}", self.cwd.as_ref()?))
+    }
+
+    fn rm(&self, arguments: &CommandArguments<'_>) -> Option<String> {
+        let recursive =
+            arguments.has_flag('r', "--recursive") || arguments.has_flag('R', "--recursive");
+        let has_moved = self.cwd.as_deref() != Some(".");
+        for target in arguments.operands() {
+            // A `cd` in a subshell does not last, so both readings are tried.
+            for reading in [self.resolve(target), target.map(str::to_owned)] {
+                if has_moved && reading.as_deref() == Some("*") {
+                    continue;
+                }
+                if let Some(harm) = self.removal(reading.map(with_folder), recursive) {
+                    return Some(harm);
+                }
+            }
+        }
+        None
+    }
+
+    fn find(&self, arguments: &CommandArguments<'_>) -> Option<String> {
+        let selects_by_name = arguments.known.windows(3).any(|three| {
+            !["-not", "!"].contains(&three[0]) && three[1].ends_with("name") && three[2] != "*"
+        });
+        if !arguments.has_any(&["-delete", "rm"]) || selects_by_name {
+            return None;
+        }
+        let start = if arguments.known[0].starts_with('-') {
+            Some(".")
+        } else {
+            arguments.operands().next().unwrap_or(Some("."))
+        };
+        self.removal(self.resolve(start), true)
+    }
+
+    /// `target` is `None` if only the shell can work it out.
+    fn removal(&self, target: Option<String>, recursive: bool) -> Option<String> {
+        let files = self.files;
+        let removes_shared_folders = recursive && !self.private;
+        let Some(target) = target else {
+            return removes_shared_folders
+                .then(|| "it removes folders that only the shell can name".into());
+        };
+        let (folder, name) = target
+            .trim_end_matches('/')
+            .rsplit_once('/')
+            .unwrap_or(("", &target));
+        let everything = name.contains('*') && name.chars().all(|c| "*.?[]!^{},".contains(c));
+        if removes_shared_folders && !everything && is_open_pattern(&target, name) {
+            return (!target.starts_with("/tmp/"))
+                .then(|| "it removes whatever folders its pattern matches".into());
+        }
+        if !recursive && !everything {
+            return None;
+        }
+        let emptied = if everything { folder } else { target.as_str() };
+        let place = files.locate(emptied, false).ok()?;
+        if files.workspace().starts_with(&place.path) {
+            return Some("it removes the whole workspace".into());
+        }
+        let shown = files.shown(&place.path);
+        if self.private || place.area != PathArea::Workspace || is_disposable(&shown) {
+            return None;
+        }
+        let holds_work = std::fs::read_dir(files.reach(&place.path))
+            .is_ok_and(|mut entries| entries.next().is_some());
+        holds_work.then(|| format!("it removes the folder {shown}"))
+    }
+}
+
+/// `./name` for a bare name.
+fn with_folder(path: String) -> String {
+    if path.contains('/') {
+        path
+    } else {
+        format!("./{path}")
+    }
+}
+
+/// Whether a path is a pattern that is kept neither to one extension nor to a disposable folder.
+fn is_open_pattern(path: &str, name: &str) -> bool {
+    path.contains(['*', '?', '[', '{'])
         && !name.starts_with("*.")
-        && !DISPOSABLE
-            .iter()
-            .any(|known| target.split('/').any(|part| part == *known))
-    {
-        return (!target.starts_with("/tmp/"))
-            .then(|| "it removes whatever folders its pattern matches".into());
+        && !path.split('/').any(|part| DISPOSABLE.contains(&part))
+}
+
+/// Whether a path is, or lies in, a folder that can be made again.
+fn is_disposable(path: &str) -> bool {
+    let mut in_sources = false;
+    for part in path.split('/') {
+        in_sources |= SOURCE_FOLDERS.contains(&part);
+        // Among sources, `build` or `out` is just another module.
+        let is_module = in_sources && part.chars().all(char::is_alphabetic);
+        if DISPOSABLE.contains(&part) && !is_module {
+            return true;
+        }
     }
-    let place = files
-        .locate(if everything { folder } else { &target }, false)
-        .ok()?;
-    if files.workspace().starts_with(&place.path) && (recursive || everything) {
-        return Some("it removes the whole workspace".into());
+    false
+}
+
+fn git_destruction(arguments: &CommandArguments<'_>) -> Option<(Need, String)> {
+    let subcommand = git_subcommand(&arguments.known)?;
+    let destroys = match subcommand {
+        "clean" => !arguments.has_flag('n', "--dry-run"),
+        "reset" => arguments.has_any(&["--hard"]),
+        "checkout" | "switch" => {
+            arguments.has_any(&["--", ".", "--discard-changes"])
+                || arguments.has_flag('f', "--force")
+        }
+        "restore" => !arguments.has_flag('S', "--staged") || arguments.has_flag('W', "--worktree"),
+        "stash" => arguments.has_any(&["drop", "clear"]),
+        _ => false,
+    };
+    if !destroys {
+        return None;
     }
-    // Among sources, `build` or `out` is just another module.
-    let (shown, mut in_sources) = (files.shown(&place.path), false);
-    let disposable = shown.split('/').any(|part| {
-        in_sources |= SOURCES.contains(&part);
-        DISPOSABLE.contains(&part) && !(in_sources && part.chars().all(char::is_alphabetic))
-    });
-    let holds_work = std::fs::read_dir(files.reach(&place.path))
-        .is_ok_and(|mut entries| entries.next().is_some());
-    ((recursive || everything)
-        && !private
-        && place.standing == Standing::Workspace
-        && holds_work
-        && !disposable)
-        .then(|| format!("it removes the folder {}", files.shown(&place.path)))
+    let need = if subcommand == "clean" {
+        Need::Destroy
+    } else {
+        Need::Git
+    };
+    let harm = format!("`git {subcommand}` discards work that is not committed");
+    Some((need, harm))
+}
+
+/// The first word that is neither an option nor the value of `-C` or `-c`.
+fn git_subcommand<'a>(words: &[&'a str]) -> Option<&'a str> {
+    let mut is_value = false;
+    for &word in words {
+        if !is_value && !word.starts_with('-') {
+            return Some(word);
+        }
+        is_value = matches!(word, "-C" | "-c");
+    }
+    None
 }
 
 #[cfg(test)]
@@ -273,7 +339,7 @@ mod tests {
     }
 
     #[test]
-    fn a_rule_covers_a_command_only_if_it_covers_every_part() {
+    fn a_rule_covers_a_command_whose_other_parts_are_harmless() {
         for command in [
             "npm install",
             "cd web && npm install a b 2>&1 | tail -5",
@@ -282,6 +348,10 @@ mod tests {
         ] {
             assert!(covered(command), "{command}");
         }
+    }
+
+    #[test]
+    fn a_rule_covers_no_command_that_may_do_more() {
         for command in [
             "npm publish",
             "npm install && curl x",
@@ -309,35 +379,35 @@ mod tests {
         }
     }
 
-    #[tokio::test]
-    async fn destructive_commands_are_told_from_ordinary_ones() {
+    /// A workspace with sources and build output. It lasts as long as the folder.
+    async fn workspace() -> (tempfile::TempDir, Files) {
         let root = tempfile::tempdir().unwrap();
-        for file in ["src/a", "src/build/c", "src/__pycache__/d", "target/b"]
-            .map(|name| root.path().join(name))
-        {
-            std::fs::create_dir_all(file.parent().unwrap())
-                .and_then(|()| std::fs::write(file, ""))
-                .unwrap();
+        for name in ["src/a", "src/build/c", "src/__pycache__/d", "target/b"] {
+            let file = root.path().join(name);
+            std::fs::create_dir_all(file.parent().unwrap()).unwrap();
+            std::fs::write(file, "").unwrap();
         }
         let layout = Layout {
             workspace: root.path().canonicalize().unwrap(),
             state: "/none".into(),
             ..Layout::default()
         };
-        let files = Sandbox::new(
-            layout,
-            Backends {
-                bubblewrap: false,
-                landlock: false,
-                overlays: false,
-            },
-        )
-        .files()
-        .await
-        .unwrap();
-        let destroys = |command: &str| {
-            may_destroy(command) && destruction(&parse(command), &files, false).is_some()
+        let backends = Backends {
+            bubblewrap: false,
+            landlock: false,
+            overlays: false,
         };
+        let files = Sandbox::new(layout, backends).files().await.unwrap();
+        (root, files)
+    }
+
+    fn destroys(command: &str, files: &Files) -> bool {
+        may_destroy(command) && destruction(&parse(command), files, false).is_some()
+    }
+
+    #[tokio::test]
+    async fn destructive_commands_are_noticed() {
+        let (_root, files) = workspace().await;
         for command in [
             "rm -rf .",
             "rm -rf src*",
@@ -362,8 +432,13 @@ mod tests {
             "find . -delete",
             "env A=1 \\rm -rf .",
         ] {
-            assert!(destroys(command), "{command}");
+            assert!(destroys(command, &files), "{command}");
         }
+    }
+
+    #[tokio::test]
+    async fn ordinary_commands_are_not_taken_for_destructive() {
+        let (_root, files) = workspace().await;
         for command in [
             "rm src/a",
             "rm -rf target",
@@ -375,18 +450,33 @@ mod tests {
             "echo rm -rf .",
             "find . -name '*.pyc' -delete",
         ] {
-            assert!(!destroys(command), "{command}");
+            assert!(!destroys(command, &files), "{command}");
         }
+    }
+
+    fn random_command(seed: u64) -> String {
         let pieces = [
             "rm", " ", "-rf", "git", "find", "-delete", "cd", "\"", "'", "$(", ")", "|", ">", "&",
             "汉", "\n", "sh -c ", "env", "*", "/",
         ];
+        let mut random = fastrand::Rng::with_seed(seed);
+        (0..random.usize(..14))
+            .map(|_| pieces[random.usize(..pieces.len())])
+            .collect()
+    }
+
+    #[tokio::test]
+    async fn any_command_is_judged_without_a_panic() {
+        let (_root, files) = workspace().await;
         for seed in 0..1500 {
-            let mut random = fastrand::Rng::with_seed(seed);
-            let command: String = (0..random.usize(..14))
-                .map(|_| pieces[random.usize(..pieces.len())])
-                .collect();
-            destroys(&command);
+            destroys(&random_command(seed), &files);
+        }
+    }
+
+    #[test]
+    fn a_rule_covers_no_unrelated_command() {
+        for seed in 0..1500 {
+            let command = random_command(seed);
             assert!(!covered(&command), "{command}");
         }
     }

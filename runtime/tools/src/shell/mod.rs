@@ -6,74 +6,60 @@ mod jobs;
 mod judge;
 mod parse;
 
-pub use command::{Ran, run_command};
+pub use command::{CommandOutput, run_command};
 pub use jobs::Jobs;
 
-use crate::{DynTool, Site, fail, site::refuse_masks, spec, text_style};
+use crate::{
+    Call, Output, Tool, ToolContext, ToolError, context::refuse_masks, refuse, text_style,
+};
 use async_trait::async_trait;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use std::{sync::Arc, time::Duration};
 use troupe_core::{
     approval::{Ask, Need},
     model::ToolStyle,
     policy::{Approval, SandboxLevel},
-    tool::{Access, Call, Output, Tool, ToolError, ToolSpec},
+    tool::{Access, ToolKind, ToolSpec, ToolTraits, names::SHELL},
 };
-use troupe_sandbox::Launch;
+use troupe_sandbox::{Files, Launch};
 
+/// How long a command may run, unless its call says otherwise.
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
 /// The kernel's limit for one argument.
 const MAX_COMMAND_BYTES: usize = 131_000;
 
 struct Shell(ToolSpec);
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 struct Arguments {
     command: String,
     cwd: Option<String>,
+    /// Default 600
     timeout_s: Option<f64>,
+    /// It changes no files, so it may run beside others
     read_only: Option<bool>,
+    /// Start it as a job, such as a server
     background: Option<bool>,
+    /// Why it needs more than the sandbox; the user is asked
     escalate: Option<String>,
+    /// With escalate: network to download, git to commit, full as a last resort
+    #[schemars(extend("enum" = ["network", "git", "full"]))]
     needs: Option<String>,
 }
 
-pub fn tools() -> Vec<Arc<DynTool>> {
-    let shell = Shell(spec(
-        "shell",
+pub fn tools() -> Vec<Arc<dyn Tool>> {
+    let shell = Shell(ToolSpec::new::<Arguments>(
+        SHELL,
         "Run a bash command, with no input. Each starts afresh: cd and export do not last. The sandbox has no \
          network, and only the working directory (not .git) and $TMPDIR can be written.",
-        &[
-            ("command", "string", ""),
-            ("cwd?", "string", ""),
-            ("timeout_s?", "number", "Default 600"),
-            (
-                "read_only?",
-                "boolean",
-                "It changes no files, so it may run beside others",
-            ),
-            (
-                "background?",
-                "boolean",
-                "Start it as a job, such as a server",
-            ),
-            (
-                "escalate?",
-                "string",
-                "Why it needs more than the sandbox; the user is asked",
-            ),
-            (
-                "needs?",
-                "network|git|full",
-                "With escalate: network to download, git to commit, full as a last resort",
-            ),
-        ],
     ));
     vec![Arc::new(shell), jobs::tool()]
 }
 
 impl Arguments {
-    /// With `cwd` made a part of the command, so that it is judged and shown along with it.
+    /// A call's arguments, with `cwd` made a part of the command, so that it is judged and shown
+    /// along with it.
     fn of(call: &Call) -> Result<Self, ToolError> {
         let mut arguments: Self = call.arguments()?;
         let cwd = arguments
@@ -91,6 +77,7 @@ impl Arguments {
         }
         Ok(arguments)
     }
+
     fn level(&self, call: &Call) -> SandboxLevel {
         if self.read_only == Some(true) {
             SandboxLevel::ReadOnly
@@ -99,38 +86,80 @@ impl Arguments {
         }
     }
 
+    fn timeout(&self) -> Duration {
+        match self.timeout_s {
+            Some(seconds) if seconds > 0.0 => Duration::from_secs_f64(seconds.min(1e7)),
+            _ => DEFAULT_TIMEOUT,
+        }
+    }
+
+    /// What the call asks for beyond the sandbox, and why.
     fn escalation(&self) -> Result<Option<(Need, String)>, ToolError> {
-        let given = |text: &Option<String>| text.clone().filter(|text| !text.trim().is_empty());
-        match (
-            given(&self.escalate),
-            given(&self.needs).map(|needs| needs.parse()),
-        ) {
-            (None, Some(Ok(need @ (Need::Network | Need::Git | Need::Full))))
-                if self.escalate.is_none() =>
-            {
-                Ok(Some((need, "no reason was given".into())))
-            }
-            (None, _) => Ok(None),
-            (Some(reason), None) => Ok(Some((Need::Network, reason))),
-            (Some(reason), Some(Ok(need @ (Need::Network | Need::Git | Need::Full)))) => {
-                Ok(Some((need, reason)))
-            }
-            _ => fail("`needs` must be network, git or full"),
+        let needs = non_blank(self.needs.as_deref());
+        if self.escalate.is_none() {
+            let need = needs.and_then(grantable);
+            return Ok(need.map(|need| (need, "no reason was given".into())));
+        }
+        let Some(reason) = non_blank(self.escalate.as_deref()) else {
+            return Ok(None);
+        };
+        match needs.map_or(Some(Need::Network), grantable) {
+            Some(need) => Ok(Some((need, reason.to_owned()))),
+            None => refuse("`needs` must be network, git or full"),
         }
     }
 }
 
+fn non_blank(text: Option<&str>) -> Option<&str> {
+    text.filter(|text| !text.trim().is_empty())
+}
+
+/// The need of this name, if a command may ask for it.
+fn grantable(name: &str) -> Option<Need> {
+    let need: Need = name.parse().ok()?;
+    matches!(need, Need::Network | Need::Git | Need::Full).then_some(need)
+}
+
+/// What a person must allow: the command's escalation, the work that it would destroy, or both.
+fn approval_for(
+    command: String,
+    escalation: Option<(Need, String)>,
+    files: &Files,
+    private: bool,
+) -> Option<Ask> {
+    let script = parse::parse(&command);
+    let destruction = judge::destruction(&script, files, private);
+    let (need, reason, rules) = match (destruction, escalation) {
+        // One key grants both. What destroys work is asked about every time.
+        (Some((_, harm)), Some((need, reason))) => (need, format!("{reason}; {harm}"), Vec::new()),
+        (Some((Need::Git, harm)), None) => (Need::Git, harm, Vec::new()),
+        (Some((need, reason)), None) | (None, Some((need, reason))) => {
+            (need, reason, judge::rules(&script, need))
+        }
+        (None, None) => return None,
+    };
+    Some(Ask {
+        need,
+        reason,
+        subject: command,
+        rules,
+    })
+}
+
 #[async_trait]
-impl Tool<Site> for Shell {
+impl Tool for Shell {
     fn spec(&self) -> &ToolSpec {
         &self.0
     }
 
-    fn keywords(&self) -> &str {
-        "execute terminal build test 运行 执行 命令 终端 测试"
+    fn traits(&self) -> ToolTraits {
+        ToolTraits::new(
+            ToolKind::Command,
+            "execute terminal build test 运行 执行 命令 终端 测试",
+        )
     }
 
-    fn access(&self, call: &Call, _: &Site) -> Access {
+    fn access(&self, call: &Call, _: &ToolContext) -> Access {
         let reads = |arguments: Arguments| {
             arguments.read_only == Some(true)
                 && arguments.background != Some(true)
@@ -143,110 +172,80 @@ impl Tool<Site> for Shell {
         }
     }
 
-    fn is_command(&self) -> bool {
-        true
-    }
-
-    async fn review(&self, call: &Call, site: &Arc<Site>) -> Result<Vec<Ask>, ToolError> {
+    async fn review(&self, call: &Call, context: &Arc<ToolContext>) -> Result<Vec<Ask>, ToolError> {
         let arguments = Arguments::of(call)?;
-        let (level, escalation, command) = (
-            arguments.level(call),
-            arguments.escalation()?,
-            arguments.command,
-        );
+        let level = arguments.level(call);
+        let mut escalation = arguments.escalation()?;
+        let command = arguments.command;
         if command.len() > MAX_COMMAND_BYTES || command.contains('\0') {
-            return fail(
+            return refuse(
                 "a command may be 131,000 bytes at most, with no NUL; write a script to a file and run that",
             );
         }
-        refuse_masks(&site.secrets.known(), &command, b"")?;
-        let layout = site.sandbox.layout();
-        if layout.private
-            && escalation
-                .as_ref()
-                .is_some_and(|(need, _)| *need == Need::Git)
-        {
-            return fail(
+        refuse_masks(&context.secrets().known(), &command, b"")?;
+        let layout = context.sandbox().layout();
+        if layout.private && matches!(escalation, Some((Need::Git, _))) {
+            return refuse(
                 "A team's task cannot commit: its changes land in the user's files once they pass their check.",
             );
         }
-        let escalation = escalation.filter(|(need, _)| !(*need == Need::Network && layout.network));
-        if level == SandboxLevel::FullAccess
-            || escalation.is_none()
-                && (level == SandboxLevel::ReadOnly || !judge::may_destroy(&command))
+        if layout.network && matches!(escalation, Some((Need::Network, _))) {
+            escalation = None;
+        }
+        if level == SandboxLevel::FullAccess {
+            return Ok(Vec::new());
+        }
+        if escalation.is_none()
+            && (level == SandboxLevel::ReadOnly || !judge::may_destroy(&command))
         {
             return Ok(Vec::new());
         }
         let private = layout.private;
-        site.with_files(move |_, files| {
-            let script = parse::parse(&command);
-            let ask = |(need, reason)| Ask {
-                need,
-                reason,
-                subject: command.clone(),
-                rules: judge::rules(&script, need),
-            };
-            Ok(
-                match (judge::destruction(&script, files, private), escalation) {
-                    // One key grants both. What destroys work is asked about every time.
-                    (Some((_, harm)), Some((need, reason))) => {
-                        vec![Ask {
-                            rules: Vec::new(),
-                            ..ask((need, format!("{reason}; {harm}")))
-                        }]
-                    }
-                    (Some(harm @ (Need::Git, _)), None) => vec![Ask {
-                        rules: Vec::new(),
-                        ..ask(harm)
-                    }],
-                    (harm, escalation) => harm.into_iter().chain(escalation).map(ask).collect(),
-                },
-            )
-        })
-        .await
+        context
+            .with_files(move |_, files| {
+                let ask = approval_for(command, escalation, files, private);
+                Ok(Vec::from_iter(ask))
+            })
+            .await
     }
 
-    async fn run(&self, call: &Call, site: &Arc<Site>) -> Result<Output, ToolError> {
+    async fn run(&self, call: &Call, context: &Arc<ToolContext>) -> Result<Output, ToolError> {
         let arguments = Arguments::of(call)?;
         let granted = call.granted.filter(|need| *need != Need::Destroy);
-        let profile = site
-            .sandbox
+        let rights = context
+            .sandbox()
             .layout()
-            .profile(arguments.level(call), granted);
+            .rights(arguments.level(call), granted);
         let launch = Launch {
             alone: granted.is_some(),
-            ..Launch::shell(&arguments.command, profile.clone())
+            ..Launch::shell(&arguments.command, rights.clone())
         };
         if arguments.background == Some(true) {
-            return jobs::start(site, launch, arguments.command).await;
+            return jobs::start(&context.session, launch, arguments.command).await;
         }
-        let timeout = arguments
-            .timeout_s
-            .filter(|seconds| *seconds > 0.0)
-            .map(|seconds| Duration::from_secs_f64(seconds.min(1e7)));
-        let mut ran = run_command(
-            site,
+        let mut output = run_command(
+            &context.session,
             launch,
-            timeout.unwrap_or(DEFAULT_TIMEOUT),
+            arguments.timeout(),
             &call.cancel,
-            call.policy.max_tool_result_bytes.min(call.page_bytes),
+            call.result_bytes(),
         )
         .await?;
         let read_only = arguments.level(call) < call.policy.sandbox;
         let may_ask = call.policy.approval == Approval::Ask;
-        if !ran.succeeded && call.style == ToolStyle::Text {
-            ran.text = text_style::condense(&ran.text, &site.sandbox.layout().workspace);
-        } else if !ran.succeeded
-            && let Some(hint) = hint::hint(&ran.text, &profile, read_only, may_ask)
+        if !output.succeeded && call.style == ToolStyle::Text {
+            output.text = text_style::condense(&output.text, &context.sandbox().layout().workspace);
+        } else if !output.succeeded
+            && let Some(hint) = hint::hint(&output.text, &rights, read_only, may_ask)
         {
-            ran.text += &format!("\n[{hint}]");
+            output.text += &format!("\n[{hint}]");
         }
         Ok(Output {
-            text: ran.text,
-            exit_code: ran.exit_code,
-            is_error: ran.cut_short,
+            text: output.text,
+            exit_code: output.exit_code,
+            is_error: output.cut_short,
             paged: true,
-            full_bytes: ran.full_bytes,
+            full_bytes: output.full_bytes,
             ..Output::default()
         })
     }

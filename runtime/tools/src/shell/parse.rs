@@ -1,6 +1,6 @@
 //! Breaks a command line into every simple command that it could run, with bash's grammar.
 
-use tree_sitter::{Node, Parser};
+use tree_sitter::{Node, Parser, Tree};
 
 const MAX_NESTING: usize = 8;
 /// They run the rest of their line.
@@ -10,9 +10,10 @@ const WRAPPERS: &[&str] = &[
 ];
 const SHELLS: &[&str] = &["sh", "bash", "zsh", "dash", "eval"];
 
-/// `None` stands for a word that only the shell can work out.
+/// The words of a simple command. `None` stands for one that only the shell can work out.
 pub type Words = Vec<Option<String>>;
 
+/// The simple commands of a command line.
 #[derive(Debug, Default)]
 pub struct Script {
     /// As written.
@@ -23,17 +24,18 @@ pub struct Script {
     pub opaque: bool,
 }
 
+/// Never fails: what cannot be parsed makes the script opaque.
 pub fn parse(source: &str) -> Script {
     parse_nested(source, 0)
 }
 
 fn parse_nested(source: &str, depth: usize) -> Script {
-    let mut parser = Parser::new();
-    let tree = parser
-        .set_language(&tree_sitter_bash::LANGUAGE.into())
-        .ok()
-        .and_then(|()| parser.parse(source, None));
-    let Some(tree) = tree.filter(|_| depth < MAX_NESTING) else {
+    let tree = if depth < MAX_NESTING {
+        syntax_tree(source)
+    } else {
+        None
+    };
+    let Some(tree) = tree else {
         return Script {
             opaque: true,
             ..Script::default()
@@ -46,67 +48,87 @@ fn parse_nested(source: &str, depth: usize) -> Script {
     let mut pending = vec![tree.root_node()];
     while let Some(node) = pending.pop() {
         let children: Vec<Node<'_>> = node.named_children(&mut node.walk()).collect();
-        match node.kind() {
-            "command" => {
-                let words = children.iter().filter(|child| {
-                    child.kind() != "variable_assignment" && !child.kind().ends_with("_redirect")
-                });
-                let words = words.copied().chain(words_after_redirects(node));
-                script
-                    .commands
-                    .push(words.map(|word| literal(word, source, 0)).collect());
-            }
-            "file_redirect" => script.opaque |= !is_harmless_redirect(&source[node.byte_range()]),
-            "variable_assignment"
-            | "declaration_command"
-            | "function_definition"
-            | "unset_command"
-            | "for_statement"
-            | "arithmetic_expansion" => script.opaque = true,
-            "expansion" => script.opaque |= source[node.byte_range()].contains(['=', '@', '[']),
-            _ => {}
+        if node.kind() == "command" {
+            script.commands.push(command_words(node, &children, source));
         }
+        script.opaque |= has_hidden_effect(node, source);
         pending.extend(children.into_iter().rev());
     }
     for words in &script.commands {
-        let mut rest = &words[..];
-        while rest
-            .first()
-            .is_some_and(|word| WRAPPERS.contains(&program(word)))
-        {
-            let is_option = |word: &Option<String>| {
-                word.as_ref().is_some_and(|word| {
-                    word.starts_with(|c: char| "-{".contains(c) || c.is_ascii_digit())
-                        || word.contains('=')
-                })
-            };
-            rest = &rest[1 + rest[1..].iter().take_while(|word| is_option(word)).count()..];
-        }
-        if rest
-            .first()
-            .is_some_and(|word| SHELLS.contains(&program(word)))
-        {
-            // `eval` joins its words. A shell runs one of them, and the others are options or parameters.
-            let inner: Vec<&str> = rest[1..].iter().flatten().map(String::as_str).collect();
-            let inner = inner.join(if program(&rest[0]) == "eval" {
-                " "
-            } else {
-                "\n"
-            });
-            script
-                .effective
-                .extend(parse_nested(&inner, depth + 1).effective);
-        }
-        // What xargs adds is not on the line.
-        let added = words
-            .first()
-            .is_some_and(|word| program(word) == "xargs")
-            .then_some(None);
-        script
-            .effective
-            .push(rest.iter().cloned().chain(added).collect());
+        add_effective(words, depth, &mut script.effective);
     }
     script
+}
+
+fn syntax_tree(source: &str) -> Option<Tree> {
+    let mut parser = Parser::new();
+    parser
+        .set_language(&tree_sitter_bash::LANGUAGE.into())
+        .ok()?;
+    parser.parse(source, None)
+}
+
+fn command_words<'tree>(command: Node<'tree>, children: &[Node<'tree>], source: &str) -> Words {
+    children
+        .iter()
+        .copied()
+        .filter(|child| {
+            child.kind() != "variable_assignment" && !child.kind().ends_with("_redirect")
+        })
+        .chain(words_after_redirects(command))
+        .map(|word| literal(word, source, 0))
+        .collect()
+}
+
+/// Whether this node makes a script [opaque](Script::opaque).
+fn has_hidden_effect(node: Node<'_>, source: &str) -> bool {
+    match node.kind() {
+        "file_redirect" => !is_harmless_redirect(&source[node.byte_range()]),
+        "variable_assignment"
+        | "declaration_command"
+        | "function_definition"
+        | "unset_command"
+        | "for_statement"
+        | "arithmetic_expansion" => true,
+        "expansion" => source[node.byte_range()].contains(['=', '@', '[']),
+        _ => false,
+    }
+}
+
+/// Adds the commands that `words` runs, through any wrapper or shell.
+fn add_effective(words: &[Option<String>], depth: usize, effective: &mut Vec<Words>) {
+    let unwrapped = without_wrappers(words);
+    if let Some((shell, arguments)) = unwrapped.split_first()
+        && SHELLS.contains(&program(shell))
+    {
+        // `eval` joins its words. A shell runs one of them, and the others are options or parameters.
+        let separator = if program(shell) == "eval" { " " } else { "\n" };
+        let known: Vec<&str> = arguments.iter().flatten().map(String::as_str).collect();
+        effective.extend(parse_nested(&known.join(separator), depth + 1).effective);
+    }
+    let mut command = unwrapped.to_vec();
+    // What xargs adds is not on the line.
+    if words.first().is_some_and(|word| program(word) == "xargs") {
+        command.push(None);
+    }
+    effective.push(command);
+}
+
+/// The command that is left after its leading wrappers and their options.
+fn without_wrappers(mut words: &[Option<String>]) -> &[Option<String>] {
+    while let Some((first, rest)) = words.split_first()
+        && WRAPPERS.contains(&program(first))
+    {
+        let options = rest
+            .iter()
+            .take_while(|word| word.as_deref().is_some_and(is_wrapper_option));
+        words = &rest[options.count()..];
+    }
+    words
+}
+
+fn is_wrapper_option(word: &str) -> bool {
+    word.starts_with(|c: char| "-{".contains(c) || c.is_ascii_digit()) || word.contains('=')
 }
 
 /// In `rm 2>/dev/null src`, the grammar takes `src` for a second target of the redirect.
@@ -144,21 +166,19 @@ pub fn program(word: &Option<String>) -> &str {
 }
 
 fn is_harmless_redirect(text: &str) -> bool {
-    let (operator, target) = text
-        .trim_start_matches(|c: char| c.is_ascii_digit())
-        .split_at(
-            text.trim_start_matches(|c: char| c.is_ascii_digit())
-                .find(|c| !"<>&|".contains(c))
-                .unwrap_or(0),
-        );
+    let text = text.trim_start_matches(|c: char| c.is_ascii_digit());
+    let operator_end = text.find(|c| !"<>&|".contains(c)).unwrap_or(0);
+    let (operator, target) = text.split_at(operator_end);
     let target = target.trim();
     target == "/dev/null"
         || operator.ends_with('&')
             && (target == "-" || target.bytes().all(|byte| byte.is_ascii_digit()))
 }
 
+/// The text of a word, unless the shell would expand some of it.
 fn literal(node: Node<'_>, source: &str, depth: usize) -> Option<String> {
-    let (text, mut cursor) = (&source[node.byte_range()], node.walk());
+    let text = &source[node.byte_range()];
+    let mut cursor = node.walk();
     match node.kind() {
         "word" | "number" => Some(text.replace('\\', "")),
         "raw_string" => Some(text.trim_matches('\'').into()),

@@ -1,22 +1,27 @@
 //! The calls for a reply's blocks of code: which file each is for, and what it changes there.
 
 use super::{
-    definitions,
-    fences::{Block, Kind},
-    request,
+    fences::{BlockKind, CodeBlock, is_path},
+    merge::merge,
+    only, outline, request,
 };
 use crate::{
-    Site,
+    ToolContext,
     files::{
         edit::{self, loose},
-        encoding::Storage,
-        patch::{self, Action},
+        encoding::FileEncoding,
+        patch::{self, PatchAction},
         syntax,
     },
 };
 use serde_json::json;
 use std::io::Read;
-use troupe_core::{model::ToolCall, session::Blocks, text};
+use troupe_core::{
+    model::ToolCall,
+    session::Blocks,
+    text,
+    tool::names::{EDIT_FILE, READ_FILE, WRITE_FILE},
+};
 use troupe_sandbox::Files;
 
 /// No small model was shown a larger file whole.
@@ -25,43 +30,47 @@ const WHOLE_FUNCTION: &str = "Nothing was saved, because your code could not be 
 whole corrected function, with nothing left out, in one code block.";
 
 /// A file as the model has seen it, and as the blocks so far leave it.
-struct Source {
+struct SourceFile {
     path: String,
+    /// `None` for a new file.
     before: Option<String>,
     after: String,
 }
 
-struct Editor<'a> {
+/// Finds the file and the place for each block of a reply, and makes the change in memory.
+struct BlockPlacer<'a> {
     prompt: &'a str,
     files: &'a Files,
-    sources: Vec<Source>,
+    sources: Vec<SourceFile>,
     /// Files that the model wrote code for without having seen them.
     unread: Vec<String>,
     /// A change could not be made, so none of the reply's is.
     has_unplaced: bool,
+    /// Some code fits nowhere, and may be only an example.
     has_fragments: bool,
 }
 
+/// The edits that `blocks` ask for, or else the reads that must come first.
 pub fn calls(
-    blocks: &[&Block],
+    blocks: &[&CodeBlock],
     prompt: &str,
     awaits_fix: bool,
-    site: &Site,
+    context: &ToolContext,
     files: &Files,
 ) -> Blocks {
     if blocks.is_empty() {
         return Blocks::Calls(Vec::new());
     }
-    let sources = site.seen_paths().into_iter().filter_map(|path| {
-        let text = read(&path, site, files)?;
+    let sources = context.session.seen_paths().into_iter().filter_map(|path| {
+        let text = read(&path, context, files)?;
         let before = Some(text.clone());
-        Some(Source {
+        Some(SourceFile {
             path,
             before,
             after: text,
         })
     });
-    let mut editor = Editor {
+    let mut placer = BlockPlacer {
         prompt,
         files,
         sources: sources.collect(),
@@ -71,32 +80,18 @@ pub fn calls(
     };
     // Asked to make a test pass, a small model readily rewrites the test.
     let is_open = |path: &str| !awaits_fix || !is_test(path) || prompt.contains(path);
-    let fragments: Vec<&Block> = blocks
-        .iter()
-        .copied()
-        .filter(|block| !editor.place(block))
-        .collect();
-    editor.sources.retain(|source| is_open(&source.path));
-    editor.unread.retain(|path| is_open(path));
-    if !editor.has_changes() {
-        editor.place_fragments(&fragments);
+    let mut fragments: Vec<&CodeBlock> = Vec::new();
+    for &block in blocks {
+        if !placer.place(block) {
+            fragments.push(block);
+        }
     }
-    let mut calls: Vec<ToolCall> = editor.sources.iter().filter_map(Source::call).collect();
-    if editor.has_unplaced {
-        calls.clear();
+    placer.sources.retain(|source| is_open(&source.path));
+    placer.unread.retain(|path| is_open(path));
+    if !placer.has_changes() {
+        placer.place_fragments(&fragments);
     }
-    let read = |path: &String| ToolCall::unnamed("read_file", &json!({ "path": path }));
-    if calls.is_empty() {
-        editor.unread.dedup();
-        calls.extend(editor.unread.iter().map(read));
-    }
-    if calls.is_empty() && editor.has_unplaced {
-        Blocks::Unusable(WHOLE_FUNCTION.into())
-    } else if calls.is_empty() && editor.has_fragments && !editor.sources.is_empty() {
-        Blocks::Fragments(WHOLE_FUNCTION.into())
-    } else {
-        Blocks::Calls(calls)
-    }
+    placer.finish()
 }
 
 fn is_test(path: &str) -> bool {
@@ -104,14 +99,15 @@ fn is_test(path: &str) -> bool {
     words.any(|word| ["test", "tests", "spec", "conftest"].contains(&word))
 }
 
-fn read(path: &str, site: &Site, files: &Files) -> Option<String> {
+fn read(path: &str, context: &ToolContext, files: &Files) -> Option<String> {
     let file = files.open(&files.locate(path, false).ok()?.path).ok()?;
     let mut bytes = Vec::new();
-    if file.take(MAX_BYTES + 1).read_to_end(&mut bytes).ok()? as u64 > MAX_BYTES {
+    file.take(MAX_BYTES + 1).read_to_end(&mut bytes).ok()?;
+    if bytes.len() as u64 > MAX_BYTES {
         return None;
     }
-    let storage = Storage::of(&bytes, site.encodings().of(path));
-    Some(text::tidy(&storage.decode(path, &bytes).ok()?))
+    let encoding = FileEncoding::of(&bytes, context.encodings.of(path));
+    Some(text::tidy(&encoding.decode(path, &bytes).ok()?))
 }
 
 /// Whether the block has a line that stands for code which it leaves out.
@@ -151,7 +147,28 @@ fn search_and_replace(block: &str) -> Vec<(String, String)> {
         .collect()
 }
 
-impl Editor<'_> {
+impl BlockPlacer<'_> {
+    fn finish(mut self) -> Blocks {
+        if !self.has_unplaced {
+            let edits: Vec<ToolCall> = self.sources.iter().filter_map(SourceFile::call).collect();
+            if !edits.is_empty() {
+                return Blocks::Calls(edits);
+            }
+        }
+        if !self.unread.is_empty() {
+            self.unread.dedup();
+            let read = |path: &String| ToolCall::unnamed(READ_FILE, &json!({ "path": path }));
+            return Blocks::Calls(self.unread.iter().map(read).collect());
+        }
+        if self.has_unplaced {
+            Blocks::Unusable(WHOLE_FUNCTION.into())
+        } else if self.has_fragments && !self.sources.is_empty() {
+            Blocks::Fragments(WHOLE_FUNCTION.into())
+        } else {
+            Blocks::Calls(Vec::new())
+        }
+    }
+
     fn has_changes(&self) -> bool {
         self.sources
             .iter()
@@ -159,9 +176,9 @@ impl Editor<'_> {
     }
 
     /// Says whether the block is dealt with. One that is not may still be a fragment.
-    fn place(&mut self, block: &Block) -> bool {
+    fn place(&mut self, block: &CodeBlock) -> bool {
         let pairs = search_and_replace(&block.text);
-        if block.kind == Kind::Diff && pairs.is_empty() {
+        if block.kind == BlockKind::Diff && pairs.is_empty() {
             self.place_diff(block);
             return true;
         }
@@ -169,25 +186,29 @@ impl Editor<'_> {
         for (old, new) in &pairs {
             self.has_unplaced |= !self.replace(path, old, new);
         }
+        if !pairs.is_empty() {
+            return true;
+        }
         match path {
-            _ if !pairs.is_empty() => true,
             Some(path) => self.place_in(path, &block.text),
             None => self.place_by_name(&block.text),
         }
     }
 
-    fn place_diff(&mut self, block: &Block) {
+    fn place_diff(&mut self, block: &CodeBlock) {
         let files = patch::parse(&block.text).unwrap_or_default();
         self.has_unplaced |= files.is_empty();
         for file in files {
-            let path = Some(&*file.path)
-                .filter(|path| !path.is_empty())
-                .or(block.path.as_deref());
+            let path = if file.path.is_empty() {
+                block.path.as_deref()
+            } else {
+                Some(file.path.as_str())
+            };
             match (file.action, path) {
-                (Action::Add(content), Some(path)) => {
+                (PatchAction::Add(content), Some(path)) => {
                     self.has_unplaced |= !self.place_in(path, &content)
                 }
-                (Action::Update { hunks, .. }, _) => {
+                (PatchAction::Update { hunks, .. }, _) => {
                     for hunk in hunks {
                         self.has_unplaced |= !self.replace(path, &hunk.old, &hunk.new);
                     }
@@ -200,17 +221,19 @@ impl Editor<'_> {
     /// Makes an edit in the file that is named, or else in the only one that it fits.
     fn replace(&mut self, path: Option<&str>, old: &str, new: &str) -> bool {
         let named = path.and_then(|path| self.source_of(path));
-        if let (Some(path), None) = (path, named) {
+        if let Some(path) = path
+            && named.is_none()
+        {
             self.unread.push(path.into());
             return false;
         }
         let sources = self.sources.iter_mut().enumerate();
         let sources = sources.filter(|(n, _)| named.is_none_or(|named| named == *n));
-        let mut fits = sources.filter_map(|(_, source)| {
+        let fits = sources.filter_map(|(_, source)| {
             let edited = edit::replace(&source.after, old, new, false).ok()?;
             Some((source, edited.text))
         });
-        let (Some((source, text)), None) = (fits.next(), fits.next()) else {
+        let Some((source, text)) = only(fits) else {
             return false;
         };
         source.after = text;
@@ -220,10 +243,11 @@ impl Editor<'_> {
     fn source_of(&self, path: &str) -> Option<usize> {
         let path = path.trim_start_matches("./");
         let exact = self.sources.iter().position(|source| source.path == path);
-        let is_named = |source: &Source| std::path::Path::new(&source.path).ends_with(path);
+        let is_named = |source: &SourceFile| std::path::Path::new(&source.path).ends_with(path);
         exact.or_else(|| self.sources.iter().position(is_named))
     }
 
+    /// Merges code into the named file, or replaces the file if the code is all of it.
     fn place_in(&mut self, path: &str, code: &str) -> bool {
         let Some(n) = self.source_of(path) else {
             return self.place_in_unseen(path, code);
@@ -233,27 +257,17 @@ impl Editor<'_> {
             self.has_unplaced = true;
             return true;
         }
-        let merged = definitions::merge(&source.path, &source.after, code, |_| true);
-        let kept = source
-            .after
-            .lines()
-            .filter(|line| code.contains(line.trim()))
-            .count();
-        let lines = source.after.lines().count();
-        // The model may have been shown only the first page.
-        let last_line = source.after.trim_end().lines().last().unwrap_or_default();
-        let reaches_end = code.lines().count() >= lines || code.trim_end().ends_with(last_line);
-        let is_whole = reaches_end
-            && code.lines().count() * 10 >= lines * 8
-            && (kept * 2 >= lines || lines <= 5);
-        match merged {
-            Some(merged) => source.after = merged,
-            None if is_whole && !is_quotation(code, &source.after) => source.after = code.into(),
-            None => return false,
+        if let Some(merged) = merge(&source.path, &source.after, code, |_| true) {
+            source.after = merged;
+        } else if is_whole_file(code, &source.after) && !is_quotation(code, &source.after) {
+            source.after = code.into();
+        } else {
+            return false;
         }
         true
     }
 
+    /// Code for a file that the model has not seen: one to read first, a wrong name, or a new file.
     fn place_in_unseen(&mut self, path: &str, code: &str) -> bool {
         let exists = self
             .files
@@ -267,7 +281,7 @@ impl Editor<'_> {
                 return false;
             }
             let after = code.into();
-            self.sources.push(Source {
+            self.sources.push(SourceFile {
                 path: path.into(),
                 before: None,
                 after,
@@ -276,6 +290,7 @@ impl Editor<'_> {
         true
     }
 
+    /// Finds the file for code that names none, by what the code defines.
     fn place_by_name(&mut self, code: &str) -> bool {
         if self.merge_anywhere(code) {
             return true;
@@ -284,7 +299,7 @@ impl Editor<'_> {
             .into_iter()
             .filter_map(syntax::language);
         let names: Vec<String> = languages
-            .flat_map(|language| definitions::names(&language, code))
+            .flat_map(|language| outline::names(&language, code))
             .collect();
         let names: Vec<&str> = names.iter().map(String::as_str).collect();
         let owners = request::defining(&names, self.files).into_iter();
@@ -303,14 +318,13 @@ impl Editor<'_> {
             .sort_by_key(|source| !prompt.contains(&source.path));
         for source in &mut self.sources {
             let is_asked_for = |name: &str| prompt.contains(&source.path) && prompt.contains(name);
-            let Some(merged) = definitions::merge(&source.path, &source.after, code, is_asked_for)
-            else {
+            let Some(merged) = merge(&source.path, &source.after, code, is_asked_for) else {
                 continue;
             };
             // A reply often shows the old code again after the new, to explain it.
             let original = source.before.as_deref().unwrap_or_default();
-            let is_old = definitions::merge(&source.path, original, code, |_| false).as_deref()
-                == Some(original);
+            let is_old =
+                merge(&source.path, original, code, |_| false).as_deref() == Some(original);
             if has_elision(code, &source.after) {
                 self.has_unplaced = true;
             } else if !is_old {
@@ -323,20 +337,23 @@ impl Editor<'_> {
 
     /// Takes a block for the one file that the prompt names and that does not exist.
     fn create_named(&mut self, code: &str) -> bool {
+        if !self.sources.is_empty() {
+            return false;
+        }
         let words = self
             .prompt
             .split(|c: char| !c.is_ascii_alphanumeric() && !"_-./".contains(c));
-        let mut paths = words
+        let paths = words
             .map(|word| word.trim_end_matches('.'))
-            .filter(|word| super::fences::is_path(word));
-        let (Some(path), None, true) = (paths.next(), paths.next(), self.sources.is_empty()) else {
+            .filter(|word| is_path(word));
+        let Some(path) = only(paths) else {
             return false;
         };
         self.place_in_unseen(path, code)
     }
 
     /// A wrong line followed by the right one is an edit. A quotation alone is nothing.
-    fn place_fragments(&mut self, fragments: &[&Block]) {
+    fn place_fragments(&mut self, fragments: &[&CodeBlock]) {
         let mut quoted: Option<&str> = None;
         for fragment in fragments.iter().map(|block| block.text.as_str()) {
             if self
@@ -360,19 +377,33 @@ impl Editor<'_> {
     }
 }
 
+/// Whether `code` is a new version of all of `file`, and not of a part.
+fn is_whole_file(code: &str, file: &str) -> bool {
+    let file_lines = file.lines().count();
+    let code_lines = code.lines().count();
+    let kept = file
+        .lines()
+        .filter(|line| code.contains(line.trim()))
+        .count();
+    // The model may have been shown only the first page.
+    let last_line = file.trim_end().lines().last().unwrap_or_default();
+    let reaches_end = code_lines >= file_lines || code.trim_end().ends_with(last_line);
+    reaches_end && code_lines * 10 >= file_lines * 8 && (kept * 2 >= file_lines || file_lines <= 5)
+}
+
 fn is_quotation(fragment: &str, file: &str) -> bool {
     !loose::find(file, fragment).is_empty()
 }
 
-impl Source {
+impl SourceFile {
     fn call(&self) -> Option<ToolCall> {
         let Some(before) = self.before.as_ref().filter(|before| !before.is_empty()) else {
             let arguments = json!({"path": self.path, "content": self.after});
-            return (!self.after.is_empty()).then(|| ToolCall::unnamed("write_file", &arguments));
+            return (!self.after.is_empty()).then(|| ToolCall::unnamed(WRITE_FILE, &arguments));
         };
         let (old, new) = difference(before, &self.after)?;
         let arguments = json!({"path": self.path, "old": old, "new": new});
-        Some(ToolCall::unnamed("edit_file", &arguments))
+        Some(ToolCall::unnamed(EDIT_FILE, &arguments))
     }
 }
 

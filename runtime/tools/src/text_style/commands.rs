@@ -1,9 +1,14 @@
 //! The calls for a block of commands.
 
 use serde_json::json;
-use troupe_core::{model::ToolCall, policy::Policy};
+use troupe_core::{
+    model::ToolCall,
+    policy::Policy,
+    tool::names::{GREP, READ_FILE, SHELL},
+};
 
-/// Looking at a file becomes `read_file`, which lets the model change it afterwards.
+/// The calls that run a block. Looking at a file becomes `read_file`, which lets the model change it
+/// afterwards.
 pub fn calls(block: &str, policy: &Policy, read_only: bool) -> Vec<ToolCall> {
     // In a transcript, the lines with no prompt are output.
     let typed: Vec<&str> = block
@@ -17,29 +22,30 @@ pub fn calls(block: &str, policy: &Policy, read_only: bool) -> Vec<ToolCall> {
     };
     let lines = script.lines().map(str::trim);
     let lines = lines.filter(|line| !line.is_empty() && !line.starts_with('#'));
-    let looks: Option<Vec<Vec<ToolCall>>> = lines.map(|line| look(line, policy)).collect();
-    if let Some(looks) = looks {
-        return looks.concat();
+    let reads: Option<Vec<Vec<ToolCall>>> = lines.map(|line| as_reads(line, policy)).collect();
+    if let Some(reads) = reads {
+        return reads.concat();
     }
-    if !policy.allows("shell") {
+    if !policy.allows(SHELL) {
         return Vec::new();
     }
     let mut arguments = json!({ "command": script });
     if read_only {
         arguments["read_only"] = true.into();
     }
-    vec![ToolCall::unnamed("shell", &arguments)]
+    vec![ToolCall::unnamed(SHELL, &arguments)]
 }
 
-fn look(line: &str, policy: &Policy) -> Option<Vec<ToolCall>> {
-    if line.contains(|c| "|&;<>$`*?(){}".contains(c)) || !policy.allows("read_file") {
+/// The calls of file tools that stand in for a line, if it only looks at files.
+fn as_reads(line: &str, policy: &Policy) -> Option<Vec<ToolCall>> {
+    if line.contains(|c| "|&;<>$`*?(){}".contains(c)) || !policy.allows(READ_FILE) {
         return None;
     }
     let words = shlex::split(line)?;
     let (program, rest) = words.split_first()?;
     let operands: Vec<&String> = rest.iter().filter(|word| !word.starts_with('-')).collect();
-    let read = |path: &str| ToolCall::unnamed("read_file", &json!({ "path": path }));
-    let has_shell = policy.allows("shell");
+    let read = |path: &str| ToolCall::unnamed(READ_FILE, &json!({ "path": path }));
+    let has_shell = policy.allows(SHELL);
     match (program.as_str(), &operands[..]) {
         ("cat", [_, ..]) => Some(operands.iter().map(|path| read(path)).collect()),
         ("ls", []) if !has_shell => Some(vec![read(".")]),
@@ -50,7 +56,7 @@ fn look(line: &str, policy: &Policy) -> Option<Vec<ToolCall>> {
                 .any(|word| word.starts_with('-') && word.contains('i'));
             let arguments =
                 json!({"pattern": pattern, "path": operands.get(1), "ignore_case": ignore_case});
-            Some(vec![ToolCall::unnamed("grep", &arguments)])
+            Some(vec![ToolCall::unnamed(GREP, &arguments)])
         }
         _ => None,
     }

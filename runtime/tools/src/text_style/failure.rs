@@ -22,7 +22,8 @@ fn tells_of_failure(line: &str) -> bool {
         .any(|word| line.contains(word))
 }
 
-/// Short output comes back with only its rulers and repeated lines gone.
+/// A command's output from its first failure on, and its last lines. Short output comes back with
+/// only its rulers and repeated lines gone.
 pub fn condense(output: &str, workspace: &Path) -> String {
     let output = output.replace(&format!("{}/", workspace.display()), "");
     let mut seen = HashSet::new();
@@ -71,6 +72,13 @@ mod tests {
             condensed
                 .starts_with("FAIL: test_1\n  File \"t.py\", line 9\nAssertionError: 1 != 0\n")
         );
-        assert!(condensed.ends_with("[exit code 1]") && condensed.len() < 800);
+        assert!(condensed.ends_with("[exit code 1]"));
+        assert!(condensed.len() < 800);
+    }
+
+    #[test]
+    fn unittest_s_count_and_time_are_left_out() {
+        let output = "FAIL: test_a\nRan 3 tests in 0.002s\nFAILED";
+        assert_eq!(condense(output, Path::new("/w")), "FAIL: test_a\nFAILED");
     }
 }

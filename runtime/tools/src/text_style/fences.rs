@@ -1,15 +1,19 @@
 //! The code blocks of a reply, each with the file that it is said to be for.
 
+use super::only;
+
+/// What a block is meant as.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Kind {
+pub enum BlockKind {
     Command,
     Diff,
     Code,
 }
 
+/// One fenced block of a reply.
 #[derive(Debug, PartialEq)]
-pub struct Block {
-    pub kind: Kind,
+pub struct CodeBlock {
+    pub kind: BlockKind,
     pub path: Option<String>,
     /// Each line ends with a newline.
     pub text: String,
@@ -20,8 +24,8 @@ const DECORATION: &[char] = &[
     '*', '`', '#', ':', '：', '"', '\'', '/', '-', '<', '>', '!', ' ', '\t',
 ];
 
-/// A block that is never closed may have been cut short, and is left out.
-pub fn blocks(reply: &str) -> Vec<Block> {
+/// The blocks of a reply. One that is never closed may have been cut short, and is left out.
+pub fn blocks(reply: &str) -> Vec<CodeBlock> {
     let mut blocks = Vec::new();
     let mut lines = reply.lines();
     let mut above = "";
@@ -46,6 +50,7 @@ pub fn blocks(reply: &str) -> Vec<Block> {
     blocks
 }
 
+/// The lines up to the closing fence, without `indent`. `None` if there is no such fence.
 fn body<'a>(
     lines: &mut impl Iterator<Item = &'a str>,
     fence: &str,
@@ -57,18 +62,20 @@ fn body<'a>(
     loop {
         let line = lines.next()?;
         let line = line.strip_prefix(indent).unwrap_or(line);
-        let is_shallow = !line.starts_with("    ");
-        match line.trim().strip_prefix(fence).filter(|_| is_shallow) {
-            Some("") if depth == 0 => return Some(text),
-            Some("") => depth -= 1,
-            Some(_) => depth += 1,
-            None => {}
+        if !line.starts_with("    ") {
+            match line.trim().strip_prefix(fence) {
+                Some("") if depth == 0 => return Some(text),
+                Some("") => depth -= 1,
+                Some(_) => depth += 1,
+                None => {}
+            }
         }
         text.extend([line, "\n"]);
     }
 }
 
-fn block(info: &str, above: &str, mut text: String) -> Block {
+/// Works out a block's kind and path from its fence's `info`, the line `above` it and its own first line.
+fn block(info: &str, above: &str, mut text: String) -> CodeBlock {
     let mut words = info
         .split([' ', ':', '='])
         .map(|word| word.trim_matches(['"', '\'']));
@@ -76,11 +83,8 @@ fn block(info: &str, above: &str, mut text: String) -> Block {
     let is_shell = SHELLS.contains(&language.as_str());
     let mut path = words.find(|word| is_path(word)).map(str::to_owned);
     let (first_line, rest) = text.split_once('\n').unwrap_or_default();
-    let is_comment = ["#", "//", "--", "<!--", "/*"]
-        .iter()
-        .any(|mark| first_line.starts_with(mark));
-    if let Some(named) = label(first_line)
-        .filter(|_| is_comment && !first_line.starts_with("#!") && !first_line.starts_with("---"))
+    if is_comment(first_line)
+        && let Some(named) = label(first_line)
     {
         path = Some(named.into());
         text = rest.into();
@@ -91,13 +95,21 @@ fn block(info: &str, above: &str, mut text: String) -> Block {
     }
     let is_script = path.as_ref().is_some_and(|path| path.ends_with(".sh"));
     let kind = if is_shell && !is_script {
-        Kind::Command
+        BlockKind::Command
     } else if ["diff", "patch"].contains(&language.as_str()) {
-        Kind::Diff
+        BlockKind::Diff
     } else {
-        Kind::Code
+        BlockKind::Code
     };
-    Block { kind, path, text }
+    CodeBlock { kind, path, text }
+}
+
+/// Whether a line is a comment, which a shebang and a diff's header are not.
+fn is_comment(line: &str) -> bool {
+    let marks = ["#", "//", "--", "<!--", "/*"];
+    marks.iter().any(|mark| line.starts_with(mark))
+        && !line.starts_with("#!")
+        && !line.starts_with("---")
 }
 
 /// Whether a word has the shape of a file's name with an extension.
@@ -129,12 +141,8 @@ fn introduced(line: &str) -> Option<&str> {
     if !line.trim_end_matches(['*', ' ']).ends_with([':', '：']) {
         return None;
     }
-    let mut paths = line
-        .split('`')
-        .skip(1)
-        .step_by(2)
-        .filter(|word| is_path(word));
-    paths.next().filter(|_| paths.next().is_none())
+    let quoted = line.split('`').skip(1).step_by(2);
+    only(quoted.filter(|word| is_path(word)))
 }
 
 #[cfg(test)]
@@ -152,8 +160,8 @@ mod tests {
     #[test]
     fn a_path_may_stand_above_on_or_inside_the_fence() {
         for reply in LABELLED {
-            let expected = Block {
-                kind: Kind::Code,
+            let expected = CodeBlock {
+                kind: BlockKind::Code,
                 path: Some("src/价.py".into()),
                 text: "x = 1\n".into(),
             };

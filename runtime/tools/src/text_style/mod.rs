@@ -4,27 +4,35 @@
 
 mod code;
 mod commands;
-mod definitions;
 mod failure;
 mod fences;
+mod merge;
+mod outline;
 mod request;
 
 pub use failure::condense;
 pub use request::{named_files, named_test};
 
-use crate::Site;
-use fences::Kind;
+use crate::ToolContext;
+use fences::BlockKind;
 use troupe_core::{
     policy::{Mode, Policy, SandboxLevel},
     session::Blocks,
     suggest::suggest,
+    tool::names::{EDIT_FILE, READ_FILE, SHELL},
 };
 use troupe_sandbox::Files;
 
 const MAX_PROSE_BYTES: usize = 1000;
 
+/// The item of an iterator that has exactly one.
+fn only<T>(mut items: impl Iterator<Item = T>) -> Option<T> {
+    let first = items.next()?;
+    items.next().is_none().then_some(first)
+}
+
 fn may_edit(policy: &Policy) -> bool {
-    policy.sandbox > SandboxLevel::ReadOnly && policy.allows("edit_file")
+    policy.sandbox > SandboxLevel::ReadOnly && policy.allows(EDIT_FILE)
 }
 
 /// Whether code in a reply to this prompt is only there to be read.
@@ -40,11 +48,11 @@ pub fn instructions(policy: &Policy) -> String {
         text += "\nTo change code, say briefly what is wrong, then give the whole corrected function in \
                  a code block. It is saved for you. For a new file, write its path above the block.";
     }
-    if policy.allows("read_file") {
+    if policy.allows(READ_FILE) {
         text +=
             "\nTo see a file that you were not given, reply with only `cat PATH` in a sh block.";
     }
-    if policy.allows("shell") {
+    if policy.allows(SHELL) {
         text += " Any command in a sh block is run.";
     }
     text
@@ -69,18 +77,16 @@ pub fn end_of_blocks(reply: &str) -> Option<usize> {
 /// After a fix a small model often writes it again and again, and after `cat` it makes up the file.
 pub fn has_said_enough(text: &str, blocks: &Blocks, awaits_fix: bool) -> bool {
     let written = fences::blocks(text);
+    let enough_copies = if awaits_fix { 1 } else { 2 };
     let repeats = written.split_last().is_some_and(|(last, earlier)| {
-        earlier
-            .iter()
-            .filter(|block| block.text == last.text)
-            .count()
-            >= 2 - usize::from(awaits_fix)
+        let copies = earlier.iter().filter(|block| block.text == last.text);
+        copies.count() >= enough_copies
     });
     let Blocks::Calls(calls) = blocks else {
         return repeats;
     };
     let has = |name: &str| calls.iter().any(|call| call.name == name);
-    repeats || has("read_file") || awaits_fix && has("edit_file")
+    repeats || has(READ_FILE) || awaits_fix && has(EDIT_FILE)
 }
 
 /// What the code blocks of `reply` ask for. `prompt` is what the person last said. It blocks.
@@ -89,21 +95,22 @@ pub fn interpret(
     prompt: &str,
     awaits_fix: bool,
     policy: &Policy,
-    site: &Site,
+    context: &ToolContext,
     files: &Files,
 ) -> Blocks {
     let is_question = is_question(prompt);
     let blocks = fences::blocks(reply);
-    let (commands, code): (Vec<_>, Vec<_>) =
-        blocks.iter().partition(|block| block.kind == Kind::Command);
+    let (commands, code): (Vec<_>, Vec<_>) = blocks
+        .iter()
+        .partition(|block| block.kind == BlockKind::Command);
     let mut calls = Vec::new();
 
     if may_edit(policy) && !is_question {
-        match code::calls(&code, prompt, awaits_fix, site, files) {
+        match code::calls(&code, prompt, awaits_fix, context, files) {
             Blocks::Calls(edits) => calls = edits,
             // Beside a command, a fragment is its output or an example.
             Blocks::Fragments(_) if !commands.is_empty() && !awaits_fix => {}
-            fault => return fault,
+            unusable => return unusable,
         }
     }
     for block in commands {

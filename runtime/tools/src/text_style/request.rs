@@ -1,14 +1,14 @@
 //! What a person's prompt points at: files to show the model, and a test to run for it.
 
-use super::{definitions, fences::is_path, is_question};
+use super::{fences::is_path, is_question, only, outline};
 use crate::{
-    environment::Project,
+    environment::ProjectInfo,
     files::{syntax, walk::walk_briefly},
     instructions::read_document,
 };
 use std::path::Path;
 use troupe_core::text::{self, is_cjk};
-use troupe_sandbox::{Files, Standing};
+use troupe_sandbox::{Files, PathArea};
 
 const MAX_FILES: usize = 4;
 /// A longer prompt is mostly a pasted log, whose paths are not what the person means.
@@ -98,15 +98,15 @@ fn file_in(word: &str, files: &Files) -> Option<String> {
     let parts: Vec<&str> = parts.collect();
     let in_workspace = |part: &&str| {
         let place = files.locate(part, false).ok()?;
-        let is_file = place.standing == Standing::Workspace && files.reach(&place.path).is_file();
+        let is_file = place.area == PathArea::Workspace && files.reach(&place.path).is_file();
         is_file.then(|| files.shown(&place.path))
     };
-    let deeper = || {
-        let name = parts.iter().rfind(|part| is_path(part))?;
-        let mut found = sources(files).filter(|path| Path::new(path).ends_with(name));
-        found.next().filter(|_| found.next().is_none())
-    };
-    parts.iter().find_map(in_workspace).or_else(deeper)
+    if let Some(path) = parts.iter().find_map(in_workspace) {
+        return Some(path);
+    }
+    // A file in a folder below may be named by the end of its path.
+    let name = parts.iter().rfind(|part| is_path(part))?;
+    only(sources(files).filter(|path| Path::new(path).ends_with(name)))
 }
 
 fn sources(files: &Files) -> impl Iterator<Item = String> {
@@ -125,13 +125,14 @@ pub(super) fn defining(names: &[&str], files: &Files) -> Vec<String> {
         let text = read_document(&files.workspace().join(path), Some(files), SOURCE_BYTES);
         let text = text.unwrap_or_default();
         names.iter().any(|name| text.contains(name))
-            && definitions::names(&language, &text)
+            && outline::names(&language, &text)
                 .iter()
                 .any(|name| names.contains(&name.as_str()))
     };
     sources(files).filter(defines).take(2).collect()
 }
 
+/// The first plain test command that a prompt has in backticks.
 fn quoted_test(prompt: &str) -> Option<&str> {
     let mut quoted = prompt.split('`').skip(1).step_by(2).map(str::trim);
     quoted.find(|command| {
@@ -166,15 +167,19 @@ pub fn named_test(prompt: &str, named_files: &[String], files: &Files) -> Option
     if let Some(command) = quoted_test(prompt) {
         return Some(command.into());
     }
-    let project = Project::of(files);
+    let project = ProjectInfo::of(files);
     // The rest of the suite may fail for reasons that are no part of this request.
-    if let [only] = named_files
+    if let [file] = named_files
         && (speaks_of_failure || has(&["fix", "bug", "修复", "错误"]))
-        && let Some(command) = project.test_command_for(only, files)
+        && let Some(command) = project.test_command_for(file, files)
     {
         return Some(command);
     }
-    project.test_command.filter(|_| speaks_of_failure)
+    if speaks_of_failure {
+        project.test_command
+    } else {
+        None
+    }
 }
 
 #[cfg(test)]

@@ -2,6 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr};
 
+/// Whether an address is on the public internet, also when it wraps an IPv4 address.
 pub fn is_public(address: IpAddr) -> bool {
     let embedded = |high: u16, low: u16| {
         is_public(Ipv4Addr::from(u32::from(high) << 16 | u32::from(low)).into())
@@ -34,18 +35,20 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_public_addresses_pass() {
-        let private = "127.0.0.1 0.0.0.0 10.1.2.3 172.31.0.1 192.168.0.1 169.254.1.1 100.64.0.1 198.18.0.1 224.0.0.1 255.255.255.255 \
-            :: ::1 fe80::1 fd00::1 ff02::1 ::ffff:10.0.0.1 ::10.0.0.1 64:ff9b::a00:1 2002:7f00:1:: 2001::1";
-        assert!(
-            private
-                .split_whitespace()
-                .all(|address| !is_public(address.parse().unwrap()))
-        );
-        assert!(
-            "8.8.8.8 172.32.0.1 100.128.0.1 2606:4700::1 ::ffff:8.8.8.8"
-                .split(' ')
-                .all(|address| is_public(address.parse().unwrap()))
-        );
+    fn local_and_reserved_addresses_are_not_public() {
+        let private = "127.0.0.1 0.0.0.0 10.1.2.3 172.31.0.1 192.168.0.1 169.254.1.1 100.64.0.1 \
+            198.18.0.1 224.0.0.1 255.255.255.255 :: ::1 fe80::1 fd00::1 ff02::1 ::ffff:10.0.0.1 \
+            ::10.0.0.1 64:ff9b::a00:1 2002:7f00:1:: 2001::1";
+        for address in private.split_whitespace() {
+            assert!(!is_public(address.parse().unwrap()), "{address}");
+        }
+    }
+
+    #[test]
+    fn other_addresses_are_public() {
+        let public = "8.8.8.8 172.32.0.1 100.128.0.1 2606:4700::1 ::ffff:8.8.8.8";
+        for address in public.split_whitespace() {
+            assert!(is_public(address.parse().unwrap()), "{address}");
+        }
     }
 }

@@ -8,8 +8,8 @@ mod search;
 pub use fetch::fetch_tool;
 pub use search::{Engine, EngineKind, search_tool};
 
+use crate::ToolError;
 use std::time::Duration;
-use troupe_core::tool::ToolError;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_BYTES: usize = 5_000_000;
@@ -21,14 +21,15 @@ fn client() -> reqwest::ClientBuilder {
         .user_agent(concat!("troupe/", env!("CARGO_PKG_VERSION")))
 }
 
+/// A failed request, in the words of its innermost cause.
 fn failure(error: reqwest::Error) -> ToolError {
     let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| {
         error.source()
     });
-    ToolError(causes.last().map(ToString::to_string).unwrap_or_default())
+    ToolError::Refused(causes.last().map(ToString::to_string).unwrap_or_default())
 }
 
-/// Up to the limit, and whether that is all.
+/// Reads a body up to the limit, and says whether that is all of it.
 async fn body(mut response: reqwest::Response) -> Result<(Vec<u8>, bool), ToolError> {
     let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await.map_err(failure)? {

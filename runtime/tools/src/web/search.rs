@@ -1,19 +1,19 @@
 //! `web_search`, on the first engine that answers.
 
 use super::{body, client, failure};
-use crate::{DynTool, Site, fail, spec};
+use crate::{Call, Output, Tool, ToolContext, ToolError, refuse, session::Query};
 use async_trait::async_trait;
-use reqwest::Url;
-use serde::Deserialize;
+use reqwest::{RequestBuilder, Url};
 use serde_json::{Value, json};
 use std::sync::Arc;
 use troupe_core::{
     text::one_line,
-    tool::{Access, Call, Output, Tool, ToolError, ToolSpec},
+    tool::{Access, ToolKind, ToolSpec, ToolTraits},
 };
 
-const RESULTS: usize = 8;
+const MAX_RESULTS: usize = 8;
 
+/// The search services that troupe can ask.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum EngineKind {
     SearXNG,
@@ -21,123 +21,122 @@ pub enum EngineKind {
     Brave,
 }
 
+/// One search service from the settings. SearXNG needs a `url`, and the others a `key`.
 pub struct Engine {
     pub kind: EngineKind,
     pub url: Option<String>,
     pub key: Option<String>,
 }
 
-struct Search(ToolSpec, Vec<Engine>);
+struct WebSearch {
+    spec: ToolSpec,
+    engines: Vec<Engine>,
+}
 
-pub fn search_tool(engines: Vec<Engine>) -> Arc<DynTool> {
-    Arc::new(Search(
-        spec(
-            "web_search",
-            "Search the web. Cite the URLs that you use.",
-            &[("query", "string", "")],
-        ),
-        engines,
-    ))
+/// The `web_search` tool, which tries `engines` in order.
+pub fn search_tool(engines: Vec<Engine>) -> Arc<dyn Tool> {
+    let spec = ToolSpec::new::<Query>("web_search", "Search the web. Cite the URLs that you use.");
+    Arc::new(WebSearch { spec, engines })
 }
 
 impl Engine {
-    async fn search(&self, query: &str) -> Result<String, ToolError> {
-        let (client, base) = (
-            client().build().map_err(failure)?,
-            self.url.as_deref().map(|url| url.trim_end_matches('/')),
-        );
-        let key = || {
-            self.key
-                .as_deref()
-                .ok_or_else(|| ToolError("it has no `api_key`".into()))
-        };
-        let request = match self.kind {
-            EngineKind::SearXNG => {
-                let base = base.ok_or_else(|| ToolError("it has no `url`".into()))?;
-                client.get(Url::parse_with_params(
-                    &format!("{}/search", base.trim_end_matches("/search")),
-                    [("q", query), ("format", "json")],
-                )?)
-            }
-            EngineKind::Tavily => {
-                let post = client
-                    .post(base.unwrap_or("https://api.tavily.com/search"))
-                    .bearer_auth(key()?);
-                post.header("Content-Type", "application/json")
-                    .body(json!({"query": query, "max_results": RESULTS}).to_string())
-            }
-            EngineKind::Brave => {
-                let url = Url::parse_with_params(
-                    base.unwrap_or("https://api.search.brave.com/res/v1/web/search"),
-                    [("q", query)],
-                )?;
-                client.get(url).header("X-Subscription-Token", key()?)
-            }
-        };
-        let response = request
-            .header("Accept", "application/json")
-            .send()
-            .await
-            .map_err(failure)?;
-        if !response.status().is_success() {
-            return fail(format!("HTTP {}", response.status()));
+    fn api_key(&self) -> Result<&str, ToolError> {
+        match &self.key {
+            Some(key) => Ok(key.as_str()),
+            None => refuse("it has no `api_key`"),
         }
-        let json: Value = serde_json::from_slice(&body(response).await?.0)?;
-        let results = json["results"]
-            .as_array()
-            .or(json["web"]["results"].as_array())
-            .into_iter()
-            .flatten();
-        let lines = (1..=RESULTS).zip(results).map(|(n, result)| {
-            let field =
-                |name: &str, chars| one_line(result[name].as_str().unwrap_or_default(), chars);
-            format!(
-                "\n{n}. {}\n   {}\n   {}{}",
-                field("title", 150),
-                field("url", 500),
-                field("content", 400),
-                field("description", 400)
-            )
-        });
-        Some(lines.collect::<String>())
-            .filter(|lines| !lines.is_empty())
-            .ok_or_else(|| ToolError("it found nothing".into()))
+    }
+
+    fn request(&self, query: &str) -> Result<RequestBuilder, ToolError> {
+        let client = client().build().map_err(failure)?;
+        let base = self.url.as_deref().map(|url| url.trim_end_matches('/'));
+        match self.kind {
+            EngineKind::SearXNG => {
+                let Some(base) = base else {
+                    return refuse("it has no `url`");
+                };
+                let endpoint = format!("{}/search", base.trim_end_matches("/search"));
+                let url = Url::parse_with_params(&endpoint, [("q", query), ("format", "json")])?;
+                Ok(client.get(url))
+            }
+            EngineKind::Tavily => Ok(client
+                .post(base.unwrap_or("https://api.tavily.com/search"))
+                .bearer_auth(self.api_key()?)
+                .header("Content-Type", "application/json")
+                .body(json!({"query": query, "max_results": MAX_RESULTS}).to_string())),
+            EngineKind::Brave => {
+                let endpoint = base.unwrap_or("https://api.search.brave.com/res/v1/web/search");
+                let url = Url::parse_with_params(endpoint, [("q", query)])?;
+                Ok(client
+                    .get(url)
+                    .header("X-Subscription-Token", self.api_key()?))
+            }
+        }
+    }
+
+    async fn search(&self, query: &str) -> Result<String, ToolError> {
+        let request = self.request(query)?.header("Accept", "application/json");
+        let response = request.send().await.map_err(failure)?;
+        if !response.status().is_success() {
+            return refuse(format!("HTTP {}", response.status()));
+        }
+        let (bytes, _) = body(response).await?;
+        let answer: Value = serde_json::from_slice(&bytes)?;
+        let results = list_results(&answer);
+        if results.is_empty() {
+            return refuse("it found nothing");
+        }
+        Ok(results)
     }
 }
 
+/// The results in any engine's answer, as a numbered list.
+fn list_results(answer: &Value) -> String {
+    let results = answer["results"]
+        .as_array()
+        .or(answer["web"]["results"].as_array());
+    let mut list = String::new();
+    for (number, result) in (1..=MAX_RESULTS).zip(results.into_iter().flatten()) {
+        let field = |name: &str, chars| one_line(result[name].as_str().unwrap_or_default(), chars);
+        list += &format!(
+            "\n{number}. {}\n   {}\n   {}{}",
+            field("title", 150),
+            field("url", 500),
+            field("content", 400),
+            field("description", 400)
+        );
+    }
+    list
+}
+
 #[async_trait]
-impl Tool<Site> for Search {
+impl Tool for WebSearch {
     fn spec(&self) -> &ToolSpec {
-        &self.0
+        &self.spec
     }
 
-    fn keywords(&self) -> &str {
-        "internet online news 网络 上网 搜索 联网"
+    fn traits(&self) -> ToolTraits {
+        ToolTraits::new(ToolKind::Search, "internet online news 网络 上网 搜索 联网")
     }
 
-    fn access(&self, _: &Call, _: &Site) -> Access {
+    fn access(&self, _: &Call, _: &ToolContext) -> Access {
         Access::Read
     }
 
-    async fn run(&self, call: &Call, _: &Arc<Site>) -> Result<Output, ToolError> {
-        #[derive(Deserialize)]
-        struct Arguments {
-            query: String,
-        }
-        let (Arguments { query }, mut faults) = (call.arguments()?, String::new());
-        for engine in &self.1 {
-            match call
-                .cancel
-                .run_until_cancelled(engine.search(&query))
-                .await
-                .unwrap_or_else(|| fail("interrupted"))
-            {
+    async fn run(&self, call: &Call, _: &Arc<ToolContext>) -> Result<Output, ToolError> {
+        let Query { query } = call.arguments()?;
+        let mut failures = String::new();
+        for engine in &self.engines {
+            let searched = call.cancel.run_until_cancelled(engine.search(&query)).await;
+            match searched.unwrap_or_else(|| refuse("interrupted")) {
                 Ok(results) => {
-                    return Ok(format!("{faults}Results from {:?}:{results}", engine.kind).into());
+                    return Ok(
+                        format!("{failures}Results from {:?}:{results}", engine.kind).into(),
+                    );
                 }
-                Err(ToolError(fault)) => faults += &format!("{:?} failed: {fault}.\n", engine.kind),
+                Err(error) => failures += &format!("{:?} failed: {error}.\n", engine.kind),
             }
         }
-        fail(faults)
+        refuse(failures)
     }
 }

@@ -1,22 +1,18 @@
 //! A task's private copy of the workspace: an overlay where one can be mounted, else a real copy.
 
+mod changes;
+mod merging;
 mod overlay;
 
 use crate::{
-    Result, Workspace, WorkspaceError, apply, blocking,
-    duplicate::copy_workspace,
-    git::Repository,
-    manifest::{Held, Manifest},
-    merge::{has_markers, merge},
-    patch::{FileDiff, Side},
-    scan::{Found, Kind, stat_below},
-    snapshots::{add_tracked, drop_caches},
+    Result, Workspace, WorkspaceError, apply, duplicate::copy_workspace, manifest::Manifest,
 };
-use overlay::coverings;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeSet,
     fs, io,
+    os::fd::OwnedFd,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -25,30 +21,37 @@ use troupe_core::{
     ids::RunId,
 };
 use troupe_sandbox::{Backends, Layout, Overlay, Sandbox, private_dir, remove_tree};
+use troupe_task::{OrTrace, blocking};
 
 const FORMAT: u32 = 1;
+const STATE_FILE: &str = "state.json";
 
+/// A copy of the workspace in which one member works, unseen by the others.
 pub struct PrivateCopy {
     inner: Arc<Inner>,
     sandbox: Arc<Sandbox>,
 }
 
+/// The part of a copy that blocking work shares. Its methods take the copy's `view`: the path at
+/// which this process sees the files as the copy's commands do.
 struct Inner {
     workspace: Arc<Workspace>,
     run: RunId,
     folder: PathBuf,
-    saved: parking_lot::Mutex<Saved>,
-    /// Of a real copy, so that only what changed in it is read again.
-    last_seen: parking_lot::Mutex<Manifest>,
-    written: parking_lot::Mutex<BTreeSet<RelPath>>,
+    saved: Mutex<SavedState>,
+    /// The last manifest of a real copy, so that only what changed in it is read again.
+    last_seen: Mutex<Manifest>,
+    /// The files of an overlay whose first write has been noticed.
+    written: Mutex<BTreeSet<RelPath>>,
 }
 
-/// Kept beside the copy, so that a kill at any point leaves it whole or mendable.
+/// What is kept beside the copy, so that a kill at any point leaves it whole or mendable.
 #[derive(Clone, Serialize, Deserialize)]
-struct Saved {
+struct SavedState {
     format: u32,
     /// Where the workspace is in a real copy. `None` for an overlay.
     tree: Option<PathBuf>,
+    /// The snapshot that the member's work is measured from.
     base: Digest,
     /// The copy is on its way to holding `base` with these changes.
     pending: Option<Vec<Change>>,
@@ -62,10 +65,60 @@ struct Saved {
 pub struct Merged {
     /// From the workspace to the merge.
     pub changes: Vec<Change>,
+    /// Each path that keeps the work from landing, and why.
     pub conflicts: Vec<(RelPath, &'static str)>,
+    /// The snapshot that `changes` start from.
     onto: Digest,
     /// The workspace has changed since the copy was made.
     behind: bool,
+}
+
+impl SavedState {
+    /// The state of the copy in `folder`, and whether the copy is new. A new state is not yet saved.
+    fn load_or_create(workspace: &Workspace, run: &RunId, folder: &Path) -> Result<(Self, bool)> {
+        if let Ok(json) = fs::read(folder.join(STATE_FILE)) {
+            let saved: Self = serde_json::from_slice(&json).map_err(io::Error::from)?;
+            if saved.format != FORMAT {
+                return Err(WorkspaceError::NewerCopy {
+                    folder: folder.into(),
+                });
+            }
+            return Ok((saved, false));
+        }
+        remove_tree(folder)?;
+        private_dir(&folder.join("upper"))?;
+        private_dir(&folder.join("work"))?;
+        let saved = Self {
+            format: FORMAT,
+            tree: None,
+            base: workspace.snapshot(run)?,
+            pending: None,
+            shown: Vec::new(),
+        };
+        Ok((saved, true))
+    }
+}
+
+/// The layout for the real copy at `tree`, or with none for an overlay on `root` with its layers in
+/// `folder`.
+fn private_layout(original: &Layout, root: &Path, folder: &Path, tree: Option<&Path>) -> Layout {
+    let mut layout = original.clone();
+    layout.private = true;
+    if let Some(tree) = tree {
+        layout.workspace = tree.into();
+        layout.overlay = None;
+        // A check that followed an absolute path back to the original would not be testing the work.
+        layout.hidden.push(original.workspace.clone());
+        layout.moved = Some((original.workspace.clone(), tree.into()));
+    } else {
+        layout.workspace = root.into();
+        layout.overlay = Some(Overlay {
+            lower: root.into(),
+            upper: folder.join("upper"),
+            work: folder.join("work"),
+        });
+    }
+    layout
 }
 
 impl PrivateCopy {
@@ -77,437 +130,173 @@ impl PrivateCopy {
         layout: Layout,
         backends: Backends,
     ) -> Result<Self> {
-        let original = layout.workspace.clone();
-        let sandbox = |tree: Option<&PathBuf>| {
-            let overlay = Overlay {
-                lower: workspace.root.clone(),
-                upper: folder.join("upper"),
-                work: folder.join("work"),
-            };
-            let (workspace, overlay) = tree
-                .map_or((workspace.root.clone(), Some(overlay)), |tree| {
-                    (tree.clone(), None)
-                });
-            let mut layout = Layout {
-                workspace,
-                overlay,
-                private: true,
-                ..layout.clone()
-            };
-            // A check that followed an absolute path back to the original would not be testing the work.
-            if tree.is_some() {
-                layout.hidden.push(original.clone());
-                layout.moved = Some((original.clone(), layout.workspace.clone()));
-            }
+        let load = {
+            let workspace = workspace.clone();
+            let run = run.clone();
+            let folder = folder.clone();
+            move || SavedState::load_or_create(&workspace, &run, &folder)
+        };
+        let (mut saved, is_new) = blocking(load).await??;
+
+        let sandbox_for = |tree: Option<&Path>| {
+            let layout = private_layout(&layout, &workspace.root, &folder, tree);
             Arc::new(Sandbox::new(layout, backends))
         };
-        let (ours, place, owner) = (workspace.clone(), folder.clone(), run.clone());
-        let (mut saved, is_new) = blocking(move || match fs::read(place.join("state.json")) {
-            Ok(json) => Ok((
-                serde_json::from_slice(&json).map_err(io::Error::from)?,
-                false,
-            )),
-            Err(_) => {
-                remove_tree(&place)?;
-                ["upper", "work"]
-                    .iter()
-                    .try_for_each(|name| private_dir(&place.join(name)))?;
-                Ok((
-                    Saved {
-                        format: FORMAT,
-                        tree: None,
-                        base: ours.snapshot(&owner)?,
-                        pending: None,
-                        shown: Vec::new(),
-                    },
-                    true,
-                ))
-            }
-        })
-        .await?;
-        if saved.format != FORMAT {
-            return Err(WorkspaceError(format!(
-                "{} was made by a newer troupe; upgrade to resume it",
-                folder.display()
-            )));
+        let mut sandbox = sandbox_for(saved.tree.as_deref());
+        if is_new
+            && sandbox
+                .files()
+                .await
+                .or_trace("mounting an overlay")
+                .is_none()
+        {
+            let original = workspace.clone();
+            let target = folder.join("tree");
+            saved.tree = Some(blocking(move || copy_workspace(&original, &target)).await??);
+            sandbox = sandbox_for(saved.tree.as_deref());
         }
-        let mut chosen = sandbox(saved.tree.as_ref());
-        if is_new && chosen.files().await.is_err() {
-            let (ours, place) = (workspace.clone(), folder.join("tree"));
-            saved.tree = Some(blocking(move || copy_workspace(&ours, &place)).await?);
-            chosen = sandbox(saved.tree.as_ref());
-        }
-        let inner = Inner {
+
+        let inner = Arc::new(Inner {
             workspace,
             run,
             folder,
-            saved: saved.clone().into(),
-            last_seen: Default::default(),
-            written: Default::default(),
-        };
-        let copy = Self {
-            inner: Arc::new(inner),
-            sandbox: chosen,
-        };
+            saved: Mutex::new(saved.clone()),
+            last_seen: Mutex::default(),
+            written: Mutex::default(),
+        });
+        let copy = Self { inner, sandbox };
         if is_new {
-            copy.with(move |inner, _| inner.save(saved)).await?;
+            copy.with_view(move |inner, _| inner.save(saved)).await?;
         }
         copy.settle().await?;
         Ok(copy)
     }
 
+    /// The sandbox whose commands see the copy in place of the workspace.
     pub fn sandbox(&self) -> &Arc<Sandbox> {
         &self.sandbox
     }
 
     /// Works on the copy's files, as its commands see them.
-    async fn with<T: Send + 'static>(
+    async fn with_view<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Inner, &Path) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (files, inner) = (self.sandbox.files().await?, self.inner.clone());
-        blocking(move || work(&inner, &files.reach(files.workspace()))).await
+        let files = self.sandbox.files().await?;
+        let inner = self.inner.clone();
+        blocking(move || work(&inner, &files.reach(files.workspace()))).await?
     }
 
     /// What the member changed.
     pub async fn changes(&self) -> Result<Vec<Change>> {
-        self.with(|inner, view| inner.changes(view).map(|(changes, _)| changes))
-            .await
+        let work = self.with_view(Inner::work).await?;
+        Ok(work.changes)
     }
 
+    /// Whether the member changed nothing, not even a file that cannot land.
     pub async fn is_untouched(&self) -> Result<bool> {
-        self.with(|inner, view| {
-            inner
-                .changes(view)
-                .map(|(changes, stuck)| changes.is_empty() && stuck.is_empty())
-        })
-        .await
+        let work = self.with_view(Inner::work).await?;
+        Ok(work.changes.is_empty() && work.unstorable.is_empty())
     }
 
+    /// Merges the member's work with the workspace as it is now. It changes neither.
     pub async fn merge(&self) -> Result<Merged> {
-        self.with(Inner::merge).await
+        self.with_view(Inner::merge).await
     }
 
     /// Makes the copy hold the merge, so that a check sees it or the member can settle its conflicts.
     /// Until [`Self::settle`], whatever else is written in it, as by the check, is not the member's work.
     pub async fn adopt(&self, merged: &Merged) -> Result<()> {
-        let (base, pending) = (merged.onto, Some(merged.changes.clone()));
-        let save = move |inner: &Inner, _: &Path| {
-            inner.save(Saved {
-                base,
-                pending: pending.clone(),
-                shown: Vec::new(),
-                ..inner.state()
-            })
-        };
-        self.with(save.clone()).await?;
+        self.save_pending(merged).await?;
         if merged.behind {
             self.settle().await?;
-            self.with(save).await?;
+            self.save_pending(merged).await?;
         }
         Ok(())
     }
 
-    /// Brings the copy back to the merge that it adopted.
-    pub async fn settle(&self) -> Result<()> {
-        let Saved {
-            pending: Some(pending),
-            tree,
-            base,
-            ..
-        } = self.inner.state()
-        else {
-            return Ok(());
-        };
-        if tree.is_none() {
-            let own = self
-                .with(|inner, view| inner.list(view, &Manifest::default()))
-                .await?;
-            // The layers of a mounted overlay must not be touched.
-            self.sandbox.stop().await;
-            let inner = self.inner.clone();
-            blocking(move || inner.clear_upper(&own, base)).await?;
-        }
-        self.with(move |inner, view| {
-            let stale = if tree.is_some() {
-                inner.changes(view)?.0
-            } else {
-                Vec::new()
-            };
-            apply::apply(
-                view,
-                &inner.workspace.objects,
-                &stale.iter().map(Change::reversed).collect::<Vec<_>>(),
-                &[],
-            )?;
-            // A file that the person edited just now still takes the merge here; landing notices the edit.
-            let forced = |change: &Change| {
-                Ok(Change {
-                    before: inner.version(view, &change.path).ok().flatten(),
-                    ..change.clone()
-                })
-            };
-            apply::apply(
-                view,
-                &inner.workspace.objects,
-                &pending.iter().map(forced).collect::<Result<Vec<_>>>()?,
-                &[],
-            )?;
-            inner.save(Saved {
-                pending: None,
+    async fn save_pending(&self, merged: &Merged) -> Result<()> {
+        let base = merged.onto;
+        let pending = Some(merged.changes.clone());
+        self.with_view(move |inner, _| {
+            inner.save(SavedState {
+                base,
+                pending,
+                shown: Vec::new(),
                 ..inner.state()
             })
         })
         .await
     }
+
+    /// Brings the copy back to the merge that it adopted.
+    pub async fn settle(&self) -> Result<()> {
+        let SavedState { pending, base, .. } = self.inner.state();
+        let Some(pending) = pending else {
+            return Ok(());
+        };
+        if self.inner.is_overlay() {
+            let own = self
+                .with_view(|inner, view| inner.list(view, &Manifest::default()))
+                .await?;
+            // The layers of a mounted overlay must not be touched.
+            self.sandbox.stop().await;
+            let inner = self.inner.clone();
+            blocking(move || inner.clear_upper(&own, base)).await??;
+        }
+        self.with_view(move |inner, view| inner.write_pending(view, pending))
+            .await
+    }
 }
 
 impl Inner {
+    /// An overlay's upper layer.
     fn upper(&self) -> PathBuf {
         self.folder.join("upper")
     }
 
-    fn state(&self) -> Saved {
+    fn state(&self) -> SavedState {
         self.saved.lock().clone()
     }
 
-    fn save(&self, saved: Saved) -> Result<()> {
-        let (folder, json) = (
-            fs::File::open(&self.folder)?.into(),
-            serde_json::to_vec(&saved).map_err(io::Error::from)?,
-        );
-        troupe_sandbox::replace(&folder, "state.json".as_ref(), &json, None, true)?;
+    fn base(&self) -> Digest {
+        self.saved.lock().base
+    }
+
+    fn is_overlay(&self) -> bool {
+        self.saved.lock().tree.is_none()
+    }
+
+    fn save(&self, saved: SavedState) -> Result<()> {
+        let folder = OwnedFd::from(fs::File::open(&self.folder)?);
+        let json = serde_json::to_vec(&saved).map_err(io::Error::from)?;
+        troupe_sandbox::replace(&folder, STATE_FILE.as_ref(), &json, None, true)?;
         *self.saved.lock() = saved;
         Ok(())
     }
 
-    /// The copy's files that are not ignored: of an overlay, only those that were written.
-    fn list(&self, view: &Path, base: &Manifest) -> Result<Vec<Found>> {
-        let (root, upper, is_overlay) = (
-            &self.workspace.root,
-            self.upper(),
-            self.state().tree.is_none(),
-        );
-        let rules = Repository::discover(root)
-            .and_then(Result::ok)
-            .map(|repository| repository.rules_above(root))
-            .unwrap_or_default();
-        let skip = |path: &Path| {
-            path.starts_with(".troupe")
-                || is_overlay && fs::symlink_metadata(upper.join(path)).is_err()
-        };
-        let mut found = self.workspace.scan(root, view, &rules, skip)?;
-        let kept: Vec<&[u8]> = base
-            .entries
-            .iter()
-            .filter(|entry| entry.held.version().is_some())
-            .map(|entry| &entry.path.0[..])
-            .collect();
-        drop_caches(&mut found, &kept);
-        if !is_overlay {
-            add_tracked(view, &mut found, &kept, &[]);
-        }
-        Ok(found)
-    }
-
-    fn version(&self, view: &Path, path: &RelPath) -> Result<Option<Version>> {
-        if !stat_below(view, path.as_path()).is_some_and(|stat| stat.is_leaf()) {
-            return Ok(None);
-        }
-        let read = apply::read(&view.join(path.as_path()), self.workspace.limits.file_bytes)?;
-        Ok(read
-            .map(|(mode, bytes)| {
-                self.workspace
-                    .objects
-                    .put(&bytes)
-                    .map(|content| Version { content, mode })
-            })
-            .transpose()?)
-    }
-
-    /// The changes that can land, and the paths that cannot.
-    fn changes(&self, view: &Path) -> Result<(Vec<Change>, Vec<RelPath>)> {
-        let base = self.workspace.manifest(self.state().base)?;
-        let found = self.list(view, &base)?;
-        let mut paths: BTreeSet<RelPath> = BTreeSet::new();
-        if self.state().tree.is_some() {
-            let mut seen = self.last_seen.lock();
-            *seen = self.workspace.capture(view, found, &seen)?;
-            let (changes, skipped) = base.changes(&seen);
-            paths.extend(changes.into_iter().map(|change| change.path));
-            paths.extend(
-                skipped
-                    .into_iter()
-                    .map(|skipped| skipped.path)
-                    .filter(|path| seen.held(path) != Some(Held::Ignored)),
-            );
+    /// Makes the copy hold its base with the `pending` changes. An overlay must have been cleared.
+    fn write_pending(&self, view: &Path, mut pending: Vec<Change>) -> Result<()> {
+        let objects = &self.workspace.objects;
+        let stale = if self.is_overlay() {
+            Vec::new()
         } else {
-            paths.extend(
-                found
-                    .into_iter()
-                    .filter(|found| found.kind == Kind::File)
-                    .map(|found| found.path),
-            );
-            for (covering, _) in coverings(&self.upper()) {
-                paths.extend(
-                    base.get(&covering.0)
-                        .into_iter()
-                        .chain(base.below(&covering.0))
-                        .map(|entry| entry.path.clone()),
-                );
-            }
-        }
-        let (mut changes, mut stuck) = (Vec::new(), Vec::new());
-        for path in paths
-            .into_iter()
-            .filter(|path| !path.as_path().starts_with(".troupe"))
-        {
-            match (base.held(&path), self.version(view, &path)) {
-                (Some(Held::Ignored), _) => {}
-                (held @ (None | Some(Held::Kept(_))), Ok(after)) => {
-                    let before = held.and_then(Held::version);
-                    changes.extend((before != after).then_some(Change {
-                        path,
-                        before,
-                        after,
-                    }));
-                }
-                _ => stuck.push(path),
-            }
-        }
-        self.workspace.hold(&self.run, &changes)?;
-        Ok((changes, stuck))
-    }
+            self.work(view)?.changes
+        };
+        let back_to_base: Vec<Change> = stale.iter().map(Change::reversed).collect();
+        apply::apply(view, objects, &back_to_base, &[])?;
 
-    /// The kernel may have served either version, so the one that the work is nearer to is taken as its start.
-    fn closer(
-        &self,
-        path: &RelPath,
-        opening: Option<Version>,
-        work: Option<Version>,
-    ) -> Option<Version> {
-        let Some(shown) = self
-            .saved
-            .lock()
-            .shown
-            .iter()
-            .find(|(other, _)| other == path)
-            .map(|(_, shown)| *shown)
-        else {
-            return opening;
-        };
-        let side = |version: Option<Version>| {
-            Some(Side::new(
-                &path.0,
-                0,
-                self.workspace.objects.get(version?.content).ok()?,
-            ))
-        };
-        let distance = |from: Option<Version>| {
-            Some(FileDiff::new(side(from), side(work)).counts())
-                .map(|(added, removed)| added + removed)
-        };
-        if opening.is_some() && shown.is_some() && distance(shown) < distance(opening) {
-            shown
-        } else {
-            opening
+        // A file that the person edited just now still takes the merge here; landing notices the edit.
+        for change in &mut pending {
+            change.before = self
+                .store_version(view, &change.path)
+                .or_trace("reading a file of a private copy")
+                .flatten();
         }
-    }
-
-    fn merge(&self, view: &Path) -> Result<Merged> {
-        let ((mine, stuck), objects) = (self.changes(view)?, &self.workspace.objects);
-        let onto = self.workspace.snapshot(&self.run)?;
-        let (current, behind) = (
-            self.workspace.manifest(onto)?,
-            !self
-                .workspace
-                .changes(self.state().base, onto)?
-                .0
-                .is_empty(),
-        );
-        let too_large = "it is too large to land (`snapshots.max_file_mb`); restore it, delete it or add it to .gitignore";
-        let mut conflicts: Vec<_> = stuck.into_iter().map(|path| (path, too_large)).collect();
-        let mut changes = BTreeMap::new();
-        for Change {
-            path,
-            before,
-            after,
-        } in mine
-        {
-            match current.held(&path) {
-                Some(Held::Ignored) => continue,
-                Some(Held::TooLarge | Held::OverTotal | Held::Unreadable) => {
-                    conflicts.push((path.clone(), too_large))
-                }
-                _ => {}
-            }
-            let before = self.closer(&path, before, after);
-            let (theirs, unsettled) = (
-                current.version(&path),
-                after.map(|after| objects.get(after.content)).transpose()?,
-            );
-            let outcome = merge(objects, before, after, theirs)?;
-            let leftover = unsettled
-                .is_some_and(|bytes| has_markers(&bytes))
-                .then_some("it still holds conflict markers");
-            conflicts.extend(outcome.conflict.or(leftover).map(|why| (path.clone(), why)));
-            let folder = path
-                .as_path()
-                .ancestors()
-                .skip(1)
-                .map(|folder| self.workspace.root.join(folder))
-                .find(|folder| folder.is_dir());
-            if outcome.version != theirs
-                && folder.is_some_and(|folder| {
-                    rustix::fs::access(folder, rustix::fs::Access::WRITE_OK).is_err()
-                })
-            {
-                conflicts.push((path.clone(), "its folder is read-only in the project"));
-            }
-            if outcome.version != theirs {
-                changes.insert(
-                    path.clone(),
-                    Change {
-                        path,
-                        before: theirs,
-                        after: outcome.version,
-                    },
-                );
-            }
-        }
-        let stays = |path: &RelPath| {
-            changes
-                .get(path)
-                .map_or(current.get(&path.0).is_some(), |change| {
-                    change.after.is_some()
-                })
-        };
-        let blocked = |path: &RelPath| {
-            path.as_path()
-                .ancestors()
-                .skip(1)
-                .any(|folder| stays(&folder.into()))
-                || current
-                    .below(&path.0)
-                    .iter()
-                    .any(|entry| stays(&entry.path))
-        };
-        let clashes = changes
-            .values()
-            .filter(|change| change.after.is_some() && blocked(&change.path));
-        conflicts.extend(clashes.map(|change| {
-            (
-                change.path.clone(),
-                "one side has a file where the other has a folder; the other side's is in place",
-            )
-        }));
-        let changes: Vec<Change> = changes.into_values().collect();
-        self.workspace.hold(&self.run, &changes)?;
-        Ok(Merged {
-            changes,
-            conflicts,
-            onto,
-            behind,
+        apply::apply(view, objects, &pending, &[])?;
+        self.save(SavedState {
+            pending: None,
+            ..self.state()
         })
     }
 }

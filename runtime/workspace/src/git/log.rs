@@ -1,15 +1,23 @@
 //! The branch, how it stands to its upstream, and its recent commits.
 
-use super::{Repository, failed};
+use super::{Repository, git_error};
 use crate::Result;
-use gix::{ObjectId, remote::Direction, revision::walk::Sorting};
+use gix::{
+    ObjectId,
+    refs::{FullName, FullNameRef},
+    remote::Direction,
+    revision::walk::Sorting,
+};
 use serde::Serialize;
+use troupe_task::OrTrace;
 
+/// A commit, as a log lists it.
 #[derive(Clone, Debug, Serialize)]
 pub struct Commit {
     pub id: String,
     pub parents: Vec<String>,
     pub author: String,
+    /// When it was committed, since the epoch.
     pub seconds: i64,
     pub summary: String,
 }
@@ -17,73 +25,75 @@ pub struct Commit {
 impl Repository {
     /// The branch, and the first line of `git status -sb`.
     pub(super) fn heading(&self) -> Result<(Option<String>, String)> {
-        let head = self.repo.head().map_err(failed)?;
+        let head = self.repo.head().map_err(git_error)?;
         let Some(name) = head.referent_name() else {
             return Ok((None, "## HEAD (no branch)\n".into()));
         };
-        let (branch, own) = (name.shorten().to_string(), head.id().map(gix::Id::detach));
-        let mut line = format!(
-            "## {}{branch}",
-            if own.is_none() {
-                "No commits yet on "
-            } else {
-                ""
-            }
-        );
-        let tracking = self
-            .repo
-            .branch_remote_tracking_ref_name(name, Direction::Fetch)
-            .and_then(std::result::Result::ok);
-        let is_local = self
-            .repo
-            .branch_remote_name(name.shorten(), Direction::Fetch)
-            .is_some_and(|remote| remote.as_bstr() == ".");
-        let local = || {
-            self.repo
-                .branch_remote_ref_name(name, Direction::Fetch)
-                .filter(|_| is_local)?
-                .ok()
+        let branch = name.shorten().to_string();
+        let tip = head.id().map(gix::Id::detach);
+        let mut line = if tip.is_some() {
+            format!("## {branch}")
+        } else {
+            format!("## No commits yet on {branch}")
         };
-        if let Some(upstream) = local().or(tracking) {
+        if let Some(upstream) = self.upstream_of(name) {
             line += &format!("...{}", upstream.shorten());
-            let theirs = self
-                .repo
-                .find_reference(upstream.as_bstr())
-                .ok()
-                .and_then(|mut found| Some(found.peel_to_id().ok()?.detach()));
-            let counts = own.zip(theirs).map(|(own, theirs)| {
-                [
-                    ("ahead", self.only_in(own, theirs)),
-                    ("behind", self.only_in(theirs, own)),
-                ]
-            });
-            let notes = counts.map_or(vec!["gone".into()], |counts| {
-                counts
-                    .iter()
-                    .filter(|(_, n)| *n > 0)
-                    .map(|(word, n)| format!("{word} {n}"))
-                    .collect()
-            });
-            if !notes.is_empty() {
-                line += &format!(" [{}]", notes.join(", "));
-            }
+            line += &self.divergence(tip, &upstream);
         }
         Ok((Some(branch), line + "\n"))
     }
 
-    fn only_in(&self, tip: ObjectId, other: ObjectId) -> usize {
-        if tip == other {
-            0
-        } else {
-            self.repo
-                .rev_walk([tip])
-                .with_hidden([other])
-                .all()
-                .map_or(0, Iterator::count)
+    /// The branch that `name` follows, which is a local one if its remote is `.`.
+    fn upstream_of(&self, name: &FullNameRef) -> Option<FullName> {
+        let is_local = self
+            .repo
+            .branch_remote_name(name.shorten(), Direction::Fetch)
+            .is_some_and(|remote| remote.as_bstr() == ".");
+        if is_local
+            && let Some(Ok(local)) = self.repo.branch_remote_ref_name(name, Direction::Fetch)
+        {
+            return Some(local);
+        }
+        self.repo
+            .branch_remote_tracking_ref_name(name, Direction::Fetch)?
+            .or_trace("finding the branch's upstream")
+    }
+
+    /// ` [ahead 1, behind 2]` or ` [gone]`, or nothing if the two are level.
+    fn divergence(&self, tip: Option<ObjectId>, upstream: &FullName) -> String {
+        let Some((ours, theirs)) = tip.zip(self.tip_of(upstream)) else {
+            return " [gone]".into();
+        };
+        let ahead = self.count_only_in(ours, theirs);
+        let behind = self.count_only_in(theirs, ours);
+        match (ahead, behind) {
+            (0, 0) => String::new(),
+            (_, 0) => format!(" [ahead {ahead}]"),
+            (0, _) => format!(" [behind {behind}]"),
+            _ => format!(" [ahead {ahead}, behind {behind}]"),
         }
     }
 
-    /// Newest first.
+    fn tip_of(&self, branch: &FullName) -> Option<ObjectId> {
+        let mut reference = self.repo.find_reference(branch.as_bstr()).ok()?;
+        let id = reference.peel_to_id().ok()?;
+        Some(id.detach())
+    }
+
+    /// How many commits lead to `tip` and not to `other`.
+    fn count_only_in(&self, tip: ObjectId, other: ObjectId) -> usize {
+        if tip == other {
+            return 0;
+        }
+        self.repo
+            .rev_walk([tip])
+            .with_hidden([other])
+            .all()
+            .or_trace("counting commits")
+            .map_or(0, Iterator::count)
+    }
+
+    /// The last `limit` commits that lead to `HEAD`, newest first.
     pub fn commits(&self, limit: usize) -> Result<Vec<Commit>> {
         let Ok(head) = self.repo.head_id() else {
             return Ok(Vec::new());
@@ -93,22 +103,23 @@ impl Repository {
             .rev_walk([head.detach()])
             .sorting(Sorting::ByCommitTime(Default::default()))
             .all()
-            .map_err(failed)?;
-        let describe = |id: ObjectId| {
-            let commit = self.repo.find_commit(id).map_err(failed)?;
-            Ok(Commit {
-                id: id.to_string(),
-                parents: commit
-                    .parent_ids()
-                    .map(|parent| parent.to_string())
-                    .collect(),
-                author: commit.author().map_err(failed)?.name.to_string(),
-                seconds: commit.time().map_err(failed)?.seconds,
-                summary: commit.message().map_err(failed)?.summary().to_string(),
-            })
-        };
+            .map_err(git_error)?;
         walk.take(limit)
-            .map(|info| describe(info.map_err(failed)?.id))
+            .map(|info| self.read_commit(info.map_err(git_error)?.id))
             .collect()
+    }
+
+    fn read_commit(&self, id: ObjectId) -> Result<Commit> {
+        let commit = self.repo.find_commit(id).map_err(git_error)?;
+        Ok(Commit {
+            id: id.to_string(),
+            parents: commit
+                .parent_ids()
+                .map(|parent| parent.to_string())
+                .collect(),
+            author: commit.author().map_err(git_error)?.name.to_string(),
+            seconds: commit.time().map_err(git_error)?.seconds,
+            summary: commit.message().map_err(git_error)?.summary().to_string(),
+        })
     }
 }

@@ -9,7 +9,7 @@ pub fn is_quote(c: char) -> bool {
     matches!(c, '"' | '\'' | '‘' | '’' | '“' | '”')
 }
 
-/// Also what looks like a space or like nothing.
+/// Whitespace, and also what looks like a space or like nothing.
 pub fn is_space(c: char) -> bool {
     c.is_whitespace() || matches!(c, '\u{200b}' | '\u{feff}')
 }
@@ -39,7 +39,7 @@ fn fold(text: &str, mut emit: impl FnMut(char, usize)) {
     }
 }
 
-/// The same for two texts that match loosely.
+/// A form of a text that is the same for two texts that match loosely.
 pub fn key(text: &str) -> String {
     let mut key = String::new();
     fold(text, |c, _| key.push(c));
@@ -51,9 +51,10 @@ pub fn find(text: &str, wanted: &str) -> Vec<Range<usize>> {
     let must_end_line = wanted.trim_end_matches([' ', '\t']).ends_with('\n');
     let must_start_line = wanted.trim_start_matches([' ', '\t']).starts_with('\n');
     let wanted = key(wanted);
-    let (Some(first), Some(last)) = (wanted.chars().next(), wanted.chars().next_back()) else {
+    let Some(first) = wanted.chars().next() else {
         return Vec::new();
     };
+    let last = wanted.chars().next_back().unwrap_or(first);
     let mut folded = String::with_capacity(text.len());
     let mut offsets: Vec<usize> = Vec::with_capacity(text.len());
     fold(text, |c, at| {

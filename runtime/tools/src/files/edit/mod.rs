@@ -10,8 +10,9 @@ pub use restyle::restyle;
 use std::ops::Range;
 use troupe_core::text;
 
+/// Why a replacement was not made.
 #[derive(Debug, PartialEq)]
-pub enum Miss {
+pub enum ReplaceError {
     Empty,
     Unchanged,
     NotFound,
@@ -21,6 +22,7 @@ pub enum Miss {
     SeveralLoose(Vec<usize>),
 }
 
+/// A text after a replacement.
 #[derive(Debug, PartialEq)]
 pub struct Edited {
     pub text: String,
@@ -32,15 +34,15 @@ pub struct Edited {
 /// A range of a text with LF endings, and what takes its place.
 pub type Replacement = (Range<usize>, String);
 
-/// Line endings are compared as LF. Without `all`, `old` must occur once.
-pub fn replace(file: &str, old: &str, new: &str, all: bool) -> Result<Edited, Miss> {
+/// Replaces `old` with `new`. Line endings are compared as LF. Without `all`, `old` must occur once.
+pub fn replace(file: &str, old: &str, new: &str, all: bool) -> Result<Edited, ReplaceError> {
     let old = text::tidy(old);
     let new = text::tidy(new);
     if old.is_empty() {
-        return Err(Miss::Empty);
+        return Err(ReplaceError::Empty);
     }
     if old == new {
-        return Err(Miss::Unchanged);
+        return Err(ReplaceError::Unchanged);
     }
     let plain = file.replace("\r\n", "\n");
     let mut starts: Vec<usize> = plain.match_indices(&old).map(|(at, _)| at).collect();
@@ -48,14 +50,12 @@ pub fn replace(file: &str, old: &str, new: &str, all: bool) -> Result<Edited, Mi
         && !all
     {
         let next = plain.ceil_char_boundary(only + 1);
-        starts.extend(
-            plain[next..]
-                .find(&old)
-                .map(|overlapping| next + overlapping),
-        );
+        if let Some(overlapping) = plain[next..].find(&old) {
+            starts.push(next + overlapping);
+        }
     }
     if starts.len() > 1 && !all {
-        return Err(Miss::Several(line_numbers(&plain, &starts)));
+        return Err(ReplaceError::Several(line_numbers(&plain, &starts)));
     }
     let was_loose = starts.is_empty();
     let replacements = if was_loose {
@@ -71,15 +71,18 @@ pub fn replace(file: &str, old: &str, new: &str, all: bool) -> Result<Edited, Mi
     })
 }
 
-fn replace_loosely(plain: &str, old: &str, new: &str) -> Result<Replacement, Miss> {
-    let first_number = numbered(old).filter(|_| old.lines().all(|line| numbered(line).is_some()));
-    let (old, new) = match first_number {
-        Some(_) => (unnumbered(old), unnumbered(new)),
-        None => (old.to_owned(), new.to_owned()),
+fn replace_loosely(plain: &str, old: &str, new: &str) -> Result<Replacement, ReplaceError> {
+    let is_numbered = old.lines().all(|line| numbered(line).is_some());
+    let first_line = if is_numbered { numbered(old) } else { None };
+    let as_in_file = |text: &str| match first_line {
+        Some(_) => unnumbered(text),
+        None => text.to_owned(),
     };
+    let old = as_in_file(old);
+    let new = as_in_file(new);
     let mut found = loose::find(plain, &old);
     // In a table, a number and a tab are data.
-    if let Some((number, _)) = first_number {
+    if let Some((number, _)) = first_line {
         let blank_lines = old
             .lines()
             .take_while(|line| line.trim().is_empty())
@@ -89,16 +92,16 @@ fn replace_loosely(plain: &str, old: &str, new: &str) -> Result<Replacement, Mis
         found.retain(|range| is_there(range.start));
     }
     let range = match &found[..] {
-        [] => return Err(Miss::NotFound),
+        [] => return Err(ReplaceError::NotFound),
         [only] => only.clone(),
         several => {
             let starts: Vec<usize> = several.iter().map(|range| range.start).collect();
-            return Err(Miss::SeveralLoose(line_numbers(plain, &starts)));
+            return Err(ReplaceError::SeveralLoose(line_numbers(plain, &starts)));
         }
     };
     let (range, restyled) = restyle(plain, range, &old, &new);
     if plain[range.clone()] == restyled {
-        return Err(Miss::Unchanged);
+        return Err(ReplaceError::Unchanged);
     }
     Ok((range, restyled))
 }

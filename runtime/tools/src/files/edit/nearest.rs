@@ -18,21 +18,25 @@ pub fn nearest(file: &str, wanted: &str, masker: &Masker) -> Option<String> {
         shared * shared * 100 / own.len().max(1)
     };
     let scores: Vec<usize> = lines.iter().map(likeness).collect();
-    let mut best = (0, 0);
-    let mut sum = 0;
+    let mut best_score = 0;
+    let mut start: usize = 0;
+    let mut sum: usize = 0;
     for (n, score) in scores.iter().enumerate() {
         sum += score;
         if n >= height {
             sum -= scores[n - height];
         }
-        if sum > best.0 {
-            best = (sum, (n + 1).saturating_sub(height));
+        if sum > best_score {
+            best_score = sum;
+            start = (n + 1).saturating_sub(height);
         }
     }
-    let (score, start) = best;
+    if best_score == 0 {
+        return None;
+    }
     let numbered = lines.iter().enumerate().skip(start.saturating_sub(1));
     let shown = numbered
         .take((height + 2).min(MAX_LINES))
         .map(|(n, line)| format!("{}\t{}", n + 1, text::cut(line, LINE_BYTES, "…")));
-    (score > 0).then(|| shown.collect::<Vec<_>>().join("\n"))
+    Some(shown.collect::<Vec<_>>().join("\n"))
 }

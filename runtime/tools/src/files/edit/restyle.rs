@@ -12,7 +12,7 @@ const LOOK_AHEAD: usize = 50;
 
 /// A line that is not blank.
 #[derive(Clone, Copy)]
-struct Line<'a> {
+struct IndentedLine<'a> {
     /// The blank lines above it.
     gap: &'a str,
     indent: &'a str,
@@ -20,14 +20,20 @@ struct Line<'a> {
     body: &'a str,
 }
 
-fn lines(text: &str) -> Vec<Line<'_>> {
+impl IndentedLine<'_> {
+    fn has_body_of(&self, other: &IndentedLine<'_>) -> bool {
+        self.body.trim_end() == other.body.trim_end()
+    }
+}
+
+fn lines(text: &str) -> Vec<IndentedLine<'_>> {
     let mut found = Vec::new();
     let mut gap_start = 0;
     let mut start = 0;
     for line in text.split('\n') {
         let body = line.trim_start_matches(is_space);
         if !body.is_empty() {
-            found.push(Line {
+            found.push(IndentedLine {
                 gap: &text[gap_start..start],
                 indent: &line[..line.len() - body.len()],
                 body,
@@ -45,7 +51,7 @@ fn columns(indent: &str) -> usize {
 }
 
 /// The commonest step by which these lines go deeper.
-fn indent_step(lines: &[Line<'_>]) -> Option<usize> {
+fn indent_step(lines: &[IndentedLine<'_>]) -> Option<usize> {
     let mut counts = [0usize; 9];
     for pair in lines.windows(2) {
         let step = columns(pair[1].indent).saturating_sub(columns(pair[0].indent));
@@ -59,17 +65,104 @@ fn indent_step(lines: &[Line<'_>]) -> Option<usize> {
         .max_by_key(|step| counts[*step])
 }
 
-/// Each line of `old` beside the line of the file that it matched.
-struct Style<'a> {
-    pairs: Vec<(Line<'a>, Line<'a>)>,
+/// How the model's way of writing maps to the file's, learnt from a loose match.
+struct StyleMap<'a> {
+    /// Each line of `old` beside the line of the file that it matched.
+    pairs: Vec<(IndentedLine<'a>, IndentedLine<'a>)>,
     model_step: usize,
     file_step: usize,
     uses_tabs: bool,
+    /// The match begins at the start of a line of the file.
+    starts_line: bool,
     /// The first line was given without the indentation that the others have.
     first_is_bare: bool,
 }
 
-impl Style<'_> {
+impl<'a> StyleMap<'a> {
+    fn new(
+        pairs: Vec<(IndentedLine<'a>, IndentedLine<'a>)>,
+        new: &[IndentedLine<'_>],
+        file: &[IndentedLine<'_>],
+        starts_line: bool,
+    ) -> Self {
+        let lines_with = |indent: &str| {
+            file.iter()
+                .filter(|line| line.indent.starts_with(indent))
+                .count()
+        };
+        let uses_tabs = match pairs.iter().find(|(_, actual)| !actual.indent.is_empty()) {
+            Some((_, actual)) => actual.indent.starts_with('\t'),
+            None => lines_with("\t") > lines_with("  "),
+        };
+        let first_is_bare = match pairs[..] {
+            [(first, actual), (second, second_actual), ..] => {
+                !starts_line
+                    || first.indent.is_empty()
+                        && !actual.indent.is_empty()
+                        && columns(second.indent) == columns(second_actual.indent)
+            }
+            _ => false,
+        };
+        let skipped = usize::from(first_is_bare);
+        let old: Vec<IndentedLine<'_>> = pairs[skipped..].iter().map(|(old, _)| *old).collect();
+        let file_step = indent_step(file);
+        let model_step = indent_step(&old).or_else(|| indent_step(&new[skipped..]));
+        let model_step = model_step.or(file_step).unwrap_or(TAB_COLUMNS);
+        Self {
+            pairs,
+            model_step,
+            file_step: if uses_tabs {
+                TAB_COLUMNS
+            } else {
+                file_step.unwrap_or(model_step)
+            },
+            uses_tabs,
+            starts_line,
+            first_is_bare,
+        }
+    }
+
+    /// The new lines in the file's style. `first_gap` is the blank lines with which `old` began.
+    fn rewrite(&self, new_lines: &[IndentedLine<'_>], first_gap: &str) -> String {
+        let mut out = String::new();
+        // The line of `old` that would come next, were nothing changed.
+        let mut next = 0;
+        for (n, line) in new_lines.iter().enumerate() {
+            let kept = self.pairs[next..]
+                .iter()
+                .take(LOOK_AHEAD)
+                .position(|(old, _)| old.has_body_of(line))
+                .map(|ahead| next + ahead);
+            let near = kept.unwrap_or(next);
+            if n == 0 {
+                out += line.gap.strip_prefix(first_gap).unwrap_or_default();
+            } else {
+                out.push('\n');
+                out += match self.pairs.get(near) {
+                    Some((old, actual)) if near == next && old.gap == line.gap => actual.gap,
+                    _ => line.gap,
+                };
+            }
+            if n > 0 || self.starts_line {
+                out += &self.indent(line.indent, near, n == 0);
+            }
+            if let Some(kept) = kept {
+                out += self.pairs[kept].1.body;
+                next = kept + 1;
+                continue;
+            }
+            out += &self.quoted(line.body.trim_end(), near);
+            // It takes the place of the next line of `old`, unless that one comes later.
+            let mut later = new_lines[n + 1..].iter().take(LOOK_AHEAD);
+            if let Some((old, _)) = self.pairs.get(next)
+                && !later.any(|other| old.has_body_of(other))
+            {
+                next += 1;
+            }
+        }
+        out
+    }
+
     /// The file's indentation for a line that the model put near line `near` of `old`.
     fn indent(&self, written: &str, near: usize, is_first: bool) -> String {
         let skipped = usize::from(self.first_is_bare && !is_first);
@@ -112,10 +205,9 @@ impl Style<'_> {
             let swapped = self
                 .swapped_quote()
                 .filter(|(_, ours)| !written.contains(ours));
-            let swap = |c: &char| {
-                swapped
-                    .filter(|(theirs, _)| theirs == c)
-                    .map_or(*c, |(_, ours)| ours)
+            let swap = |c: &char| match swapped {
+                Some((theirs, ours)) if theirs == *c => ours,
+                _ => *c,
             };
             written.iter().map(swap).collect()
         };
@@ -140,9 +232,10 @@ impl Style<'_> {
                 let written = old.body.chars().filter(|c| is_quote(*c));
                 written.zip(actual.body.chars().filter(|c| is_quote(*c)))
             });
-        let first = pairs.next()?;
-        (first.0 != first.1 && first.1.is_ascii() && pairs.all(|pair| pair == first))
-            .then_some(first)
+        let (theirs, ours) = pairs.next()?;
+        let is_swapped =
+            theirs != ours && ours.is_ascii() && pairs.all(|pair| pair == (theirs, ours));
+        is_swapped.then_some((theirs, ours))
     }
 }
 
@@ -168,94 +261,9 @@ pub fn restyle(file: &str, found: Range<usize>, old: &str, new: &str) -> Replace
         .copied()
         .zip(lines(&file[start..end]))
         .collect();
-    let style = Style::new(pairs, &new_lines, &file_lines, starts_line);
-    let mut out = String::new();
-    // The line of `old` that would come next, were nothing changed.
-    let mut next = 0;
-    for (n, line) in new_lines.iter().enumerate() {
-        let is_same = |(old, _): &(Line<'_>, Line<'_>)| old.body.trim_end() == line.body.trim_end();
-        let kept = style.pairs[next..]
-            .iter()
-            .take(LOOK_AHEAD)
-            .position(is_same)
-            .map(|n| next + n);
-        let near = kept.unwrap_or(next);
-        if n == 0 {
-            out += line.gap.strip_prefix(old_lines[0].gap).unwrap_or_default();
-        } else {
-            let pair = style
-                .pairs
-                .get(near)
-                .filter(|(old, _)| near == next && old.gap == line.gap);
-            out.push('\n');
-            out += pair.map_or(line.gap, |(_, actual)| actual.gap);
-        }
-        if n > 0 || starts_line {
-            out += &style.indent(line.indent, near, n == 0);
-        }
-        match kept {
-            Some(kept) => {
-                out += style.pairs[kept].1.body;
-                next = kept + 1;
-            }
-            None => {
-                out += &style.quoted(line.body.trim_end(), near);
-                let comes_later = |(old, _): &(Line<'_>, Line<'_>)| {
-                    let mut later = new_lines[n + 1..].iter().take(LOOK_AHEAD);
-                    later.any(|line| line.body.trim_end() == old.body.trim_end())
-                };
-                next += usize::from(style.pairs.get(next).is_some_and(|pair| !comes_later(pair)));
-            }
-        }
-    }
+    let style = StyleMap::new(pairs, &new_lines, &file_lines, starts_line);
+    let mut out = style.rewrite(&new_lines, old_lines[0].gap);
     let endings = |text: &str| text[text.trim_end().len()..].matches('\n').count();
     out += &"\n".repeat(endings(new).saturating_sub(endings(old).max(usize::from(ends_line))));
     (start..end, out)
-}
-
-impl<'a> Style<'a> {
-    fn new(
-        pairs: Vec<(Line<'a>, Line<'a>)>,
-        new: &[Line<'_>],
-        file: &[Line<'_>],
-        starts_line: bool,
-    ) -> Self {
-        let tabbed = file
-            .iter()
-            .filter(|line| line.indent.starts_with('\t'))
-            .count();
-        let spaced = file
-            .iter()
-            .filter(|line| line.indent.starts_with("  "))
-            .count();
-        let indented = pairs.iter().find(|(_, actual)| !actual.indent.is_empty());
-        let uses_tabs = indented.map_or(tabbed > spaced, |(_, actual)| {
-            actual.indent.starts_with('\t')
-        });
-        let first_is_bare = match pairs[..] {
-            [(first, actual), (second, second_actual), ..] => {
-                !starts_line
-                    || first.indent.is_empty()
-                        && !actual.indent.is_empty()
-                        && columns(second.indent) == columns(second_actual.indent)
-            }
-            _ => false,
-        };
-        let skipped = usize::from(first_is_bare);
-        let old: Vec<Line<'_>> = pairs[skipped..].iter().map(|(old, _)| *old).collect();
-        let file_step = indent_step(file);
-        let model_step = indent_step(&old).or_else(|| indent_step(&new[skipped..]));
-        let model_step = model_step.or(file_step).unwrap_or(TAB_COLUMNS);
-        Self {
-            pairs,
-            model_step,
-            file_step: if uses_tabs {
-                TAB_COLUMNS
-            } else {
-                file_step.unwrap_or(model_step)
-            },
-            uses_tabs,
-            first_is_bare,
-        }
-    }
 }

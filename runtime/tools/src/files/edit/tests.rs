@@ -1,7 +1,7 @@
 use super::*;
 use troupe_core::secrets::Masker;
 
-fn edited(file: &str, old: &str, new: &str) -> Result<String, Miss> {
+fn edited(file: &str, old: &str, new: &str) -> Result<String, ReplaceError> {
     replace(file, old, new, false).map(|edited| edited.text)
 }
 
@@ -22,11 +22,18 @@ fn new_lines_take_the_endings_around_them() {
 }
 
 #[test]
-fn overlapping_or_loose_repeats_are_ambiguous() {
-    assert_eq!(edited("aaa", "aa", "b"), Err(Miss::Several(vec![1, 1])));
+fn overlapping_repeats_are_ambiguous() {
+    assert_eq!(
+        edited("aaa", "aa", "b"),
+        Err(ReplaceError::Several(vec![1, 1]))
+    );
+}
+
+#[test]
+fn loose_repeats_are_ambiguous() {
     assert_eq!(
         edited("x=1\ny\nx  = 1\n", "x = 1", "z"),
-        Err(Miss::SeveralLoose(vec![1, 3]))
+        Err(ReplaceError::SeveralLoose(vec![1, 3]))
     );
 }
 
@@ -80,9 +87,13 @@ fn quotes_become_the_file_s_own() {
 #[test]
 fn line_numbers_that_were_copied_are_left_out() {
     check("a\nb\n", "1\ta\n2\tb", "1\ta\nnew\n2\tc", "a\nnew\nc\n");
+}
+
+#[test]
+fn a_number_that_is_not_the_line_s_own_is_data() {
     assert_eq!(
         edited("2\tapple\n", "7\tapple", "7\tpear"),
-        Err(Miss::NotFound)
+        Err(ReplaceError::NotFound)
     );
 }
 
@@ -104,7 +115,10 @@ fn quotes_stay_as_written_where_others_would_mean_something_else() {
 
 #[test]
 fn a_loose_match_never_starts_or_ends_inside_a_word() {
-    assert_eq!(edited("max=10\n", "x = 1", "y"), Err(Miss::NotFound));
+    assert_eq!(
+        edited("max=10\n", "x = 1", "y"),
+        Err(ReplaceError::NotFound)
+    );
 }
 
 #[test]
@@ -134,9 +148,12 @@ fn an_exact_edit_equals_a_plain_replacement_and_keeps_the_rest() {
         let mut random = fastrand::Rng::with_seed(seed);
         let [file, old, new] = [30, 4, 5]
             .map(|most| random_text(&mut random, &["a", "b", "汉", "字", "\n", "\r\n"], most));
-        let Some(at) = lf(&file).find(&lf(&old)).filter(|_| lf(&old) != lf(&new)) else {
+        let Some(at) = lf(&file).find(&lf(&old)) else {
             continue;
         };
+        if lf(&old) == lf(&new) {
+            continue;
+        }
         let result = replace(&file, &old, &new, true).unwrap().text;
         assert_eq!(
             lf(&result),

@@ -1,0 +1,145 @@
+//! Takes one call from the queue to its result.
+
+use super::{
+    clearance::{Cleared, clear},
+    messages::{CallFinished, MayStart},
+};
+use crate::turn::TurnContext;
+use actix::Recipient;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
+use tracing::Span;
+use troupe_core::{
+    event::{CallStart, CallStatus, ToolResult},
+    ids::CallId,
+    tool::{Access, ToolKind},
+};
+use troupe_tools::{Call, HookCall, Output, hooks::FilterEvent};
+
+/// A call that has passed the execution gate, and waits for its place.
+pub(crate) struct QueuedCall {
+    pub call: Call,
+    pub access: Access,
+    pub context: TurnContext,
+    /// Cancelled once the turn's first checkpoint is done.
+    pub checkpointed: CancellationToken,
+    pub may_start: Recipient<MayStart>,
+    pub finished: Recipient<CallFinished>,
+    pub span: Span,
+}
+
+impl QueuedCall {
+    /// What the call's tool claims for it. An MCP server's tool, which is not known yet, may write.
+    pub fn claimed_access(call: &Call, context: &TurnContext) -> Access {
+        let Some(tool) = context.turn.tool(call.admitted.name()) else {
+            return Access::Write;
+        };
+        // A plugin's panic here must cost one call, not the session. Run alone, it panics again where that is caught.
+        let claim = AssertUnwindSafe(|| tool.access(call, &context.for_tools));
+        catch_unwind(claim).unwrap_or(Access::Write)
+    }
+
+    /// Runs the call. `None` when the turn was cancelled first, which has then answered the call itself.
+    pub(super) async fn execute(mut self) -> Option<ToolResult> {
+        let cancel = self.call.cancel.clone();
+        let id = self.call.admitted.id().clone();
+        let turn = self.context.turn.clone();
+        let clearing = clear(
+            &mut self.call,
+            self.access,
+            &self.context,
+            &self.checkpointed,
+        );
+        let Cleared {
+            tool,
+            hook_calls,
+            mut remarks,
+        } = match cancel.run_until_cancelled(clearing).await? {
+            Ok(cleared) => cleared,
+            Err(refusal) => {
+                let reason = turn.mask(&refusal.reason);
+                return Some(ToolResult::error(id, refusal.status, reason));
+            }
+        };
+        let mut slot = None;
+        if tool.traits().kind == ToolKind::Command {
+            let pools = turn.run.services.pools(&turn.environment.config);
+            slot = cancel.run_until_cancelled(pools.commands.enter()).await?;
+        }
+        self.log_start().await?;
+        let output = tool.run(&self.call, &self.context.for_tools).await;
+        let output = output.unwrap_or_else(Output::from);
+        drop(slot);
+        let status = if cancel.is_cancelled() && output.is_error {
+            CallStatus::Interrupted
+        } else {
+            CallStatus::Ran
+        };
+        let bytes = self.call.result_bytes();
+        let mut output = turn.tool_session.fit(output, bytes).await;
+        let hooks = self.consult_after(&hook_calls, &output);
+        match cancel.run_until_cancelled(hooks).await {
+            Some(Ok(added)) => remarks.extend(added),
+            Some(Err(objection)) => {
+                output.is_error = true;
+                remarks.push(objection);
+            }
+            None => {}
+        }
+        for remark in remarks {
+            output.text += &format!("\n[{remark}]");
+        }
+        Some(result_of(id, status, output))
+    }
+
+    /// Has the session store that the call starts. `None` if it may not.
+    async fn log_start(&self) -> Option<()> {
+        let (stored, answer) = oneshot::channel();
+        let start = CallStart {
+            call_id: self.call.admitted.id().clone(),
+            access: self.access,
+        };
+        self.may_start.do_send(MayStart { start, stored });
+        // The session itself reports a log that cannot be written.
+        answer.await.ok()?.ok()
+    }
+
+    /// What the filters add to a result, or their objection to it.
+    async fn consult_after(
+        &self,
+        hook_calls: &[HookCall],
+        output: &Output,
+    ) -> Result<Vec<String>, String> {
+        let mut remarks = Vec::new();
+        for HookCall { tool, arguments } in hook_calls {
+            let event = FilterEvent::AfterTool {
+                tool,
+                arguments,
+                result: &output.text,
+                is_error: output.is_error,
+            };
+            remarks.extend(self.context.consult(event).await?);
+        }
+        remarks.dedup();
+        Ok(remarks)
+    }
+}
+
+fn result_of(call_id: CallId, status: CallStatus, output: Output) -> ToolResult {
+    let mut seen = output.seen.into_iter();
+    ToolResult {
+        call_id,
+        is_error: output.is_error,
+        status,
+        text: output.text.into(),
+        images: output.images,
+        source: output.source,
+        same_as: None,
+        full_bytes: output.full_bytes,
+        seen: seen.next(),
+        also_seen: seen.collect(),
+        exit_code: output.exit_code,
+        ends_turn: output.ends_turn,
+    }
+}

@@ -1,0 +1,208 @@
+//! Everything that comes before a call may start: its tool, the checkpoint, the hooks and the approvals.
+
+use crate::{
+    run::ApprovalRequest,
+    turn::{Turn, TurnContext, servers},
+};
+use std::sync::Arc;
+use tokio_util::sync::CancellationToken;
+use troupe_core::{
+    approval::{Ask, DecidedBy, Decision, Need},
+    calls,
+    event::{ApprovalDecided, CallStatus, Event},
+    policy::matches,
+    text,
+    tool::{Access, ToolSpec},
+};
+use troupe_task::OrTrace;
+use troupe_tools::{Call, HookCall, Tool, ToolError, hooks::FilterEvent};
+
+/// Arguments that other agents' tools have for a model to explain itself.
+const COMMENTARY: &[&str] = &[
+    "description",
+    "explanation",
+    "reason",
+    "thought",
+    "instruction",
+    "activeForm",
+    "priority",
+    "id",
+];
+
+/// A call that nothing stands in the way of.
+pub(super) struct Cleared {
+    pub tool: Arc<dyn Tool>,
+    /// The call as the filters judged it. There are none if the turn has no filters.
+    pub hook_calls: Vec<HookCall>,
+    /// To be added to its result.
+    pub remarks: Vec<String>,
+}
+
+/// Why a call was not run.
+pub(super) struct NotRun {
+    pub status: CallStatus,
+    pub reason: String,
+}
+
+impl NotRun {
+    fn denied(reason: String) -> Self {
+        Self {
+            status: CallStatus::Denied,
+            reason,
+        }
+    }
+}
+
+impl From<ToolError> for NotRun {
+    fn from(error: ToolError) -> Self {
+        Self {
+            status: CallStatus::NotStarted,
+            reason: error.to_string(),
+        }
+    }
+}
+
+/// Clears a call to run, and notes in it what was granted.
+pub(super) async fn clear(
+    call: &mut Call,
+    access: Access,
+    context: &TurnContext,
+    checkpointed: &CancellationToken,
+) -> Result<Cleared, NotRun> {
+    let turn = &context.turn;
+    let tool = match turn.tool(call.admitted.name()) {
+        Some(tool) => tool.clone(),
+        None => {
+            let tool = servers::find_tool(turn, call.admitted.name()).await?;
+            call.admitted.conform_to(&tool.spec().parameters);
+            tool
+        }
+    };
+    let mut remarks = Vec::from_iter(check_arguments(call, access, tool.spec())?);
+    if was_looked_up(turn, &*tool) {
+        turn.run.tool_usage.count(tool.spec());
+    }
+    // A hook may write, whatever its call does.
+    if access != Access::Read || !turn.filters.is_empty() {
+        checkpointed.cancelled().await;
+    }
+    let hook_calls = hook_calls(call, &tool, context).await;
+    for HookCall { tool, arguments } in &hook_calls {
+        let added = context.consult(FilterEvent::BeforeTool { tool, arguments });
+        remarks.extend(added.await.map_err(NotRun::denied)?);
+    }
+    remarks.dedup();
+    for ask in tool.review(call, &context.for_tools).await? {
+        let need = ask.need;
+        approve(call, ask, turn).await?;
+        if need != Need::Destroy {
+            call.granted = Some(need);
+        }
+    }
+    Ok(Cleared {
+        tool,
+        hook_calls,
+        remarks,
+    })
+}
+
+/// Whether the model had to find this tool, which its mode does not show.
+fn was_looked_up(turn: &Turn, tool: &dyn Tool) -> bool {
+    let mut visible = turn.policy.visible_tools.iter();
+    tool.traits().substitute.is_none()
+        && !visible.any(|pattern| matches(pattern, &tool.spec().name))
+}
+
+/// A note on any arguments that the tool does not take. A call that could do harm without them is refused.
+fn check_arguments(
+    call: &Call,
+    access: Access,
+    spec: &ToolSpec,
+) -> Result<Option<String>, ToolError> {
+    let unknown = calls::unknown(call.admitted.arguments(), &spec.parameters);
+    if unknown.is_empty() {
+        return Ok(None);
+    }
+    let properties = spec.parameters["properties"].as_object().into_iter();
+    let known: Vec<&str> = properties.flatten().map(|(name, _)| &**name).collect();
+    let fault = format!(
+        "`{}` takes no `{}`; its arguments are {}",
+        spec.name,
+        text::one_line(&unknown.join("`, `"), 200),
+        known.join(", ")
+    );
+    let is_commentary = unknown.iter().all(|name| COMMENTARY.contains(&&**name));
+    if access == Access::Read || is_commentary {
+        return Ok(Some(format!("Ignored: {fault}.")));
+    }
+    Err(ToolError::Refused(format!("Not run: {fault}.")))
+}
+
+async fn hook_calls(call: &Call, tool: &Arc<dyn Tool>, context: &TurnContext) -> Vec<HookCall> {
+    if context.turn.filters.is_empty() {
+        return Vec::new();
+    }
+    let tool = tool.clone();
+    let arguments = call.admitted.arguments().clone();
+    let described = context
+        .for_tools
+        .with_files(move |_, files| Ok(tool.hook_calls(&arguments, files)));
+    match described.await.or_trace("describing a call for hooks") {
+        Some(calls) if !calls.is_empty() => calls,
+        // No tool can keep its call from the hooks.
+        _ => {
+            let arguments = call.admitted.arguments().clone();
+            vec![HookCall::new(call.admitted.name(), arguments)]
+        }
+    }
+}
+
+async fn approve(call: &Call, mut ask: Ask, turn: &Turn) -> Result<(), NotRun> {
+    ask.subject = turn.mask(&ask.subject);
+    let mut logged = LogOnDrop {
+        turn,
+        approval: ApprovalDecided {
+            call_id: call.admitted.id().clone(),
+            ask: ask.clone(),
+            decision: Decision::Deny,
+            by: DecidedBy::Cancel,
+        },
+    };
+    let request = ApprovalRequest {
+        session: &turn.spec.id,
+        tool: call.admitted.name(),
+        call: call.admitted.id(),
+        ask: &ask,
+        approval: turn.policy.approval,
+        project: &turn.environment.config.project,
+    };
+    let outcome = turn.run.approvals.decide(request, &call.cancel).await;
+    logged.approval.decision = outcome.decision;
+    logged.approval.by = outcome.by;
+    if outcome.decision != Decision::Deny {
+        return Ok(());
+    }
+    let who = if outcome.by == DecidedBy::Person {
+        "The user refused"
+    } else {
+        "Nobody here may grant"
+    };
+    let reason = format!(
+        "Denied, and not run. {who} what it needs ({}: {}). Do not work around this: go on without it, or say what you need.\n{}",
+        ask.need, ask.reason, outcome.remark
+    );
+    Err(NotRun::denied(reason.trim().into()))
+}
+
+/// Logs an approval however the wait for it ends, also when it is cancelled.
+struct LogOnDrop<'a> {
+    turn: &'a Turn,
+    approval: ApprovalDecided,
+}
+
+impl Drop for LogOnDrop<'_> {
+    fn drop(&mut self) {
+        let approval = Box::new(self.approval.clone());
+        self.turn.log(Event::Approval(approval));
+    }
+}

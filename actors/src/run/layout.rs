@@ -1,0 +1,81 @@
+//! Turns the settings into the limits of a sandbox and of snapshots. Resolving paths blocks.
+
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
+use troupe_config::{BackendChoice, Config};
+use troupe_sandbox::{Backends, Layout, credential_paths};
+use troupe_workspace::{Limits, Workspace};
+
+/// A path with the links resolved in as much of it as exists.
+pub(super) fn resolve(path: PathBuf) -> PathBuf {
+    for folder in path.ancestors() {
+        if let Ok(real) = folder.canonicalize()
+            && let Ok(rest) = path.strip_prefix(folder)
+        {
+            return real.join(rest).components().collect();
+        }
+    }
+    path
+}
+
+/// Paths from the settings, made absolute and resolved.
+pub(super) fn resolve_all(paths: &[String], config: &Config, cwd: &Path) -> Vec<PathBuf> {
+    let expanded = paths.iter().map(|path| config.dirs.expand(path, cwd));
+    expanded.map(resolve).collect()
+}
+
+/// What no tool is shown: troupe's own folders, the usual credentials, and what the settings list.
+pub fn hidden_paths(config: &Config, cwd: &Path) -> Vec<PathBuf> {
+    let dirs = &config.dirs;
+    let mut hidden = resolve_all(&config.settings.sandbox.hidden, config, cwd);
+    hidden.push(resolve(dirs.config.clone()));
+    hidden.push(resolve(dirs.data.clone()));
+    let home = dirs.user.as_deref().unwrap_or(Path::new("/nonexistent"));
+    for path in credential_paths(home) {
+        // Most of the usual places do not exist, and asking is cheaper than resolving.
+        hidden.push(if path.exists() { resolve(path) } else { path });
+    }
+    hidden.sort();
+    hidden.dedup();
+    hidden
+}
+
+/// The limits of a session in `cwd`, but for its own folder.
+pub fn layout_for(config: &Config, cwd: &Path) -> Layout {
+    let sandbox = &config.settings.sandbox;
+    let secrets = config.secrets().into_iter();
+    Layout {
+        workspace: cwd.into(),
+        home: config.dirs.user.clone().map(resolve),
+        hidden: hidden_paths(config, cwd),
+        writable: resolve_all(&sandbox.writable, config, cwd),
+        network: sandbox.network,
+        env: sandbox.env.resolve(),
+        secrets: secrets.map(|(_, value)| value).collect(),
+        ..Layout::default()
+    }
+}
+
+/// The ways of confining a command that the settings allow.
+pub fn backends_for(config: &Config) -> Backends {
+    let sandbox = &config.settings.sandbox;
+    Backends {
+        bubblewrap: sandbox.backend != BackendChoice::Landlock,
+        landlock: sandbox.backend != BackendChoice::Bubblewrap,
+        overlays: sandbox.overlays,
+    }
+}
+
+/// The snapshots of `cwd`.
+pub fn workspace_for(config: &Config, cwd: &Path) -> Workspace {
+    let snapshots = config.settings.snapshots;
+    let limits = Limits {
+        file_bytes: u64::from(snapshots.max_file_mb) * 1_000_000,
+        total_bytes: u64::from(snapshots.max_total_mb) * 1_000_000,
+        files: snapshots.max_files,
+        keep: Duration::from_secs(u64::from(snapshots.keep_days) * 24 * 3600),
+    };
+    Workspace::new(cwd, &config.dirs.data, hidden_paths(config, cwd), limits)
+}

@@ -1,0 +1,111 @@
+//! Takes back what a turn changed, through the log, so that a kill half way can be finished.
+
+use super::handle::SessionHandle;
+use crate::error::RunError;
+use troupe_core::{
+    event::{Event, RelPath, Skipped, Undo, Undone},
+    ids::{MessageId, Seq},
+    session::{Delivery, Envelope, Input},
+};
+use troupe_task::blocking;
+use troupe_workspace::undo::History;
+
+/// The most files that the model is told of.
+const NAMED_FILES: usize = 50;
+
+/// What an undo did.
+#[derive(Clone, Debug)]
+pub struct UndoReport {
+    pub undo: Undo,
+    /// Changed since, and so left alone.
+    pub kept: Vec<RelPath>,
+    /// Changed by the turn, with no copy to go back to.
+    pub skipped: Vec<Skipped>,
+}
+
+impl SessionHandle {
+    /// Takes back a turn's changes, or the latest, or finishes an undo that was killed. The session must
+    /// be idle, and the root of its run.
+    pub async fn undo(&self, turn: Option<u32>) -> Result<UndoReport, RunError> {
+        let history = self.measured_history().await?;
+        let undo = match &history.unfinished {
+            Some((_, undo)) => undo.clone(),
+            None => history.next_undo(turn)?,
+        };
+        let changes = history.turns.get(&undo.turn).cloned().unwrap_or_default();
+        let mut report = UndoReport {
+            skipped: if undo.redo {
+                Vec::new()
+            } else {
+                changes.skipped
+            },
+            kept: Vec::new(),
+            undo,
+        };
+        let seq = match history.unfinished {
+            Some((seq, _)) => seq,
+            None if report.undo.files.is_empty() => return Ok(report),
+            None => self.log_undo(&report.undo).await?,
+        };
+        let workspace = self.run().environment().workspace.clone();
+        let files = report.undo.files.clone();
+        report.kept = blocking(move || workspace.apply(&files, &changes.folders)).await??;
+        self.tell_model(&report, seq).await?;
+        let undone = Undone {
+            undo: seq,
+            kept: report.kept.clone(),
+        };
+        self.feed(Input::Log(Event::Undone(undone))).await?;
+        Ok(report)
+    }
+
+    /// The history, once the changes of a turn that was killed have been worked out and logged.
+    async fn measured_history(&self) -> Result<History, RunError> {
+        let run = self.run().clone();
+        let mut history = run.history(&run.log.read(self.id(), 0).await?);
+        if let Some(crashed) = history.unmeasured.take() {
+            let workspace = run.environment().workspace.clone();
+            let measure = move || workspace.measure(&crashed, || workspace.snapshot(&run.id));
+            let changes = blocking(measure).await?;
+            history.add(&changes);
+            self.feed(Input::Log(Event::Changes(changes))).await?;
+        }
+        Ok(history)
+    }
+
+    /// Logs the intent, if the content that it needs is still stored. Gives its place in the log.
+    async fn log_undo(&self, undo: &Undo) -> Result<Seq, RunError> {
+        let workspace = self.run().environment().workspace.clone();
+        let files = undo.files.clone();
+        blocking(move || workspace.has_content_for(&files)).await??;
+        self.feed(Input::Log(Event::Undo(undo.clone()))).await?;
+        self.inspect(|state| state.next_seq - 1).await
+    }
+
+    async fn tell_model(&self, report: &UndoReport, seq: Seq) -> Result<(), RunError> {
+        let paths = report.undo.files.iter().map(|change| &change.path);
+        let restored: Vec<String> = paths
+            .filter(|path| !report.kept.contains(path))
+            .take(NAMED_FILES)
+            .map(ToString::to_string)
+            .collect();
+        // A team's root has no policy, and no model to tell.
+        let has_model = self.inspect(|state| state.policy.is_some()).await?;
+        if restored.is_empty() || !has_model {
+            return Ok(());
+        }
+        let what = if report.undo.redo {
+            "put back the changes of"
+        } else {
+            "used undo to take back the changes of"
+        };
+        let note = format!(
+            "The user {what} turn {}. Read these files again before you rely on them: {}",
+            report.undo.turn,
+            restored.join(", ")
+        );
+        let id = MessageId::new(format!("undo-{seq}"));
+        let note = Envelope::new(id, note, Delivery::Note);
+        self.feed(Input::Message(note)).await
+    }
+}

@@ -1,0 +1,101 @@
+//! Which settings are secrets, so that they can be kept from logs, commands and the model.
+
+use crate::{Config, SearchEngine, document::leaves, expand_variables, layers::flag_layer};
+use toml::Value;
+use troupe_core::secrets::is_secret_name;
+
+impl Config {
+    /// The keys that troupe itself holds, by name.
+    pub fn secrets(&self) -> Vec<(String, String)> {
+        let mut secrets = Vec::new();
+        for layer in &self.layers {
+            for (path, value) in leaves(&layer.table) {
+                if path.last().is_some_and(|key| key == "api_key")
+                    && let Some(key) = value.as_str()
+                {
+                    secrets.push(("API_KEY".to_owned(), key.trim().to_owned()));
+                }
+            }
+        }
+        for provider in self.settings.providers.values() {
+            if let Some(variable) = &provider.api_key_env
+                && let Ok(key) = std::env::var(variable)
+            {
+                secrets.push((variable.clone(), key.trim().to_owned()));
+            }
+        }
+        for engine in SearchEngine::ALL {
+            if let (_, Some(key)) = self.settings.web.engine(*engine) {
+                secrets.push(("SEARCH_KEY".to_owned(), key));
+            }
+        }
+        secrets.retain(|(_, value)| !value.is_empty());
+        secrets
+    }
+
+    /// Credentials that are granted to a child, and still kept from the model.
+    pub fn granted_secrets(&self) -> Vec<(String, String)> {
+        let mut granted = Vec::new();
+        for server in self.settings.mcp.values() {
+            granted.extend(server.env.resolve());
+        }
+        granted.extend(self.settings.sandbox.env.resolve());
+        for server in self.settings.mcp.values() {
+            for (name, value) in &server.headers {
+                granted.push((name.replace("orization", ""), header_token(&value.0)));
+            }
+        }
+        granted.retain(|(name, _)| is_secret_name(name));
+        granted
+    }
+
+    /// Everything that is kept from the model: [`Self::secrets`], then [`Self::granted_secrets`].
+    pub fn all_secrets(&self) -> Vec<(String, String)> {
+        let mut secrets = self.secrets();
+        secrets.extend(self.granted_secrets());
+        secrets
+    }
+
+    /// Whether a `key=value` pair holds a secret, and so must not be saved with a session.
+    pub fn is_secret_pair(pair: &str) -> bool {
+        let Ok(document) = flag_layer(pair) else {
+            return false;
+        };
+        leaves(&document.table)
+            .iter()
+            .any(|(path, value)| holds_secret(path, value))
+    }
+}
+
+/// The last word of a header's value, which leaves out a scheme such as `Bearer`.
+fn header_token(value: &str) -> String {
+    let expanded = expand_variables(value);
+    let token = expanded.split_whitespace().last().unwrap_or_default();
+    token.to_owned()
+}
+
+/// Whether the setting at `path` must not be shown or saved.
+pub fn holds_secret(path: &[String], value: &Value) -> bool {
+    let has_secret_name = path
+        .last()
+        .is_some_and(|key| key != "api_key_env" && is_secret_name(key));
+    if has_secret_name {
+        return true;
+    }
+    let parent = path.len().checked_sub(2).map(|n| path[n].as_str());
+    match parent {
+        Some("headers") => true,
+        Some("env") => value.as_str().is_some_and(is_url_with_password),
+        _ => false,
+    }
+}
+
+fn is_url_with_password(text: &str) -> bool {
+    let Some((_, rest)) = text.split_once("://") else {
+        return false;
+    };
+    let authority = rest.split('/').next().unwrap_or_default();
+    authority
+        .rsplit_once('@')
+        .is_some_and(|(user, _)| user.contains(':'))
+}

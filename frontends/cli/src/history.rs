@@ -1,0 +1,200 @@
+//! The commands that read, fork, undo and delete stored runs.
+
+use anyhow::Result;
+use jiff::tz::TimeZone;
+use troupe::{
+    Diff, Troupe,
+    event::{Choices, Record, is_team, start_of},
+    model::request_body,
+    store::{RunInfo, StoreError},
+    team::Board,
+};
+use troupe_terminal::{
+    Exit,
+    output::{self, note},
+};
+use troupe_views::{
+    changes::describe_undo, describe_usage, explain, fit, table, trace::Trace, transcript::entry,
+};
+
+pub async fn sessions(troupe: &Troupe, json: bool) -> Result<Exit> {
+    let runs = troupe.runs().await?;
+    for fault in runs.iter().flat_map(|run| &run.fault) {
+        note(fault);
+    }
+    if json {
+        return output::json(&runs);
+    }
+    if runs.is_empty() {
+        note("There are no runs yet; start one with `troupe run PROMPT`.");
+    }
+    let zone = TimeZone::system();
+    let row = |run: &RunInfo| {
+        let created = run.created.to_zoned_datetime(zone.clone());
+        vec![
+            run.id.to_string(),
+            created.strftime("%Y-%m-%d %H:%M").to_string(),
+            run.kind.to_string(),
+            run.status.to_string(),
+            fit(&run.title, 44),
+            run.cwd.display().to_string(),
+        ]
+    };
+    output::text(&table(&runs.iter().map(row).collect::<Vec<_>>()))
+}
+
+fn print(records: &[Record], json: bool) -> Result<Exit> {
+    if !json {
+        let entries = records.iter().filter_map(|record| entry(&record.event));
+        return output::text(&entries.map(|entry| entry.plain()).collect::<String>());
+    }
+    let mut lines = Vec::new();
+    for record in records {
+        serde_json::to_writer(&mut lines, record)?;
+        lines.push(b'\n');
+    }
+    output::exact(&lines)
+}
+
+/// Prints a session's events. What can be read of a damaged run is printed before the damage is reported.
+pub async fn log(troupe: &Troupe, typed: &str, follow: bool, json: bool) -> Result<Exit> {
+    let session = troupe.resolve(typed).await?;
+    if !follow {
+        let reading = troupe.read(&session).await?;
+        print(&reading.records, json)?;
+        reading.whole()?;
+        return Ok(Exit::Done);
+    }
+    let mut follower = troupe.follow(&session);
+    let mut next = 0;
+    while !follower.is_at_end() {
+        let reading = follower.read(next).await?;
+        print(&reading.records, json)?;
+        next += reading.whole()?.len() as u64;
+    }
+    if next == 0 {
+        return Err(StoreError::NotFound(typed.into()).into());
+    }
+    Ok(Exit::Done)
+}
+
+pub async fn replay(troupe: &Troupe, typed: &str, number: u32) -> Result<Exit> {
+    let session = troupe.resolve(typed).await?;
+    let mut body = request_body(&troupe.replay(&session, number).await?);
+    body.push(b'\n');
+    output::exact(&body)
+}
+
+pub async fn explain(troupe: &Troupe, typed: &str, tools: bool, json: bool) -> Result<Exit> {
+    let records = troupe.records(&troupe.resolve(typed).await?).await?;
+    if is_team(&records) && !json {
+        let mut text =
+            String::from("A team makes no requests itself. Explain one of its sessions:\n");
+        for task in Board::of(&records).task_reports() {
+            text += &format!(
+                "{}  {}: {}\n",
+                task.session,
+                task.id,
+                describe_usage(&task.usage)
+            );
+        }
+        return output::text(&text);
+    }
+    let trace = Trace::of(&records);
+    if json {
+        return output::json(&trace.requests);
+    }
+    output::text(&explain::render(&trace, tools))
+}
+
+pub async fn fork(troupe: &Troupe, typed: &str, turn: Option<u32>) -> Result<Exit> {
+    let source = troupe.resolve(typed).await?;
+    output::text(troupe.fork(&source, turn).await?.as_str())
+}
+
+pub async fn search(troupe: &Troupe, text: &str, limit: usize, json: bool) -> Result<Exit> {
+    let hits = troupe.search(text, limit).await?;
+    if hits.len() == limit {
+        note(&format!(
+            "These are the first {limit} hits; --limit shows more."
+        ));
+    }
+    if json {
+        return output::json(&hits);
+    }
+    let lines = hits
+        .iter()
+        .map(|hit| format!("{} #{}  {}\n", hit.session, hit.seq, hit.snippet));
+    output::text(&lines.collect::<String>())
+}
+
+pub async fn diff(troupe: &Troupe, typed: &str, turn: Option<u32>) -> Result<Exit> {
+    let run = troupe.resolve_run(typed).await?;
+    let Diff { changes, patch } = troupe.diff(&run, turn).await?;
+    for skipped in &changes.skipped {
+        note(&format!(
+            "{} changed too, but no copy was kept: {}",
+            skipped.path, skipped.reason
+        ));
+    }
+    if patch.is_empty() && changes.skipped.is_empty() {
+        note("No files were changed.");
+    }
+    output::exact(&patch)
+}
+
+pub async fn undo(
+    troupe: &Troupe,
+    typed: &str,
+    turn: Option<u32>,
+    choices: Choices,
+) -> Result<Exit> {
+    let run = troupe.resolve_run(typed).await?;
+    let report = troupe.undo(&run, turn, choices).await?;
+    output::text(&describe_undo(&report))?;
+    for skipped in &report.skipped {
+        note(&format!(
+            "{} cannot be restored, since no copy was kept: {}",
+            skipped.path, skipped.reason
+        ));
+    }
+    for path in &report.kept {
+        note(&format!(
+            "troupe: {path} has changed since, and was left as it is"
+        ));
+    }
+    let was_in_vain = report.undo.files.is_empty() && !report.skipped.is_empty();
+    if was_in_vain || !report.kept.is_empty() {
+        return Ok(Exit::Failed);
+    }
+    Ok(Exit::Done)
+}
+
+pub async fn export(troupe: &Troupe, typed: &str, json: bool) -> Result<Exit> {
+    let records = troupe.export(&troupe.resolve(typed).await?).await?;
+    if json {
+        return print(&records, true);
+    }
+    let mut markdown = String::new();
+    for session in records.chunk_by(|a, b| a.session == b.session) {
+        if let Some(start) = start_of(session) {
+            let id = &session[0].session;
+            markdown += &format!(
+                "# {}\n\nSession `{id}`, in `{}`\n\n",
+                start.title,
+                start.cwd.display()
+            );
+        }
+        for entry in session.iter().filter_map(|record| entry(&record.event)) {
+            markdown += &entry.markdown();
+        }
+    }
+    output::text(&markdown)
+}
+
+pub async fn delete(troupe: &Troupe, typed: &str) -> Result<Exit> {
+    let run = troupe.resolve_run(typed).await?;
+    troupe.delete(&run).await?;
+    note(&format!("Deleted {run}."));
+    Ok(Exit::Done)
+}

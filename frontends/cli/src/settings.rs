@@ -1,0 +1,165 @@
+//! `config`, `trust`, `rules`, `plugins`, `doctor` and `init`.
+
+use anyhow::{Context, Result};
+use std::{
+    fs::{self, File},
+    io::{ErrorKind, Write},
+    path::Path,
+};
+use troupe::{Project, Troupe, config::SettingSource, current_dir, event::Choices, text::count};
+use troupe_terminal::{
+    Exit, ask, interruption,
+    output::{self, note},
+};
+use troupe_views::{fit, table};
+
+/// The line of the starting team that a project's own test command replaces.
+const NO_CHECK: &str = "# check = \"make test\"";
+const CHECKS: [(&str, &str); 4] = [
+    ("Cargo.toml", "cargo test"),
+    ("package.json", "npm test"),
+    ("go.mod", "go test ./..."),
+    ("pyproject.toml", "python3 -m pytest"),
+];
+
+/// Loads this directory's settings, and prints what was ignored in them.
+async fn load(troupe: &Troupe, choices: Choices) -> Result<Project> {
+    let project = troupe.project(current_dir()?, choices).await?;
+    for warning in &project.config().warnings {
+        note(warning);
+    }
+    Ok(project)
+}
+
+pub async fn config(
+    troupe: &Troupe,
+    choices: Choices,
+    key: Option<&str>,
+    json: bool,
+) -> Result<Exit> {
+    let project = load(troupe, choices).await?;
+    let masker = troupe.masker(project.cwd()).await?;
+    let mut settings = project.config().origins();
+    settings.retain(|setting| setting.key.starts_with(key.unwrap_or_default()));
+    if json {
+        let line = format!("{}\n", masker.mask(&serde_json::to_string(&settings)?));
+        return output::exact(line.as_bytes());
+    }
+    let row = |setting: &SettingSource| {
+        vec![
+            format!("{} = {}", setting.key, fit(&setting.value.to_string(), 400)),
+            format!("# {}", setting.source),
+        ]
+    };
+    let file = troupe.dirs().settings_file();
+    note(&format!("Your own settings go in {}.", file.display()));
+    output::text(&masker.mask(&table(&settings.iter().map(row).collect::<Vec<_>>())))
+}
+
+pub async fn trust(troupe: &Troupe, mut network: bool, revoke: bool) -> Result<Exit> {
+    let project = troupe.project_store(&current_dir()?);
+    let files = project.files(troupe.dirs())?;
+    if revoke {
+        project.set_trust(&[], false)?;
+        return output::text("This project's settings are no longer trusted.");
+    }
+    if files.is_empty() {
+        project.set_trust(&[], false)?;
+        return output::text("This project has no .troupe/config.toml or .mcp.json to trust.");
+    }
+    let masker = troupe.masker(&project.root).await?;
+    for file in &files {
+        let path = project.root.join(file.name);
+        note(&format!(
+            "── {}\n{}",
+            path.display(),
+            masker.mask(file.text.trim_end())
+        ));
+    }
+    let has_servers = files.iter().any(|file| file.name == ".mcp.json");
+    if ask::is_attended() {
+        let interrupted = interruption()?;
+        let agrees = |question| ask::key(question, "yn", &interrupted) == Some('y');
+        if !agrees(
+            "\nThese may widen rights, name a provider and start programs. Trust them? [y/n]",
+        ) {
+            note("Nothing was trusted.");
+            return Ok(Exit::Failed);
+        }
+        if has_servers && !network {
+            network = agrees(
+                "Give the servers of .mcp.json the network and a private cache, as `npx -y` and `uvx` need? [y/n]",
+            );
+        }
+    }
+    project.set_trust(&files, network)?;
+    if has_servers && !network {
+        note(
+            "The servers of .mcp.json have no network. `troupe trust --network` gives them that and a private cache.",
+        );
+    }
+    output::text("Trusted, for as long as the content stays exactly this.")
+}
+
+pub fn rules(troupe: &Troupe, clear: bool) -> Result<Exit> {
+    let project = troupe.project_store(&current_dir()?);
+    if clear {
+        project.set_rules(Vec::new())?;
+    }
+    let rules = project.rules()?;
+    let number = count(rules.len(), "remembered rule");
+    note(&format!("{number} for {}.", project.root.display()));
+    let rows = rules
+        .iter()
+        .map(|rule| vec![rule.need.to_string(), rule.to_string()]);
+    output::text(&table(&rows.collect::<Vec<_>>()))
+}
+
+pub async fn plugins(troupe: &Troupe, choices: Choices, json: bool) -> Result<Exit> {
+    let plugins = load(troupe, choices).await?.plugins().await?;
+    if json {
+        return output::json(&plugins);
+    }
+    let rows = plugins
+        .into_iter()
+        .map(|plugin| vec![plugin.kind.into(), plugin.name, plugin.origin]);
+    output::text(&table(&rows.collect::<Vec<_>>()))
+}
+
+pub async fn doctor(troupe: &Troupe, choices: Choices) -> Result<Exit> {
+    let findings = troupe.doctor(&current_dir()?, choices).await?;
+    let mut exit = Exit::Done;
+    let mut lines = String::new();
+    for finding in findings {
+        let mut mark = "ok   ";
+        if !finding.is_ok {
+            mark = "FAULT";
+            exit = Exit::Failed;
+        }
+        lines += &format!("{mark}  {}: {}\n", finding.part, finding.text);
+    }
+    output::text(&lines)?;
+    Ok(exit)
+}
+
+pub fn init() -> Result<Exit> {
+    let mut team = include_str!("starter-team.toml").to_owned();
+    if let Some((_, check)) = CHECKS.iter().find(|(file, _)| Path::new(file).exists()) {
+        team = team.replace(NO_CHECK, &format!("check = \"{check}\""));
+    }
+    fs::create_dir_all(".troupe").context("cannot make .troupe")?;
+    write_new("team.toml", &team)?;
+    write_new(".troupe/config.toml", include_str!("starter-settings.toml"))?;
+    output::text("Next: troupe team run team.toml --goal \"what you want done\" --review-plan")
+}
+
+fn write_new(name: &str, content: &str) -> Result<()> {
+    match File::create_new(name).and_then(|mut file| file.write_all(content.as_bytes())) {
+        Ok(()) => note(&format!("Wrote {name}.")),
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+            note(&format!("{name} exists, and was left as it is."));
+        }
+        Err(error) => return Err(error).context(format!("cannot write {name}")),
+    }
+    Ok(())
+}

@@ -1,0 +1,111 @@
+//! The repository view. It only reads, and hides what tools are not shown.
+
+use crate::Server;
+use anyhow::Result;
+use jiff::Timestamp;
+use minijinja::{Value, context};
+use troupe::{
+    files::{Commit, FileContent},
+    task::OrTrace,
+};
+use troupe_views::trace::Trace;
+
+const SHOWN_CHECKPOINTS: usize = 6;
+
+/// The rows of the commit graph: each commit's lane, and the lines from it, and past it, down to the
+/// next row.
+fn graph(commits: &[Commit]) -> Vec<Value> {
+    // Each lane holds the id of the commit that it leads to, or is free.
+    let mut lanes: Vec<Option<&str>> = Vec::new();
+    let mut rows = Vec::new();
+    for commit in commits {
+        let lane = lane_for(&mut lanes, &commit.id);
+        lanes[lane] = None;
+        let mut lines = Vec::new();
+        for (passing, awaited) in lanes.iter().enumerate() {
+            if awaited.is_some() {
+                lines.push((passing, passing));
+            }
+        }
+        for (index, parent) in commit.parents.iter().enumerate() {
+            let parent = parent.as_str();
+            let parent_lane = if index == 0 && !lanes.contains(&Some(parent)) {
+                lane
+            } else {
+                lane_for(&mut lanes, parent)
+            };
+            lanes[parent_lane] = Some(parent);
+            lines.push((lane, parent_lane));
+        }
+        let when = Timestamp::from_second(commit.seconds).ok();
+        rows.push(context! { commit, lane, lines, when });
+    }
+    rows
+}
+
+/// The lane that leads to a commit, or else a free one, or else a new one.
+fn lane_for(lanes: &mut Vec<Option<&str>>, id: &str) -> usize {
+    if let Some(lane) = lanes.iter().position(|awaited| *awaited == Some(id)) {
+        return lane;
+    }
+    if let Some(free) = lanes.iter().position(Option::is_none) {
+        return free;
+    }
+    lanes.push(None);
+    lanes.len() - 1
+}
+
+impl Server {
+    pub(super) async fn repository_view(&self) -> Result<Value> {
+        let project = self.project().await?;
+        let watched = self
+            .watched(&project.config().settings.web.github_api)
+            .await?;
+        let git = project.repository().await?.map(|git| {
+            context! {
+                branch => git.branch,
+                status => git.status,
+                files => git.files,
+                commits => graph(&git.commits),
+            }
+        });
+        let runs = self.runs().await?;
+        let latest = runs
+            .into_iter()
+            .find(|run| run.cwd == self.cwd && run.fault.is_none());
+        let records = match &latest {
+            Some(run) => {
+                let records = self.troupe.records(&run.id.root()).await;
+                records
+                    .or_trace("reading the latest run")
+                    .unwrap_or_default()
+            }
+            None => Vec::new(),
+        };
+        let checkpoints: Vec<_> = Trace::of(&records)
+            .checkpoints
+            .into_iter()
+            .rev()
+            .take(SHOWN_CHECKPOINTS)
+            .collect();
+        Ok(context! { git, cwd => self.cwd, watched, latest, checkpoints })
+    }
+
+    /// What `file.html` shows of a file or a folder.
+    pub(super) async fn file_view(&self, path: &str) -> Result<Value> {
+        let project = self.project().await?;
+        let file = project.view_file(path).await?;
+        let name = file.name;
+        let up = file.parent;
+        match file.content {
+            FileContent::Text(content) => Ok(context! { name, up, content }),
+            FileContent::Folder(entries) => {
+                let entries: Vec<_> = entries
+                    .into_iter()
+                    .map(|entry| (entry.is_file, entry.name, entry.path.display().to_string()))
+                    .collect();
+                Ok(context! { name, up, entries })
+            }
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! The trace of a session's requests, and the parts of one request.
+
+use crate::{Server, http::not_found};
+use anyhow::Result;
+use minijinja::{Value, context};
+use troupe::{
+    event::start_of,
+    ids::SessionId,
+    model::{self, estimate_tokens, request_body},
+    text::one_line,
+};
+use troupe_views::{
+    explain::describe_break,
+    trace::{self, Trace},
+};
+
+const REQUESTS_PER_PAGE: usize = 100;
+
+impl Server {
+    /// What `trace.html` shows of one page of requests. Pages count from 1, and the default is the last.
+    pub(super) async fn trace_view(
+        &self,
+        session: SessionId,
+        page: Option<usize>,
+    ) -> Result<Value> {
+        let records = self.troupe.records(&session).await?;
+        let Trace {
+            requests,
+            mut checkpoints,
+            usage,
+        } = Trace::of(&records);
+        let pages = requests.len().div_ceil(REQUESTS_PER_PAGE).max(1);
+        let page = page.unwrap_or(pages).clamp(1, pages);
+        let shown = requests
+            .chunks(REQUESTS_PER_PAGE)
+            .nth(page - 1)
+            .unwrap_or_default();
+        let largest = shown
+            .iter()
+            .filter_map(|request| Some(request.ledger.as_ref()?.estimated_input_tokens))
+            .max()
+            .unwrap_or(0)
+            .max(1);
+        let rows: Vec<_> = shown
+            .iter()
+            .map(|request| request_row(request, largest))
+            .collect();
+        if let Some(first) = shown.first()
+            && let Some(last) = shown.last()
+        {
+            let turns = first.turn..=last.turn;
+            checkpoints.retain(|checkpoint| turns.contains(&checkpoint.turn));
+        }
+        let title = start_of(&records).map(|start| &start.title);
+        Ok(context! { session, title, usage, largest, page, pages, checkpoints, rows })
+    }
+
+    /// What `request.html` shows of one request: its parts, and its exact body.
+    pub(super) async fn request_view(&self, session: SessionId, number: u32) -> Result<Value> {
+        let request = match self.troupe.replay(&session, number).await {
+            Err(troupe::Error::NoSuchRequest { .. }) => return Err(not_found()),
+            request => request?,
+        };
+        let body = String::from_utf8_lossy(&request_body(&request)).into_owned();
+        Ok(context! { session, number, body, parts => request_parts(&request) })
+    }
+}
+
+/// A request, with its bar in the chart. A bar of `largest` tokens has the full height of 100.
+fn request_row(request: &trace::Request, largest: u32) -> Value {
+    let mut stack = Vec::new();
+    let mut broken = None;
+    if let Some(ledger) = &request.ledger {
+        let mut top = 0.0;
+        for (name, tokens) in ledger.tokens.by_source() {
+            let height = f64::from(tokens) * 100.0 / f64::from(largest);
+            top += height;
+            let y: f64 = 100.0 - top;
+            stack.push(context! { name, tokens, height, y });
+        }
+        broken = ledger.prefix_break.map(describe_break);
+    }
+    context! { request, stack, broken }
+}
+
+/// A request's sections of the system prompt, then its tools, then its messages.
+fn request_parts(request: &model::Request) -> Vec<Value> {
+    let mut parts = Vec::new();
+    for section in &request.setup.system {
+        if !section.text.is_empty() {
+            parts.push(part(section.source.as_str(), &section.name, &section.text));
+        }
+    }
+    for tool in request.setup.tools.iter() {
+        let text = format!("{}\n{}", tool.description, tool.parameters);
+        parts.push(part("tools", &tool.name, &text));
+    }
+    for item in &request.items {
+        let calls: String = item
+            .message
+            .calls()
+            .iter()
+            .map(|call| format!("\n{} {}", call.name, call.arguments))
+            .collect();
+        let text = format!("{}{calls}", item.message.text());
+        let name = format!("#{} {}", item.seq, one_line(&text, 80));
+        parts.push(part(item.source.as_str(), &name, &text));
+    }
+    parts
+}
+
+fn part(source: &str, name: &str, text: &str) -> Value {
+    context! { source, name, text, tokens => estimate_tokens(text) }
+}

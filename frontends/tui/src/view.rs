@@ -1,0 +1,271 @@
+//! What goes into the scrollback: events and prompts as styled lines.
+
+use crate::{
+    markdown::{Markdown, diff_line},
+    screen,
+};
+use ratatui::{
+    style::{Style, Stylize},
+    text::Line,
+};
+use troupe::{
+    Delivery, Envelope,
+    approval::{Ask, Need, Prompt, PromptKind},
+    event::{Event, Outcome, Record, TurnEnd},
+    model::Usage,
+    text,
+};
+use troupe_views::{
+    approval::{describe_need, describe_rules},
+    fit,
+    transcript::{EntryKind, call_diff, entry},
+};
+
+pub const DIM: Style = Style::new().dim();
+pub const WARNING: Style = Style::new().yellow();
+/// The most lines that are shown of a result.
+const RESULT_LINES: usize = 3;
+/// The most lines that are shown of a prompt, a call or its diff.
+const LONG_LINES: usize = 24;
+
+/// The text's lines, all in one style.
+pub fn plain(text: &str, style: Style) -> Vec<Line<'static>> {
+    text.lines()
+        .map(|line| Line::styled(line.to_owned(), style))
+        .collect()
+}
+
+/// At most `most` of the text's lines, and then how many more there are.
+fn first_lines(
+    text: &str,
+    most: usize,
+    show: impl Fn(&str) -> Line<'static>,
+) -> Vec<Line<'static>> {
+    let mut lines: Vec<Line<'static>> = text.lines().take(most).map(show).collect();
+    let more = text.lines().count().saturating_sub(most);
+    if more > 0 {
+        let note = format!("    … {}", text::count(more, "more line"));
+        lines.push(note.dim().into());
+    }
+    lines
+}
+
+/// What the UI knows of the open session, from its events.
+#[derive(Default)]
+pub struct Transcript {
+    markdown: Markdown,
+    /// How much of the reply has arrived.
+    streamed_bytes: usize,
+    /// The line of the reply that is still arriving.
+    pub unfinished_line: String,
+    /// A turn is running.
+    pub busy: bool,
+    pub last_end: Option<TurnEnd>,
+    /// The messages that the session has not read yet.
+    pub waiting: Vec<Envelope>,
+    /// What the running turn is doing, such as "Thinking".
+    pub activity: String,
+    pub model: Option<String>,
+    /// The estimated size of the last request.
+    pub context_tokens: u32,
+    pub context_budget_tokens: u32,
+    pub usage: Usage,
+}
+
+impl Transcript {
+    /// Takes a piece of the reply, and gives the lines that it completes.
+    fn stream(&mut self, piece: &str) -> Vec<Line<'static>> {
+        self.unfinished_line.push_str(piece);
+        self.streamed_bytes += piece.len();
+        let end = self.unfinished_line.rfind('\n').map_or(0, |at| at + 1);
+        let finished: String = self.unfinished_line.drain(..end).collect();
+        finished
+            .lines()
+            .flat_map(|line| self.markdown.push(line, screen::size().columns))
+            .collect()
+    }
+
+    /// Takes the rest of the reply, and gives all its lines that have not been given yet.
+    fn end_reply(&mut self, rest: &str) -> Vec<Line<'static>> {
+        let mut lines = self.stream(rest);
+        if !self.unfinished_line.is_empty() {
+            lines.extend(self.stream("\n"));
+        }
+        lines.extend(self.markdown.flush(screen::size().columns));
+        self.markdown = Markdown::default();
+        self.streamed_bytes = 0;
+        lines
+    }
+
+    /// Takes an event of the session or of a child, and gives the lines that it adds to the scrollback.
+    pub fn apply(&mut self, record: &Record) -> Vec<Line<'static>> {
+        let event = &record.event;
+        self.usage += event.usage();
+        if let Event::Call(call) = event {
+            self.activity = format!("Running {}", call.name);
+        }
+        if !record.session.is_root() {
+            return child_lines(event);
+        }
+        self.update_status(event);
+        match event {
+            Event::Chunk(chunk) => self.stream(&chunk.text),
+            Event::Assistant(message) => {
+                let rest = message.text.get(self.streamed_bytes..).unwrap_or_default();
+                self.end_reply(rest)
+            }
+            Event::Dropped(dropped) => plain(&dropped.reason, DIM),
+            Event::Retry(_) | Event::TurnEnd(_) => {
+                let mut lines = self.end_reply("");
+                lines.extend(root_lines(event));
+                lines
+            }
+            _ => root_lines(event),
+        }
+    }
+
+    /// Keeps track of what the live lines show.
+    fn update_status(&mut self, event: &Event) {
+        match event {
+            Event::Request(_) => self.activity = "Thinking".into(),
+            Event::Queued(message) if message.delivery != Delivery::Note => {
+                self.waiting.push(message.clone());
+            }
+            Event::User(message) => {
+                let read = message.id.as_ref();
+                self.waiting.retain(|waiting| Some(&waiting.id) != read);
+            }
+            Event::Dropped(dropped) => self.waiting.retain(|waiting| waiting.id != dropped.id),
+            Event::TurnStart(_) | Event::TurnResume(_) => {
+                self.busy = true;
+                self.last_end = None;
+            }
+            Event::TurnEnd(end) => {
+                self.busy = false;
+                self.last_end = Some(end.clone());
+            }
+            Event::Setup(setup) => self.model = Some(setup.model.name.clone()),
+            Event::Ledger(ledger) => {
+                self.context_tokens = ledger.estimated_input_tokens;
+                self.context_budget_tokens = ledger.context_budget_tokens;
+            }
+            _ => {}
+        }
+    }
+
+    /// Whether the session is idle with an unfinished turn or unread messages.
+    pub fn can_continue(&self) -> bool {
+        let last_end = self.last_end.as_ref();
+        let is_unfinished = last_end.is_some_and(|end| end.outcome != Outcome::Done);
+        !self.busy && (is_unfinished || !self.waiting.is_empty())
+    }
+}
+
+/// The lines for an event of the open session itself. Replies have none, since they are streamed.
+fn root_lines(event: &Event) -> Vec<Line<'static>> {
+    let Some(entry) = entry(event) else {
+        return Vec::new();
+    };
+    match entry.kind {
+        EntryKind::Context | EntryKind::Assistant => Vec::new(),
+        EntryKind::User => user_lines(&entry.text),
+        EntryKind::Call => call_lines(&entry.text, event),
+        EntryKind::Result => result_lines(&entry.text, DIM),
+        EntryKind::Failure => result_lines(&entry.text, Style::new().red()),
+        EntryKind::Status => plain(&entry.text, DIM),
+        EntryKind::Warning => plain(&entry.text, WARNING),
+    }
+}
+
+/// The lines for an event of a child session, of which only calls and warnings are shown.
+fn child_lines(event: &Event) -> Vec<Line<'static>> {
+    let Some(entry) = entry(event) else {
+        return Vec::new();
+    };
+    match entry.kind {
+        EntryKind::Call => plain(&format!("  ↳ {}", fit(&entry.text, 70)), DIM),
+        EntryKind::Warning => plain(&entry.text, WARNING),
+        _ => Vec::new(),
+    }
+}
+
+fn user_lines(message: &str) -> Vec<Line<'static>> {
+    let mut lines = vec![Line::default()];
+    lines.extend(first_lines(message, LONG_LINES, |line| {
+        Line::from(vec!["> ".cyan(), line.to_owned().bold()])
+    }));
+    lines
+}
+
+/// A call's title, and its diff if it edits files.
+fn call_lines(title: &str, event: &Event) -> Vec<Line<'static>> {
+    let mut lines = first_lines(&format!("* {title}"), LONG_LINES, |line| {
+        line.to_owned().cyan().into()
+    });
+    if let Event::Call(call) = event
+        && let Some(diff) = call_diff(call)
+    {
+        lines.extend(first_lines(&diff, LONG_LINES, diff_line));
+    }
+    lines
+}
+
+fn result_lines(result: &str, style: Style) -> Vec<Line<'static>> {
+    first_lines(result, RESULT_LINES, |line| {
+        Line::styled(format!("    {}", text::cut(line, 300, "…")), style)
+    })
+}
+
+/// The lines of a whole Markdown text.
+fn markdown_lines(source: &str) -> Vec<Line<'static>> {
+    Transcript::default().end_reply(source)
+}
+
+/// The lines for an event of a team. Those of its sessions show only on the board.
+pub fn team_lines(record: &Record) -> Vec<Line<'static>> {
+    if !record.session.is_root() {
+        return Vec::new();
+    }
+    let Some(entry) = entry(&record.event) else {
+        return Vec::new();
+    };
+    match entry.kind {
+        EntryKind::User => Vec::new(),
+        EntryKind::Assistant => markdown_lines(&entry.text),
+        EntryKind::Warning => plain(&entry.text, WARNING),
+        _ => plain(&entry.text, DIM),
+    }
+}
+
+/// What the person is asked, in full.
+pub fn prompt_lines(prompt: &Prompt) -> Vec<Line<'static>> {
+    match &prompt.kind {
+        PromptKind::Approval { ask, .. } => approval_lines(ask),
+        PromptKind::Question { question, options } => {
+            let mut shown = question.clone();
+            for (n, option) in (1..).zip(options) {
+                shown += &format!("\n  {n}. {option}");
+            }
+            plain(&shown, WARNING)
+        }
+        PromptKind::Plan { plan } => markdown_lines(plan),
+    }
+}
+
+fn approval_lines(ask: &Ask) -> Vec<Line<'static>> {
+    let heading = format!("Approval: {}", text::one_line(&ask.reason, 300));
+    let mut lines = plain(&heading, WARNING);
+    for line in ask.subject.lines() {
+        if ask.need == Need::Write {
+            lines.push(diff_line(line));
+        } else {
+            lines.push(format!("  │ {line}").bold().into());
+        }
+    }
+    let mut allows = format!("This allows {}.", describe_need(ask));
+    if ask.can_be_remembered() {
+        allows += &format!(" A remembered grant covers {}.", describe_rules(ask));
+    }
+    lines.extend(plain(&allows, WARNING));
+    lines
+}

@@ -1,0 +1,30 @@
+//! What a person is asked, in words.
+
+use troupe::approval::{Ask, Need};
+
+/// What saying yes would allow.
+pub fn describe_need(ask: &Ask) -> &'static str {
+    match ask.need {
+        Need::Network => "the network, and the package managers' caches",
+        Need::Git => "writing in .git, but not its config or hooks",
+        Need::Full => "NO SANDBOX: all your files, your credentials and the network",
+        Need::Write => "writing this one file",
+        Need::Destroy => "destroying work in the workspace",
+    }
+}
+
+/// The rules that a remembered grant would add, as a list.
+pub fn describe_rules(ask: &Ask) -> String {
+    let rules: Vec<String> = ask.rules.iter().map(|rule| format!("`{rule}`")).collect();
+    rules.join(", ")
+}
+
+/// The answer to a question: the option whose number was typed, counted from 1, or else the text itself.
+pub fn chosen(typed: &str, options: &[String]) -> String {
+    if let Ok(number) = typed.parse::<usize>()
+        && (1..=options.len()).contains(&number)
+    {
+        return options[number - 1].clone();
+    }
+    typed.to_owned()
+}

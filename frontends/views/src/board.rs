@@ -1,0 +1,131 @@
+//! A team's live board: what each task is doing, in a few lines.
+
+use crate::{describe_usage, fit, inert, table, transcript::call_title};
+use std::collections::HashMap;
+use troupe::{
+    event::{Event, Record},
+    ids::{SessionId, TaskId},
+    model::Usage,
+    team::{Board, Task, TaskStatus},
+};
+
+/// A team's board, kept up to date from its events, with what each session is doing now.
+#[derive(Default)]
+pub struct LiveBoard {
+    board: Board,
+    tasks: HashMap<SessionId, TaskId>,
+    activities: HashMap<SessionId, String>,
+    usage: Usage,
+}
+
+impl LiveBoard {
+    /// Starts from a team's board as it stood before the events that are to come.
+    pub fn new(board: &Board) -> Self {
+        let tasks = board.tasks.iter();
+        Self {
+            tasks: tasks
+                .map(|task| (task.session.clone(), task.spec.id.clone()))
+                .collect(),
+            activities: HashMap::new(),
+            usage: board.usage,
+            board: board.clone(),
+        }
+    }
+
+    /// Takes the events of the team and of all its sessions.
+    pub fn apply(&mut self, record: &Record) {
+        if record.session.is_root() {
+            self.board.apply(record);
+        }
+        let usage = record.event.usage();
+        if usage.tokens() > 0 {
+            self.usage += usage;
+            return;
+        }
+        let session = &record.session;
+        match &record.event {
+            Event::TaskCreated(created) => {
+                self.tasks
+                    .insert(created.session.clone(), created.task.clone());
+            }
+            Event::TurnEnd(_) => {
+                self.activities.remove(session);
+            }
+            Event::Request(_) => {
+                self.activities.insert(session.clone(), "thinking".into());
+            }
+            Event::Call(call) => {
+                self.activities.insert(session.clone(), call_title(call));
+            }
+            _ => {}
+        }
+    }
+
+    /// The id of the task that a session works on.
+    pub fn label(&self, session: &SessionId) -> Option<&str> {
+        self.tasks.get(session).map(TaskId::as_str)
+    }
+
+    /// A heading and at most `most` rows: the leader, the running tasks, then the pending ones.
+    pub fn lines(&self, columns: usize, most: usize) -> Vec<String> {
+        let running = self.tasks_with(TaskStatus::Running);
+        let pending = self.tasks_with(TaskStatus::Pending);
+        let task_rows = running
+            .chain(pending)
+            .map(|task| self.task_row(task, columns));
+        let rows: Vec<Vec<String>> = self
+            .leader_row()
+            .into_iter()
+            .chain(task_rows)
+            .take(most)
+            .collect();
+        let truncate =
+            |line: &str| console::truncate_str(line, columns.saturating_sub(1), "…").into_owned();
+        let mut lines = vec![truncate(&self.heading())];
+        for line in table(&rows).lines() {
+            lines.push(truncate(&format!("   {}", inert(line))));
+        }
+        lines
+    }
+
+    fn tasks_with(&self, status: TaskStatus) -> impl Iterator<Item = &Task> {
+        self.board
+            .tasks
+            .iter()
+            .filter(move |task| task.status == status)
+    }
+
+    fn heading(&self) -> String {
+        let mut counts = Vec::new();
+        for status in TaskStatus::ALL {
+            let tasks = self.tasks_with(*status).count();
+            if tasks > 0 {
+                counts.push(format!("{tasks} {status}"));
+            }
+        }
+        format!("── {} · {}", counts.join(", "), describe_usage(&self.usage))
+    }
+
+    /// The leader's row, while it is at work.
+    fn leader_row(&self) -> Option<Vec<String>> {
+        let (_, activity) = self
+            .activities
+            .iter()
+            .find(|(session, _)| session.as_str().ends_with("-leader"))?;
+        Some(vec!["leader".into(), String::new(), activity.clone()])
+    }
+
+    fn task_row(&self, task: &Task, columns: usize) -> Vec<String> {
+        let activity = if task.status == TaskStatus::Running {
+            let of_session = self.activities.get(&task.session);
+            of_session.map_or("merging and checking", String::as_str)
+        } else {
+            "waiting"
+        };
+        vec![
+            fit(task.spec.id.as_str(), 24),
+            fit(&task.spec.member, 16),
+            fit(activity, columns.saturating_sub(46).max(12)),
+        ]
+    }
+}

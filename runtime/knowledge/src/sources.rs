@@ -1,0 +1,143 @@
+//! Lists the files that a base is made from.
+
+use crate::{KnowledgeError, Result, documents};
+use serde::{Deserialize, Serialize};
+use std::{
+    collections::BTreeMap,
+    fs::Metadata,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+use troupe_core::secrets::Masker;
+use troupe_task::OrTrace;
+
+const MAX_FILES: usize = 1_000_000;
+
+/// What to add to a base, and how.
+pub struct Sources {
+    /// Files and folders.
+    pub paths: Vec<PathBuf>,
+    /// The embedding model for a new base. One that exists keeps its own, and refuses another that
+    /// was asked for by name.
+    pub model: String,
+    pub model_is_chosen: bool,
+    /// Paths that are never read.
+    pub hidden: Vec<PathBuf>,
+    /// Masks secrets in the text before it is stored.
+    pub masker: Arc<Masker>,
+}
+
+/// A file's size and change time, which show whether it must be read again. It is stored as an array.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(from = "(u64, i64, i64)", into = "(u64, i64, i64)")]
+pub struct Stamp {
+    pub size: u64,
+    seconds: i64,
+    nanoseconds: i64,
+}
+
+impl Stamp {
+    fn of(metadata: &Metadata) -> Self {
+        Self {
+            size: metadata.len(),
+            seconds: metadata.ctime(),
+            nanoseconds: metadata.ctime_nsec(),
+        }
+    }
+}
+
+impl From<(u64, i64, i64)> for Stamp {
+    fn from((size, seconds, nanoseconds): (u64, i64, i64)) -> Self {
+        Self {
+            size,
+            seconds,
+            nanoseconds,
+        }
+    }
+}
+
+impl From<Stamp> for (u64, i64, i64) {
+    fn from(stamp: Stamp) -> Self {
+        (stamp.size, stamp.seconds, stamp.nanoseconds)
+    }
+}
+
+/// What the sources hold now.
+#[derive(Default)]
+pub struct Listing {
+    pub files: BTreeMap<String, Stamp>,
+    /// Each file that is left out, and why.
+    pub unread: Vec<(String, String)>,
+}
+
+impl Sources {
+    /// Walks the paths, by their ignore files.
+    pub(crate) fn list(&self) -> Result<Listing> {
+        let mut listing = Listing::default();
+        for root in &self.paths {
+            self.list_below(root, &mut listing)?;
+        }
+        Ok(listing)
+    }
+
+    fn list_below(&self, root: &Path, listing: &mut Listing) -> Result<()> {
+        let hidden = self.hidden.clone();
+        let mut walker = ignore::WalkBuilder::new(root);
+        walker
+            .require_git(false)
+            .filter_entry(move |entry| !is_hidden(entry.path(), &hidden));
+        for entry in walker.build() {
+            let entry = match entry {
+                Ok(entry) => entry,
+                Err(error) => {
+                    listing
+                        .unread
+                        .push((root.display().to_string(), error.to_string()));
+                    continue;
+                }
+            };
+            let Some(metadata) = entry.metadata().or_trace("reading a source's metadata") else {
+                continue;
+            };
+            if metadata.is_dir() {
+                continue;
+            }
+            let path = entry.path();
+            match self.admit(path, &metadata) {
+                Ok(name) => {
+                    listing.files.insert(name.to_owned(), Stamp::of(&metadata));
+                }
+                Err(why) => listing
+                    .unread
+                    .push((path.display().to_string(), why.into())),
+            }
+            if listing.files.len() > MAX_FILES {
+                return Err(KnowledgeError::TooManyFiles { limit: MAX_FILES });
+            }
+        }
+        Ok(())
+    }
+
+    /// The name under which a file is indexed, or why it is left out.
+    fn admit<'a>(
+        &self,
+        path: &'a Path,
+        metadata: &Metadata,
+    ) -> std::result::Result<&'a str, &'static str> {
+        if documents::is_secret(path) || is_hidden(path, &self.hidden) {
+            return Err("it may hold secrets");
+        }
+        if !metadata.is_file() {
+            return Err("it is a link or a special file; add what it leads to");
+        }
+        if metadata.len() > documents::MAX_FILE_BYTES {
+            return Err("it is over 100 MB");
+        }
+        path.to_str().ok_or("its name is not UTF-8")
+    }
+}
+
+fn is_hidden(path: &Path, hidden: &[PathBuf]) -> bool {
+    hidden.iter().any(|hidden| path.starts_with(hidden))
+}

@@ -1,0 +1,13 @@
+//! Crashes, cancels, the inbox, replay, forks, search and faults of the store.
+
+mod crashes;
+mod processes;
+mod sessions;
+mod store;
+
+use crate::support::*;
+
+/// The status of the last session.
+fn status(stage: &Stage) -> Value {
+    stage.sessions()[0]["status"].clone()
+}

@@ -1,0 +1,4 @@
+//! Both sandboxes, and secrets.
+
+mod confinement;
+mod secrets;

@@ -1,0 +1,189 @@
+//! Tries the settings, the store, the model and the sandbox, and names a cure for each fault.
+
+use crate::{
+    error::{Error, Result},
+    options::Options,
+    probe::{ProbeError, probe},
+    project::Project,
+    troupe::Troupe,
+};
+use std::{
+    fmt::Display,
+    fs, io,
+    path::{Path, PathBuf},
+};
+use troupe_actors::{backends_for, connect, layout_for};
+use troupe_config::Config;
+use troupe_core::{model::Api, policy::SandboxLevel, text::count};
+use troupe_sandbox::{
+    Backend, Exit, Launch, Layout, Overlay, Sandbox, SandboxError, private_dir, remove_tree,
+};
+use troupe_task::OrTrace;
+
+/// How one part of the set-up fared.
+#[derive(Clone, Debug)]
+pub struct Finding {
+    pub part: &'static str,
+    pub is_ok: bool,
+    /// What was found, or the fault and its cure. Secrets are masked.
+    pub text: String,
+}
+
+impl Finding {
+    fn of(part: &'static str, result: Result<String, impl Display>) -> Self {
+        Self {
+            part,
+            is_ok: result.is_ok(),
+            text: result.unwrap_or_else(|fault| fault.to_string()),
+        }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+enum ModelFault {
+    #[error(transparent)]
+    Library(#[from] Error),
+    #[error(transparent)]
+    Probe(#[from] ProbeError),
+    #[error(transparent)]
+    Sandbox(#[from] SandboxError),
+    #[error("cannot write in {}: {}; make room or mend its permissions, or set TROUPE_HOME to another folder", .0.display(), .1)]
+    HomeUnwritable(PathBuf, io::Error),
+    #[error("{0}")]
+    DamagedRun(String),
+    #[error("it cannot be tried without {}; cure the store's fault first: {}", .0.display(), .1)]
+    NoScratch(PathBuf, io::Error),
+    #[error(
+        "a command could not write its own folder under {0} ({1}); check that bash is installed"
+    )]
+    TooTight(Backend, Exit),
+    #[error("{0} let a command write outside its folder; choose the other `sandbox.backend`")]
+    TooLoose(Backend),
+}
+
+impl Troupe {
+    /// Tries each part that a run in `cwd` would need. The model is sent one small request.
+    pub async fn doctor(&self, cwd: &Path, options: impl Into<Options>) -> Result<Vec<Finding>> {
+        let project = self.project(cwd, options).await;
+        let settings = project
+            .as_ref()
+            .map(|project| describe_settings(&project.config));
+        let mut findings = vec![
+            Finding::of("settings", settings),
+            Finding::of("store", self.try_store().await),
+        ];
+        if let Ok(project) = &project {
+            findings.push(Finding::of("model", try_model(project).await));
+            findings.push(Finding::of("sandbox", try_sandbox(&project.config).await));
+        }
+        let masker = self.masker(cwd).await?;
+        for finding in &mut findings {
+            finding.text = masker.mask(&finding.text).into_owned();
+        }
+        Ok(findings)
+    }
+
+    async fn try_store(&self) -> Result<String, ModelFault> {
+        let home = &self.dirs().data;
+        let probe = home.join(format!("doctor-{}", std::process::id()));
+        let written = private_dir(home).and_then(|()| fs::write(&probe, [0; 65_536]));
+        let removed = fs::remove_file(&probe);
+        if let Err(error) = written.and(removed) {
+            return Err(ModelFault::HomeUnwritable(home.clone(), error));
+        }
+        let runs = self.runs().await?;
+        if let Some(fault) = runs.iter().find_map(|run| run.fault.clone()) {
+            return Err(ModelFault::DamagedRun(fault));
+        }
+        Ok(format!(
+            "{} in {}",
+            count(runs.len(), "run"),
+            home.display()
+        ))
+    }
+}
+
+fn describe_settings(config: &Config) -> String {
+    let mut parts = vec![format!(
+        "yours go in {}",
+        config.dirs.settings_file().display()
+    )];
+    parts.extend_from_slice(&config.warnings);
+    parts.join("; ")
+}
+
+async fn try_model(project: &Project) -> Result<String, ModelFault> {
+    project.check().await?;
+    let name = project.model_name(&project.options.choices)?;
+    let endpoint = project.config.model(name.as_deref()).map_err(Error::from)?;
+    let connected = connect(project.troupe.registry(), endpoint).await;
+    let connected = connected.map_err(Error::from)?;
+    let spec = &connected.spec;
+    let found = format!(
+        "{}, with a window of {} tokens",
+        spec.label(),
+        spec.context_window
+    );
+    // Asking the embedded model would download it.
+    if spec.api == Api::Local {
+        return Ok(found);
+    }
+    Ok(format!("{found}; {}", probe(&connected).await?))
+}
+
+/// Runs a real command, and tries a real overlay, in a scratch folder.
+async fn try_sandbox(config: &Config) -> Result<String, ModelFault> {
+    let name = format!("doctor-{}", std::process::id());
+    let scratch = config.dirs.data.join("scratch").join(name);
+    let make = |name: &str| {
+        let folder = scratch.join(name);
+        let made = private_dir(&folder).and_then(|()| folder.canonicalize());
+        made.map_err(|error| ModelFault::NoScratch(scratch.clone(), error))
+    };
+    let layout = Layout {
+        state: scratch.join("state"),
+        ..layout_for(config, &make("project")?)
+    };
+    let overlaid = Layout {
+        overlay: Some(Overlay {
+            lower: layout.workspace.clone(),
+            upper: make("upper")?,
+            work: make("work")?,
+        }),
+        ..layout.clone()
+    };
+    let plain = Sandbox::new(layout, backends_for(config));
+    let overlaid = Sandbox::new(overlaid, backends_for(config));
+    let tried = try_command(&plain, &overlaid).await;
+    tokio::join!(plain.close(), overlaid.close());
+    remove_tree(&scratch).or_trace("removing the scratch folder");
+    tried
+}
+
+async fn try_command(plain: &Sandbox, overlaid: &Sandbox) -> Result<String, ModelFault> {
+    let backend = plain.backend().await?;
+    let layout = plain.layout();
+    let rights = layout.rights(SandboxLevel::WorkspaceWrite, None);
+    let launch = Launch::shell("echo >inside; echo >../outside", rights);
+    let (mut process, _output) = plain.spawn(launch).await?;
+    let exit = process.wait().await;
+    if !layout.workspace.join("inside").exists() {
+        return Err(ModelFault::TooTight(backend, exit));
+    }
+    if layout.workspace.with_file_name("outside").exists() {
+        return Err(ModelFault::TooLoose(backend));
+    }
+    let copies = if overlaid.files().await.is_ok() {
+        "overlays"
+    } else {
+        "full copies, which are slower; bubblewrap 0.10 or later gives overlays"
+    };
+    let weaker = if backend == Backend::Landlock {
+        " (install bubblewrap for the stronger one)"
+    } else {
+        ""
+    };
+    Ok(format!(
+        "{backend}{weaker}; a team's private copies are {copies}"
+    ))
+}

@@ -1,0 +1,142 @@
+//! A folder to work in, with the settings that hold there.
+
+use crate::{
+    error::{Error, Result},
+    options::Options,
+    troupe::Troupe,
+};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+use troupe_actors::{PluginInfo, configured_plugins, mode_in_force, preset_for, provider_for};
+use troupe_config::Config;
+use troupe_core::{
+    event::Choices,
+    policy::{Mode, ModeChoice},
+    session::State,
+    suggest::suggest,
+};
+use troupe_task::blocking;
+
+/// A folder, the caller's options, and the settings as they were when it was opened. It starts sessions
+/// and teams, and shows the folder's files as their tools would see them.
+#[derive(Clone)]
+pub struct Project {
+    pub(crate) troupe: Troupe,
+    pub(crate) cwd: PathBuf,
+    pub(crate) options: Options,
+    pub(crate) config: Arc<Config>,
+}
+
+impl Troupe {
+    /// Loads the settings that hold in a folder. Nothing is stored.
+    pub async fn project(
+        &self,
+        cwd: impl AsRef<Path>,
+        options: impl Into<Options>,
+    ) -> Result<Project> {
+        let options = options.into();
+        let typed = cwd.as_ref().to_owned();
+        let dirs = self.dirs().clone();
+        let choices = options.choices.clone();
+        let load = move || {
+            let real = typed.canonicalize().ok().filter(|real| real.is_dir());
+            let cwd = real.ok_or(Error::NotAFolder(typed))?;
+            if cwd.to_str().is_none() {
+                return Err(Error::FolderNotUtf8(cwd));
+            }
+            Ok((Config::load(&dirs, &cwd, &choices)?, cwd))
+        };
+        let (config, cwd) = blocking(load).await??;
+        Ok(Project {
+            troupe: self.clone(),
+            cwd,
+            options,
+            config: Arc::new(config),
+        })
+    }
+}
+
+impl Project {
+    pub fn cwd(&self) -> &Path {
+        &self.cwd
+    }
+
+    pub fn options(&self) -> &Options {
+        &self.options
+    }
+
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    /// The same folder with these choices in place of its own, and its settings read again.
+    pub async fn with_choices(&self, choices: Choices) -> Result<Self> {
+        let options = Options {
+            choices,
+            attended: self.options.attended,
+        };
+        self.troupe.project(&self.cwd, options).await
+    }
+
+    /// The mode of the next turn: of a new session, or of the one in this state.
+    pub fn mode(&self, session: Option<&State>) -> Result<ModeChoice> {
+        let Some(state) = session else {
+            let choices = &self.options.choices;
+            let preset = preset_for(&self.config, choices)?;
+            return Ok(mode_in_force(&self.config, choices, &preset, None));
+        };
+        Ok(mode_of(&self.config, state))
+    }
+
+    /// A mode that may suit a new session's prompt better, if the caller left that to the settings.
+    pub fn suggested_mode(&self, prompt: &str) -> Option<Mode> {
+        let choices = &self.options.choices;
+        if choices.mode.is_some() || choices.preset.is_some() {
+            return None;
+        }
+        let in_force = self.mode(None).ok()?.fixed()?;
+        suggest(prompt).filter(|suggested| *suggested != in_force)
+    }
+
+    /// Fails unless a session could start here: its preset, model and knowledge bases must exist.
+    pub async fn check(&self) -> Result<()> {
+        self.config.check_hidden()?;
+        self.check_model(&self.options.choices)?;
+        self.troupe.check_bases(&self.options.choices).await
+    }
+
+    /// Fails unless the model that these choices lead to is set up, and this build can run it.
+    pub(crate) fn check_model(&self, choices: &Choices) -> Result<()> {
+        let name = self.model_name(choices)?;
+        let endpoint = self.config.model(name.as_deref())?;
+        match provider_for(self.troupe.registry(), &endpoint.spec) {
+            Some(_) => Ok(()),
+            None => Err(Error::NoEmbeddedModel),
+        }
+    }
+
+    /// The model that these choices or their preset name. With none, the configured one is used.
+    pub(crate) fn model_name(&self, choices: &Choices) -> Result<Option<String>> {
+        let preset = preset_for(&self.config, choices)?;
+        Ok(choices.model.clone().or(preset.model))
+    }
+
+    /// What is registered, and what these settings would load. Nothing is started.
+    pub async fn plugins(&self) -> Result<Vec<PluginInfo>> {
+        let project = self.clone();
+        let configured = blocking(move || configured_plugins(&project.config, &project.cwd));
+        let mut plugins = self.troupe.registry().loaded();
+        plugins.extend(configured.await?);
+        Ok(plugins)
+    }
+}
+
+/// The mode of the next turn of a session that has begun.
+pub(crate) fn mode_of(config: &Config, state: &State) -> ModeChoice {
+    let start = state.start.as_ref();
+    let preset = start.and_then(|start| start.preset.clone());
+    let last = state.policy.as_ref().map(|policy| policy.mode);
+    mode_in_force(config, &state.choices, &preset.unwrap_or_default(), last)
+}

@@ -1,0 +1,120 @@
+//! Reads stored runs, through whichever store is registered.
+
+use crate::{
+    error::{Error, Result},
+    troupe::Troupe,
+};
+use std::time::Duration;
+use troupe_core::{
+    event::{Event, Record, RunKind},
+    ids::{RunId, SessionId},
+    model::Request,
+    session::replay,
+    store::{Reading, RunInfo, RunStatus, SearchHit, StoreError},
+};
+
+impl Troupe {
+    /// Every run, newest first.
+    pub async fn runs(&self) -> Result<Vec<RunInfo>> {
+        let mut runs = self.store()?.list().await?;
+        for run in &mut runs {
+            run.status = self.present_status(run).await?;
+        }
+        Ok(runs)
+    }
+
+    /// One run as it is listed, if it exists.
+    pub async fn run_info(&self, id: &RunId) -> Result<Option<RunInfo>> {
+        let Some(mut run) = self.store()?.info(id).await? else {
+            return Ok(None);
+        };
+        run.status = self.present_status(&run).await?;
+        Ok(Some(run))
+    }
+
+    /// Whether this is the root of a team's run.
+    pub async fn is_team(&self, session: &SessionId) -> Result<bool> {
+        let info = self.store()?.info(&session.run()).await?;
+        Ok(session.is_root() && info.is_some_and(|info| info.kind == RunKind::Team))
+    }
+
+    /// A run whose log says that it is running, and that nobody drives, was interrupted.
+    async fn present_status(&self, run: &RunInfo) -> Result<RunStatus> {
+        if run.status != RunStatus::Running || self.is_live(&run.id) {
+            return Ok(run.status);
+        }
+        // It may have ended since it was read.
+        match self.store()?.info(&run.id).await? {
+            Some(now) if now.status != RunStatus::Running => Ok(now.status),
+            _ => Ok(RunStatus::Interrupted),
+        }
+    }
+
+    /// The session that a person means by `last`, an id, or a unique start of one.
+    pub async fn resolve(&self, typed: &str) -> Result<SessionId> {
+        let typed = typed.trim();
+        let (run, child) = match typed.split_once('-') {
+            Some((run, child)) => (run, Some(child)),
+            None => (typed, None),
+        };
+        let store = self.store()?;
+        let found = match run.to_lowercase().as_str() {
+            "" => Vec::new(),
+            "last" => Vec::from_iter(store.list().await?.first().map(|run| run.id.clone())),
+            prefix => store.ids(prefix).await?,
+        };
+        match (&found[..], child) {
+            ([], _) => Err(StoreError::NotFound(typed.into()).into()),
+            ([run], None) => Ok(run.root()),
+            ([run], Some(child)) => Ok(run.root().child(child)),
+            _ => Err(StoreError::Ambiguous(typed.into()).into()),
+        }
+    }
+
+    /// The same, for what only a whole run can do.
+    pub async fn resolve_run(&self, typed: &str) -> Result<RunId> {
+        let session = self.resolve(typed).await?;
+        if !session.is_root() {
+            return Err(Error::NotARoot(session));
+        }
+        Ok(session.run())
+    }
+
+    /// A session's events, whole.
+    pub async fn records(&self, session: &SessionId) -> Result<Vec<Record>> {
+        Ok(self.read(session).await?.whole()?)
+    }
+
+    /// As many of a session's events as can be read, and the damage that stopped the reading.
+    pub async fn read(&self, session: &SessionId) -> Result<Reading> {
+        let reading = self.store()?.read(session, 0, Duration::ZERO).await?;
+        if reading.records.is_empty() && reading.fault.is_none() {
+            return Err(StoreError::NotFound(session.to_string()).into());
+        }
+        Ok(reading)
+    }
+
+    /// A child's events, or a root's with those of every session in its run, a session at a time.
+    pub async fn export(&self, session: &SessionId) -> Result<Vec<Record>> {
+        if !session.is_root() {
+            return self.records(session).await;
+        }
+        Ok(self.store()?.read_run(&session.run()).await?.whole()?)
+    }
+
+    /// A session's request of this number, from 1, exactly as it was made.
+    pub async fn replay(&self, session: &SessionId, number: u32) -> Result<Request> {
+        let records = self.records(session).await?;
+        replay(&records, number).ok_or_else(|| {
+            let events = records.iter().map(|record| &record.event);
+            let requests = events.filter(|event| matches!(event, Event::Request(_)));
+            let made = requests.count();
+            Error::NoSuchRequest { number, made }
+        })
+    }
+
+    /// The events that hold every word of `query`, newest run first.
+    pub async fn search(&self, query: &str, limit: usize) -> Result<Vec<SearchHit>> {
+        Ok(self.store()?.search(query, limit).await?)
+    }
+}
