@@ -40,7 +40,7 @@ impl Finding {
 }
 
 #[derive(Debug, thiserror::Error)]
-enum ModelFault {
+enum Problem {
     #[error(transparent)]
     Library(#[from] Error),
     #[error(transparent)]
@@ -83,17 +83,17 @@ impl Troupe {
         Ok(findings)
     }
 
-    async fn try_store(&self) -> Result<String, ModelFault> {
+    async fn try_store(&self) -> Result<String, Problem> {
         let home = &self.dirs().data;
         let probe = home.join(format!("doctor-{}", std::process::id()));
         let written = private_dir(home).and_then(|()| fs::write(&probe, [0; 65_536]));
         let removed = fs::remove_file(&probe);
         if let Err(error) = written.and(removed) {
-            return Err(ModelFault::HomeUnwritable(home.clone(), error));
+            return Err(Problem::HomeUnwritable(home.clone(), error));
         }
         let runs = self.runs().await?;
         if let Some(fault) = runs.iter().find_map(|run| run.fault.clone()) {
-            return Err(ModelFault::DamagedRun(fault));
+            return Err(Problem::DamagedRun(fault));
         }
         Ok(format!(
             "{} in {}",
@@ -112,7 +112,7 @@ fn describe_settings(config: &Config) -> String {
     parts.join("; ")
 }
 
-async fn try_model(project: &Project) -> Result<String, ModelFault> {
+async fn try_model(project: &Project) -> Result<String, Problem> {
     project.check().await?;
     let name = project.model_name(&project.options.choices)?;
     let endpoint = project.config.model(name.as_deref()).map_err(Error::from)?;
@@ -132,13 +132,13 @@ async fn try_model(project: &Project) -> Result<String, ModelFault> {
 }
 
 /// Runs a real command, and tries a real overlay, in a scratch folder.
-async fn try_sandbox(config: &Config) -> Result<String, ModelFault> {
+async fn try_sandbox(config: &Config) -> Result<String, Problem> {
     let name = format!("doctor-{}", std::process::id());
     let scratch = config.dirs.data.join("scratch").join(name);
     let make = |name: &str| {
         let folder = scratch.join(name);
         let made = private_dir(&folder).and_then(|()| folder.canonicalize());
-        made.map_err(|error| ModelFault::NoScratch(scratch.clone(), error))
+        made.map_err(|error| Problem::NoScratch(scratch.clone(), error))
     };
     let layout = Layout {
         state: scratch.join("state"),
@@ -160,7 +160,7 @@ async fn try_sandbox(config: &Config) -> Result<String, ModelFault> {
     tried
 }
 
-async fn try_command(plain: &Sandbox, overlaid: &Sandbox) -> Result<String, ModelFault> {
+async fn try_command(plain: &Sandbox, overlaid: &Sandbox) -> Result<String, Problem> {
     let backend = plain.backend().await?;
     let layout = plain.layout();
     let rights = layout.rights(SandboxLevel::WorkspaceWrite, None);
@@ -168,10 +168,10 @@ async fn try_command(plain: &Sandbox, overlaid: &Sandbox) -> Result<String, Mode
     let (mut process, _output) = plain.spawn(launch).await?;
     let exit = process.wait().await;
     if !layout.workspace.join("inside").exists() {
-        return Err(ModelFault::TooTight(backend, exit));
+        return Err(Problem::TooTight(backend, exit));
     }
     if layout.workspace.with_file_name("outside").exists() {
-        return Err(ModelFault::TooLoose(backend));
+        return Err(Problem::TooLoose(backend));
     }
     let copies = if overlaid.files().await.is_ok() {
         "overlays"
