@@ -19,6 +19,13 @@ class Sizes:
     few_agents: int = 1000
     many_agents: int = 10_000
     chunks: int = 100_000
+    team_repeats: int = 3
+    later_tasks: int = 10
+    modest_files: int = 3000
+    landings: int = 96
+    few_writers: int = 4
+    many_writers: int = 48
+    most_writers: int = 200
 
 
 SMALL = Sizes(
@@ -32,6 +39,13 @@ SMALL = Sizes(
     few_agents=10,
     many_agents=100,
     chunks=200,
+    team_repeats=1,
+    later_tasks=3,
+    modest_files=30,
+    landings=8,
+    few_writers=2,
+    many_writers=8,
+    most_writers=12,
 )
 
 

@@ -12,12 +12,17 @@ from model import Json
 from rig import Rig, data_of, require
 
 
-def only_run(rig: Rig) -> Json | None:
-    """The home's one run, which must be neither damaged nor live, or None if none was made."""
+def sound_runs(rig: Rig) -> list[Json]:
+    """The home's runs, none of which may be damaged."""
     listed = rig.run("sessions", "--json")
     runs: list[Json] = json.loads(listed.stdout)
-    require(len(runs) <= 1, f"one run became {len(runs)}")
     require("damaged" not in listed.stderr and not any("fault" in run for run in runs), f"damage: {listed.stderr}")
+    return runs
+
+
+def only_run(runs: Sequence[Json]) -> Json | None:
+    """The one run that a dead command made, or None if it made none."""
+    require(len(runs) <= 1, f"one run became {len(runs)}")
     require(all(run["status"] != "running" for run in runs), "a dead run is listed as running")
     return runs[0] if runs else None
 
@@ -49,6 +54,20 @@ def calls_answered_once(log: Sequence[Json]) -> None:
         require(not odd, f"in {session}, these lack exactly one call and one result: {odd}")
 
 
+def tasks_succeeded_once(names: Sequence[str], report: Json, log: Sequence[Json]) -> None:
+    ends = [(task["id"], task["status"], task["result"]) for task in report["tasks"]]
+    require(ends == [(name, "succeeded", f"result:{name}") for name in names], f"the tasks ended as {ends}")
+    for name in names:
+        life = [event["type"] for event in log if event["type"][:5] == "task/" and event["data"].get("task") == name]
+        once = life.count("task/succeeded") == 1 and life[-1] == "task/succeeded"
+        require(once, f"task {name} did not succeed once and for all: {life}")
+
+
+def no_copies(rig: Rig) -> None:
+    left = [str(path.relative_to(rig.home)) for path in rig.home.glob("runs/*/copies/*")]
+    require(not left, f"private copies outlived their teams: {left}")
+
+
 def processes_in(folder: Path) -> list[str]:
     """The processes that work under `folder`, or name it in their arguments."""
     found = []
@@ -60,8 +79,8 @@ def processes_in(folder: Path) -> list[str]:
     return found
 
 
-def no_survivors(rig: Rig) -> None:
+def no_survivors(folder: Path) -> None:
     deadline = time.monotonic() + 5
-    while (survivors := processes_in(rig.folder)) and time.monotonic() < deadline:
+    while (survivors := processes_in(folder)) and time.monotonic() < deadline:
         time.sleep(0.02)
     require(not survivors, f"processes outlived troupe: {survivors}")

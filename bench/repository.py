@@ -1,11 +1,11 @@
-"""What a large repository costs: checkpoints and private copies, timed by troupe's own tracing spans."""
+"""What a large repository costs: checkpoints, timed by troupe's own tracing spans."""
 
 import re
 import time
 from collections.abc import Iterator
 from statistics import median
 
-from figures import Figure, Sizes, Steps, verify_results
+from figures import Figure, Sizes, Steps
 from model import shell
 from rig import Rig, data_of, require
 
@@ -22,10 +22,14 @@ def spans_ms(stderr: str, name: str) -> list[float]:
     return [float(busy) * MS[unit] + float(idle) * MS[idle_unit] for busy, unit, idle, idle_unit in found]
 
 
+def source_file(number: int) -> str:
+    return f"src/{number // 100}/{number % 100}.txt"
+
+
 def fill(rig: Rig, files: int) -> None:
     """Commits `files` files, a hundred to a folder, and then edits one."""
     for n in range(files):
-        path = rig.workspace / f"src/{n // 100}/{n % 100}.txt"
+        path = rig.workspace / source_file(n)
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(f"This is file {n}.\n" * 20)
     # Neither git nor troupe trusts the timestamp of a file that has only just been written.
@@ -59,22 +63,3 @@ def checkpoint(rig: Rig, sizes: Sizes) -> Iterator[Figure]:
     yield Figure("warm checkpoint and snapshot", ours, "ms")
     yield Figure("git status plus git diff HEAD", gits, "ms")
     yield Figure("warm checkpoint against git", ours / gits, "times")
-
-
-def private_copy(rig: Rig, sizes: Sizes) -> Iterator[Figure]:
-    fill(rig, sizes.files)
-    rig.env["TROUPE_LOG"] = "troupe_teams=info"
-    task = {"id": "count", "member": "coder", "prompt": "Count the files."}
-    team = rig.team_file('goal = "Work in a copy."\n[members.coder]\nmode = "coding"\n', [task])
-
-    def copy(number: int) -> float:
-        command = f"echo {number} > landed.txt && echo $(find src -type f | wc -l) files, $(cat {EDITED})"
-        rig.model.play(Steps(1, lambda _: [shell(command)]))
-        done = rig.run("team", "run", team)
-        verify_results(rig, [f"{sizes.files} files, uncommitted"])
-        require((rig.workspace / "landed.txt").read_text() == f"{number}\n", "the copy's work did not land")
-        return spans_ms(done.stderr, "private_copy")[0]
-
-    times = [copy(number) for number in range(sizes.repeats + 1)]
-    yield Figure(f"first private copy, {sizes.files:,} files", times[0], "ms")
-    yield Figure("warm private copy", median(times[1:]), "ms")

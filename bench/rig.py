@@ -106,16 +106,25 @@ class Rig:
             "GIT_CONFIG_NOSYSTEM": "1",
         }
 
+    def new_home(self) -> None:
+        """Later commands find nothing that earlier ones stored."""
+        self.home = self.folder / f"troupe-home-{next(self.numbers)}"
+        self.env["TROUPE_HOME"] = str(self.home)
+
     def start(self, *arguments: str) -> Process:
         output = self.folder / "output" / f"{next(self.numbers):04}-{arguments[0]}"
-        self.processes.append(Process([str(self.binary), *arguments], self.workspace, self.env, output))
-        return self.processes[-1]
+        process = Process([str(self.binary), *arguments], self.workspace, self.env, output)
+        self.processes.append(process)
+        return process
 
     def succeed(self, process: Process, timeout: float = 900) -> Finished:
         done = process.finish(timeout)
+        self.require_success(process, done)
+        return done
+
+    def require_success(self, process: Process, done: Finished) -> None:
         require(done.code == 0, f"`{' '.join(process.command[1:])}` exited {done.code}: {done.stderr[-600:].strip()}")
         require(not self.model.faults, "; ".join(self.model.faults[:3]))
-        return done
 
     def run(self, *arguments: str) -> Finished:
         return self.succeed(self.start(*arguments))
@@ -136,10 +145,10 @@ class Rig:
         self.git("add", ".")
         self.git("commit", "-q", "--allow-empty", "-m", "Start")
 
-    def team_file(self, head: str, tasks: Sequence[Json]) -> str:
+    def team_file(self, head: str, tasks: Sequence[Json], name: str = "team") -> str:
         # JSON's strings and arrays of strings are also TOML's.
         tables = ("".join(f"{key} = {json.dumps(value)}\n" for key, value in task.items()) for task in tasks)
-        path = self.folder / "team.toml"
+        path = self.folder / f"{name}.toml"
         path.write_text("\n[[tasks]]\n".join([head, *tables]))
         return str(path)
 

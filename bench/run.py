@@ -14,6 +14,7 @@ import repository
 import storage
 import turns
 import workbench
+import writers
 from figures import SMALL, Benchmark, Sizes
 from rig import Failure, executable, open_rig
 
@@ -27,7 +28,7 @@ BENCHMARKS: dict[str, Benchmark] = {
     "resume": storage.resume,
     "many-runs": storage.many_runs,
     "checkpoint": repository.checkpoint,
-    "private-copy": repository.private_copy,
+    "writers": writers.writers,
     "team": crowd.team,
     "knowledge": knowledge.knowledge,
     "streams": workbench.streams,

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol
 
-from invariants import by_session
+from invariants import by_session, tasks_succeeded_once
 from model import Call, Json, Reply, Request, shell
 from rig import Rig, data_of, require
 
@@ -128,12 +128,7 @@ class Readers:
         self.finished = {end["task"] for end in data_of(log, "task/succeeded")}
 
     def verify(self, stdout: str, log: Sequence[Json]) -> None:
-        ends = [(task["id"], task["status"], task["result"]) for task in json.loads(stdout)["tasks"]]
-        require(ends == [(name, "succeeded", f"result:{name}") for name in self.AFTER], f"the tasks ended as {ends}")
-        for name in self.AFTER:
-            life = [event["type"] for event in log if event["type"][:5] == "task/" and event["data"]["task"] == name]
-            once = life.count("task/succeeded") == 1 and life[-1] == "task/succeeded"
-            require(once, f"task {name} did not succeed once and for all: {life}")
+        tasks_succeeded_once(list(self.AFTER), json.loads(stdout), log)
 
 
 class Writers(Readers):

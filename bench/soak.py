@@ -4,136 +4,101 @@
 import argparse
 import itertools
 import random
-import signal
 import sys
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
-import invariants
-from model import Json
-from rig import Failure, Process, Rig, executable, json_lines, open_rig, require
-from scenarios import Readers, Scenario, Session, Writers
-
-SCENARIOS: list[Callable[[Rig], Scenario]] = [Session, Writers, Session, Readers, Writers]
-MOST_KILLS_A_CASE = 4
-TIMEOUT = 60
+import rivals
+from case import play_alone
+from rig import Failure, Rig, executable, open_rig
+from scenarios import Readers, Session, Writers
 
 
-class Case:
-    """One run, from its first start through several kills to its end."""
-
-    def __init__(self, rig: Rig, scenario: Scenario, dice: random.Random, kills: list[str]) -> None:
-        self.rig, self.scenario, self.dice, self.kills = rig, scenario, dice, kills
-        self.run: Json | None = None
-        self.acknowledged: list[Json] = []
-        rig.model.play(scenario.script)
-        if dice.random() < 0.5:
-            rig.commit_all()
-
-    def start(self) -> Process:
-        """A kill that came before the run existed leaves nothing to resume, so its command is given again."""
-        return self.rig.start(*(["resume", self.run["id"], "--json"] if self.run else self.scenario.command))
-
-    def wait_for_moment(self, process: Process) -> str:
-        """Most moments follow the run's progress, so that they cover it on a fast build and a slow one alike."""
-        model, roll, delay = self.rig.model, self.dice.random(), self.dice.uniform(0, 0.04)
-        made = len(model.exchanges)
-        target = made + self.dice.randint(1, max(1, self.scenario.requests - made))
-        if roll < 0.25:
-            moment = "spawn"
-        elif roll < 0.5 and not self.run:
-            moment = "the run's folder appeared"
-            before = set(self.rig.home.glob("runs/*"))
-            self.wait_until(process, lambda: set(self.rig.home.glob("runs/*")) > before)
-            delay *= self.dice.choice([1, 3])
-        else:
-            moment = f"request {target}"
-            self.wait_until(process, lambda: len(model.exchanges) >= target)
-            delay *= self.dice.choice([0.1, 1, 3])
-        process.ends_within(delay)
-        return f"{'resume' if self.run else 'run'} {delay * 1000:.0f} ms after {moment}"
-
-    @staticmethod
-    def wait_until(process: Process, reached: Callable[[], bool]) -> None:
-        deadline = time.monotonic() + TIMEOUT
-        while not reached() and not process.ends_within(0.001):
-            require(time.monotonic() < deadline, f"the run hung for {TIMEOUT} s")
-
-    def inspect(self, stdout: str) -> list[Json]:
-        """Checks what must hold whenever no process drives the run, and returns its events."""
-        invariants.no_survivors(self.rig)
-        self.run = invariants.only_run(self.rig)
-        log = self.rig.events(self.run["id"]) if self.run else []
-        if self.scenario.prints_events:
-            self.acknowledged += json_lines(stdout)
-        invariants.nothing_lost(self.acknowledged, log)
-        invariants.no_holes(log)
-        # What a reader has been shown must last too.
-        self.acknowledged = list(log)
-        return log
-
-    def kill_once(self) -> bool:
-        """False if the run ended before its moment came."""
-        process = self.start()
-        moment = self.wait_for_moment(process)
-        process.kill()
-        done = process.finish()
-        killed = done.code == -signal.SIGKILL
-        if killed:
-            self.kills.append(moment)
-        require(killed or done.code == 0, f"`{process.command[1]}` exited {done.code}: {done.stderr[-600:].strip()}")
-        log = self.inspect(done.stdout)
-        if killed:
-            self.scenario.killed(log)
-        return killed
-
-    def finish(self) -> None:
-        stdout = self.rig.succeed(self.start(), TIMEOUT).stdout
-        log = self.inspect(stdout)
-        if self.run is None or self.run["status"] != "done":
-            raise Failure(f"the run is listed as {self.run}")
-        root = [event for event in log if event["session"] == self.run["id"]]
-        require(json_lines(self.rig.run("log", self.run["id"], "--json").stdout) == root, "`log` and `export` differ")
-        invariants.calls_answered_once(log)
-        self.scenario.verify(stdout, log)
+@dataclass(frozen=True)
+class Entry:
+    # Makes up to so many kills, and notes each in the list.
+    play: Callable[[Rig, random.Random, int, list[str]], None]
+    fewest_kills: int = 1
+    most_kills: int = 4
 
 
-def run_case(binary: Path, seed: int, number: int, most: int) -> tuple[bool, int]:
-    """Returns whether the case passed, and how many kills it made."""
-    dice, make = random.Random(f"{seed}/{number}"), SCENARIOS[number % len(SCENARIOS)]
-    wanted, fault = min(most, dice.randint(1, MOST_KILLS_A_CASE)), None
+SCENARIOS = {
+    "session": Entry(partial(play_alone, Session)),
+    "readers": Entry(partial(play_alone, Readers)),
+    "writers": Entry(partial(play_alone, Writers)),
+    "rivals": Entry(rivals.play, fewest_kills=4, most_kills=14),
+}
+# A short soak has only the first few cases, and should still meet the hardest.
+ROTATION = ["session", "writers", "rivals", "session", "readers", "writers"]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    passed: bool
+    kills: int
+    report: str
+
+
+def run_case(binary: Path, name: str, seed: int, number: int, wanted: int) -> Outcome:
     kills: list[str] = []
+    fault = ""
     try:
         with open_rig(binary) as rig:
-            case = Case(rig, make(rig), dice, kills)
-            while len(kills) < wanted and case.kill_once():
-                pass
-            case.finish()
+            SCENARIOS[name].play(rig, random.Random(f"{seed}/{number}"), wanted, kills)
     except Failure as failure:
-        fault = failure
-    print(f"{'FAIL' if fault else 'ok  '} {number} {make.__name__}: killed {'; '.join(kills) or 'never'}", flush=True)
-    if fault:
-        print(f"     {fault}\n     Try it again with --seed {seed} --case {number}; timing may differ.", flush=True)
-    return fault is None, len(kills)
+        again = f"--scenario {name} --seed {seed} --case {number}"
+        fault = f"\n     {failure}\n     Try it again with {again}; timing may differ."
+    report = f"{'FAIL' if fault else 'ok  '} {number} {name}: killed {'; '.join(kills) or 'never'}{fault}"
+    return Outcome(not fault, len(kills), report)
+
+
+def run_cases(options: argparse.Namespace) -> Iterator[Outcome]:
+    numbers = itertools.count() if options.case is None else iter([options.case])
+    left = options.kills
+    # The kills that each case under way has been given. It hands back those that it does not make.
+    given: dict[Future[Outcome], int] = {}
+    # Processes, since threads would hold up each other's scripted models and blur the moments.
+    with ProcessPoolExecutor(options.jobs) as pool:
+        while True:
+            while left and len(given) < options.jobs and (number := next(numbers, None)) is not None:
+                name = options.scenario or ROTATION[number % len(ROTATION)]
+                dice = random.Random(f"{options.seed}/{number}/kills")
+                wanted = min(left, dice.randint(SCENARIOS[name].fewest_kills, SCENARIOS[name].most_kills))
+                left -= wanted
+                given[pool.submit(run_case, options.binary, name, options.seed, number, wanted)] = wanted
+            if not given:
+                return
+            for ended in wait(given, return_when=FIRST_COMPLETED).done:
+                outcome = ended.result()
+                left += given.pop(ended) - outcome.kills
+                yield outcome
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("binary", type=executable, help="the troupe binary")
     parser.add_argument("--kills", type=int, default=20, help="how many kills to make in all (default: 20)")
+    parser.add_argument("--scenario", choices=SCENARIOS, help="run only this one (default: each in turn)")
+    parser.add_argument("--jobs", type=int, default=1, help="how many cases to run side by side (default: 1)")
     parser.add_argument("--seed", type=int, default=random.randrange(10**6), help="default: a random one")
     parser.add_argument("--case", type=int, help="run only the case with this number")
     options = parser.parse_args()
-    if options.kills < 1:
-        parser.error("--kills must be at least 1")
+    if min(options.kills, options.jobs) < 1:
+        parser.error("--kills and --jobs must be at least 1")
     print(f"seed {options.seed}", flush=True)
-    passed = failed = kills = 0
-    for number in itertools.count() if options.case is None else [options.case]:
-        ok, made = run_case(options.binary, options.seed, number, options.kills - kills)
-        passed, failed, kills = passed + ok, failed + (not ok), kills + made
+    passed = 0
+    failed = 0
+    kills = 0
+    for outcome in run_cases(options):
+        print(outcome.report, flush=True)
+        passed += outcome.passed
+        failed += not outcome.passed
+        kills += outcome.kills
         # A binary that cannot run at all would never be killed.
-        if kills >= options.kills or failed >= options.kills:
+        if failed >= options.kills:
             break
     print(f"{kills} kills\n{passed} passed, {failed} failed")
     return 1 if failed else 0

@@ -11,6 +11,7 @@ mod embedded;
 mod finishing;
 mod git;
 mod history;
+mod init;
 #[cfg(feature = "knowledge")]
 mod knowledge;
 mod library;

@@ -267,6 +267,20 @@ fn old_snapshots_are_pruned() {
     has(stage.exits(1, &["diff", &first]).err, "keep_days");
 }
 
+#[test]
+fn one_project_s_limit_prunes_no_other_s_snapshots() {
+    let mut stage = Stage::new();
+    stage.calls([sh("echo 1 >g")]);
+    let first = stage.last_id();
+    stage.shell(
+        "mkdir ../other; find $TROUPE_HOME/snapshots -type f -exec touch -d '10 days ago' {} +",
+    );
+    stage.work = stage.root.path().join("other");
+    stage.model.script([say("done")]);
+    stage.troupe(&["run", "-c", "snapshots.keep_days=1", "prunes"]);
+    has(stage.troupe(&["diff", &first]).out, "+1");
+}
+
 /// Undoes a turn that moves ignored files into view, writes in an empty folder, and edits beside a `pyvenv.cfg`.
 fn undo_moves(stage: &Stage) -> Ran {
     stage.shell("mkdir -p conf/data uploads/in app; echo 1 >conf/a; echo 2 >conf/data/db; echo 3 >key.db; >app/pyvenv.cfg; echo 4 >app/main.py");
@@ -304,4 +318,93 @@ fn undo_keeps_empty_folders_that_were_there() {
     let stage = Stage::new();
     undo_moves(&stage);
     assert_eq!(stage.shell("find uploads"), "uploads\nuploads/in\n");
+}
+
+/// Kills troupe in a command that has made `agent.txt` and deleted `d/gone`. A while later, the person makes
+/// `mine.txt`, edits `f` and deletes `old`.
+fn edited_after_a_kill() -> Stage {
+    let stage = Stage::new();
+    stage.shell("mkdir d; echo 1 >d/gone; echo 2 >f; echo 3 >old");
+    // The command writes well after the turn's last event.
+    let command = format!(
+        "sleep 0.5; echo x >agent.txt; rm d/gone; sleep 0.5; {}",
+        stage.nap
+    );
+    stage.model.script([call([sh(command)]), say("done")]);
+    let process = stage.start(&["run", "go"]);
+    stage.wait_for_nap();
+    drop(process);
+    until(|| stage.napping().is_empty());
+    stage.shell("sleep 0.5; echo mine >mine.txt; echo mine >f; rm old");
+    stage
+}
+
+#[track_caller]
+fn check_only_the_agent_s_work_is_undone(stage: &Stage) {
+    stage.troupe(&["undo", "last"]);
+    assert_eq!(
+        stage.shell("grep -r . | sort"),
+        "d/gone:1\nf:mine\nmine.txt:mine\n"
+    );
+}
+
+#[test]
+fn undo_spares_edits_made_after_a_kill() {
+    check_only_the_agent_s_work_is_undone(&edited_after_a_kill());
+}
+
+#[test]
+fn undo_spares_edits_made_between_a_kill_and_a_resume() {
+    let stage = edited_after_a_kill();
+    stage.troupe(&["resume", "last"]);
+    check_only_the_agent_s_work_is_undone(&stage);
+}
+
+#[test]
+fn undo_names_what_it_leaves_after_a_kill() {
+    let ran = edited_after_a_kill().troupe(&["undo", "last"]);
+    has_all(
+        &ran.out,
+        &[
+            "left a change to f: someone else may have changed it",
+            "left a change to old: someone else may have deleted it",
+        ],
+    );
+    lacks(ran.err, "no copy");
+}
+
+#[test]
+fn a_diff_leaves_out_edits_made_after_a_kill() {
+    let ran = edited_after_a_kill().troupe(&["diff", "last"]);
+    has(&ran.out, "b/agent.txt");
+    lacks(&ran.out, "mine");
+    has(ran.err, "f changed too, but is left out");
+}
+
+#[test]
+fn a_killed_run_with_no_heartbeat_spares_all_after_its_last_event() {
+    let stage = edited_after_a_kill();
+    stage.shell("rm $TROUPE_HOME/runs/*/heartbeat");
+    stage.troupe(&["resume", "last"]);
+    has(
+        stage.exits(1, &["undo", "last"]).out,
+        "left a change to agent.txt",
+    );
+    assert_eq!(stage.get("f").unwrap(), "mine\n");
+}
+
+#[test]
+fn undo_keeps_the_person_s_edit_of_a_file_that_the_turn_wrote() {
+    let stage = Stage::new();
+    let edited = stage.root.path().join("edited");
+    stage.model.script([
+        call([write("a", "agent"), write("b", "agent")]),
+        say("done").when(move || edited.exists()),
+    ]);
+    let mut process = stage.start(&["run", "go"]);
+    until(|| stage.model.requests().len() == 2);
+    stage.shell("sleep 0.1; echo mine >b; touch ../edited");
+    assert_eq!(process.code(), Some(0));
+    has(stage.troupe(&["undo", "last"]).out, "left a change to b");
+    assert_eq!(stage.shell("grep -r ."), "b:mine\n");
 }

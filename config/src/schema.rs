@@ -25,6 +25,8 @@ pub struct Settings {
     pub modes: Modes,
     /// From a glob to the encoding of the files that it matches.
     pub encodings: BTreeMap<String, Encoding>,
+    /// Globs of the files that a check trusts. With none given, those of tests by their usual names.
+    pub protect: Option<Vec<String>>,
     pub pool: Pools,
     pub sandbox: SandboxSettings,
     pub budget: Budget,
@@ -255,6 +257,15 @@ pub struct Pools {
     pub tools: NonZeroUsize,
     pub commands: NonZeroUsize,
     pub requests: NonZeroUsize,
+    checks: Option<NonZeroUsize>,
+}
+
+impl Pools {
+    /// How many of a team's checks run at once.
+    pub fn checks(&self) -> usize {
+        let cores = || std::thread::available_parallelism().map_or(1, usize::from);
+        self.checks.map_or_else(|| cores().max(2), usize::from)
+    }
 }
 
 named_enum! {

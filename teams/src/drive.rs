@@ -3,8 +3,9 @@
 use crate::{
     Board, Options, Report, TeamError,
     graph::LEADER,
-    leader::{Post, Recipient, TeamLeader},
-    team::resume_events,
+    leader::{SendMail, TeamLeader},
+    machine::{Post, Recipient},
+    opening::resume_events,
 };
 use actix::Addr;
 use parking_lot::Mutex;
@@ -41,7 +42,14 @@ impl TeamControl {
         };
         let not_running = || String::from("the team is not running");
         let leader = self.leader.lock().clone().ok_or_else(not_running)?;
-        leader.send(post).await.map_err(|_| not_running())?
+        leader
+            .send(SendMail(post))
+            .await
+            .map_err(|_| not_running())?
+    }
+
+    pub(crate) fn cancellation(&self) -> CancellationToken {
+        self.cancel.clone()
     }
 
     pub(crate) fn set_leader(&self, leader: Addr<TeamLeader>) {

@@ -1,6 +1,6 @@
 //! What can stop a team, or fail one of its tasks.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, sync::Arc};
 use troupe_actors::RunError;
 use troupe_config::ConfigError;
 use troupe_core::store::StoreError;
@@ -27,20 +27,19 @@ pub enum TeamError {
     /// A check or `setup` could not be started.
     #[error("{0}")]
     Command(ToolError),
-    #[error("cannot write a task's work in {}: {cause}. Nothing further was run; make room, then use `troupe resume`", folder.display())]
-    Landing {
-        folder: PathBuf,
-        cause: WorkspaceError,
-    },
+    #[error("cannot write a task's work in {}: {cause}", folder.display())]
+    Landing { folder: PathBuf, cause: Box<Self> },
+    #[error("the disk that holds {} is full; make room", .0.display())]
+    DiskFull(PathBuf),
+    #[error("the team was interrupted")]
+    Interrupted,
+    #[error("an assignment or an attempt cannot be read: {0}")]
+    Encoding(Arc<serde_json::Error>),
 }
 
-impl TeamError {
-    /// Whether it stops the whole team, to be resumed, and not only fails the task that met it.
-    pub(crate) fn stops_team(&self) -> bool {
-        matches!(
-            self,
-            Self::Run(RunError::Store(_)) | Self::Landing { .. } | Self::LeaderGone
-        )
+impl From<serde_json::Error> for TeamError {
+    fn from(error: serde_json::Error) -> Self {
+        Self::Encoding(error.into())
     }
 }
 

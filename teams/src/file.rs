@@ -2,7 +2,7 @@
 
 use crate::{
     TeamError,
-    graph::{self, MAX_TASKS},
+    graph::{self, Earlier, MAX_TASKS, PlanFault},
 };
 use serde::Deserialize;
 use std::{
@@ -16,6 +16,7 @@ use troupe_core::{
     policy::Mode,
     secrets::Masker,
 };
+use troupe_workspace::Protection;
 
 const MAX_PARALLEL: usize = 1000;
 
@@ -28,6 +29,7 @@ struct WrittenTeam {
     replans: Option<u32>,
     setup: Option<String>,
     check: Option<String>,
+    protect: Option<Vec<String>>,
     budget: Option<Budget>,
     leader: Option<WrittenRole>,
     #[serde(default)]
@@ -116,6 +118,7 @@ impl TeamFile {
             budget: written.budget.unwrap_or(config.settings.budget),
             planned: written.tasks.is_empty(),
             review: false,
+            protect: written.protect,
             leader: written
                 .leader
                 .or_else(|| written.tasks.is_empty().then(WrittenRole::default))
@@ -144,6 +147,9 @@ impl TeamFile {
                 "`cost` and `minutes` must be above zero".into(),
             ));
         }
+        if let Some(globs) = &team.protect {
+            Protection::new(Some(globs)).map_err(|error| fault(&["protect"], error.to_string()))?;
+        }
         let roles = team
             .members
             .iter()
@@ -154,8 +160,14 @@ impl TeamFile {
                 .preset(preset)
                 .map_err(|error| fault(&[&key[..], &["preset"]].concat(), error.to_string()))?;
         }
-        graph::check(&mut written.tasks, &team, &[])
-            .map_err(|(n, key, message)| fault(&["tasks", &n.to_string(), key], message))?;
+        if let Err(PlanFault {
+            position,
+            key,
+            message,
+        }) = graph::check(&mut written.tasks, &team, &Earlier::default())
+        {
+            return Err(fault(&["tasks", &position.to_string(), key], message));
+        }
         Ok(Self {
             team,
             tasks: written.tasks,
@@ -173,10 +185,8 @@ mod tests {
     #[test]
     fn any_file_is_a_sound_team_or_is_refused_by_name() {
         let folder = tempfile::tempdir().unwrap();
-        let (dirs, file) = (
-            troupe_config::Dirs::at(folder.path().join("home")),
-            folder.path().join("team.toml"),
-        );
+        let dirs = troupe_config::Dirs::at(folder.path().join("home"));
+        let file = folder.path().join("team.toml");
         let config = Config::load(&dirs, folder.path(), &Default::default()).unwrap();
         for text in troupe_mangle::mangled(&[TEAM], 1500) {
             std::fs::write(&file, &text).unwrap();

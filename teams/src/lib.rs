@@ -1,19 +1,30 @@
-//! Teams: the file that describes one, its task graph, and the leader that drives it.
+//! Teams: the file that describes one, and the running of its tasks until their checked work has landed.
 //!
-//! The runtime schedules, never the model. [`Board`] is the fold over a team's log and decides, with no
-//! I/O, what may start. The leader actor stores each decision and then carries it out.
+//! ```text
+//! TeamMachine ── Assignment ─▶ worker
+//!    │   ▲    ◀─ Attempt ──────┘
+//!    │   └── MergeQueue: which trees to check next, and what to land
+//!    └── effects, which the leader actor carries out once the machine's events are stored
+//! ```
+//!
+//! The runtime schedules, never the model. [`Board`] is the fold over a team's log. The machine and the
+//! queue decide on top of it with no I/O, so a seeded simulation can crash them anywhere.
 
+mod assignment;
 mod board;
 mod drive;
 mod error;
+mod feedback;
 mod file;
 mod graph;
-mod landing;
 mod leader;
+mod machine;
+mod opening;
 mod prompts;
+mod queue;
+mod report;
 #[cfg(test)]
 mod simulation;
-mod team;
 mod tools;
 mod worker;
 
@@ -21,4 +32,6 @@ pub use board::{Board, Task, TaskStatus};
 pub use drive::{TeamControl, drive};
 pub use error::TeamError;
 pub use file::TeamFile;
-pub use team::{Options, Report, TaskReport, opening_events};
+pub use graph::LEADER;
+pub use opening::{Options, opening_events};
+pub use report::{Report, TaskReport};

@@ -1,8 +1,9 @@
 //! The team's own tools: the leader's `plan`, and `send_message`.
 
 use crate::{
-    graph::{self, LEADER},
-    leader::{Post, TeamLeader},
+    graph::{self, Earlier, LEADER},
+    leader::{SendMail, TeamLeader},
+    machine::{Post, Recipient},
 };
 use actix::Addr;
 use async_trait::async_trait;
@@ -26,19 +27,19 @@ pub struct Plan {
 struct PlanTool {
     spec: ToolSpec,
     team: Arc<TeamStart>,
-    done: Vec<TaskId>,
+    earlier: Earlier,
     open: bool,
 }
 
-/// `done` are the tasks that have succeeded. When it is not `open` the tool is still shown, for the cache's sake.
-pub fn plan_tool(team: Arc<TeamStart>, done: Vec<TaskId>, open: bool) -> Arc<dyn Tool> {
+/// When it is not `open` the tool is still shown, for the cache's sake.
+pub fn plan_tool(team: Arc<TeamStart>, earlier: Earlier, open: bool) -> Arc<dyn Tool> {
     Arc::new(PlanTool {
         spec: ToolSpec::new::<Plan>(
             "plan",
             "Hand the team its tasks. They start once the plan is valid.",
         ),
         team,
-        done,
+        earlier,
         open,
     })
 }
@@ -65,8 +66,9 @@ impl Tool for PlanTool {
                 "A plan has 1 to {MAX_PLANNED} tasks."
             )));
         }
-        graph::check(&mut plan.tasks, &self.team, &self.done)
-            .map_err(|(_, _, fault)| ToolError::Refused(format!("The plan is invalid: {fault}")))?;
+        graph::check(&mut plan.tasks, &self.team, &self.earlier).map_err(|fault| {
+            ToolError::Refused(format!("The plan is invalid: {}", fault.message))
+        })?;
         Ok(Output {
             ends_turn: true,
             paged: true,
@@ -113,16 +115,16 @@ impl Tool for SendMessage {
     async fn run(&self, call: &Call, context: &Arc<ToolContext>) -> Result<Output, ToolError> {
         let MessageArguments { to, text } = call.arguments()?;
         let id = MessageId::new(context.session.id.child(call.admitted.seq()).as_str());
-        let to = Some(to.trim()).filter(|to| *to != LEADER).map(TaskId::new);
-        self.leader
-            .send(Post {
-                id,
-                from: format!("task `{}`", self.from),
-                to: to.into(),
-                text,
-            })
-            .await?
-            .map_err(ToolError::Refused)?;
+        let to = match to.trim() {
+            LEADER => Recipient::Leader,
+            task => Recipient::Task(TaskId::new(task)),
+        };
+        let from = format!("task `{}`", self.from);
+        let sent = self
+            .leader
+            .send(SendMail(Post { id, from, to, text }))
+            .await?;
+        sent.map_err(ToolError::Refused)?;
         Ok(String::from("Sent.").into())
     }
 }

@@ -1,6 +1,12 @@
 //! Teams and children.
 
 mod children;
+mod conflicts;
+mod copies;
+mod dependencies;
+mod endings;
+mod failing_suite;
+mod faults;
 mod landing;
 mod leader;
 mod stopping;
@@ -38,4 +44,45 @@ fn statuses(report: &Value) -> Vec<&str> {
 /// The replies of an agent that runs one command and then answers.
 fn does(command: &str) -> Vec<Reply> {
     vec![call([sh(command)]), say("ok")]
+}
+
+/// Runs `test` on a stage for each way of making a private copy, under each sandbox that can have it.
+fn on_each_kind_of_copy(test: impl Fn(Stage)) {
+    let no_namespaces = "echo 0 >/proc/sys/user/max_user_namespaces && exec \"$@\"";
+    for (settings, launcher) in [
+        ("", &[][..]),
+        ("sandbox.backend = 'landlock'", &[]),
+        ("sandbox.overlays = false", &[]),
+        ("", &["unshare", "-r", "sh", "-c", no_namespaces, "sh"]),
+    ] {
+        println!("with {settings} {launcher:?}");
+        let mut stage = Stage::new();
+        stage.configure(settings);
+        stage.launcher = launcher.iter().map(|word| (*word).into()).collect();
+        test(stage);
+    }
+}
+
+/// Has each task run `command`, with its id in place of `ID`, and then answer, also when it is sent back.
+fn each_does(stage: &Stage, command: &str) {
+    let command = command.to_owned();
+    stage.model.answer(move |request| {
+        if !request.results().is_empty() {
+            return say("ok");
+        }
+        call([sh(command.replace("ID", &task_of(request)))])
+    });
+}
+
+fn task_of(request: &Request) -> String {
+    let prompts = request.said_by("user");
+    let (_, rest) = prompts.split_once("DO_").unwrap();
+    rest.chars()
+        .take_while(char::is_ascii_alphanumeric)
+        .collect()
+}
+
+/// The folder of the last run's private copies.
+fn copies_folder(stage: &Stage) -> std::path::PathBuf {
+    stage.home.join("runs").join(stage.last_id()).join("copies")
 }

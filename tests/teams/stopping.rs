@@ -35,7 +35,7 @@ fn kill_in_a_check(stage: &Stage) {
 fn stop_at_the_failure(stage: &Stage) -> Value {
     kill_in_a_check(stage);
     stage.put(stage.user.join("go"), "");
-    stage.json(1, &["resume", "last"])
+    stage.json(3, &["resume", "last"])
 }
 
 #[test]
@@ -54,7 +54,7 @@ fn a_kill_lands_no_unchecked_work() {
 #[test]
 fn a_killed_team_is_resumed() {
     let report = stop_at_the_failure(&Stage::new());
-    assert_eq!(statuses(&report), ["succeeded", "succeeded", "failed"]);
+    assert_eq!(statuses(&report), ["succeeded", "succeeded", "pending"]);
 }
 
 #[test]

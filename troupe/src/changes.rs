@@ -36,10 +36,11 @@ impl Troupe {
         let workspace = self.workspace(&cwd).await?;
         let masker = self.masker(&cwd).await?;
         let mut history = self.history(&records);
+        let folder = self.dirs().run(run);
         let run = run.clone();
         let work = move || {
             if let Some(open) = history.unmeasured.take() {
-                history.add(&workspace.measure(&open, || workspace.snapshot(&run)));
+                history.add(&workspace.measure_crashed(open, &run, &folder));
             }
             let changes = history.changes(turn)?;
             let mut unmasked = workspace.diff(&changes.files, Style::Reading)?;

@@ -16,9 +16,10 @@ use troupe_actors::{backends_for, connect, layout_for};
 use troupe_config::Config;
 use troupe_core::{model::Api, policy::SandboxLevel, text::count};
 use troupe_sandbox::{
-    Backend, Exit, Launch, Layout, Overlay, Sandbox, SandboxError, private_dir, remove_tree,
+    Backend, Exit, Launch, Layout, Sandbox, SandboxError, private_dir, remove_tree,
 };
 use troupe_task::OrTrace;
+use troupe_workspace::CopyKind;
 
 /// How one part of the set-up fared.
 #[derive(Clone, Debug)]
@@ -144,23 +145,15 @@ async fn try_sandbox(config: &Config) -> Result<String, Problem> {
         state: scratch.join("state"),
         ..layout_for(config, &make("project")?)
     };
-    let overlaid = Layout {
-        overlay: Some(Overlay {
-            lower: layout.workspace.clone(),
-            upper: make("upper")?,
-            work: make("work")?,
-        }),
-        ..layout.clone()
-    };
-    let plain = Sandbox::new(layout, backends_for(config));
-    let overlaid = Sandbox::new(overlaid, backends_for(config));
-    let tried = try_command(&plain, &overlaid).await;
-    tokio::join!(plain.close(), overlaid.close());
+    let copies = CopyKind::find(&layout, backends_for(config), scratch.join("copy")).await;
+    let sandbox = Sandbox::new(layout, backends_for(config));
+    let tried = try_command(&sandbox, copies.unwrap_or(CopyKind::Moved)).await;
+    sandbox.close().await;
     remove_tree(&scratch).or_trace("removing the scratch folder");
     tried
 }
 
-async fn try_command(plain: &Sandbox, overlaid: &Sandbox) -> Result<String, Problem> {
+async fn try_command(plain: &Sandbox, copies: CopyKind) -> Result<String, Problem> {
     let backend = plain.backend().await?;
     let layout = plain.layout();
     let rights = layout.rights(SandboxLevel::WorkspaceWrite, None);
@@ -173,10 +166,10 @@ async fn try_command(plain: &Sandbox, overlaid: &Sandbox) -> Result<String, Prob
     if layout.workspace.with_file_name("outside").exists() {
         return Err(Problem::TooLoose(backend));
     }
-    let copies = if overlaid.files().await.is_ok() {
-        "overlays"
-    } else {
-        "full copies, which are slower; bubblewrap 0.10 or later gives overlays"
+    let copies = match copies {
+        CopyKind::Overlay => "overlays",
+        CopyKind::Mounted => "real copies, which are slower than overlays",
+        CopyKind::Moved => "real copies at another path; allowing user namespaces gives overlays",
     };
     let weaker = if backend == Backend::Landlock {
         " (install bubblewrap for the stronger one)"

@@ -75,7 +75,7 @@ pub use troupe_core::{
 };
 pub use troupe_sandbox::SandboxError;
 pub use troupe_task as task;
-pub use troupe_tools::{Tool, hooks::Filter};
+pub use troupe_tools::{Tool, environment::ProjectCommands, hooks::Filter};
 pub use troupe_workspace::WorkspaceError;
 
 // What implementing the traits and calling the handles takes.

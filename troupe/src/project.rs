@@ -17,7 +17,9 @@ use troupe_core::{
     session::State,
     suggest::suggest,
 };
+use troupe_sandbox::{Backends, Layout, Sandbox};
 use troupe_task::blocking;
+use troupe_tools::environment::{ProjectCommands, ProjectInfo};
 
 /// A folder, the caller's options, and the settings as they were when it was opened. It starts sessions
 /// and teams, and shows the folder's files as their tools would see them.
@@ -41,8 +43,7 @@ impl Troupe {
         let dirs = self.dirs().clone();
         let choices = options.choices.clone();
         let load = move || {
-            let real = typed.canonicalize().ok().filter(|real| real.is_dir());
-            let cwd = real.ok_or(Error::NotAFolder(typed))?;
+            let cwd = real_folder(typed)?;
             if cwd.to_str().is_none() {
                 return Err(Error::FolderNotUtf8(cwd));
             }
@@ -55,6 +56,26 @@ impl Troupe {
             options,
             config: Arc::new(config),
         })
+    }
+
+    /// The `setup` and `check` that suit a team in this folder, as far as its files show. It reads no
+    /// settings, so it works where they are broken.
+    pub async fn suggested_commands(&self, cwd: impl AsRef<Path>) -> Result<ProjectCommands> {
+        let typed = cwd.as_ref().to_owned();
+        let workspace = blocking(move || real_folder(typed)).await??;
+        let layout = Layout {
+            workspace,
+            state: self.dirs().data.join("scratch"),
+            ..Layout::default()
+        };
+        // No command is run.
+        let backends = Backends {
+            bubblewrap: false,
+            landlock: false,
+            overlays: false,
+        };
+        let files = Sandbox::new(layout, backends).files().await?;
+        Ok(blocking(move || ProjectInfo::of(&files).commands(&files)).await?)
     }
 }
 
@@ -131,6 +152,12 @@ impl Project {
         plugins.extend(configured.await?);
         Ok(plugins)
     }
+}
+
+/// A folder's path with its links resolved. It blocks.
+fn real_folder(typed: PathBuf) -> Result<PathBuf> {
+    let real = typed.canonicalize().ok().filter(|real| real.is_dir());
+    real.ok_or(Error::NotAFolder(typed))
 }
 
 /// The mode of the next turn of a session that has begun.

@@ -1,6 +1,6 @@
 //! A team of agents: how its file is checked, how it is started, and how it ends.
 
-pub use troupe_teams::{Board, Report, Task, TaskReport, TaskStatus, TeamError, TeamFile};
+pub use troupe_teams::{Board, LEADER, Report, Task, TaskReport, TaskStatus, TeamError, TeamFile};
 
 use crate::{
     driver::DrivenRun,

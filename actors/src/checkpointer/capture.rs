@@ -3,7 +3,8 @@
 use super::messages::{AfterTurn, BeforeTurn, DetectChanges};
 use crate::run::Run;
 use troupe_core::event::{Checkpoint, CheckpointPhase, Digest, Event, GitState, Snapshot};
-use troupe_workspace::{Unmeasured, WorkspaceError, git};
+use troupe_task::OrTrace;
+use troupe_workspace::{Heartbeat, Unmeasured, WorkspaceError, git};
 
 /// A snapshot's id, or the reason for its absence as the log records it.
 pub(super) type SnapshotResult = Result<Digest, String>;
@@ -12,6 +13,8 @@ pub(super) struct Captured {
     pub events: Vec<Event>,
     /// What the turn's changes are to be measured against.
     pub snapshot: Option<SnapshotResult>,
+    /// Started if the turn that begins has a snapshot.
+    pub heartbeat: Option<Heartbeat>,
 }
 
 pub(super) fn before(run: &Run, message: BeforeTurn) -> Captured {
@@ -31,7 +34,16 @@ pub(super) fn before(run: &Run, message: BeforeTurn) -> Captured {
             error: taken.clone().err(),
         }));
     }
-    Captured { events, snapshot }
+    // Not earlier, since a crashed turn is measured by the last beat of its own.
+    let mut heartbeat = None;
+    if matches!(snapshot, Some(Ok(_))) {
+        heartbeat = Heartbeat::start(&run.folder).or_trace("starting a turn's heartbeat");
+    }
+    Captured {
+        events,
+        snapshot,
+        heartbeat,
+    }
 }
 
 pub(super) fn after(run: &Run, message: AfterTurn, before: Option<SnapshotResult>) -> Captured {
@@ -57,6 +69,7 @@ pub(super) fn after(run: &Run, message: AfterTurn, before: Option<SnapshotResult
     Captured {
         events,
         snapshot: None,
+        heartbeat: None,
     }
 }
 
@@ -65,7 +78,7 @@ fn measure_crashed(run: &Run, crashed: Option<Unmeasured>) -> Vec<Event> {
         return Vec::new();
     };
     let workspace = &run.environment().workspace;
-    let changes = workspace.measure(&crashed, || workspace.snapshot(&run.id));
+    let changes = workspace.measure_crashed(crashed, &run.id, &run.folder);
     vec![Event::Changes(changes)]
 }
 

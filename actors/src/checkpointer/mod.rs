@@ -12,6 +12,7 @@ use capture::{Captured, SnapshotResult};
 use std::sync::Arc;
 use troupe_core::event::{Digest, Event};
 use troupe_task::{OrTrace, blocking};
+use troupe_workspace::Heartbeat;
 
 pub(crate) struct Checkpointer {
     run: Arc<Run>,
@@ -19,6 +20,8 @@ pub(crate) struct Checkpointer {
     before: Option<SnapshotResult>,
     /// The files as they were when this was last asked.
     last_seen: Option<Digest>,
+    /// Beats while a turn with a snapshot is open.
+    heartbeat: Option<Heartbeat>,
 }
 
 impl Actor for Checkpointer {
@@ -31,6 +34,7 @@ impl Checkpointer {
             run,
             before: None,
             last_seen: None,
+            heartbeat: None,
         }
     }
 
@@ -45,9 +49,11 @@ impl Checkpointer {
             let captured = captured.unwrap_or_else(|error| Captured {
                 events: vec![Event::notice(format!("a checkpoint failed: {error}"))],
                 snapshot: Some(Err(error.to_string())),
+                heartbeat: None,
             });
             this.last_seen = captured.snapshot.clone().and_then(Result::ok);
             this.before = captured.snapshot;
+            this.heartbeat = captured.heartbeat;
             captured.events
         });
         AtomicResponse::new(Box::pin(remembered))

@@ -141,5 +141,6 @@ fn result_of(call_id: CallId, status: CallStatus, output: Output) -> ToolResult 
         also_seen: seen.collect(),
         exit_code: output.exit_code,
         ends_turn: output.ends_turn,
+        gives_up: output.gives_up,
     }
 }

@@ -14,7 +14,7 @@ pub use events::EventStream;
 pub use layout::{backends_for, hidden_paths, layout_for, workspace_for};
 pub use plugins::configured_plugins;
 
-use crate::{error::RunError, services::Services};
+use crate::{error::RunError, ids::random_id, services::Services};
 use approvals::Approvals;
 use events::EventPublisher;
 use futures_util::future::join_all;
@@ -31,7 +31,10 @@ use troupe_core::{
 use troupe_sandbox::Layout;
 use troupe_task::{OrTrace, blocking};
 use troupe_tools::Secrets;
-use troupe_workspace::undo::History;
+use troupe_workspace::{Copies, undo::History};
+
+/// The folder, in the run's, of the checks' own folders.
+const CHECKS: &str = "checks";
 
 /// A root session or a team, with all its children, while this process holds its log.
 pub struct Run {
@@ -117,6 +120,33 @@ impl Run {
             readable: vec![self.spill_folder(session)],
             ..self.environment().layout.clone()
         }
+    }
+
+    /// The same for a team's member, which may read the whole output of the checks.
+    pub fn member_layout(&self, session: &SessionId) -> Layout {
+        let mut layout = self.layout(session);
+        layout.readable.push(self.folder.join(CHECKS));
+        layout
+    }
+
+    /// The limits of a check that no session runs, with a temporary folder of its own.
+    pub fn check_layout(&self) -> Layout {
+        Layout {
+            state: self.folder.join(CHECKS).join(random_id()),
+            ..self.environment().layout.clone()
+        }
+    }
+
+    /// The run's private copies of the project.
+    pub fn copies(&self) -> Arc<Copies> {
+        let environment = self.environment();
+        let folder = self.folder.join("copies");
+        Copies::new(
+            environment.workspace.clone(),
+            self.id.clone(),
+            folder,
+            environment.backends,
+        )
     }
 
     /// Where a session, of this run or another, keeps the outputs that were too long for its context.

@@ -137,6 +137,8 @@ impl SessionActor {
                 Err(error) => {
                     this.failure = Some(error.clone().into());
                     this.turn.work.token.cancel();
+                    // The turn's commands end here, so its heartbeat must too.
+                    this.checkpoints.actor = None;
                 }
             }
             then(result);

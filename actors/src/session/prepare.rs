@@ -159,7 +159,7 @@ impl Preparation {
     ) -> Turn {
         let SessionScope { run, spec, .. } = &*self.scope;
         let config = &environment.config;
-        let policy = policy::of_turn(spec, &self.facts, config, self.prompt.as_ref());
+        let mut policy = policy::of_turn(spec, &self.facts, config, self.prompt.as_ref());
         let bases = match policy.knowledge_base {
             KnowledgeUse::Off => Vec::new(),
             KnowledgeUse::Explicit => self.facts.bases.clone(),
@@ -172,6 +172,7 @@ impl Preparation {
         }
         tools.extend_from_slice(&spec.additions.tools);
         filters.extend_from_slice(&spec.additions.filters);
+        policy::allow_giving_up(&mut policy, &mut tools);
         if bases.is_empty() {
             tools.retain(|tool| !tools::needs(&**tool, Resource::KnowledgeBases));
         }

@@ -19,7 +19,7 @@ pub struct UndoReport {
     pub undo: Undo,
     /// Changed since, and so left alone.
     pub kept: Vec<RelPath>,
-    /// Changed by the turn, with no copy to go back to.
+    /// Changed with no copy to go back to, or perhaps by someone else.
     pub skipped: Vec<Skipped>,
 }
 
@@ -65,7 +65,7 @@ impl SessionHandle {
         let mut history = run.history(&run.log.read(self.id(), 0).await?);
         if let Some(crashed) = history.unmeasured.take() {
             let workspace = run.environment().workspace.clone();
-            let measure = move || workspace.measure(&crashed, || workspace.snapshot(&run.id));
+            let measure = move || workspace.measure_crashed(crashed, &run.id, &run.folder);
             let changes = blocking(measure).await?;
             history.add(&changes);
             self.feed(Input::Log(Event::Changes(changes))).await?;

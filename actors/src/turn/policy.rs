@@ -2,6 +2,7 @@
 
 use super::context::{SessionFacts, Turn};
 use crate::spec::{SessionRole, SessionSpec};
+use std::sync::Arc;
 use troupe_config::{Config, ConfigError};
 use troupe_core::{
     event::{Choices, Preset},
@@ -10,6 +11,7 @@ use troupe_core::{
     suggest::suggest,
     tool::ToolKind,
 };
+use troupe_tools::{Tool, give_up_tool};
 
 /// The preset of a new session with these choices.
 pub fn preset_for(config: &Config, choices: &Choices) -> Result<Preset, ConfigError> {
@@ -78,6 +80,16 @@ pub(crate) fn of_turn(
         add_once(&mut policy.visible_tools, &tool.spec().name);
     }
     policy
+}
+
+/// Lets a turn that must get a command to pass say that it cannot.
+pub(crate) fn allow_giving_up(policy: &mut Policy, tools: &mut Vec<Arc<dyn Tool>>) {
+    if policy.until.is_some() && !policy.tools.is_empty() {
+        let tool = give_up_tool();
+        add_once(&mut policy.tools, &tool.spec().name);
+        add_once(&mut policy.visible_tools, &tool.spec().name);
+        tools.push(tool);
+    }
 }
 
 fn mode_of_turn(facts: &SessionFacts, config: &Config, prompt: Option<&Envelope>) -> Mode {

@@ -146,6 +146,9 @@ pub struct RunArguments {
     /// How often its failure goes back to the model
     #[arg(long, value_name = "N", default_value_t = 10, requires = "until")]
     pub attempts: u32,
+    /// Existing tests that it may alter or delete to get there
+    #[arg(long, value_name = "GLOB", requires = "until")]
+    pub may_change: Vec<String>,
     #[command(flatten)]
     pub flags: Flags,
     #[command(flatten)]

@@ -14,7 +14,10 @@ use troupe_terminal::{
     output::{self, note},
 };
 use troupe_views::{
-    changes::describe_undo, describe_usage, explain, fit, table, trace::Trace, transcript::entry,
+    changes::{describe_skipped, describe_undo},
+    describe_usage, explain, fit, table,
+    trace::Trace,
+    transcript::entry,
 };
 
 pub async fn sessions(troupe: &Troupe, json: bool) -> Result<Exit> {
@@ -132,10 +135,7 @@ pub async fn diff(troupe: &Troupe, typed: &str, turn: Option<u32>) -> Result<Exi
     let run = troupe.resolve_run(typed).await?;
     let Diff { changes, patch } = troupe.diff(&run, turn).await?;
     for skipped in &changes.skipped {
-        note(&format!(
-            "{} changed too, but no copy was kept: {}",
-            skipped.path, skipped.reason
-        ));
+        note(&describe_skipped(skipped));
     }
     if patch.is_empty() && changes.skipped.is_empty() {
         note("No files were changed.");
@@ -152,7 +152,8 @@ pub async fn undo(
     let run = troupe.resolve_run(typed).await?;
     let report = troupe.undo(&run, turn, choices).await?;
     output::text(&describe_undo(&report))?;
-    for skipped in &report.skipped {
+    // The description has named the others.
+    for skipped in report.skipped.iter().filter(|file| !file.unattributed) {
         note(&format!(
             "{} cannot be restored, since no copy was kept: {}",
             skipped.path, skipped.reason

@@ -150,7 +150,7 @@ impl Invocation {
             Command::Trust { network, revoke } => settings::trust(troupe, network, revoke).await,
             Command::Rules { clear } => settings::rules(troupe, clear),
             Command::Plugins(json) => settings::plugins(troupe, choices, json.json).await,
-            Command::Init => settings::init(),
+            Command::Init => settings::init(troupe).await,
             Command::Doctor { model } => {
                 settings::doctor(troupe, Choices { model, ..choices }).await
             }

@@ -29,8 +29,11 @@ pub async fn run(troupe: &Troupe, arguments: RunArguments, global: &Choices) -> 
     let images = arguments.image.iter().map(|path| read_image(path));
     let mut message = NewMessage::new(&prompt).images(images.collect::<Result<_>>()?);
     if let Some(command) = arguments.until {
-        let attempts = arguments.attempts;
-        message = message.until(Until { command, attempts });
+        message = message.until(Until {
+            command,
+            attempts: arguments.attempts,
+            may_change: arguments.may_change,
+        });
     }
     let interrupted = interruption()?;
     let options = Options::from(arguments.flags.over(global)).attended(ask::is_attended());

@@ -4,7 +4,6 @@ use anyhow::{Context, Result};
 use std::{
     fs::{self, File},
     io::{ErrorKind, Write},
-    path::Path,
 };
 use troupe::{Project, Troupe, config::SettingSource, current_dir, event::Choices, text::count};
 use troupe_terminal::{
@@ -13,14 +12,9 @@ use troupe_terminal::{
 };
 use troupe_views::{fit, table};
 
-/// The line of the starting team that a project's own test command replaces.
+/// The lines of the starting team that a project's own commands replace.
+const NO_SETUP: &str = "# setup = \"make deps\"";
 const NO_CHECK: &str = "# check = \"make test\"";
-const CHECKS: [(&str, &str); 4] = [
-    ("Cargo.toml", "cargo test"),
-    ("package.json", "npm test"),
-    ("go.mod", "go test ./..."),
-    ("pyproject.toml", "python3 -m pytest"),
-];
 
 /// Loads this directory's settings, and prints what was ignored in them.
 async fn load(troupe: &Troupe, choices: Choices) -> Result<Project> {
@@ -142,10 +136,14 @@ pub async fn doctor(troupe: &Troupe, choices: Choices) -> Result<Exit> {
     Ok(exit)
 }
 
-pub fn init() -> Result<Exit> {
+pub async fn init(troupe: &Troupe) -> Result<Exit> {
+    let commands = troupe.suggested_commands(".").await?;
     let mut team = include_str!("starter-team.toml").to_owned();
-    if let Some((_, check)) = CHECKS.iter().find(|(file, _)| Path::new(file).exists()) {
-        team = team.replace(NO_CHECK, &format!("check = \"{check}\""));
+    if let Some(check) = commands.check {
+        team = team.replace(NO_CHECK, &format!("check = {}", toml::Value::String(check)));
+    }
+    if let Some(setup) = commands.setup {
+        team = team.replace(NO_SETUP, &format!("setup = {}", toml::Value::String(setup)));
     }
     fs::create_dir_all(".troupe").context("cannot make .troupe")?;
     write_new("team.toml", &team)?;

@@ -8,7 +8,7 @@ use anyhow::Result;
 use std::path::Path;
 use troupe::{
     CancellationToken, Options, Team, Troupe, current_dir,
-    event::{Choices, Outcome},
+    event::Choices,
     team::{PlanOptions, TeamFile},
     text::count,
 };
@@ -106,8 +106,7 @@ pub async fn drive(
     }
     note(&troupe_views::team::summary(&outcome));
     let exit = conclude(&report.id, report.status, &report.reason);
-    let has_plan = report.status == Outcome::Stopped && !report.tasks.is_empty();
-    if plan.plan_only && has_plan {
+    if plan.plan_only && report.waits_with_plan {
         return Ok(Exit::Done);
     }
     Ok(exit)

@@ -12,7 +12,7 @@ use troupe::{
     model::Usage,
     store::RunStatus,
     task::OrTrace,
-    team::{Board, Task, TaskStatus},
+    team::{Board, LEADER, Task, TaskStatus},
 };
 use troupe_views::transcript::{Entry, describe_changes, entry};
 
@@ -52,7 +52,7 @@ impl Server {
                 running.insert(&task.spec.id, usage);
             }
         }
-        let leader = self.session_usage(&id.child("leader")).await;
+        let leader = self.session_usage(&id.child(LEADER)).await;
         let tasks: Vec<_> = drawn
             .iter()
             .map(|task| task_view(task, &positions, &timeline, &running))

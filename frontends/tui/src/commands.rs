@@ -5,7 +5,11 @@ use anyhow::Result;
 use ratatui::style::Style;
 use troupe::{config::document::suggestion, event::Choices, policy::ModeChoice, task::OrTrace};
 use troupe_terminal::usage;
-use troupe_views::{changes::describe_undo, explain, fit, table, trace::Trace};
+use troupe_views::{
+    changes::{describe_skipped, describe_undo},
+    explain, fit, table,
+    trace::Trace,
+};
 
 const COMMANDS: &[(&str, &str)] = &[
     ("/model", "NAME: the model, from the next turn"),
@@ -295,7 +299,10 @@ impl Ui {
 
     async fn show_diff(&mut self, turn: &str) -> Result<()> {
         let diff = self.idle_session().await?.diff(parse_turn(turn)?).await?;
-        if diff.patch.is_empty() {
+        for skipped in &diff.changes.skipped {
+            self.say(&describe_skipped(skipped));
+        }
+        if diff.patch.is_empty() && diff.changes.skipped.is_empty() {
             self.say("No files were changed.");
         }
         let patch = String::from_utf8_lossy(&diff.patch);
@@ -316,7 +323,7 @@ impl Ui {
     async fn rewind(&mut self, keep: Option<u32>) -> Result<()> {
         let rewound = self.idle_session().await?.rewind(keep).await?;
         for report in &rewound.undone {
-            if !report.undo.files.is_empty() {
+            if !report.undo.files.is_empty() || !report.skipped.is_empty() {
                 self.say(&describe_undo(report));
             }
         }

@@ -6,7 +6,7 @@ use troupe::{
     event::{Event, Record},
     ids::{SessionId, TaskId},
     model::Usage,
-    team::{Board, Task, TaskStatus},
+    team::{Board, LEADER, Task, TaskStatus},
 };
 
 /// A team's board, kept up to date from its events, with what each session is doing now.
@@ -111,12 +111,14 @@ impl LiveBoard {
         let (_, activity) = self
             .activities
             .iter()
-            .find(|(session, _)| session.as_str().ends_with("-leader"))?;
+            .find(|(session, _)| **session == session.run().root().child(LEADER))?;
         Some(vec!["leader".into(), String::new(), activity.clone()])
     }
 
     fn task_row(&self, task: &Task, columns: usize) -> Vec<String> {
-        let activity = if task.status == TaskStatus::Running {
+        let activity = if task.is_staged {
+            "staged until the team's check passes"
+        } else if task.status == TaskStatus::Running {
             let of_session = self.activities.get(&task.session);
             of_session.map_or("merging and checking", String::as_str)
         } else {

@@ -1,7 +1,20 @@
-//! What an undo did, in words.
+//! What an undo did, and what a diff leaves out, in words.
 
 use std::collections::HashSet;
-use troupe::{UndoReport, text::count};
+use troupe::{UndoReport, event::Skipped, text::count};
+
+/// Says why a diff does not show a file that changed.
+pub fn describe_skipped(skipped: &Skipped) -> String {
+    let why = if skipped.unattributed {
+        "is left out"
+    } else {
+        "no copy was kept"
+    };
+    format!(
+        "{} changed too, but {why}: {}",
+        skipped.path, skipped.reason
+    )
+}
 
 /// Says what became of each file of an undo or a redo.
 pub fn describe_undo(report: &UndoReport) -> String {
@@ -10,7 +23,7 @@ pub fn describe_undo(report: &UndoReport) -> String {
         if report.skipped.is_empty() {
             return "There is nothing to undo.".into();
         }
-        return "Nothing could be undone.".into();
+        return format!("Nothing could be undone.{}", describe_unattributed(report));
     }
     let mut listed = HashSet::new();
     let mut lines = String::new();
@@ -31,10 +44,22 @@ pub fn describe_undo(report: &UndoReport) -> String {
         lines += &format!("\n  {verb} {}", change.path);
         undone += 1;
     }
+    lines += &describe_unattributed(report);
     if undone > 0 {
         lines += "\nAnother undo takes this back; name a turn to undo an earlier one.";
     }
     let verb = if undo.redo { "Redid" } else { "Undid" };
     let files = count(undone, "file");
     format!("{verb} turn {} in {files}:{lines}", undo.turn)
+}
+
+/// A line for each change that was left because it may be someone else's.
+fn describe_unattributed(report: &UndoReport) -> String {
+    let mut lines = String::new();
+    for skipped in &report.skipped {
+        if skipped.unattributed {
+            lines += &format!("\n  left a change to {}: {}", skipped.path, skipped.reason);
+        }
+    }
+    lines
 }

@@ -17,13 +17,19 @@ pub fn summary(TeamOutcome { report, changes }: &TeamOutcome) -> String {
     }
     let rows: Vec<_> = tasks.into_iter().take(MOST_ROWS).map(row).collect();
     let changed = describe_changes(changes).map_or("No files changed.".into(), |entry| entry.text);
-    format!(
+    let mut summary = format!(
         "\n{}{changed}\nTeam {} · {} · {}",
         table(&rows),
         report.id,
         count(report.tasks.len(), "task"),
         describe_usage(&report.usage)
-    )
+    );
+    if let Some(setup) = &report.setup {
+        let command = fit(setup, 400);
+        summary +=
+            &format!("\nWhat landed changes what the team's setup installs. Run it now: {command}");
+    }
+    summary
 }
 
 fn row(task: &TaskReport) -> Vec<String> {

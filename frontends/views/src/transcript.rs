@@ -93,8 +93,13 @@ pub fn describe_changes(changes: &Changes) -> Option<Entry> {
         lines.push(format!("\n  {} {}", change.letter(), change.path));
     }
     for skipped in changes.skipped.iter().take(SHOWN) {
+        let label = if skipped.unattributed {
+            "left out of undo"
+        } else {
+            "no copy kept"
+        };
         lines.push(format!(
-            "\n  ! {} (no copy kept: {})",
+            "\n  ! {} ({label}: {})",
             skipped.path, skipped.reason
         ));
     }
@@ -192,6 +197,20 @@ fn team_entry(event: &Event) -> Option<Entry> {
         Event::TeamStart(team) => Entry::new(EntryKind::User, team.goal.clone()),
         Event::TaskWaiting(note) => Entry::status(format!("{}: waits for approval", note.task)),
         Event::TaskRunning(running) => Entry::status(format!("{}: running", running.task)),
+        Event::TaskStaged(note) => Entry::status(format!(
+            "{}: staged until the team's check passes",
+            note.task
+        )),
+        Event::LandingUndone(_) => {
+            Entry::status("Your files have changed, so that work is merged and checked again.")
+        }
+        Event::TaskRejected(rejected) if !rejected.conflicts.is_empty() => {
+            let files = count(rejected.conflicts.len(), "file");
+            Entry::status(format!(
+                "{}: goes back to settle a conflict in {files}",
+                rejected.task
+            ))
+        }
         Event::TaskRejected(rejected) => Entry::warning(format!(
             "{}: attempt {} was sent back. {}",
             rejected.task,

@@ -96,6 +96,9 @@ pub struct Until {
     pub command: String,
     /// How often its failure is sent back to the model.
     pub attempts: u32,
+    /// Globs of the protected files that the turn is excused from.
+    #[serde(default, rename = "mayChange", skip_serializing_if = "Vec::is_empty")]
+    pub may_change: Vec<String>,
 }
 
 /// Whether a tool name, or a narrower pattern, falls under `pattern`.

@@ -12,7 +12,7 @@ use tokio::sync::OnceCell;
 pub enum Backend {
     Bubblewrap {
         program: PathBuf,
-        /// One can be started inside another, which shared loopbacks and overlays need.
+        /// One can be started inside another, which shared loopbacks and mounted copies need.
         nests: bool,
     },
     Landlock,

@@ -1,6 +1,6 @@
 //! bubblewrap's command lines, built apart from running them.
 
-use crate::{Layout, Overlay, Rights};
+use crate::{Layout, Rights};
 use std::{
     collections::BTreeSet,
     ffi::{OsStr, OsString},
@@ -35,20 +35,10 @@ impl Arguments {
     }
 }
 
-/// The command line of a helper that runs no commands: it only holds a mount or a network for the sandboxes that are started inside it.
-pub fn holder(bwrap: &Path, overlay: Option<&Overlay>, program: &Path) -> Vec<OsString> {
+/// The command line of a helper that runs no commands: it only holds a network for the sandboxes that are started inside it.
+pub fn holder(bwrap: &Path, program: &Path) -> Vec<OsString> {
     let mut arguments = Arguments(vec![bwrap.into()]);
-    arguments.flags("--unshare-user --dev-bind / /");
-    match overlay {
-        Some(Overlay { lower, upper, work }) => arguments
-            .flags("--overlay-src")
-            .path(lower)
-            .flags("--overlay")
-            .path(upper)
-            .path(work)
-            .path(lower),
-        None => arguments.flags("--unshare-net"),
-    };
+    arguments.flags("--unshare-user --dev-bind / / --unshare-net");
     arguments.flags("--chdir / --").path(program);
     arguments.0
 }
@@ -175,7 +165,8 @@ fn mount_protected(arguments: &mut Arguments, layout: &Layout, rights: &Rights) 
         if let Ok(real) = path.canonicalize()
             && !layout.hides(&real)
         {
-            arguments.mount_in_place("--ro-bind", &real);
+            // A private copy may be older than the path.
+            arguments.mount_in_place("--ro-bind-try", &real);
         }
     }
 }
@@ -207,6 +198,9 @@ fn cover_hidden(arguments: &mut Arguments, layout: &Layout, rights: &Rights, hid
         if is_inside_hidden(folder) {
             arguments.mount_in_place("--bind-try", folder);
         }
+    }
+    for folder in &layout.borrowed {
+        arguments.mount_in_place("--ro-bind-try", folder);
     }
     for path in covered_folders {
         arguments.flags("--remount-ro").path(path);

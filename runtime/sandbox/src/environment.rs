@@ -16,6 +16,22 @@ const NON_INTERACTIVE: [(&str, &str); 8] = [
     ("npm_config_update_notifier", "false"),
 ];
 
+/// Git's settings in a private copy. Its files keep their sizes and times but not their inodes, and git
+/// would otherwise read them all again. LFS needs a folder that it can write in.
+const PRIVATE_GIT: &str = "'core.checkStat=minimal' 'core.trustctime=false'";
+
+/// The folder, below a session's temporary one, that holds [`SITE_CUSTOMIZE`].
+pub(crate) const PYTHON_FOLDER: &str = "troupe-python";
+/// Runs when Python starts in a moved copy, whichever environment it belongs to.
+pub(crate) const SITE_CUSTOMIZE: &str = include_str!("sitecustomize.py");
+
+fn append(env: &mut Vec<(OsString, OsString)>, name: &str, separator: &str, value: &str) {
+    match env.iter_mut().rfind(|(known, _)| known == name) {
+        Some((_, known)) => known.push(format!("{separator}{value}")),
+        None => env.push((name.into(), value.into())),
+    }
+}
+
 impl Layout {
     /// A command's variables. Of two with one name, the later holds.
     pub(crate) fn environment(&self, rights: &Rights, tmp: &Path) -> Vec<(OsString, OsString)> {
@@ -36,6 +52,11 @@ impl Layout {
         }
         // A private copy is a mount of its own, and its repository may lie above it.
         env.push(("GIT_DISCOVERY_ACROSS_FILESYSTEM".into(), "1".into()));
+        if self.private {
+            let lfs = tmp.join("lfs").to_string_lossy().replace('\'', "'\\''");
+            let settings = format!("{PRIVATE_GIT} 'lfs.storage={lfs}'");
+            append(&mut env, "GIT_CONFIG_PARAMETERS", " ", &settings);
+        }
         if let Some((from, to)) = &self.moved
             && let Some(from) = from.to_str()
             && let Some(to) = to.to_str()
@@ -45,6 +66,10 @@ impl Layout {
                     *value = with_paths_moved(text, from, to).into();
                 }
             }
+            let python = tmp.join(PYTHON_FOLDER);
+            append(&mut env, "PYTHONPATH", ":", &python.to_string_lossy());
+            env.push(("TROUPE_MOVED_FROM".into(), from.into()));
+            env.push(("TROUPE_MOVED_TO".into(), to.into()));
         }
         for (name, value) in &self.env {
             env.push((name.into(), value.into()));
@@ -56,6 +81,11 @@ impl Layout {
     /// Whether a variable of troupe's own environment is passed on.
     fn is_inherited(&self, rights: &Rights, name: &str, value: &str) -> bool {
         if name.starts_with("TROUPE_") {
+            return false;
+        }
+        // Copies have the project's path, so in a shared folder one's build would pass for another's.
+        let is_outer_target = name == "CARGO_TARGET_DIR" && Path::new(value).is_absolute();
+        if is_outer_target && self.private {
             return false;
         }
         if rights.unconfined {
@@ -70,10 +100,7 @@ impl Layout {
         }
         // It points outside the workspace, where a build could not write.
         let path = Path::new(value);
-        let is_unusable = name == "CARGO_TARGET_DIR"
-            && path.is_absolute()
-            && !self.writable.iter().any(|folder| path.starts_with(folder));
-        !is_unusable
+        !is_outer_target || self.writable.iter().any(|folder| path.starts_with(folder))
     }
 
     fn holds_secret(&self, value: &str) -> bool {

@@ -6,6 +6,7 @@
 use crate::{
     Exit, SandboxError,
     confine::{Confinement, Limits},
+    mount, open_files, renames,
 };
 use parking_lot::{Condvar, Mutex};
 use rustix::{
@@ -41,6 +42,10 @@ pub struct CommandSpec {
     pub env: Vec<(OsString, OsString)>,
     pub cwd: OsString,
     pub limits: Option<Limits>,
+    /// `cwd` is an overlay in which the command may write.
+    pub in_overlay: bool,
+    /// The soft limit on open files, if it is not to be the helper's.
+    pub open_files: Option<u64>,
 }
 
 /// This program, as it was at its start: a long-running troupe outlives its own upgrade.
@@ -86,6 +91,10 @@ struct Running {
 
 /// Starts each command that arrives, until troupe hangs up.
 fn serve() -> io::Result<()> {
+    let arguments: Vec<OsString> = std::env::args_os().skip(2).collect();
+    if let [workspace, mount] = &arguments[..] {
+        mount::enter(workspace.as_ref(), &mount.to_string_lossy())?;
+    }
     process::set_child_subreaper(Some(process::getpid()))?;
     let stdin = io::stdin();
     let running = Arc::new(Running::default());
@@ -160,7 +169,13 @@ fn start(
         env,
         cwd,
         limits,
+        in_overlay,
+        open_files,
     } = serde_json::from_str(&json)?;
+    if in_overlay {
+        // Where the kernel cannot tell of renames, the command still runs, and `mv` still works.
+        renames::watch(cwd.as_ref()).ok();
+    }
     let (program, arguments) = argv.split_first().ok_or(io::ErrorKind::InvalidInput)?;
     let mut confinement = limits.as_ref().map(Confinement::prepare).transpose()?;
     let mut command = Command::new(program);
@@ -176,6 +191,9 @@ fn start(
         // A session of its own: no terminal to prompt on, and a group that can be ended.
         process::setsid()?;
         process::set_parent_process_death_signal(Some(Signal::KILL))?;
+        if open_files.is_some() {
+            open_files::set(open_files)?;
+        }
         confinement.as_mut().map_or(Ok(()), Confinement::apply)
     };
     // SAFETY: the closure only makes system calls, on data prepared before the fork.

@@ -1,5 +1,6 @@
 //! What a session's commands may see and change, apart from how that is enforced.
 
+use crate::Mount;
 use std::{
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
@@ -108,18 +109,12 @@ pub struct Layout {
     pub readable: Vec<PathBuf>,
     /// The workspace is a private copy, from which `.git` and `.troupe` never land.
     pub private: bool,
-    pub overlay: Option<Overlay>,
-    /// For a real copy: the original, and where it is now. Paths in the environment follow it.
+    /// What stands at the workspace's path in its place.
+    pub mount: Option<Mount>,
+    /// For a copy that cannot be mounted: the original, and where it is now. Paths in the environment follow it.
     pub moved: Option<(PathBuf, PathBuf)>,
-}
-
-/// The folders of an overlay mount, which takes the writes to a private copy.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Overlay {
-    /// What is seen through it, and where.
-    pub lower: PathBuf,
-    pub upper: PathBuf,
-    pub work: PathBuf,
+    /// Open to commands for reading although they lie in a hidden folder: git's objects, for a moved copy.
+    pub borrowed: Vec<PathBuf>,
 }
 
 /// The rights of one command.
@@ -228,7 +223,7 @@ impl Layout {
                     None => home.join(name),
                 };
                 // A first download has no cache yet, and the command could not make one.
-                std::fs::create_dir(&cache).ok();
+                std::fs::create_dir_all(&cache).ok();
                 folders.push(cache);
             }
         }

@@ -18,6 +18,9 @@ mod guard;
 mod helper;
 mod layout;
 mod loopback;
+mod mount;
+mod open_files;
+mod renames;
 mod runner;
 mod sandbox;
 
@@ -25,8 +28,10 @@ pub use backend::{Backend, Backends};
 pub use files::{FileError, Files, PathArea, ResolvedPath, replace};
 pub use guard::Audit;
 pub use helper::run_helper_if_asked;
-pub use layout::{Layout, Overlay, Rights, credential_paths, repository_top};
+pub use layout::{Layout, Rights, credential_paths, repository_top};
 pub use loopback::EarlyLoopback;
+pub use mount::Mount;
+pub use open_files::raise_open_file_limit;
 pub use runner::{Exit, Process};
 pub use sandbox::{Launch, Sandbox};
 

@@ -37,8 +37,8 @@ async fn start_holder(backends: Backends) -> Option<Arc<Runner>> {
         return None;
     };
     let helper = own_program().or_trace("finding the sandbox helper")?;
-    let argv = bubblewrap::holder(&program, None, helper);
-    Runner::start(argv, None)
+    let argv = bubblewrap::holder(&program, helper);
+    Runner::start(argv, &[], None)
         .await
         .or_trace("starting a private network")
 }

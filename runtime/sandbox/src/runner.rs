@@ -57,12 +57,15 @@ enum Handle {
 }
 
 impl Runner {
-    /// Runs `argv`, whose last word is troupe's own program, here or inside another helper.
+    /// Runs `argv`, whose last word is troupe's own program, here or inside another helper. `arguments`
+    /// are the helper's own.
     pub async fn start(
         mut argv: Vec<OsString>,
+        arguments: &[OsString],
         inside: Option<&Arc<Self>>,
     ) -> Result<Arc<Self>, SandboxError> {
         argv.push(helper::ARGUMENT.into());
+        argv.extend_from_slice(arguments);
         let (ours, theirs) = rustix::net::socketpair(
             AddressFamily::UNIX,
             SocketType::SEQPACKET,
@@ -78,6 +81,8 @@ impl Runner {
                     env: Vec::new(),
                     cwd: "/".into(),
                     limits: None,
+                    in_overlay: false,
+                    open_files: None,
                 };
                 let process = outer.spawn(&spec, [theirs, null()?, stderr]).await?;
                 Handle::Nested(Box::new(process))

@@ -1,11 +1,13 @@
 //! One session's sandbox: a helper for each set of rights, and the commands that they start.
 
 use crate::{
-    Backend, Backends, EarlyLoopback, Files, Layout, Process, Rights, SandboxError, bubblewrap,
+    Backend, Backends, EarlyLoopback, Files, Layout, Mount, Process, Rights, SandboxError,
+    bubblewrap,
     confine::{FileLimits, Limits},
+    environment::{PYTHON_FOLDER, SITE_CUSTOMIZE},
     guard::{Audit, Ended, Guard},
     helper::{CommandSpec, own_program},
-    private_dir, remove_tree,
+    open_files, private_dir, remove_tree,
     runner::{self, Runner},
 };
 use std::{
@@ -66,10 +68,10 @@ struct HelperKey {
 struct Helpers {
     /// The session's own folder has been set up.
     prepared: bool,
-    overlay: Option<Arc<Runner>>,
+    mount: Option<Arc<Runner>>,
     loopback: Option<Arc<Runner>>,
     /// Under bubblewrap, one for each set of rights. Otherwise one serves all.
-    by_profile: HashMap<Option<HelperKey>, Arc<Runner>>,
+    by_rights: HashMap<Option<HelperKey>, Arc<Runner>>,
 }
 
 fn living(runner: Option<&Arc<Runner>>) -> Option<Arc<Runner>> {
@@ -105,8 +107,8 @@ impl Sandbox {
 
     /// The files as this session's commands see them.
     pub async fn files(&self) -> Result<Files, SandboxError> {
-        let holder = match self.layout.overlay {
-            Some(_) => self.overlay(&mut *self.helpers.lock().await).await?,
+        let holder = match self.layout.mount {
+            Some(_) => self.mount(&mut *self.helpers.lock().await).await?,
             None => None,
         };
         let root = holder.map(|holder| format!("/proc/{}/root", holder.pid).into());
@@ -114,27 +116,21 @@ impl Sandbox {
         Ok(Files::new(self.layout.clone(), root, read_only))
     }
 
-    /// The helper that holds the overlay, if the layout has one. It is started if it is not running.
-    async fn overlay(&self, helpers: &mut Helpers) -> Result<Option<Arc<Runner>>, SandboxError> {
-        let Some(overlay) = &self.layout.overlay else {
+    /// The helper that holds the layout's mount, if it has one. It is started if it is not running.
+    async fn mount(&self, helpers: &mut Helpers) -> Result<Option<Arc<Runner>>, SandboxError> {
+        let Some(mount) = &self.layout.mount else {
             return Ok(None);
         };
-        if living(helpers.overlay.as_ref()).is_none() {
-            let program = match self.backend().await? {
-                Backend::Bubblewrap {
-                    program,
-                    nests: true,
-                } if self.backends.overlays => program,
-                _ => {
-                    return Err(SandboxError::Launch(
-                        "an overlay needs a bubblewrap that can be nested".into(),
-                    ));
-                }
-            };
-            let argv = bubblewrap::holder(&program, Some(overlay), own_program()?);
-            helpers.overlay = Some(Runner::start(argv, None).await?);
+        if living(helpers.mount.as_ref()).is_none() {
+            if let Ok(Backend::Bubblewrap { nests: false, .. }) = self.backend().await {
+                let fault = "bubblewrap cannot be started inside a user namespace";
+                return Err(SandboxError::Launch(fault.into()));
+            }
+            let arguments = mount.arguments(&self.layout.workspace)?;
+            let holder = Runner::start(vec![own_program()?.into()], &arguments, None);
+            helpers.mount = Some(holder.await?);
         }
-        Ok(helpers.overlay.clone())
+        Ok(helpers.mount.clone())
     }
 
     /// Starts the read-only helper, and all that it shares with the others, in the background.
@@ -146,8 +142,8 @@ impl Sandbox {
         };
         let sandbox = self.clone();
         tokio::spawn(async move {
-            // An overlay is seen only from a loopback that was started inside it.
-            if helpers.loopback.is_none() && sandbox.layout.overlay.is_none() {
+            // A mount is seen only from a loopback that was started inside it.
+            if helpers.loopback.is_none() && sandbox.layout.mount.is_none() {
                 helpers.loopback = early.take().await;
             }
             let backend = sandbox.backend().await?;
@@ -173,24 +169,24 @@ impl Sandbox {
             }),
             _ => None,
         };
-        if !alone && let Some(runner) = living(helpers.by_profile.get(&key)) {
+        if !alone && let Some(runner) = living(helpers.by_rights.get(&key)) {
             return Ok(runner);
         }
         if !helpers.prepared {
-            helpers.prepared = true;
             let layout = self.layout.clone();
             blocking(move || prepare_state(&layout))
                 .await
                 .map_err(task_failed)??;
+            helpers.prepared = true;
         }
         let own = own_program()?;
-        let mut inside = self.overlay(helpers).await?;
+        let mut inside = self.mount(helpers).await?;
         let mut argv = vec![own.as_os_str().to_owned()];
         if let Some(Backend::Bubblewrap { program, nests }) = backend {
             if *nests && !rights.network {
                 if living(helpers.loopback.as_ref()).is_none() {
-                    let holder = bubblewrap::holder(program, None, own);
-                    helpers.loopback = Some(Runner::start(holder, inside.as_ref()).await?);
+                    let holder = bubblewrap::holder(program, own);
+                    helpers.loopback = Some(Runner::start(holder, &[], inside.as_ref()).await?);
                 }
                 inside.clone_from(&helpers.loopback);
             }
@@ -201,9 +197,9 @@ impl Sandbox {
             let build = move || bubblewrap::sandbox(&program, &layout, &rights, own_network, own);
             argv = blocking(build).await.map_err(task_failed)?;
         }
-        let runner = Runner::start(argv, inside.as_ref()).await?;
+        let runner = Runner::start(argv, &[], inside.as_ref()).await?;
         if !alone {
-            helpers.by_profile.insert(key, runner.clone());
+            helpers.by_rights.insert(key, runner.clone());
         }
         Ok(runner)
     }
@@ -272,7 +268,7 @@ impl Sandbox {
             return Audit::default();
         }
         // Under Landlock nothing but the guard stands between `.git` and what a command left running.
-        let shared = self.helpers.lock().await.by_profile.get(&None).cloned();
+        let shared = self.helpers.lock().await.by_rights.get(&None).cloned();
         let landlock = self.uses_landlock().await;
         self.audit(move || Ended::One {
             survivors: landlock && shared.is_some_and(|helper| helper.has_children()),
@@ -288,23 +284,28 @@ impl Sandbox {
             .unwrap_or_default()
     }
 
-    /// Ends every command and unmounts any overlay. The sandbox starts again if it is used again.
-    pub async fn stop(&self) {
-        let Helpers {
-            overlay,
-            loopback,
-            by_profile,
-            ..
-        } = std::mem::take(&mut *self.helpers.lock().await);
-        for runner in by_profile.into_values().chain(loopback).chain(overlay) {
+    /// Ends every command, and all that any has left running.
+    pub async fn end_commands(&self) {
+        let mut helpers = self.helpers.lock().await;
+        let runners = std::mem::take(&mut helpers.by_rights);
+        for runner in runners.into_values().chain(helpers.loopback.take()) {
             runner.stop().await;
+        }
+    }
+
+    /// Ends every command and takes down any mount. The sandbox starts again if it is used again.
+    pub async fn stop(&self) {
+        self.end_commands().await;
+        let holder = self.helpers.lock().await.mount.take();
+        if let Some(holder) = holder {
+            holder.stop().await;
         }
     }
 
     /// Stops, and removes the session's temporary files. Gives the last audit's breach, if there is one.
     pub async fn close(&self) -> Option<String> {
-        let used = self.helpers.lock().await.prepared;
         self.stop().await;
+        let used = std::mem::take(&mut self.helpers.lock().await.prepared);
         if !used {
             return None;
         }
@@ -328,6 +329,13 @@ fn task_failed(error: TaskError) -> SandboxError {
 /// Makes the session's temporary folder, and the files that are mounted over hidden ones.
 fn prepare_state(layout: &Layout) -> io::Result<()> {
     private_dir(&layout.tmp())?;
+    if layout.moved.is_some() {
+        // An earlier command may have left a link there.
+        let python = layout.tmp().join(PYTHON_FOLDER);
+        remove_tree(&python)?;
+        private_dir(&python)?;
+        fs::write(python.join("sitecustomize.py"), SITE_CUSTOMIZE)?;
+    }
     let empty = create_empty(&layout.state.join(bubblewrap::EMPTY), 0o600);
     let sealed = create_empty(&layout.state.join(bubblewrap::SEALED), 0);
     empty.and(sealed)
@@ -380,7 +388,10 @@ fn prepare_command(
     } else {
         Some(limits(layout, &rights, landlock, tmp))
     };
+    let is_overlay = matches!(layout.mount, Some(Mount::Overlay { .. }));
     let spec = CommandSpec {
+        in_overlay: is_overlay && rights.write,
+        open_files: open_files::original(),
         argv: launch.argv,
         env,
         cwd: layout.workspace.clone().into(),
@@ -408,6 +419,7 @@ fn file_limits(layout: &Layout, rights: &Rights) -> FileLimits {
     hidden.retain(|path| path.exists());
     let mut readable = vec![layout.workspace.clone()];
     readable.extend(layout.repository());
+    readable.extend_from_slice(&layout.borrowed);
     FileLimits {
         hidden: os_strings(hidden),
         readable: os_strings(readable),

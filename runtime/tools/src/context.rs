@@ -120,6 +120,22 @@ impl ToolSession {
         }
     }
 
+    /// For a command that no model has called, such as a team's check in a private copy.
+    pub fn detached(id: SessionId, sandbox: Arc<Sandbox>, secrets: Arc<Secrets>) -> Arc<Self> {
+        struct Nobody;
+        impl Reporter for Nobody {
+            fn log(&self, _: Event) {}
+            fn note(&self, _: String) {}
+        }
+        Arc::new(Self::new(
+            id,
+            sandbox,
+            secrets,
+            Arc::new(Nobody),
+            BTreeMap::new(),
+        ))
+    }
+
     /// The files that the session has read or written, as the model writes their paths.
     pub(crate) fn seen_paths(&self) -> Vec<String> {
         self.seen.lock().keys().cloned().collect()

@@ -1,6 +1,9 @@
 //! What a model would otherwise spend steps finding out: the system, and how the project is run.
 
+mod python;
+
 use crate::instructions::read_document;
+use python::PythonProject;
 use std::sync::LazyLock;
 use troupe_sandbox::Files;
 
@@ -27,6 +30,16 @@ pub struct ProjectInfo {
     pub test_command: Option<String>,
 }
 
+/// What a team runs in a private copy of a project.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ProjectCommands {
+    /// Installs what the tests need, with the network. It may run again and again, asks nothing, and
+    /// takes up a dependency that is in the manifest but not yet in the lock file.
+    pub setup: Option<String>,
+    /// Runs the tests after `setup`, with no network and read-only package caches.
+    pub check: Option<String>,
+}
+
 impl ProjectInfo {
     /// Looks at the manifests and test files at the top of the workspace. It blocks.
     pub fn of(files: &Files) -> Self {
@@ -38,6 +51,24 @@ impl ProjectInfo {
         Self {
             virtual_environment,
             test_command: root.test_command(&python),
+        }
+    }
+
+    /// The commands for the first language that has tests, or else the first that has dependencies.
+    /// It blocks.
+    pub fn commands(&self, files: &Files) -> ProjectCommands {
+        let root = ProjectRoot(files);
+        let languages = [
+            root.compiled_commands(),
+            root.node_commands(),
+            PythonProject::of(&root).commands(self.virtual_environment),
+        ];
+        if let Some(tested) = languages.iter().find(|language| language.check.is_some()) {
+            return tested.clone();
+        }
+        ProjectCommands {
+            setup: languages.into_iter().find_map(|language| language.setup),
+            check: root.make_test(),
         }
     }
 
@@ -64,6 +95,12 @@ impl ProjectInfo {
     }
 }
 
+/// The commands of a Node package manager.
+struct NodeManager {
+    install: &'static str,
+    test: &'static str,
+}
+
 /// The top folder of a workspace.
 struct ProjectRoot<'a>(&'a Files);
 
@@ -77,19 +114,57 @@ impl ProjectRoot<'_> {
         read_document(&path, Some(self.0), MANIFEST_BYTES).unwrap_or_default()
     }
 
+    /// The names of up to 1,000 entries of a folder.
+    fn names_in(&self, folder: &str) -> Vec<String> {
+        let path = self.0.reach(&self.0.workspace().join(folder));
+        let Ok(entries) = std::fs::read_dir(path) else {
+            return Vec::new();
+        };
+        entries
+            .flatten()
+            .take(1000)
+            .flat_map(|entry| entry.file_name().into_string())
+            .collect()
+    }
+
     fn test_command(&self, python: &str) -> Option<String> {
-        let by_manifest = [
-            ("Cargo.toml", "cargo test"),
-            ("go.mod", "go test ./..."),
-            ("pom.xml", "mvn test"),
-            ("gradlew", "./gradlew test"),
-        ];
-        if let Some((_, command)) = by_manifest.iter().find(|(name, _)| self.has(name)) {
-            return Some((*command).into());
-        }
-        self.node_test()
+        self.compiled_commands()
+            .check
+            .or_else(|| self.node_commands().check)
             .or_else(|| self.python_test(python))
             .or_else(|| self.make_test())
+    }
+
+    /// The commands for Rust, Go or Java.
+    fn compiled_commands(&self) -> ProjectCommands {
+        let commands = |setup: Option<&str>, check: &str| ProjectCommands {
+            setup: setup.map(str::to_owned),
+            check: Some(check.to_owned()),
+        };
+        if self.has("Cargo.toml") {
+            commands(Some("cargo fetch"), "cargo test")
+        } else if self.has("go.mod") {
+            commands(self.go_setup(), "go test ./...")
+        } else if self.has("pom.xml") {
+            commands(None, "mvn test")
+        } else if self.has("gradlew") {
+            commands(None, "./gradlew test")
+        } else {
+            ProjectCommands::default()
+        }
+    }
+
+    fn go_setup(&self) -> Option<&'static str> {
+        if self.has("vendor/modules.txt") {
+            return None;
+        }
+        // A workspace refuses `-mod=mod`.
+        if self.has("go.work") {
+            return Some("go mod download all");
+        }
+        // A plain `go mod download` leaves go.sum short, and `go mod tidy` drops what is not used yet.
+        // With `-e`, code that does not compile is left for the check to report.
+        Some("go list -e -mod=mod -deps -test ./... >/dev/null")
     }
 
     fn make_test(&self) -> Option<String> {
@@ -98,27 +173,56 @@ impl ProjectRoot<'_> {
         has_target.then(|| "make test".into())
     }
 
-    fn node_test(&self) -> Option<String> {
-        let manifest: serde_json::Value = serde_json::from_str(&self.text("package.json")).ok()?;
-        let script = manifest["scripts"]["test"].as_str()?;
-        let locks = [
-            ("pnpm-lock.yaml", "pnpm"),
-            ("yarn.lock", "yarn"),
-            ("bun.lock", "bun run"),
-        ];
-        let lock = locks.iter().find(|(name, _)| self.has(name));
-        let manager = lock.map_or("npm", |(_, manager)| manager);
-        (!script.contains("no test specified")).then(|| format!("{manager} test"))
+    fn node_commands(&self) -> ProjectCommands {
+        let Ok(manifest) = serde_json::from_str::<serde_json::Value>(&self.text("package.json"))
+        else {
+            return ProjectCommands::default();
+        };
+        let manager = self.node_manager(manifest["packageManager"].as_str().unwrap_or_default());
+        let script = manifest["scripts"]["test"].as_str();
+        let has_tests = script.is_some_and(|script| !script.contains("no test specified"));
+        ProjectCommands {
+            setup: Some(manager.install.into()),
+            check: has_tests.then(|| manager.test.into()),
+        }
+    }
+
+    /// `declared` is the manifest's `packageManager`, such as `yarn@4.1.0`.
+    fn node_manager(&self, declared: &str) -> NodeManager {
+        let manager = |install, test| NodeManager { install, test };
+        if declared.starts_with("pnpm@") || self.has("pnpm-lock.yaml") {
+            let install = "pnpm install --no-frozen-lockfile --config.confirmModulesPurge=false";
+            return manager(install, "pnpm test");
+        }
+        let declares_yarn = declared.starts_with("yarn@");
+        if declares_yarn || self.has("yarn.lock") {
+            let is_after_version_1 = (declares_yarn && !declared.starts_with("yarn@1."))
+                || self.text("yarn.lock").contains("__metadata:");
+            let install = if is_after_version_1 {
+                // Its usual folder, `~/.yarn/berry`, is not among the caches that a sandbox opens.
+                "YARN_GLOBAL_FOLDER=~/.cache/yarn/berry yarn install --no-immutable"
+            } else {
+                "yarn install --non-interactive"
+            };
+            return manager(install, "yarn test");
+        }
+        if self.has("bun.lock") {
+            return manager("bun install", "bun run test");
+        }
+        if self.has("package-lock.json") || self.has("npm-shrinkwrap.json") {
+            return manager("npm install --no-audit --no-fund", "npm test");
+        }
+        manager(
+            "npm install --no-audit --no-fund --no-package-lock",
+            "npm test",
+        )
     }
 
     /// The path of some Python test file in `folder`.
     fn python_test_file(&self, folder: &str) -> Option<String> {
-        let path = self.0.reach(&self.0.workspace().join(folder));
-        let entries = std::fs::read_dir(path).ok()?;
-        let name = entries
-            .flatten()
-            .take(1000)
-            .flat_map(|entry| entry.file_name().into_string())
+        let name = self
+            .names_in(folder)
+            .into_iter()
             .find(|name| name.starts_with("test") && name.ends_with(".py"))?;
         Some(format!("{folder}/{name}"))
     }

@@ -6,6 +6,7 @@ mod discovery;
 pub mod environment;
 mod files;
 mod front_matter;
+mod give_up;
 pub mod hooks;
 pub mod instructions;
 pub mod mcp;
@@ -19,6 +20,7 @@ pub mod web;
 
 pub use context::{Delegation, Reporter, ToolContext, ToolSession, TurnHost};
 pub use files::{Encodings, list_files, load_image, read_text};
+pub use give_up::give_up_tool;
 pub use secrets::Secrets;
 pub use session::passages;
 pub use shell::{CommandOutput, DEFAULT_TIMEOUT, run_command};

@@ -123,6 +123,8 @@ pub struct Output {
     pub exit_code: Option<i32>,
     /// The text is the turn's answer, and the model is not asked again.
     pub ends_turn: bool,
+    /// The turn that it ends has failed, and the text is the reason.
+    pub gives_up: bool,
 }
 
 impl From<String> for Output {

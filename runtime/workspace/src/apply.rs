@@ -1,8 +1,8 @@
-//! Writes stored versions into a tree: for an undo, a landing, or a private copy.
+//! Writes stored versions into a tree: for an undo or a landing.
 //!
-//! Doing it twice is the same as doing it once, which is how all three survive a kill.
+//! Doing it twice is the same as doing it once, which is how both survive a kill.
 
-use crate::{Result, WorkspaceError, objects::Objects, scan::stat_below};
+use crate::{Result, WorkspaceError, draft::Draft, objects::Objects, scan::stat_below};
 use rustix::{
     fs::{AtFlags, Mode, OFlags, ResolveFlags},
     io::Errno,
@@ -13,10 +13,7 @@ use std::{
     io::{self, ErrorKind, Read},
     os::{
         fd::OwnedFd,
-        unix::{
-            ffi::{OsStrExt, OsStringExt},
-            fs::MetadataExt,
-        },
+        unix::{ffi::OsStringExt, fs::MetadataExt},
     },
     path::Path,
 };
@@ -53,15 +50,23 @@ pub fn read(path: &Path, limit: u64) -> io::Result<Option<(u32, Vec<u8>)>> {
 }
 
 /// Whether the tree has `version` at `path`. A folder there counts as no file.
-fn holds(root: &Path, path: &RelPath, version: Option<Version>) -> bool {
-    let exists = stat_below(root, path.as_path()).is_some_and(|stat| !stat.is_dir());
+pub fn holds(root: &Path, path: &RelPath, version: Option<Version>) -> bool {
+    match stat_below(root, path.as_path()) {
+        Some(_) => has_version(&root.join(path.as_path()), version),
+        None => version.is_none(),
+    }
+}
+
+/// The same for a path whose folders may be links.
+pub fn has_version(path: &Path, version: Option<Version>) -> bool {
+    let exists = fs::symlink_metadata(path).is_ok_and(|metadata| !metadata.is_dir());
     let Some(version) = version else {
         return !exists;
     };
     if !exists {
         return false;
     }
-    read(&root.join(path.as_path()), MAX_COMPARED_BYTES)
+    read(path, MAX_COMPARED_BYTES)
         .or_trace("reading a file to compare it")
         .flatten()
         .is_some_and(|(mode, bytes)| mode == version.mode && Digest::of(&bytes) == version.content)
@@ -80,9 +85,21 @@ pub fn check_content(objects: &Objects, changes: &[Change]) -> Result<()> {
     Ok(())
 }
 
+/// Clears up after a process that was killed while it made these changes.
+pub fn recover(root: &Path, changes: &[Change]) -> io::Result<()> {
+    let top = OwnedFd::from(File::open(root)?);
+    for change in changes {
+        let (parent, name) = parent_and_name(change.path.as_path())?;
+        if let Ok(folder) = open_folder(&top, parent) {
+            Draft::of(&folder, name, change).recover()?;
+        }
+    }
+    Ok(())
+}
+
 /// Makes each change whose file is as it expects, and returns the paths that it left.
 ///
-/// Nothing is touched unless all the content is there. A folder goes with its last file, unless it
+/// Nothing is touched unless all the content is there and has room. A folder goes with its last file, unless it
 /// is `lasting`.
 pub fn apply(
     root: &Path,
@@ -91,7 +108,9 @@ pub fn apply(
     lasting: &[RelPath],
 ) -> Result<Vec<RelPath>> {
     check_content(objects, changes)?;
+    recover(root, changes)?;
     let top = OwnedFd::from(File::open(root)?);
+    let mut due = Vec::new();
     let mut left = Vec::new();
     // Deletions come first: a folder may be giving way to a file of its name.
     let (deletions, writes): (Vec<&Change>, Vec<&Change>) =
@@ -100,28 +119,68 @@ pub fn apply(
         if holds(root, &change.path, change.after) {
             continue;
         }
-        let bytes = match change.after {
-            Some(version) => objects.get(version.content)?,
-            None => Vec::new(),
-        };
-        if !holds(root, &change.path, change.before) {
+        if holds(root, &change.path, change.before) {
+            due.push(change);
+        } else {
             left.push(change.path.clone());
-            continue;
         }
-        let path = change.path.as_path();
-        let made = match change.after {
-            Some(version) => write(&top, path, version, &bytes),
-            None => delete(&top, path, lasting),
+    }
+    let refused = make_all(&top, objects, &due, lasting);
+    if refused.is_err() {
+        recover(root, changes).or_trace("removing drafts");
+        remove_unused_folders(root, changes, lasting).or_trace("removing new folders");
+    }
+    left.extend(refused?);
+    Ok(left)
+}
+
+/// Removes the folders that were made for files which have not been added after all.
+pub fn remove_unused_folders(
+    root: &Path,
+    changes: &[Change],
+    lasting: &[RelPath],
+) -> io::Result<()> {
+    let top = OwnedFd::from(File::open(root)?);
+    for change in changes.iter().filter(|change| change.before.is_none()) {
+        let (parent, _) = parent_and_name(change.path.as_path())?;
+        if open_folder(&top, parent).is_ok() {
+            remove_empty_folders(&top, parent, lasting);
+        }
+    }
+    Ok(())
+}
+
+/// Writes every draft that it can before it changes a file, and returns the paths that it left.
+fn make_all(
+    top: &OwnedFd,
+    objects: &Objects,
+    changes: &[&Change],
+    lasting: &[RelPath],
+) -> Result<Vec<RelPath>> {
+    let unless_obstructed = |change: &Change, done: io::Result<bool>| match done {
+        Err(error) if is_obstructed(&error) => Ok(false),
+        done => done.map_err(|error| WorkspaceError::Inaccessible {
+            path: change.path.as_path().into(),
+            error: error.into(),
+        }),
+    };
+    let draft = |change: &Change| {
+        let Some(version) = change.after else {
+            return Ok(true);
         };
-        match made {
-            Ok(()) => {}
-            Err(error) if is_obstructed(&error) => left.push(change.path.clone()),
-            Err(error) => {
-                return Err(WorkspaceError::Inaccessible {
-                    path: path.into(),
-                    error: error.into(),
-                });
-            }
+        let written = write_draft(top, change, version, &objects.get(version.content)?);
+        unless_obstructed(change, written.map(|()| true))
+    };
+    let drafted: Vec<bool> = changes
+        .iter()
+        .map(|change| draft(change))
+        .collect::<Result<_>>()?;
+    let mut left = Vec::new();
+    for (change, is_drafted) in changes.iter().zip(drafted) {
+        // A file that stood in the way of its folder has been deleted by now.
+        let is_drafted = is_drafted || draft(change)?;
+        if !is_drafted || !unless_obstructed(change, commit(top, change, lasting))? {
+            left.push(change.path.clone());
         }
     }
     Ok(left)
@@ -139,7 +198,7 @@ fn is_obstructed(error: &io::Error) -> bool {
 }
 
 /// Opens a folder below `top`, never through a link, which could lead out of the tree.
-fn open_folder(top: &OwnedFd, path: &Path) -> io::Result<OwnedFd> {
+pub fn open_folder(top: &OwnedFd, path: &Path) -> io::Result<OwnedFd> {
     let opened = rustix::fs::openat2(
         top,
         Path::new(".").join(path),
@@ -154,7 +213,7 @@ fn open_folder(top: &OwnedFd, path: &Path) -> io::Result<OwnedFd> {
 }
 
 /// As [`open_folder`], making the folders that are missing.
-fn make_folder(top: &OwnedFd, path: &Path) -> io::Result<OwnedFd> {
+pub fn make_folder(top: &OwnedFd, path: &Path) -> io::Result<OwnedFd> {
     let opened = open_folder(top, path);
     if let Err(error) = &opened
         && error.kind() == ErrorKind::NotFound
@@ -166,48 +225,38 @@ fn make_folder(top: &OwnedFd, path: &Path) -> io::Result<OwnedFd> {
     opened
 }
 
-fn parent_and_name(path: &Path) -> io::Result<(&Path, &OsStr)> {
+pub fn parent_and_name(path: &Path) -> io::Result<(&Path, &OsStr)> {
     path.parent()
         .zip(path.file_name())
         .ok_or_else(|| ErrorKind::InvalidInput.into())
 }
 
-/// Deletes a file, and the folders that this empties.
-fn delete(top: &OwnedFd, path: &Path, lasting: &[RelPath]) -> io::Result<()> {
-    let (parent, name) = parent_and_name(path)?;
-    rustix::fs::unlinkat(open_folder(top, parent)?, name, AtFlags::empty())?;
-    for folder in parent.ancestors() {
+fn write_draft(top: &OwnedFd, change: &Change, version: Version, bytes: &[u8]) -> io::Result<()> {
+    let (parent, name) = parent_and_name(change.path.as_path())?;
+    Draft::of(&make_folder(top, parent)?, name, change).write(version, bytes)
+}
+
+/// Makes one change, and says whether its file was as it expects.
+fn commit(top: &OwnedFd, change: &Change, lasting: &[RelPath]) -> io::Result<bool> {
+    let (parent, name) = parent_and_name(change.path.as_path())?;
+    let folder = make_folder(top, parent)?;
+    // An empty folder of that name gives way. Usually there is none.
+    rustix::fs::unlinkat(&folder, name, AtFlags::REMOVEDIR).ok();
+    let is_made = Draft::of(&folder, name, change).commit()?;
+    if change.after.is_none() {
+        remove_empty_folders(top, parent, lasting);
+    }
+    Ok(is_made)
+}
+
+/// Removes `innermost` and the folders above it, for as long as they are empty.
+pub fn remove_empty_folders(top: &OwnedFd, innermost: &Path, lasting: &[RelPath]) {
+    for folder in innermost.ancestors() {
         let lasts = lasting.iter().any(|lasting| lasting.as_path() == folder);
         if lasts || rustix::fs::unlinkat(top, folder, AtFlags::REMOVEDIR).is_err() {
             break;
         }
     }
-    Ok(())
-}
-
-/// Puts a file or a link at `path` in one step. A file keeps the owner of the one that it replaces.
-fn write(top: &OwnedFd, path: &Path, version: Version, bytes: &[u8]) -> io::Result<()> {
-    let (parent, name) = parent_and_name(path)?;
-    let folder = make_folder(top, parent)?;
-    // An empty folder of that name gives way. Usually there is none.
-    rustix::fs::unlinkat(&folder, name, AtFlags::REMOVEDIR).ok();
-    if version.is_link() {
-        return write_link(&folder, name, bytes);
-    }
-    let owner = rustix::fs::statat(&folder, name, AtFlags::SYMLINK_NOFOLLOW)
-        .ok()
-        .map(|old| (old.st_uid, old.st_gid));
-    troupe_sandbox::replace(&folder, name, bytes, Some((version.mode, owner)), true)
-}
-
-fn write_link(folder: &OwnedFd, name: &OsStr, target: &[u8]) -> io::Result<()> {
-    let draft = format!(".troupe-{:016x}", fastrand::u64(..));
-    rustix::fs::symlinkat(OsStr::from_bytes(target), folder, &draft)?;
-    if let Err(error) = rustix::fs::renameat(folder, &draft, folder, name) {
-        rustix::fs::unlinkat(folder, &draft, AtFlags::empty()).or_trace("removing a link's draft");
-        return Err(error.into());
-    }
-    Ok(())
 }
 
 #[cfg(test)]

@@ -29,6 +29,8 @@ pub enum WorkspaceError {
     NewerStore { folder: PathBuf, format: String },
     #[error("{} was made by a newer troupe; upgrade to resume it", .folder.display())]
     NewerCopy { folder: PathBuf },
+    #[error("`{glob}` is not a glob: {cause}")]
+    BadGlob { glob: String, cause: String },
     /// Stored content no longer has the hash that names it.
     #[error("the stored copy {} is damaged", .path.display())]
     ContentDamaged { path: PathBuf },
@@ -44,12 +46,16 @@ pub enum WorkspaceError {
         folder: PathBuf,
         error: Arc<io::Error>,
     },
-    /// A folder could not be listed, or a file could not be written.
+    /// A folder could not be listed, or a file could not be read or written.
     #[error("{}: {error}", .path.display())]
     Inaccessible {
         path: PathBuf,
         error: Arc<io::Error>,
     },
+    #[error(
+        "{cause}. Part of the landing is in your files; `troupe resume` finishes it or takes it back"
+    )]
+    HalfLanded { cause: Box<WorkspaceError> },
     #[error("git: repositories that use {format} cannot be read; snapshots and undo still work")]
     UnsupportedRepository { format: &'static str },
     /// What gix reported.
@@ -61,6 +67,17 @@ pub enum WorkspaceError {
     Sandbox(#[from] SandboxError),
     #[error(transparent)]
     Task(#[from] TaskError),
+}
+
+impl WorkspaceError {
+    pub(crate) fn is_permission_denied(&self) -> bool {
+        match self {
+            Self::CannotCopy { error, .. } | Self::Io(error) => {
+                error.kind() == io::ErrorKind::PermissionDenied
+            }
+            _ => false,
+        }
+    }
 }
 
 impl From<io::Error> for WorkspaceError {

@@ -1,6 +1,6 @@
 //! Which files a turn can have changed, and when, as far as its log shows.
 
-use crate::scan::FileTime;
+use crate::{heartbeat, scan::FileTime};
 use std::collections::{BTreeSet, HashMap};
 use troupe_core::{
     event::{CallStatus, Event, Record, ToolResult},
@@ -28,6 +28,12 @@ pub struct Footprint {
     spans: Vec<Span>,
     /// When the turn began, in milliseconds.
     began: i64,
+    /// The time of the last event that shows the turn at work.
+    last_active: i64,
+    /// When the next turn began, if that was before this one was measured.
+    next_began: Option<i64>,
+    /// For a turn that crashed, the last moment at which it can have changed a file.
+    crashed_at: Option<i64>,
 }
 
 /// A stretch of time, in milliseconds.
@@ -63,6 +69,29 @@ fn mentions_background(arguments: &str) -> bool {
         || arguments.replace("&&", "").replace(">&", "").contains('&')
 }
 
+/// Whether only a turn at work logs this event. The process that takes up a crashed turn logs
+/// others, such as its open calls' results, at any later time.
+fn shows_activity(event: &Event) -> bool {
+    match event {
+        Event::Result(result) => {
+            !matches!(result.status, CallStatus::Unknown | CallStatus::NotStarted)
+        }
+        Event::Assistant(message) => message.cut.is_none(),
+        Event::TurnStart(_)
+        | Event::TurnResume(_)
+        | Event::Snapshot(_)
+        | Event::Request(_)
+        | Event::Retry(_)
+        | Event::Chunk(_)
+        | Event::Call(_)
+        | Event::Approval(_)
+        | Event::CallStart(_)
+        | Event::Check(_)
+        | Event::TurnEnd(_) => true,
+        _ => false,
+    }
+}
+
 impl Footprint {
     /// Folds in one event. `editors` names the tools that change only the files which they report.
     pub fn apply(&mut self, record: &Record, editors: &[String]) {
@@ -92,6 +121,9 @@ impl Footprint {
             }
             Event::Result(result) => self.close_call(result, now),
             _ => {}
+        }
+        if shows_activity(&record.event) {
+            self.last_active = now;
         }
     }
 
@@ -133,6 +165,38 @@ impl Footprint {
         });
     }
 
+    /// Notes the record with which the next turn began.
+    pub(crate) fn precede(&mut self, next: &Record) {
+        self.next_began = Some(next.time.as_millisecond());
+    }
+
+    /// Ends the open spans at the crash, since commands die with troupe. That was within one
+    /// interval of the heartbeat's `last_beat`. With none, the turn's last event stands for it.
+    pub(crate) fn end_at_crash(&mut self, last_beat: Option<i64>) {
+        let mut crashed_at = self.last_active;
+        // A beat since the next turn began may be that turn's.
+        if let Some(beat) = last_beat
+            && self.next_began.is_none_or(|next| beat < next)
+        {
+            crashed_at = crashed_at.max(beat.saturating_add(heartbeat::INTERVAL_MS.into()));
+        }
+        for span in &mut self.spans {
+            span.end = span.end.min(crashed_at);
+        }
+        self.crashed_at = Some(crashed_at);
+    }
+
+    pub(crate) fn has_crashed(&self) -> bool {
+        self.crashed_at.is_some()
+    }
+
+    /// Whether the turn crashed, and a file's time is from after that.
+    pub(crate) fn crashed_before(&self, time: FileTime) -> bool {
+        let (time, slack) = in_milliseconds(time);
+        self.crashed_at
+            .is_some_and(|crashed_at| crashed_at.saturating_add(slack) < time)
+    }
+
     /// Whether the turn cannot have changed any file.
     pub fn is_empty(&self) -> bool {
         self.files.is_empty() && !self.may_touch_any_file()
@@ -156,10 +220,16 @@ impl Footprint {
     /// Whether a writing call can account for a file with this change time. An earlier time than
     /// the turn's counts too, since a file in a folder that was moved keeps its time.
     pub(crate) fn accounts_for(&self, time: FileTime) -> bool {
+        let (milliseconds, _) = in_milliseconds(time);
+        milliseconds < self.began || self.was_writing_at(time)
+    }
+
+    /// Whether a file's time lies in the span of a writing call.
+    pub(crate) fn was_writing_at(&self, time: FileTime) -> bool {
         let (time, slack) = in_milliseconds(time);
         let covers =
             |span: &Span| (span.start - slack..=span.end.saturating_add(slack)).contains(&time);
-        time < self.began || self.spans.iter().any(covers)
+        self.spans.iter().any(covers)
     }
 }
 
@@ -295,5 +365,66 @@ mod tests {
         footprint.widen();
         assert!(footprint.may_touch_any_file());
         assert!(footprint.accounts_for((1000, 1)));
+    }
+
+    /// `expected` is the last second that a crashed turn accounts for. `last_beat` is in milliseconds.
+    #[track_caller]
+    fn check_crash(mut footprint: Footprint, last_beat: Option<i64>, expected: i64) {
+        footprint.end_at_crash(last_beat);
+        let last = (0..1000).rfind(|second| footprint.accounts_for((*second, 1)));
+        assert_eq!(last, Some(expected));
+    }
+
+    /// A turn whose command started at 30 seconds, and has no result.
+    fn in_a_command() -> Footprint {
+        footprint_of(&[turn(1), command("make"), writing()])
+    }
+
+    #[test]
+    fn a_killed_command_ends_one_interval_after_the_last_beat() {
+        check_crash(in_a_command(), Some(99_700), 99);
+        check_crash(in_a_command(), Some(99_750), 100);
+    }
+
+    #[test]
+    fn a_background_job_ends_with_the_crash() {
+        check_crash(footprint_of(&turn_with("make &")), Some(100_000), 100);
+    }
+
+    #[test]
+    fn hooks_end_with_the_crash() {
+        let mut footprint = footprint_of(&[turn(1)]);
+        footprint.widen();
+        check_crash(footprint, Some(100_000), 100);
+    }
+
+    #[test]
+    fn a_command_that_ended_before_the_crash_keeps_its_end() {
+        check_crash(footprint_of(&turn_with("make")), Some(100_000), 40);
+    }
+
+    #[test]
+    fn with_no_heartbeat_a_crash_is_at_the_last_event() {
+        check_crash(footprint_of(&turn_with("make &")), None, 40);
+    }
+
+    #[test]
+    fn what_recovery_logs_is_no_sign_of_life() {
+        let unknown = ended(CallStatus::Unknown, &[]);
+        let resumed = Event::notice("resumed");
+        let events = [turn(1), command("make"), writing(), resumed, unknown];
+        check_crash(footprint_of(&events), None, 30);
+    }
+
+    #[test]
+    fn an_earlier_turn_s_beat_does_not_shorten_a_span() {
+        check_crash(footprint_of(&turn_with("make &")), Some(5000), 40);
+    }
+
+    #[test]
+    fn a_later_turn_s_beat_does_not_lengthen_a_span() {
+        let mut footprint = in_a_command();
+        footprint.next_began = Some(90_000);
+        check_crash(footprint, Some(100_000), 30);
     }
 }

@@ -4,7 +4,6 @@ use crate::{Result, WorkspaceError, objects::Objects, scan::Stat, sorted::merge_
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::collections::HashSet;
 use troupe_core::event::{Change, Digest, RelPath, Skipped, Version};
-use troupe_task::OrTrace;
 
 /// A file's stored version, or why it has none. The variants are stored by their position.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -90,22 +89,25 @@ impl Manifest {
         Ok(Self { entries })
     }
 
-    /// Adds to `live` all that a stored manifest needs.
-    pub fn mark(objects: &Objects, id: Digest, live: &mut HashSet<Digest>) {
+    /// Adds to `live` all that a stored manifest needs. One that is missing needs nothing. After an
+    /// error, `live` lacks content that is in use.
+    pub fn mark(objects: &Objects, id: Digest, live: &mut HashSet<Digest>) -> Result<()> {
         live.insert(id);
-        let pieces = load_list::<Digest>(objects, id).or_trace("reading a snapshot to prune");
-        for piece in pieces.unwrap_or_default() {
+        let pieces = match load_list::<Digest>(objects, id) {
+            Err(WorkspaceError::ContentGone) => return Ok(()),
+            loaded => loaded?,
+        };
+        for piece in pieces {
             if !live.insert(piece) {
                 continue;
             }
-            let entries =
-                load_list::<Entry>(objects, piece).or_trace("reading a snapshot to prune");
-            for entry in entries.unwrap_or_default() {
+            for entry in load_list::<Entry>(objects, piece)? {
                 if let Some(version) = entry.content.version() {
                     live.insert(version.content);
                 }
             }
         }
+        Ok(())
     }
 
     pub fn get(&self, path: &[u8]) -> Option<&Entry> {
@@ -186,6 +188,7 @@ impl Manifest {
             skipped.push(Skipped {
                 path,
                 reason: reason.into(),
+                unattributed: false,
             });
         }
         (changes, skipped)
@@ -298,7 +301,7 @@ mod tests {
         let entries = vec![entry(path("a"), stored("text"))];
         let id = Manifest { entries }.store(&objects).unwrap();
         let mut live = HashSet::new();
-        Manifest::mark(&objects, id, &mut live);
+        Manifest::mark(&objects, id, &mut live).unwrap();
         assert!(live.contains(&Digest::of(b"text")));
     }
 }

@@ -1,18 +1,35 @@
 //! Works out what a turn changed, and keeps a person's own edits out of it as far as the log allows.
 
 use crate::{
-    Footprint, Result, Workspace,
+    Footprint, Result, Workspace, heartbeat,
     manifest::{Content, Manifest},
-    scan::{FileTime, folders_above, stat_below},
+    scan::{FileTime, Stat, folders_above, stat_below},
 };
 use std::{
     collections::{BTreeSet, HashSet},
+    path::Path,
     time::UNIX_EPOCH,
 };
-use troupe_core::event::{Change, Changes, Digest, RelPath, Skipped};
+use troupe_core::{
+    event::{Change, Changes, Digest, RelPath, Skipped},
+    ids::RunId,
+};
 use troupe_task::OrTrace;
 
 const ONLY_COPY: &str = "moved here from a path of which no copy was kept";
+const CHANGED_AFTER_EDIT: &str = "someone else changed it after the agent did";
+const CHANGED_AFTER_CRASH: &str = "someone else may have changed it after troupe stopped";
+const GONE_AFTER_CRASH: &str = "someone else may have deleted it";
+const MOVED_AFTER_CRASH: &str = "it holds the content of a file that is not brought back";
+
+/// Who made the change to a file that differs.
+enum Author {
+    Turn,
+    Person,
+    /// The turn may have changed it, but undoing that could take back someone else's work. It holds
+    /// the reason, in words for the person.
+    Unclear(&'static str),
+}
 
 /// A turn's start, to compare with the workspace now.
 #[derive(Clone, Debug)]
@@ -51,12 +68,7 @@ impl Workspace {
             }
             Err(error) => changes.error = Some(error.to_string()),
         }
-        changes
-            .files
-            .retain(|change| self.was_changed_by(footprint, &change.path));
-        changes
-            .skipped
-            .retain(|skipped| self.was_changed_by(footprint, &skipped.path));
+        self.keep_own_changes(&mut changes, footprint);
 
         if let Some(before) = self.manifest(before).or_trace("loading a turn's snapshot") {
             changes
@@ -68,14 +80,106 @@ impl Workspace {
         changes
     }
 
-    /// Whether a file that differs was changed by the turn, as opposed to the person.
-    fn was_changed_by(&self, footprint: &Footprint, path: &RelPath) -> bool {
-        if footprint.reported_files().contains(&path.to_string()) {
-            return true;
+    /// What a turn that was never measured had changed when troupe stopped, by the
+    /// [`Heartbeat`](crate::Heartbeat) in `run_folder`. For one that still runs, that is now.
+    pub fn measure_crashed(&self, mut turn: Unmeasured, run: &RunId, run_folder: &Path) -> Changes {
+        if turn.footprint.is_empty() || turn.before.is_err() {
+            return self.measure(&turn, || self.snapshot(run));
         }
-        footprint.may_touch_any_file()
-            && stat_below(&self.root, path.as_path())
-                .is_none_or(|stat| footprint.accounts_for(stat.changed))
+        // The snapshot comes first, so that a running turn's last beat is not older than it.
+        let after = self.snapshot(run);
+        turn.footprint
+            .end_at_crash(heartbeat::last_beat(run_folder));
+        self.measure(&turn, || after)
+    }
+
+    /// Drops the person's changes, and counts as skipped those that may be the turn's as well.
+    fn keep_own_changes(&self, changes: &mut Changes, footprint: &Footprint) {
+        for skipped in std::mem::take(&mut changes.skipped) {
+            match self.author_of(&skipped.path, footprint) {
+                Author::Turn => changes.skipped.push(skipped),
+                Author::Person => {}
+                Author::Unclear(reason) => changes.skipped.push(unattributed(skipped.path, reason)),
+            }
+        }
+        let mut left_deleted: HashSet<Digest> = HashSet::new();
+        for change in std::mem::take(&mut changes.files) {
+            match self.author_of(&change.path, footprint) {
+                Author::Turn => changes.files.push(change),
+                Author::Person => {}
+                Author::Unclear(reason) => {
+                    if let (Some(before), None) = (change.before, change.after) {
+                        left_deleted.insert(before.content);
+                    }
+                    changes.skipped.push(unattributed(change.path, reason));
+                }
+            }
+        }
+        // Undoing only one half of a move would leave the file at neither path.
+        let is_moved = |change: &Change| {
+            change
+                .after
+                .is_some_and(|after| left_deleted.contains(&after.content))
+        };
+        for change in changes.files.extract_if(.., |change| is_moved(change)) {
+            changes
+                .skipped
+                .push(unattributed(change.path, MOVED_AFTER_CRASH));
+        }
+    }
+
+    fn author_of(&self, path: &RelPath, footprint: &Footprint) -> Author {
+        let is_reported = footprint.reported_files().contains(&path.to_string());
+        if !is_reported && !footprint.may_touch_any_file() {
+            return Author::Person;
+        }
+        let path = path.as_path();
+        let Some(stat) = stat_below(&self.root, path) else {
+            return self.author_of_deletion(path, footprint);
+        };
+        if footprint.crashed_before(stat.changed) {
+            return Author::Unclear(CHANGED_AFTER_CRASH);
+        }
+        // A file that is older than the turn came here with a folder, whose time tells when.
+        if footprint.has_crashed()
+            && footprint.began_after(stat.changed)
+            && self
+                .existing_folders_above(path)
+                .any(|folder| footprint.crashed_before(folder.changed))
+        {
+            return Author::Unclear(CHANGED_AFTER_CRASH);
+        }
+        if footprint.accounts_for(stat.changed) {
+            Author::Turn
+        } else if is_reported {
+            Author::Unclear(CHANGED_AFTER_EDIT)
+        } else {
+            Author::Person
+        }
+    }
+
+    /// A file that is gone has no time. After a crash, when the person may have had days to delete
+    /// it, that of the nearest folder stands in.
+    fn author_of_deletion(&self, path: &Path, footprint: &Footprint) -> Author {
+        if !footprint.has_crashed() {
+            return Author::Turn;
+        }
+        let nearest = self
+            .existing_folders_above(path)
+            .next()
+            .or_else(|| stat_below(&self.root, Path::new(".")));
+        if nearest.is_some_and(|folder| footprint.was_writing_at(folder.changed)) {
+            Author::Turn
+        } else {
+            Author::Unclear(GONE_AFTER_CRASH)
+        }
+    }
+
+    /// Innermost first, without the root.
+    fn existing_folders_above(&self, path: &Path) -> impl Iterator<Item = Stat> {
+        folders_above(path)
+            .filter_map(move |folder| stat_below(&self.root, folder))
+            .filter(Stat::is_dir)
     }
 
     /// When a file was created. Not every file system tells.
@@ -131,6 +235,7 @@ impl Workspace {
             changes.skipped.push(Skipped {
                 path: change.path,
                 reason: ONLY_COPY.into(),
+                unattributed: false,
             });
         }
     }
@@ -169,6 +274,14 @@ impl Workspace {
     }
 }
 
+fn unattributed(path: RelPath, reason: &str) -> Skipped {
+    Skipped {
+        path,
+        reason: reason.into(),
+        unattributed: true,
+    }
+}
+
 /// The files that a file tool wrote inside a folder that no snapshot enters, such as an ignored one.
 fn written_out_of_sight(before: &Manifest, footprint: &Footprint) -> Vec<Skipped> {
     let mut skipped = Vec::new();
@@ -180,6 +293,7 @@ fn written_out_of_sight(before: &Manifest, footprint: &Footprint) -> Vec<Skipped
             skipped.push(Skipped {
                 path,
                 reason: reason.into(),
+                unattributed: false,
             });
         }
     }
@@ -189,7 +303,12 @@ fn written_out_of_sight(before: &Manifest, footprint: &Footprint) -> Vec<Skipped
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::testing::{self, command, describe, edit, footprint_of, ran, sh, turn, writing};
+    use crate::{
+        Heartbeat,
+        testing::{self, command, describe, edit, footprint_of, ran, sh, turn, writing},
+    };
+    use std::time::SystemTime;
+    use tempfile::TempDir;
     use troupe_core::event::Event;
 
     /// Measures a turn with these events, during which `script` ran. The events are from long ago.
@@ -209,13 +328,169 @@ mod tests {
         assert_eq!(describe(&changes.files, &changes.skipped), expected);
     }
 
+    /// A turn that happens as the test goes, since a file's change time cannot be set.
+    struct LiveTurn {
+        folder: TempDir,
+        workspace: Workspace,
+        unmeasured: Unmeasured,
+    }
+
+    impl LiveTurn {
+        /// Begins a turn in the tree that `setup` makes.
+        fn begin(setup: &str) -> Self {
+            let (folder, workspace) = testing::workspace();
+            sh(&workspace.root, &format!("{setup}\nsleep 0.1"));
+            let unmeasured = Unmeasured {
+                turn: 1,
+                before: Ok(workspace.snapshot(&testing::run_id()).unwrap()),
+                footprint: Footprint::default(),
+            };
+            let live = Self {
+                folder,
+                workspace,
+                unmeasured,
+            };
+            live.log(&[turn(1)])
+        }
+
+        fn log(mut self, events: &[Event]) -> Self {
+            for mut record in testing::log(events) {
+                record.time = SystemTime::now().try_into().unwrap();
+                self.unmeasured
+                    .footprint
+                    .apply(&record, &testing::editors());
+            }
+            self
+        }
+
+        fn run(self, script: &str) -> Self {
+            sh(&self.workspace.root, script);
+            self
+        }
+
+        /// A file tool does what `script` does, and reports `files`.
+        fn edit(self, script: &str, files: &[&str]) -> Self {
+            self.log(&[edit(), writing()])
+                .run(script)
+                .log(&[ran(files)])
+        }
+
+        /// A command does what `script` does, and never gives a result.
+        fn start_command(self, script: &str) -> Self {
+            self.log(&[command("make"), writing()]).run(script)
+        }
+
+        /// troupe dies now, and the person runs `script` some time later.
+        fn crash_then(self, script: &str) -> Self {
+            drop(Heartbeat::start(self.folder.path()).unwrap());
+            self.run("sleep 0.4").run(script)
+        }
+
+        #[track_caller]
+        fn check(self, expected: &[&str]) {
+            let after = || self.workspace.snapshot(&testing::run_id());
+            let changes = self.workspace.measure(&self.unmeasured, after);
+            assert_eq!(describe(&changes.files, &changes.skipped), expected);
+        }
+
+        #[track_caller]
+        fn check_crashed(self, expected: &[&str]) {
+            let run = testing::run_id();
+            let changes = self
+                .workspace
+                .measure_crashed(self.unmeasured, &run, self.folder.path());
+            assert_eq!(describe(&changes.files, &changes.skipped), expected);
+        }
+    }
+
     #[test]
     fn a_file_that_no_editor_reported_is_left_to_the_person() {
-        check(
-            &[turn(1), edit(), writing(), ran(&["a"])],
-            "touch a b",
-            &["A a"],
-        );
+        LiveTurn::begin("")
+            .edit("touch a b", &["a"])
+            .check(&["A a"]);
+    }
+
+    #[test]
+    fn an_edited_file_that_the_person_then_changed_is_skipped() {
+        LiveTurn::begin("")
+            .edit("touch a", &["a"])
+            .run("sleep 0.1; echo mine > a")
+            .check(&[&format!("a: {CHANGED_AFTER_EDIT}")]);
+    }
+
+    #[test]
+    fn an_edited_file_that_a_command_then_changed_is_the_turn_s() {
+        LiveTurn::begin("")
+            .edit("touch a", &["a"])
+            .start_command("sleep 0.1; echo formatted > a")
+            .log(&[ran(&[])])
+            .check(&["A a"]);
+    }
+
+    #[test]
+    fn what_a_command_did_before_a_crash_is_the_turn_s() {
+        LiveTurn::begin("touch b c")
+            .start_command("sleep 0.1; touch a; echo 1 > b; rm c")
+            .crash_then("")
+            .check_crashed(&["A a", "M b", "D c"]);
+    }
+
+    #[test]
+    fn a_file_changed_after_a_crash_in_a_command_is_skipped() {
+        LiveTurn::begin("touch b")
+            .start_command("touch a")
+            .crash_then("echo mine > b")
+            .check_crashed(&["A a", &format!("b: {CHANGED_AFTER_CRASH}")]);
+    }
+
+    #[test]
+    fn a_file_that_a_crashed_turn_cannot_have_changed_is_not_named() {
+        LiveTurn::begin("touch c")
+            .edit("touch a", &["a"])
+            .crash_then("touch b; rm c")
+            .check_crashed(&["A a"]);
+    }
+
+    #[test]
+    fn with_no_heartbeat_a_change_after_the_last_event_is_skipped() {
+        LiveTurn::begin("")
+            .start_command("sleep 0.1; touch a")
+            .check_crashed(&[&format!("a: {CHANGED_AFTER_CRASH}")]);
+    }
+
+    #[test]
+    fn a_file_deleted_after_a_crash_is_skipped() {
+        LiveTurn::begin("echo 1 > a")
+            .start_command("")
+            .crash_then("rm a")
+            .check_crashed(&[&format!("a: {GONE_AFTER_CRASH}")]);
+    }
+
+    #[test]
+    fn a_deletion_is_dated_by_the_nearest_folder_that_remains() {
+        LiveTurn::begin("mkdir -p d/e; touch d/e/a b")
+            .start_command("rm -r d/e")
+            .crash_then("touch c; rm c")
+            .check_crashed(&["D d/e/a"]);
+    }
+
+    #[test]
+    fn a_move_is_not_undone_by_half() {
+        LiveTurn::begin("echo 1 > a")
+            .start_command("cp a b; rm a")
+            .crash_then("touch c; rm c")
+            .check_crashed(&[
+                &format!("a: {GONE_AFTER_CRASH}"),
+                &format!("b: {MOVED_AFTER_CRASH}"),
+            ]);
+    }
+
+    #[test]
+    fn a_folder_moved_in_after_a_crash_is_skipped() {
+        LiveTurn::begin("mkdir d ../other; echo 1 > d/a; echo 22 > ../other/a")
+            .start_command("")
+            .crash_then("rm -r d; mv ../other d")
+            .check_crashed(&[&format!("d/a: {CHANGED_AFTER_CRASH}")]);
     }
 
     #[test]

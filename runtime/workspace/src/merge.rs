@@ -3,27 +3,127 @@
 use crate::{Result, objects::Objects, patch::is_binary};
 use bstr::ByteSlice;
 use gix::merge::blob::{Resolution, builtin_driver::text};
-use troupe_core::event::Version;
+use serde::{Deserialize, Serialize};
+use std::io::ErrorKind;
+use troupe_core::event::{RelPath, Version};
 
 const MINE: &str = "your work";
 const THEIRS: &str = "already in the project";
 
-const DELETED_BY_THEM: &str =
-    "you changed it, and it was deleted meanwhile; your version is in place";
-const DELETED_BY_ME: &str =
-    "you deleted it, and it was changed meanwhile; the changed version is in place";
-const LINK_CONFLICT: &str =
-    "a symbolic link was changed on both sides; the other side's is in place";
-const BINARY_CONFLICT: &str =
-    "a binary file was changed on both sides; the other side's is in place";
-const TEXT_CONFLICT: &str = "both sides changed the same lines; the file holds conflict markers";
+/// Ends the name of a member's version of a file, where markers cannot hold both.
+pub const SET_ASIDE: &str = ".troupe-yours";
+
+/// A path that keeps work from landing.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Conflict {
+    pub path: RelPath,
+    pub kind: ConflictKind,
+}
+
+/// Why a path cannot land. Its text is for the member.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ConflictKind {
+    Lines,
+    Binary,
+    Link,
+    DeletedByThem,
+    DeletedByMe,
+    FileOrFolder,
+    ReadOnlyFolder,
+    TooLarge,
+    Unreadable,
+    /// Of the whole copy.
+    TooManyFiles,
+    HasMarkers,
+    StillSetAside,
+}
+
+impl ConflictKind {
+    /// Whether the merge has left the member's version under another name.
+    pub(crate) fn sets_aside(self) -> bool {
+        matches!(
+            self,
+            Self::Binary | Self::Link | Self::DeletedByThem | Self::FileOrFolder
+        )
+    }
+
+    /// Whether the member's own work is at fault, and not a change that someone else has made.
+    pub fn is_own_fault(self) -> bool {
+        self == Self::ReadOnlyFolder || self.is_unstorable() || self.is_unsettled()
+    }
+
+    /// Whether no snapshot or patch can hold what is at the path.
+    pub fn is_unstorable(self) -> bool {
+        matches!(self, Self::TooLarge | Self::Unreadable | Self::TooManyFiles)
+    }
+
+    /// What keeps a file from being read for the store, unless the fault is this machine's.
+    pub(crate) fn of_read_error(error: std::io::Error) -> Result<Self> {
+        match error.kind() {
+            ErrorKind::FileTooLarge => Ok(Self::TooLarge),
+            ErrorKind::PermissionDenied => Ok(Self::Unreadable),
+            _ => Err(error.into()),
+        }
+    }
+
+    /// Whether it is what is left of an earlier conflict.
+    pub fn is_unsettled(self) -> bool {
+        matches!(self, Self::HasMarkers | Self::StillSetAside)
+    }
+}
+
+impl Conflict {
+    /// Where the member's version goes. A file that stands in the way of its folder sends it to the top.
+    pub(crate) fn aside(&self) -> RelPath {
+        let mut name = self.path.0.clone();
+        if self.kind == ConflictKind::FileOrFolder {
+            name = name.replace("/", "%");
+        }
+        name.extend(SET_ASIDE.bytes());
+        RelPath(name)
+    }
+}
+
+impl std::fmt::Display for Conflict {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let why = match self.kind {
+            ConflictKind::Lines => {
+                "both sides changed the same lines; the file holds conflict markers"
+            }
+            ConflictKind::Binary => "a binary file was changed on both sides",
+            ConflictKind::Link => "a symbolic link was changed on both sides",
+            ConflictKind::DeletedByThem => "you changed it, and it was deleted meanwhile",
+            ConflictKind::DeletedByMe => {
+                "you deleted it, and it was changed meanwhile; the changed version is in place"
+            }
+            ConflictKind::FileOrFolder => "one side has a file where the other has a folder",
+            ConflictKind::ReadOnlyFolder => "its folder is read-only in the project",
+            ConflictKind::TooLarge => {
+                "it is too large to land (`snapshots.max_file_mb`); restore it, delete it or add it to .gitignore"
+            }
+            ConflictKind::Unreadable => "it cannot be read; mend its permissions",
+            ConflictKind::TooManyFiles => {
+                "it holds too many files to land (`snapshots.max_files`); delete what you generated, or add it to .gitignore"
+            }
+            ConflictKind::HasMarkers => "it still holds conflict markers",
+            ConflictKind::StillSetAside => "move it into its place, or delete it",
+        };
+        write!(f, "{}: {why}", self.path)?;
+        if self.kind.sets_aside() {
+            let aside = self.aside();
+            write!(f, "; yours is now {aside}, to move into place or to delete")?;
+        }
+        Ok(())
+    }
+}
 
 /// The result of merging one file.
 pub struct Outcome {
     /// `None` if the file is deleted.
     pub version: Option<Version>,
     /// What a person or the member must settle.
-    pub conflict: Option<&'static str>,
+    pub conflict: Option<ConflictKind>,
 }
 
 impl Outcome {
@@ -34,9 +134,9 @@ impl Outcome {
         }
     }
 
-    fn conflicted(version: Version, why: &'static str) -> Self {
+    fn conflicted(version: impl Into<Option<Version>>, why: ConflictKind) -> Self {
         Self {
-            version: Some(version),
+            version: version.into(),
             conflict: Some(why),
         }
     }
@@ -72,8 +172,8 @@ pub fn merge(
     }
     match (mine, theirs) {
         (Some(mine), Some(theirs)) => merge_files(objects, base, mine, theirs),
-        (Some(mine), None) => Ok(Outcome::conflicted(mine, DELETED_BY_THEM)),
-        (None, Some(theirs)) => Ok(Outcome::conflicted(theirs, DELETED_BY_ME)),
+        (Some(_), None) => Ok(Outcome::conflicted(None, ConflictKind::DeletedByThem)),
+        (None, Some(theirs)) => Ok(Outcome::conflicted(theirs, ConflictKind::DeletedByMe)),
         (None, None) => Ok(Outcome::clean(None)),
     }
 }
@@ -86,7 +186,7 @@ fn merge_files(
     theirs: Version,
 ) -> Result<Outcome> {
     if mine.is_link() || theirs.is_link() {
-        return Ok(Outcome::conflicted(theirs, LINK_CONFLICT));
+        return Ok(Outcome::conflicted(theirs, ConflictKind::Link));
     }
     let base_mode = base.map(|base| base.mode);
     let base_content = base.map(|base| base.content);
@@ -102,7 +202,7 @@ fn merge_files(
     let current = objects.get(mine.content)?;
     let other = objects.get(theirs.content)?;
     if is_binary(&ancestor) || is_binary(&current) || is_binary(&other) {
-        return Ok(Outcome::conflicted(theirs, BINARY_CONFLICT));
+        return Ok(Outcome::conflicted(theirs, ConflictKind::Binary));
     }
 
     let labels = text::Labels {
@@ -123,7 +223,7 @@ fn merge_files(
     let content = objects.put(&merged)?;
     let version = Version { content, mode };
     if resolution == Resolution::Conflict {
-        return Ok(Outcome::conflicted(version, TEXT_CONFLICT));
+        return Ok(Outcome::conflicted(version, ConflictKind::Lines));
     }
     Ok(Outcome::clean(Some(version)))
 }
@@ -137,7 +237,7 @@ mod tests {
     };
 
     #[track_caller]
-    fn check([base, mine, theirs]: [File; 3], expected: File, conflict: Option<&str>) {
+    fn check([base, mine, theirs]: [File; 3], expected: File, conflict: Option<ConflictKind>) {
         let (_folder, objects) = testing::objects();
         let outcome = merge(
             &objects,
@@ -191,7 +291,7 @@ mod tests {
         check(
             [Text("base\n"), Text("mine\n"), Text("theirs\n")],
             Text(MARKED),
-            Some(TEXT_CONFLICT),
+            Some(ConflictKind::Lines),
         );
     }
 
@@ -206,7 +306,7 @@ mod tests {
         check(
             [Absent, Text("mine\n"), Text("theirs\n")],
             Text(MARKED),
-            Some(TEXT_CONFLICT),
+            Some(ConflictKind::Lines),
         );
     }
 
@@ -217,16 +317,16 @@ mod tests {
     }
 
     #[test]
-    fn a_changed_file_outlives_a_deletion() {
+    fn a_change_against_a_deletion_is_a_conflict() {
         check(
             [Text("a"), Text("b"), Absent],
-            Text("b"),
-            Some(DELETED_BY_THEM),
+            Absent,
+            Some(ConflictKind::DeletedByThem),
         );
         check(
             [Text("a"), Absent, Text("b")],
             Text("b"),
-            Some(DELETED_BY_ME),
+            Some(ConflictKind::DeletedByMe),
         );
     }
 
@@ -259,12 +359,12 @@ mod tests {
         check(
             [Link("a"), Link("b"), Link("c")],
             Link("c"),
-            Some(LINK_CONFLICT),
+            Some(ConflictKind::Link),
         );
         check(
             [Text("a"), Link("b"), Text("c")],
             Text("c"),
-            Some(LINK_CONFLICT),
+            Some(ConflictKind::Link),
         );
     }
 
@@ -278,12 +378,12 @@ mod tests {
         check(
             [Text("\0a"), Text("\0b"), Text("\0c")],
             Text("\0c"),
-            Some(BINARY_CONFLICT),
+            Some(ConflictKind::Binary),
         );
         check(
             [Text("a"), Text("\0b"), Text("c")],
             Text("c"),
-            Some(BINARY_CONFLICT),
+            Some(ConflictKind::Binary),
         );
     }
 

@@ -7,6 +7,7 @@ use std::{
     fs::{self, File},
     io::{self, Write},
     path::{Path, PathBuf},
+    sync::Arc,
     time::{Duration, SystemTime},
 };
 use tempfile::NamedTempFile;
@@ -22,34 +23,31 @@ const GRACE: Duration = Duration::from_secs(3600);
 const SYNC_EACH: usize = 64;
 
 /// One workspace's store: `objects/` holds the content, and `refs/` a file for each run that lists
-/// what the run needs.
+/// what the run needs. `pins/` has an empty file for each run whose references never expire, and
+/// `keep` says after how many seconds the others do.
 pub struct Objects {
     folder: PathBuf,
     unsynced: Mutex<Vec<PathBuf>>,
 }
 
-/// What the runs refer to directly.
-#[derive(Default)]
-struct Refs {
-    manifests: HashSet<Digest>,
-    contents: HashSet<Digest>,
-}
-
-/// The time since a file was modified. One that is missing is as old as can be.
+/// The time since a file was modified. One that is missing is as old as can be, and one from the
+/// future is new.
 fn age(path: &Path) -> Duration {
-    fs::metadata(path)
-        .and_then(|metadata| metadata.modified())
-        .ok()
-        .and_then(|time| time.elapsed().ok())
-        .unwrap_or(Duration::MAX)
+    match fs::metadata(path).and_then(|metadata| metadata.modified()) {
+        Ok(time) => time.elapsed().unwrap_or_default(),
+        Err(_) => Duration::MAX,
+    }
 }
 
-fn children(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    fs::read_dir(folder)
-        .into_iter()
-        .flatten()
-        .flatten()
-        .map(|entry| entry.path())
+/// What a folder holds. One that is missing holds nothing.
+fn children(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    match fs::read_dir(folder) {
+        Ok(entries) => entries
+            .map(|entry| entry.map(|entry| entry.path()))
+            .collect(),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+        Err(error) => Err(error),
+    }
 }
 
 impl Objects {
@@ -71,6 +69,14 @@ impl Objects {
 
     fn refs_file(&self, run: &RunId) -> PathBuf {
         self.refs_folder().join(run.as_str())
+    }
+
+    fn pins_folder(&self) -> PathBuf {
+        self.folder.join("pins")
+    }
+
+    fn pin_file(&self, run: &RunId) -> PathBuf {
+        self.pins_folder().join(run.as_str())
     }
 
     /// Makes the store if there is none, and refuses one in another format.
@@ -114,8 +120,15 @@ impl Objects {
     /// Reads content back, and checks it against its hash.
     pub fn get(&self, digest: Digest) -> Result<Vec<u8>> {
         let path = self.path(digest);
-        let Some(bytes) = fs::read(&path).or_trace("reading stored content") else {
-            return Err(WorkspaceError::ContentGone);
+        let bytes = match fs::read(&path) {
+            Ok(bytes) => bytes,
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                return Err(WorkspaceError::ContentGone);
+            }
+            Err(error) => {
+                let error = Arc::new(error);
+                return Err(WorkspaceError::Inaccessible { path, error });
+            }
         };
         if Digest::of(&bytes) != digest {
             return Err(WorkspaceError::ContentDamaged { path });
@@ -153,7 +166,8 @@ impl Objects {
             .append(true)
             .create(true)
             .open(self.refs_file(run))?;
-        file.write_all(lines.as_bytes())
+        // A kill or a full disk may have left half a line, which must not swallow the next.
+        file.write_all(format!("\n{lines}").as_bytes())
     }
 
     /// Makes `to` refer to all that `from` does.
@@ -176,83 +190,154 @@ impl Objects {
             .write_all(id.to_string().as_bytes())
     }
 
-    /// Drops a run's references, and prunes what only they kept.
+    /// Records how long this store's references are kept, for other workspaces to prune it by.
+    pub fn record_keep(&self, keep: Duration) -> io::Result<()> {
+        if self.recorded_keep() == Some(keep) {
+            return Ok(());
+        }
+        // Half a number would be a shorter time.
+        let mut draft = NamedTempFile::new_in(&self.folder)?;
+        draft.write_all(keep.as_secs().to_string().as_bytes())?;
+        draft.persist(self.folder.join("keep"))?;
+        Ok(())
+    }
+
+    /// A store of an earlier release has no record.
+    fn recorded_keep(&self) -> Option<Duration> {
+        let seconds = fs::read_to_string(self.folder.join("keep")).ok()?;
+        seconds.parse().ok().map(Duration::from_secs)
+    }
+
+    /// The limit for a caller that works in this store's workspace. Its `keep` may be newer than
+    /// the record, or may stand in for settings that are broken, so the longer one holds.
+    fn own_keep(&self, keep: Duration) -> Duration {
+        keep.max(self.recorded_keep().unwrap_or_default())
+    }
+
+    /// Keeps a run's references from expiring, even if it has none yet.
+    pub fn pin(&self, run: &RunId) -> Result<()> {
+        self.check_format()?;
+        private_dir(&self.pins_folder())?;
+        File::create(self.pin_file(run))?;
+        Ok(())
+    }
+
+    /// Lets a pinned run's references expire, counting from now.
+    pub fn unpin(&self, run: &RunId) -> io::Result<()> {
+        if !self.pin_file(run).try_exists()? {
+            return Ok(());
+        }
+        let refs = self.refs_file(run);
+        if refs.try_exists()? {
+            File::open(refs)?.set_modified(SystemTime::now())?;
+        }
+        fs::remove_file(self.pin_file(run))
+    }
+
+    /// Drops a run's pin and references, and prunes what only they kept.
     pub fn forget(&self, run: &RunId, keep: Duration) {
-        if fs::remove_file(self.refs_file(run)).is_ok() {
-            self.prune(keep, true);
+        let was_pinned = fs::remove_file(self.pin_file(run)).is_ok();
+        let had_refs = fs::remove_file(self.refs_file(run)).is_ok();
+        if was_pinned || had_refs {
+            self.prune(Some(self.own_keep(keep)), true)
+                .or_trace("pruning a store");
         }
     }
 
-    /// Prunes every workspace's store, at most once a day.
-    pub fn prune_all(stores: &Path, keep: Duration) {
+    /// Prunes every workspace's store by its own limit, at most once a day. `keep` is for this one.
+    pub fn prune_all(&self, stores: &Path, keep: Duration) {
         let stamp = stores.join("pruned");
         if age(&stamp) <= DAY || fs::write(&stamp, "").is_err() {
             return;
         }
-        for folder in children(stores).filter(|folder| folder.is_dir()) {
-            Self::new(folder).prune(keep, false);
-        }
-    }
-
-    /// Deletes what no run refers to. A store with no run left goes whole: at once after a run was
-    /// deleted, and otherwise when it has been idle for [`GRACE`].
-    fn prune(&self, keep: Duration, after_deletion: bool) {
-        if self
-            .check_format()
-            .or_trace("opening a store to prune it")
-            .is_none()
-        {
-            return;
-        }
-        let Some(refs) = self
-            .unexpired_refs(keep)
-            .or_trace("reading a store's references")
-        else {
-            return;
-        };
-        let has_no_runs = children(&self.refs_folder()).next().is_none();
-        if has_no_runs && (after_deletion || age(&self.folder.join("latest")) > GRACE) {
-            fs::remove_dir_all(&self.folder).or_trace("removing an unused store");
-            return;
-        }
-
-        let mut live = refs.contents;
-        for id in refs.manifests.into_iter().chain(self.latest()) {
-            Manifest::mark(self, id, &mut live);
-        }
-        let live: HashSet<PathBuf> = live.into_iter().map(|digest| self.path(digest)).collect();
-        for path in children(&self.folder.join("objects")).flat_map(|folder| children(&folder)) {
-            if !live.contains(&path) && age(&path) > GRACE {
-                fs::remove_file(path).or_trace("removing unused content");
-            }
-        }
-    }
-
-    /// Deletes the references that are older than `keep`, and reads the rest.
-    fn unexpired_refs(&self, keep: Duration) -> io::Result<Refs> {
-        let mut refs = Refs::default();
-        for file in children(&self.refs_folder()) {
-            if age(&file) > keep {
-                fs::remove_file(file).or_trace("removing expired references");
+        let folders = children(stores).or_trace("listing the stores");
+        for folder in folders.unwrap_or_default() {
+            if !folder.is_dir() {
                 continue;
             }
-            let lines = fs::read_to_string(file)?;
-            for (kind, id) in lines.lines().filter_map(|line| line.split_once(' ')) {
-                if kind == "m" {
-                    refs.manifests.extend(Digest::from_hex(id));
-                } else {
-                    refs.contents.extend(Digest::from_hex(id));
+            let store = Self::new(folder);
+            let limit = if store.folder == self.folder {
+                Some(self.own_keep(keep))
+            } else {
+                store.recorded_keep()
+            };
+            store.prune(limit, false).or_trace("pruning a store");
+        }
+    }
+
+    /// Deletes the references that are older than `keep`, if that is known, and what no run refers
+    /// to. If it cannot read all that is in use, it deletes nothing.
+    ///
+    /// A store with no run left goes whole: at once after a run was deleted, and otherwise when it
+    /// has been idle for [`GRACE`].
+    fn prune(&self, keep: Option<Duration>, after_deletion: bool) -> Result<()> {
+        self.check_format()?;
+        let (expired, current): (Vec<PathBuf>, Vec<PathBuf>) = children(&self.refs_folder())?
+            .into_iter()
+            .partition(|refs| self.has_expired(refs, keep));
+        let has_no_runs = current.is_empty() && children(&self.pins_folder())?.is_empty();
+        if has_no_runs && (after_deletion || age(&self.folder.join("latest")) > GRACE) {
+            fs::remove_dir_all(&self.folder)?;
+            return Ok(());
+        }
+
+        let live = self.live_paths(&current)?;
+        for refs in expired {
+            // Its run was taken up again meanwhile, and what it needs is not in `live`.
+            if !self.has_expired(&refs, keep) {
+                return Ok(());
+            }
+            fs::remove_file(refs)?;
+        }
+        for folder in children(&self.folder.join("objects"))? {
+            let paths = children(&folder).or_trace("listing stored content");
+            for path in paths.unwrap_or_default() {
+                if !live.contains(&path) && age(&path) > GRACE {
+                    fs::remove_file(path).or_trace("removing unused content");
                 }
             }
         }
-        Ok(refs)
+        Ok(())
+    }
+
+    /// Whether a run's file of references is older than `keep`, and surely not pinned.
+    fn has_expired(&self, refs: &Path, keep: Option<Duration>) -> bool {
+        let pin = self
+            .pins_folder()
+            .join(refs.file_name().unwrap_or_default());
+        let is_pinned = pin.try_exists().unwrap_or(true);
+        !is_pinned && keep.is_some_and(|keep| age(refs) > keep)
+    }
+
+    /// The stored files that these files of references, or the last snapshot, need.
+    fn live_paths(&self, refs_files: &[PathBuf]) -> Result<HashSet<PathBuf>> {
+        let mut manifests: HashSet<Digest> = self.latest().into_iter().collect();
+        let mut live: HashSet<Digest> = HashSet::new();
+        for file in refs_files {
+            let lines = fs::read_to_string(file)?;
+            for (kind, id) in lines.lines().filter_map(|line| line.split_once(' ')) {
+                if kind == "m" {
+                    manifests.extend(Digest::from_hex(id));
+                } else {
+                    live.extend(Digest::from_hex(id));
+                }
+            }
+        }
+        for id in manifests {
+            Manifest::mark(self, id, &mut live)?;
+        }
+        Ok(live.into_iter().map(|digest| self.path(digest)).collect())
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::testing;
+    use crate::{
+        Workspace,
+        testing::{self, run_id, sh},
+    };
+    use tempfile::TempDir;
 
     #[test]
     fn damaged_content_is_refused() {
@@ -278,5 +363,220 @@ mod tests {
         fs::write(folder.path().join("format"), "2").unwrap();
         let checked = objects.check_format();
         assert!(matches!(checked, Err(WorkspaceError::NewerStore { .. })));
+    }
+
+    #[test]
+    fn content_that_cannot_be_read_is_not_said_to_be_gone() {
+        let (_folder, objects) = testing::objects();
+        let digest = Digest::of(b"text");
+        fs::create_dir_all(objects.path(digest)).unwrap();
+        let read = objects.get(digest);
+        assert!(matches!(read, Err(WorkspaceError::Inaccessible { .. })));
+    }
+
+    /// A workspace that keeps snapshots for `days`. Its run has one of a file that holds `text`.
+    struct Store {
+        folder: TempDir,
+        workspace: Workspace,
+        snapshot: Digest,
+    }
+
+    impl Store {
+        fn keeping(days: u32) -> Self {
+            let (folder, mut workspace) = testing::workspace();
+            workspace.limits.keep = DAY * days;
+            sh(&workspace.root, "printf text > a");
+            let snapshot = workspace.snapshot(&run_id()).unwrap();
+            // The last snapshot keeps its content by itself.
+            sh(&workspace.root, "rm a");
+            workspace.snapshot(&run_id()).unwrap();
+            Self {
+                folder,
+                workspace,
+                snapshot,
+            }
+        }
+
+        fn objects(&self) -> &Objects {
+            &self.workspace.objects
+        }
+
+        /// Makes every file ten days old.
+        fn age(&self) {
+            sh(
+                self.folder.path(),
+                "find home -type f -exec touch -d '10 days ago' {} +",
+            );
+        }
+
+        /// Prunes from another workspace, which keeps its own snapshots for `days`.
+        fn prune_from_elsewhere(&self, days: u32) {
+            let stores = self.objects().folder.parent().unwrap();
+            Objects::new(stores.join("other")).prune_all(stores, DAY * days);
+        }
+
+        fn has(&self, content: &str) -> bool {
+            self.objects().get(Digest::of(content.as_bytes())).is_ok()
+        }
+
+        fn first_piece(&self) -> PathBuf {
+            let bytes = self.objects().get(self.snapshot).unwrap();
+            let pieces: Vec<Digest> = postcard::from_bytes(&bytes).unwrap();
+            self.objects().path(pieces[0])
+        }
+
+        /// Whether pruning deletes content that nothing refers to.
+        fn prunes(&self) -> bool {
+            self.objects().put(b"unused").unwrap();
+            self.age();
+            self.workspace.prune();
+            !self.has("unused")
+        }
+    }
+
+    #[test]
+    fn another_workspace_s_shorter_limit_expires_nothing() {
+        let store = Store::keeping(30);
+        store.age();
+        store.prune_from_elsewhere(1);
+        assert!(store.has("text"));
+    }
+
+    #[test]
+    fn another_workspace_prunes_a_store_by_its_record() {
+        let store = Store::keeping(1);
+        store.age();
+        store.prune_from_elsewhere(30);
+        assert!(!store.has("text"));
+    }
+
+    #[test]
+    fn another_workspace_expires_nothing_in_a_store_with_no_record() {
+        let store = Store::keeping(1);
+        fs::remove_file(store.objects().folder.join("keep")).unwrap();
+        store.age();
+        store.prune_from_elsewhere(1);
+        assert!(store.has("text"));
+    }
+
+    #[test]
+    fn a_store_with_no_record_is_pruned_by_its_own_workspace() {
+        let store = Store::keeping(1);
+        fs::remove_file(store.objects().folder.join("keep")).unwrap();
+        store.age();
+        store.workspace.prune();
+        assert!(!store.has("text"));
+    }
+
+    #[test]
+    fn a_raised_limit_holds_before_the_next_snapshot() {
+        let mut store = Store::keeping(1);
+        store.workspace.limits.keep = DAY * 30;
+        store.age();
+        store.workspace.prune();
+        assert!(store.has("text"));
+    }
+
+    #[test]
+    fn a_snapshot_records_a_new_limit() {
+        let mut store = Store::keeping(30);
+        store.workspace.limits.keep = DAY;
+        store.workspace.snapshot(&run_id()).unwrap();
+        assert_eq!(store.objects().recorded_keep(), Some(DAY));
+    }
+
+    #[test]
+    fn the_same_limit_is_not_written_again() {
+        let store = Store::keeping(30);
+        store.age();
+        store.workspace.snapshot(&run_id()).unwrap();
+        assert!(age(&store.objects().folder.join("keep")) > DAY);
+    }
+
+    #[test]
+    fn references_from_the_future_have_not_expired() {
+        let store = Store::keeping(1);
+        store.age();
+        sh(&store.objects().refs_folder(), "touch -d tomorrow *");
+        store.workspace.prune();
+        assert!(store.has("text"));
+    }
+
+    #[test]
+    fn a_damaged_manifest_stops_the_pruning() {
+        let store = Store::keeping(30);
+        fs::write(store.objects().path(store.snapshot), "damaged").unwrap();
+        assert!(!store.prunes());
+    }
+
+    #[test]
+    fn a_missing_piece_stops_the_pruning() {
+        let store = Store::keeping(30);
+        fs::remove_file(store.first_piece()).unwrap();
+        assert!(!store.prunes());
+    }
+
+    #[test]
+    fn a_missing_manifest_does_not_stop_the_pruning() {
+        let store = Store::keeping(30);
+        fs::remove_file(store.objects().path(store.snapshot)).unwrap();
+        assert!(store.prunes());
+    }
+
+    #[test]
+    fn a_pinned_run_does_not_expire() {
+        let store = Store::keeping(1);
+        store.workspace.pin(&run_id()).unwrap();
+        store.age();
+        store.workspace.prune();
+        assert!(store.has("text"));
+    }
+
+    #[test]
+    fn a_pin_lasts_while_its_run_has_no_references() {
+        let store = Store::keeping(1);
+        let team = RunId::new("team");
+        store.workspace.pin(&team).unwrap();
+        store.workspace.forget(&run_id());
+        assert!(store.objects().pin_file(&team).exists());
+    }
+
+    #[test]
+    fn unpinning_restarts_the_age() {
+        let store = Store::keeping(1);
+        store.workspace.pin(&run_id()).unwrap();
+        store.age();
+        store.workspace.unpin(&run_id());
+        store.workspace.prune();
+        assert!(store.has("text"));
+    }
+
+    #[test]
+    fn an_unpinned_run_expires() {
+        let store = Store::keeping(1);
+        store.workspace.pin(&run_id()).unwrap();
+        store.workspace.unpin(&run_id());
+        store.age();
+        store.workspace.prune();
+        assert!(!store.has("text"));
+    }
+
+    #[test]
+    fn forgetting_a_run_unpins_it() {
+        let store = Store::keeping(1);
+        store.workspace.pin(&run_id()).unwrap();
+        store.workspace.forget(&run_id());
+        assert!(!store.objects().folder.exists());
+    }
+
+    #[test]
+    fn a_reference_after_half_a_line_is_read() {
+        let store = Store::keeping(30);
+        let objects = store.objects();
+        fs::write(objects.refs_file(&run_id()), "m 12ab").unwrap();
+        objects.add_refs(&run_id(), &[store.snapshot], &[]).unwrap();
+        store.age();
+        store.workspace.prune();
+        assert!(store.has("text"));
     }
 }

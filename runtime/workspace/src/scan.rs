@@ -6,7 +6,7 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use std::{
     ffi::OsStr,
-    fs,
+    fs, io,
     os::unix::{ffi::OsStrExt, fs::MetadataExt},
     path::{Path, PathBuf},
     sync::atomic::{AtomicUsize, Ordering},
@@ -253,8 +253,11 @@ impl Walk<'_> {
                 listing.has_git = true;
                 continue;
             }
-            let Ok(metadata) = entry.metadata() else {
-                continue;
+            let metadata = match entry.metadata() {
+                Ok(metadata) => metadata,
+                Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+                // A folder may be listed although it cannot be searched.
+                Err(_) => return None,
             };
             let stat = Stat::of(&metadata);
             if !stat.is_leaf() && !stat.is_dir() {
@@ -321,12 +324,20 @@ pub fn as_path(bytes: &[u8]) -> &Path {
 
 /// The stat of a path that the walk did not report, unless a link leads to it.
 pub fn stat_below(root: &Path, path: &Path) -> Option<Stat> {
-    let metadata = fs::symlink_metadata(root.join(path)).ok()?;
-    let is_behind_link = folders_above(path).any(|folder| root.join(folder).is_symlink());
-    if is_behind_link {
-        return None;
+    try_stat_below(root, path).ok()?
+}
+
+/// The same, for a caller that must tell a missing file from one that is out of reach.
+pub fn try_stat_below(root: &Path, path: &Path) -> io::Result<Option<Stat>> {
+    use io::ErrorKind::{NotADirectory, NotFound};
+    if folders_above(path).any(|folder| root.join(folder).is_symlink()) {
+        return Ok(None);
     }
-    Some(Stat::of(&metadata))
+    match fs::symlink_metadata(root.join(path)) {
+        Ok(metadata) => Ok(Some(Stat::of(&metadata))),
+        Err(error) if matches!(error.kind(), NotFound | NotADirectory) => Ok(None),
+        Err(error) => Err(error),
+    }
 }
 
 /// The folders that a relative path lies in, innermost first, without the root.

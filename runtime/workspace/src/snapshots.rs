@@ -1,16 +1,17 @@
 //! A workspace, and the snapshots of it that are kept in troupe's home.
 
 use crate::{
-    Result, apply,
+    Result, TreeId, apply,
     capture::{add_tracked, drop_caches},
     git::Repository,
     manifest::Manifest,
     objects::Objects,
     patch::{FileDiff, Side, Style},
-    scan::{Rules, Scan, Scanned},
+    scan::{Rules, Scan, Scanned, try_stat_below},
 };
 use parking_lot::Mutex;
 use std::{
+    collections::VecDeque,
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
     sync::Arc,
@@ -22,6 +23,9 @@ use troupe_core::{
     secrets::{Masker, is_env_file},
 };
 use troupe_task::OrTrace;
+
+/// How many snapshots beside the latest stay loaded. A team's members mostly share a few bases.
+const RECENT_SNAPSHOTS: usize = 3;
 
 /// How much a snapshot may hold, and for how long.
 #[derive(Clone, Copy, Debug)]
@@ -43,8 +47,12 @@ pub struct Workspace {
     pub(crate) hidden: Vec<PathBuf>,
     pub(crate) limits: Limits,
     /// The folder that holds every workspace's store.
-    stores: PathBuf,
+    pub(crate) stores: PathBuf,
     latest: Mutex<Option<LoadedSnapshot>>,
+    /// Others that were asked for, the last in front.
+    recent: Mutex<VecDeque<LoadedSnapshot>>,
+    /// The last snapshot whose id was asked for.
+    identified: Mutex<Option<(Digest, TreeId)>>,
 }
 
 struct LoadedSnapshot {
@@ -64,15 +72,21 @@ impl Workspace {
     /// The workspace at `root`, with its snapshots below `home`. The `hidden` paths are never read.
     pub fn new(root: &Path, home: &Path, hidden: Vec<PathBuf>, limits: Limits) -> Self {
         let stores = home.join("snapshots");
-        let name = format!("{:.24}", Digest::of(root.as_os_str().as_bytes()));
+
         Self {
             root: root.into(),
-            objects: Objects::new(stores.join(name)),
+            objects: Objects::new(store_folder(&stores, root)),
             hidden,
             limits,
             stores,
             latest: Mutex::default(),
+            recent: Mutex::default(),
+            identified: Mutex::default(),
         }
+    }
+
+    pub(crate) fn store_folder(&self) -> PathBuf {
+        store_folder(&self.stores, &self.root)
     }
 
     /// Lists `reached`, which is the folder `named` or a private copy of it.
@@ -152,6 +166,7 @@ impl Workspace {
         repository: Option<&Repository>,
     ) -> Result<Digest> {
         self.objects.check_format()?;
+        self.objects.record_keep(self.limits.keep)?;
         let mut latest = self.latest.lock();
         let previous = self.previous_snapshot(latest.take());
 
@@ -201,7 +216,51 @@ impl Workspace {
         {
             return Ok(latest.manifest.clone());
         }
-        Manifest::load(&self.objects, id).map(Arc::new)
+        let mut recent = self.recent.lock();
+        let known = recent.iter().position(|snapshot| snapshot.id == id);
+        let manifest = match known.and_then(|place| recent.remove(place)) {
+            Some(snapshot) => snapshot.manifest,
+            None => Arc::new(Manifest::load(&self.objects, id)?),
+        };
+        recent.push_front(LoadedSnapshot {
+            id,
+            manifest: manifest.clone(),
+        });
+        recent.truncate(RECENT_SNAPSHOTS);
+        Ok(manifest)
+    }
+
+    pub(crate) fn tree_id(&self, snapshot: Digest) -> Result<TreeId> {
+        let mut identified = self.identified.lock();
+        if let Some((known, id)) = *identified
+            && known == snapshot
+        {
+            return Ok(id);
+        }
+        let id = TreeId::of(&*self.manifest(snapshot)?);
+        *identified = Some((snapshot, id));
+        Ok(id)
+    }
+
+    /// Stores the file at `path` below `root`, and gives its version. `None` if there is no file.
+    pub(crate) fn store_version(&self, root: &Path, path: &RelPath) -> Result<Option<Version>> {
+        let Some((mode, bytes)) = self.read_file(root, path)? else {
+            return Ok(None);
+        };
+        let content = self.objects.put(&bytes)?;
+        Ok(Some(Version { content, mode }))
+    }
+
+    /// The mode and content of the file or link at `path` below `root`, if it is small enough to store.
+    pub(crate) fn read_file(
+        &self,
+        root: &Path,
+        path: &RelPath,
+    ) -> std::io::Result<Option<(u32, Vec<u8>)>> {
+        if !try_stat_below(root, path.as_path())?.is_some_and(|stat| stat.is_leaf()) {
+            return Ok(None);
+        }
+        apply::read(&root.join(path.as_path()), self.limits.file_bytes)
     }
 
     /// What differs between two snapshots: the changes, and the files that changed with no copy kept.
@@ -302,15 +361,29 @@ impl Workspace {
         self.objects.share(from, to);
     }
 
-    /// Deletes the snapshots that only `run` refers to.
+    /// Keeps all that `run` refers to, now and later, from expiring.
+    pub fn pin(&self, run: &RunId) -> Result<()> {
+        self.objects.pin(run)
+    }
+
+    /// Lets what `run` refers to expire again, counting from now.
+    pub fn unpin(&self, run: &RunId) {
+        self.objects.unpin(run).or_trace("unpinning a run");
+    }
+
+    /// Unpins `run`, and deletes the snapshots that only it refers to.
     pub fn forget(&self, run: &RunId) {
         self.objects.forget(run, self.limits.keep);
     }
 
     /// Deletes the expired snapshots of every workspace, at most once a day.
     pub fn prune(&self) {
-        Objects::prune_all(&self.stores, self.limits.keep);
+        self.objects.prune_all(&self.stores, self.limits.keep);
     }
+}
+
+fn store_folder(stores: &Path, root: &Path) -> PathBuf {
+    stores.join(format!("{:.24}", Digest::of(root.as_os_str().as_bytes())))
 }
 
 /// The content on each side of a change.

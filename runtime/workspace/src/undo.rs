@@ -58,6 +58,7 @@ impl History {
             match record.event {
                 // The next turn's start may be logged before this one's changes are.
                 Event::TurnStart(_) | Event::TurnResume(_) if follows_snapshot => {
+                    footprint.precede(record);
                     history.set_unmeasured_footprint(&footprint);
                     follows_snapshot = false;
                 }
@@ -78,6 +79,11 @@ impl History {
             Event::TaskLanding(landing) => self.add(&Changes {
                 turn: 1,
                 files: landing.files.clone(),
+                ..Changes::default()
+            }),
+            Event::LandingUndone(undone) => self.add(&Changes {
+                turn: 1,
+                files: reversed(&undone.files),
                 ..Changes::default()
             }),
             Event::TurnStart(start) => {
@@ -239,6 +245,7 @@ mod tests {
 
     fn landed(steps: &[Step]) -> Event {
         Event::TaskLanding(TaskLanding {
+            needs_setup: false,
             task: TaskId::new("task"),
             files: files(steps),
             result: String::new(),

@@ -1,14 +1,14 @@
-//! What is left of a team's budget, read back from its logs.
+//! What is left of a team's budget, read back from the logs of all its sessions.
 
-use crate::{Board, TeamError, graph::LEADER};
+use crate::{Board, TeamError, drive::TeamRun, graph::LEADER};
+use jiff::Timestamp;
 use std::{collections::HashMap, time::Duration};
-use troupe_actors::{BudgetMeter, Run};
+use troupe_actors::BudgetMeter;
 use troupe_config::Config;
 use troupe_core::{
-    event::{Budget, Outcome},
+    event::{Budget, Event},
     ids::SessionId,
     model::Usage,
-    session::State,
 };
 
 /// The team file's budget, but for what a flag sets.
@@ -27,45 +27,51 @@ fn in_force(written: Budget, config: &Config) -> Budget {
     }
 }
 
+/// The task's or the leader's session that a session is, or descends from.
+fn family_of(session: &SessionId) -> SessionId {
+    let name = session.as_str().split('-').nth(1).unwrap_or_default();
+    session.run().root().child(name)
+}
+
 /// The meter of the present allowance, and what the leader and each unfinished task have used in all.
 pub async fn read_back(
-    run: &Run,
+    TeamRun { runtime, run, .. }: &TeamRun,
     board: &Board,
     written: Budget,
 ) -> Result<(BudgetMeter, HashMap<SessionId, Usage>), TeamError> {
-    let fresh = board.turns == 0
-        || board
-            .end
-            .as_ref()
-            .is_some_and(|end| end.outcome == Outcome::Stopped);
-    let (mut spent, mut beyond, (since, worked)) =
-        (Usage::default(), HashMap::new(), board.allowance);
-    let within = board
+    let mut unfinished = HashMap::from([(run.id.root().child(LEADER), Usage::default())]);
+    let open = board
         .tasks
         .iter()
-        .filter(|task| !fresh && task.is_over() && task.began >= Some(since));
-    within
-        .flat_map(|task| &task.end)
-        .for_each(|end| spent += end.usage);
-    let straddling = board
-        .tasks
-        .iter()
-        .filter(|task| {
-            task.began
-                .is_some_and(|began| !task.is_over() || began < since && task.ended >= Some(since))
-        })
-        .map(|task| (task.session.clone(), task.is_over()));
-    for (session, over) in straddling.chain([(run.id.root().child(LEADER), false)]) {
-        let records = run.log.read(&session, 0).await?;
-        records
-            .iter()
-            .filter(|record| !fresh && record.time >= since)
-            .for_each(|record| spent += record.event.usage());
-        beyond.extend((!over).then(|| (session, State::fold(&records).usage)));
+        .filter(|task| !task.is_over() && task.began.is_some());
+    for task in open.chain(board.resumable()) {
+        unfinished.insert(task.session.clone(), Usage::default());
+    }
+    let mut spent = Usage::default();
+    if board.turns > 0 {
+        let mut began = Timestamp::MIN;
+        for record in runtime.store()?.read_run(&run.id).await?.whole()? {
+            if let Event::SessionStart(_) = record.event {
+                began = record.time;
+            }
+            let usage = record.event.usage();
+            // What a fork has from before its start was its parent's.
+            if usage.tokens() == 0 || record.time < began {
+                continue;
+            }
+            if let Some(total) = unfinished.get_mut(&family_of(&record.session)) {
+                *total += usage;
+            }
+            if record.time >= board.allowance_began {
+                spent += usage;
+            }
+        }
     }
     let budget = in_force(written, &run.environment().config);
-    Ok((
-        BudgetMeter::new(budget, spent, if fresh { Duration::ZERO } else { worked }),
-        beyond,
-    ))
+    let meter = if board.has_fresh_allowance() {
+        BudgetMeter::new(budget, Usage::default(), Duration::ZERO)
+    } else {
+        BudgetMeter::new(budget, spent, board.worked)
+    };
+    Ok((meter, unfinished))
 }

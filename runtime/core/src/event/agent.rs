@@ -147,6 +147,8 @@ named_enum! {
         Check = "check",
         /// The provider was down or refused the account, which is no fault of the work.
         Provider = "provider",
+        /// The model said that it cannot do what was asked.
+        GaveUp = "gave-up",
     }
 }
 

@@ -65,6 +65,9 @@ pub struct ToolResult {
     pub exit_code: Option<i32>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub ends_turn: bool,
+    /// The turn that it ends has failed, and the text is the reason.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub gives_up: bool,
 }
 
 impl ToolResult {
@@ -82,6 +85,7 @@ impl ToolResult {
             also_seen: Vec::new(),
             exit_code: None,
             ends_turn: false,
+            gives_up: false,
         }
     }
 

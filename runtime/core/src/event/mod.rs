@@ -96,8 +96,11 @@ events! {
         "task/planned" => TaskPlanned(TaskNote),
         "task/waiting-human" => TaskWaiting(TaskNote),
         "task/running" => TaskRunning(TaskRunning),
+        "task/attempt" => TaskAttempt(Box<TaskAttempt>),
+        "task/staged" => TaskStaged(TaskNote),
         "task/rejected" => TaskRejected(TaskRejected),
         "task/landing" => TaskLanding(TaskLanding),
+        "team/landing-undone" => LandingUndone(LandingUndone),
         "task/succeeded" => TaskSucceeded(TaskEnd),
         "task/failed" => TaskFailed(TaskEnd),
         "task/cancelled" => TaskCancelled(TaskEnd),
@@ -114,6 +117,7 @@ events! {
         "agent/notice" => Notice(Notice),
         "agent/todo" => Todo(TodoList),
         "context/summary-failed" => SummaryFailed(SummaryFailed),
+        "team/check" => TeamCheck(TeamCheck),
         "knowledge/retrieval" => Retrieval(Retrieval),
     }
 }

@@ -1,6 +1,6 @@
 //! The events of a team's own log.
 
-use super::{Change, is_default};
+use super::{Change, RelPath, Tree, is_default};
 use crate::{
     ids::{MessageId, SessionId, TaskId},
     model::Usage,
@@ -27,6 +27,9 @@ pub struct TeamStart {
     /// Each plan waits for a person, also after a `resume`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub review: bool,
+    /// Globs of the files that a check trusts. With none given, those of tests by their usual names.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub protect: Option<Vec<String>>,
 }
 
 impl TeamStart {
@@ -101,6 +104,14 @@ pub struct TaskSpec {
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(skip)]
     pub files: Vec<String>,
+    /// Globs of existing tests that it has to alter or delete
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(rename(serialize = "mayChange"), alias = "mayChange")]
+    pub may_change: Vec<String>,
+    /// A failed task, whose work it starts from
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(with = "Option<String>")]
+    pub from: Option<TaskId>,
 }
 
 /// A round of planning ended. The tasks that it made, if any, follow.
@@ -130,22 +141,62 @@ pub struct TaskRunning {
     pub task: TaskId,
 }
 
+/// A member has answered, and its work waits in the merge queue.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TaskAttempt {
+    pub task: TaskId,
+    pub answer: String,
+    /// Each from the version that the member was given.
+    pub changes: Vec<Change>,
+    /// The ignored files and folders that it wrote in, which are left out.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ignored: Vec<RelPath>,
+    /// The mail that it has read.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub read: Vec<MessageId>,
+}
+
+/// A check has run, on the person's files with the work of these tasks: the last 100, if there are more.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TeamCheck {
+    pub command: String,
+    pub passed: bool,
+    pub tasks: Vec<TaskId>,
+}
+
 /// A conflict or a failed check, which goes back to the member.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TaskRejected {
     pub task: TaskId,
+    /// The attempts that the task has used.
     pub attempt: u32,
     pub feedback: String,
+    /// What the work is merged onto for the member. With none, its files stay as they are.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub base: Option<Box<Tree>>,
+    /// The paths of a conflict with others' work, which uses no attempt.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub conflicts: Vec<RelPath>,
 }
 
 /// A task's changes are being applied to the workspace. It is logged before the first file is
-/// touched, so that a killed landing can be finished.
+/// touched. Those that follow each other land together.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct TaskLanding {
     pub task: TaskId,
     pub files: Vec<Change>,
     pub result: String,
     pub usage: Usage,
+    /// With it, the team's `setup` installs something that the person lacks.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub needs_setup: bool,
+}
+
+/// The last landing did not take place, since the person's files had changed.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LandingUndone {
+    pub files: Vec<Change>,
 }
 
 /// A task succeeded, failed or was cancelled.
@@ -158,9 +209,27 @@ pub struct TaskEnd {
     /// Where work that never landed is kept.
     #[serde(default, skip_serializing_if = "is_default")]
     pub patch: Option<PathBuf>,
-    /// The provider failed, not the work, so `resume` takes the task up again.
+    /// That work.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub changes: Vec<Change>,
+    /// The provider failed, not the work, so `resume` takes the task up again. Only format 1's teams ended a
+    /// task for that.
     #[serde(default, skip_serializing_if = "is_default")]
     pub resumable: bool,
+}
+
+impl TaskEnd {
+    /// The end of a task that used nothing and left no work.
+    pub fn new(task: TaskId, result: String) -> Self {
+        Self {
+            task,
+            result,
+            usage: Usage::default(),
+            patch: None,
+            changes: Vec::new(),
+            resumable: false,
+        }
+    }
 }
 
 /// A message to a team's leader or to one of its tasks.

@@ -183,11 +183,23 @@ impl Change {
     }
 }
 
-/// A file of which no copy was kept, and why.
+/// One state of the project's files, whether or not it is on any disk: a snapshot, and changes on top of it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Tree {
+    pub snapshot: Digest,
+    /// In the order that they were made. A later change of a path follows on from an earlier one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub changes: Vec<Change>,
+}
+
+/// A file that differs but that an undo leaves, and why.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Skipped {
     pub path: RelPath,
     pub reason: String,
+    /// The change may be someone else's. Otherwise it is the turn's, and no copy was kept.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unattributed: bool,
 }
 
 /// The workspace as a turn found it.
@@ -206,7 +218,7 @@ pub struct Snapshot {
 pub struct Changes {
     pub turn: u32,
     pub files: Vec<Change>,
-    /// Changed too, but with no copy kept.
+    /// Changed too, but with no copy kept, or perhaps by someone else.
     #[serde(skip_serializing_if = "is_default")]
     pub skipped: Vec<Skipped>,
     /// The folders that hold added files and were there before, so that an undo leaves them.

@@ -140,7 +140,8 @@ impl State {
         let reply = reply_item(&self.view, seq, message, calls);
         self.view.push(reply);
         for (seq, result) in slots.into_iter().filter_map(|slot| slot.result) {
-            if result.ends_turn {
+            if result.ends_turn && !turn.has_given_up {
+                turn.has_given_up = result.gives_up;
                 turn.answered = true;
                 self.answer = result.text.clone();
             }

@@ -319,6 +319,7 @@ impl Machine {
             .inbox
             .iter()
             .filter(|envelope| envelope.delivery != Delivery::Queue)
+            .filter(|envelope| !(envelope.can_wait && self.state.has_answer()))
             .cloned()
             .collect()
     }
@@ -344,6 +345,15 @@ impl Machine {
     fn next_step(&mut self) {
         if self.transient.cancelled {
             return self.end(self.outcome_if_cut_short(), None, String::new());
+        }
+        if self
+            .state
+            .turn
+            .as_ref()
+            .is_some_and(|turn| turn.has_given_up)
+        {
+            let reason = format!("the model gave up: {}", self.state.answer);
+            return self.end(Outcome::Failed, Some(Limit::GaveUp), reason);
         }
         if let Some(warning) = self.transient.warning.take() {
             self.tell(Origin::Troupe, warning);

@@ -66,6 +66,13 @@ pub struct Envelope {
     /// What must pass before the turn that it starts is done.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub until: Option<Until>,
+    /// It is not worth another request once the model has answered.
+    #[serde(
+        default,
+        rename = "canWait",
+        skip_serializing_if = "std::ops::Not::not"
+    )]
+    pub can_wait: bool,
 }
 
 impl Envelope {
@@ -77,6 +84,7 @@ impl Envelope {
             images: Vec::new(),
             purpose: None,
             until: None,
+            can_wait: false,
         }
     }
 }

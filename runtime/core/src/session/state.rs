@@ -66,6 +66,7 @@ pub(super) struct OpenTurn {
     pub batch: Option<CallBatch>,
     /// The model has had the last word.
     pub answered: bool,
+    pub has_given_up: bool,
 }
 
 /// A request that has had no reply yet.
@@ -332,6 +333,15 @@ impl State {
 
     pub fn has_received(&self, id: &MessageId) -> bool {
         self.received.contains(id)
+    }
+
+    /// The messages that have left the inbox.
+    pub fn delivered(&self) -> Vec<MessageId> {
+        let mut delivered = self.received.clone();
+        for envelope in &self.inbox {
+            delivered.remove(&envelope.id);
+        }
+        delivered.into_iter().collect()
     }
 
     /// Whether `resume` would find nothing to do.

@@ -1,302 +1,235 @@
-//! A task's private copy of the workspace: an overlay where one can be mounted, else a real copy.
+//! Private copies of the project: one for each member at work, and one for each check that is running.
+//!
+//! A copy holds a [`Tree`] that does not move, with the person's ignored files beside it. Where the kernel
+//! allows, it is an overlay on a frozen layer that many copies share. Otherwise it is a real copy, which
+//! is used again for the next task.
 
-mod changes;
-mod merging;
-mod overlay;
+mod check;
+mod compare;
+mod layers;
+mod member;
+mod mirror;
+mod state;
+mod view;
+mod write;
 
-use crate::{
-    Result, Workspace, WorkspaceError, apply, duplicate::copy_workspace, manifest::Manifest,
-};
+pub use check::CheckCopy;
+pub use member::{MemberCopy, Start, Work};
+
+use crate::{Result, Workspace};
+use check::WarmCopy;
+use layers::Layers;
+use mirror::RealTree;
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
+use state::SavedState;
 use std::{
-    collections::BTreeSet,
-    fs, io,
-    os::fd::OwnedFd,
+    collections::HashSet,
+    fs,
     path::{Path, PathBuf},
     sync::Arc,
 };
+use tokio::sync::{OnceCell, Semaphore};
 use troupe_core::{
-    event::{Change, Digest, RelPath, Version},
-    ids::RunId,
+    event::{Change, Digest},
+    ids::{RunId, SessionId},
 };
-use troupe_sandbox::{Backends, Layout, Overlay, Sandbox, private_dir, remove_tree};
+use troupe_sandbox::{Backends, Layout, Mount, Sandbox, private_dir, remove_tree};
 use troupe_task::{OrTrace, blocking};
 
-const FORMAT: u32 = 1;
-const STATE_FILE: &str = "state.json";
+/// Work on a whole tree uses every core and loads its list of files, so few are done at once.
+const TREES_AT_ONCE: usize = 2;
+/// The folder, beside the members' own, of what copies share or pass on.
+const SHARED: &str = "shared";
 
-/// A copy of the workspace in which one member works, unseen by the others.
-pub struct PrivateCopy {
-    inner: Arc<Inner>,
-    sandbox: Arc<Sandbox>,
+/// How copies are made on this machine, best first.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum CopyKind {
+    Overlay,
+    /// A real copy, mounted at the project's own path.
+    Mounted,
+    /// A real copy at another path.
+    Moved,
 }
 
-/// The part of a copy that blocking work shares. Its methods take the copy's `view`: the path at
-/// which this process sees the files as the copy's commands do.
-struct Inner {
+impl CopyKind {
+    /// Finds out by trying, in the folder `scratch`. `layout` is that of the project.
+    pub async fn find(layout: &Layout, backends: Backends, scratch: PathBuf) -> Result<Self> {
+        let [layer, upper, work] = ["layer", "upper", "work"].map(|name| scratch.join(name));
+        let folders = [layer.clone(), upper.clone(), work.clone()];
+        blocking(move || folders.iter().try_for_each(|folder| private_dir(folder))).await??;
+        let mut tries = vec![(
+            Self::Mounted,
+            Mount::Bind {
+                tree: layer.clone(),
+            },
+        )];
+        if backends.overlays {
+            let overlay = Mount::Overlay {
+                layer,
+                upper,
+                work,
+                is_throwaway: true,
+            };
+            tries.insert(0, (Self::Overlay, overlay));
+        }
+        let mut found = Self::Moved;
+        for (kind, mount) in tries {
+            let layout = Layout {
+                mount: Some(mount),
+                ..layout.clone()
+            };
+            let sandbox = Sandbox::new(layout, backends);
+            let mounted = sandbox.files().await.or_trace("trying to mount a copy");
+            sandbox.stop().await;
+            if mounted.is_some() {
+                found = kind;
+                break;
+            }
+        }
+        blocking(move || remove_tree(&scratch)).await??;
+        Ok(found)
+    }
+}
+
+/// All of one run's copies.
+pub struct Copies {
     workspace: Arc<Workspace>,
     run: RunId,
     folder: PathBuf,
-    saved: Mutex<SavedState>,
-    /// The last manifest of a real copy, so that only what changed in it is read again.
-    last_seen: Mutex<Manifest>,
-    /// The files of an overlay whose first write has been noticed.
-    written: Mutex<BTreeSet<RelPath>>,
+    backends: Backends,
+    kind: OnceCell<CopyKind>,
+    layers: Mutex<Layers>,
+    /// Real copies that nobody uses now.
+    spare: Mutex<Vec<RealTree>>,
+    /// The copies of earlier checks, with what those have built.
+    warm: Mutex<Vec<WarmCopy>>,
+    slots: Semaphore,
 }
 
-/// What is kept beside the copy, so that a kill at any point leaves it whole or mendable.
-#[derive(Clone, Serialize, Deserialize)]
-struct SavedState {
-    format: u32,
-    /// Where the workspace is in a real copy. `None` for an overlay.
-    tree: Option<PathBuf>,
-    /// The snapshot that the member's work is measured from.
-    base: Digest,
-    /// The copy is on its way to holding `base` with these changes.
-    pending: Option<Vec<Change>>,
-    /// An overlay shows the person's edits. Where one had been made when the member first wrote a file,
-    /// this is the version that the member may have started from.
-    shown: Vec<(RelPath, Option<Version>)>,
-}
-
-/// A member's work, merged with the workspace as it is now.
-#[derive(Debug)]
-pub struct Merged {
-    /// From the workspace to the merge.
-    pub changes: Vec<Change>,
-    /// Each path that keeps the work from landing, and why.
-    pub conflicts: Vec<(RelPath, &'static str)>,
-    /// The snapshot that `changes` start from.
-    onto: Digest,
-    /// The workspace has changed since the copy was made.
-    behind: bool,
-}
-
-impl SavedState {
-    /// The state of the copy in `folder`, and whether the copy is new. A new state is not yet saved.
-    fn load_or_create(workspace: &Workspace, run: &RunId, folder: &Path) -> Result<(Self, bool)> {
-        if let Ok(json) = fs::read(folder.join(STATE_FILE)) {
-            let saved: Self = serde_json::from_slice(&json).map_err(io::Error::from)?;
-            if saved.format != FORMAT {
-                return Err(WorkspaceError::NewerCopy {
-                    folder: folder.into(),
-                });
-            }
-            return Ok((saved, false));
-        }
-        remove_tree(folder)?;
-        private_dir(&folder.join("upper"))?;
-        private_dir(&folder.join("work"))?;
-        let saved = Self {
-            format: FORMAT,
-            tree: None,
-            base: workspace.snapshot(run)?,
-            pending: None,
-            shown: Vec::new(),
-        };
-        Ok((saved, true))
-    }
-}
-
-/// The layout for the real copy at `tree`, or with none for an overlay on `root` with its layers in
-/// `folder`.
-fn private_layout(original: &Layout, root: &Path, folder: &Path, tree: Option<&Path>) -> Layout {
-    let mut layout = original.clone();
-    layout.private = true;
-    if let Some(tree) = tree {
-        layout.workspace = tree.into();
-        layout.overlay = None;
-        // A check that followed an absolute path back to the original would not be testing the work.
-        layout.hidden.push(original.workspace.clone());
-        layout.moved = Some((original.workspace.clone(), tree.into()));
-    } else {
-        layout.workspace = root.into();
-        layout.overlay = Some(Overlay {
-            lower: root.into(),
-            upper: folder.join("upper"),
-            work: folder.join("work"),
-        });
-    }
-    layout
-}
-
-impl PrivateCopy {
-    /// Makes the copy in `folder`, or takes up the one that is there. `layout` is that of the real workspace.
-    pub async fn open(
+impl Copies {
+    /// Nothing is made in `folder` until a copy is asked for.
+    pub fn new(
         workspace: Arc<Workspace>,
         run: RunId,
         folder: PathBuf,
-        layout: Layout,
         backends: Backends,
-    ) -> Result<Self> {
-        let load = {
-            let workspace = workspace.clone();
-            let run = run.clone();
-            let folder = folder.clone();
-            move || SavedState::load_or_create(&workspace, &run, &folder)
-        };
-        let (mut saved, is_new) = blocking(load).await??;
-
-        let sandbox_for = |tree: Option<&Path>| {
-            let layout = private_layout(&layout, &workspace.root, &folder, tree);
-            Arc::new(Sandbox::new(layout, backends))
-        };
-        let mut sandbox = sandbox_for(saved.tree.as_deref());
-        if is_new
-            && sandbox
-                .files()
-                .await
-                .or_trace("mounting an overlay")
-                .is_none()
-        {
-            let original = workspace.clone();
-            let target = folder.join("tree");
-            saved.tree = Some(blocking(move || copy_workspace(&original, &target)).await??);
-            sandbox = sandbox_for(saved.tree.as_deref());
-        }
-
-        let inner = Arc::new(Inner {
+    ) -> Arc<Self> {
+        Arc::new(Self {
             workspace,
             run,
             folder,
-            saved: Mutex::new(saved.clone()),
-            last_seen: Mutex::default(),
-            written: Mutex::default(),
-        });
-        let copy = Self { inner, sandbox };
-        if is_new {
-            copy.with_view(move |inner, _| inner.save(saved)).await?;
-        }
-        copy.settle().await?;
-        Ok(copy)
+            backends,
+            kind: OnceCell::new(),
+            layers: Mutex::default(),
+            spare: Mutex::default(),
+            warm: Mutex::default(),
+            slots: Semaphore::new(TREES_AT_ONCE),
+        })
     }
 
-    /// The sandbox whose commands see the copy in place of the workspace.
-    pub fn sandbox(&self) -> &Arc<Sandbox> {
-        &self.sandbox
+    async fn kind(&self, layout: &Layout) -> Result<CopyKind> {
+        let find = || {
+            troupe_sandbox::raise_open_file_limit();
+            CopyKind::find(layout, self.backends, self.new_folder("trial"))
+        };
+        self.kind.get_or_try_init(find).await.copied()
     }
 
-    /// Works on the copy's files, as its commands see them.
-    async fn with_view<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&Inner, &Path) -> Result<T> + Send + 'static,
+    /// A path that nothing has had.
+    fn new_folder(&self, purpose: &str) -> PathBuf {
+        let name = format!("{purpose}-{:012x}", fastrand::u64(..1 << 48));
+        self.folder.join(SHARED).join(name)
+    }
+
+    fn folder_of(&self, session: &SessionId) -> PathBuf {
+        self.folder.join(session.as_str())
+    }
+
+    /// Does blocking work on a tree, when its turn comes.
+    async fn work<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Self) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let files = self.sandbox.files().await?;
-        let inner = self.inner.clone();
-        blocking(move || work(&inner, &files.reach(files.workspace()))).await?
+        let _slot = self.slots.acquire().await;
+        let copies = self.clone();
+        blocking(move || work(&copies)).await?
     }
 
-    /// What the member changed.
-    pub async fn changes(&self) -> Result<Vec<Change>> {
-        let work = self.with_view(Inner::work).await?;
-        Ok(work.changes)
+    /// Keeps the files that a landing is about to add from showing through any overlay. It blocks.
+    pub fn hide_landing(&self, files: &[Change]) -> Result<()> {
+        let added = files.iter().filter(|change| change.before.is_none());
+        let added: Vec<_> = added.map(|change| &change.path).collect();
+        self.layers.lock().hide(&added)
     }
 
-    /// Whether the member changed nothing, not even a file that cannot land.
-    pub async fn is_untouched(&self) -> Result<bool> {
-        let work = self.with_view(Inner::work).await?;
-        Ok(work.changes.is_empty() && work.unstorable.is_empty())
-    }
-
-    /// Merges the member's work with the workspace as it is now. It changes neither.
-    pub async fn merge(&self) -> Result<Merged> {
-        self.with_view(Inner::merge).await
-    }
-
-    /// Makes the copy hold the merge, so that a check sees it or the member can settle its conflicts.
-    /// Until [`Self::settle`], whatever else is written in it, as by the check, is not the member's work.
-    pub async fn adopt(&self, merged: &Merged) -> Result<()> {
-        self.save_pending(merged).await?;
-        if merged.behind {
-            self.settle().await?;
-            self.save_pending(merged).await?;
+    /// The same for the files that the person has added. It is quick when there are none.
+    pub async fn hide_new_files(self: &Arc<Self>) -> Result<()> {
+        if self.kind.get() == Some(&CopyKind::Moved) || self.kind.get() == Some(&CopyKind::Mounted)
+        {
+            return Ok(());
         }
-        Ok(())
-    }
-
-    async fn save_pending(&self, merged: &Merged) -> Result<()> {
-        let base = merged.onto;
-        let pending = Some(merged.changes.clone());
-        self.with_view(move |inner, _| {
-            inner.save(SavedState {
-                base,
-                pending,
-                shown: Vec::new(),
-                ..inner.state()
-            })
+        self.work(|copies| {
+            copies
+                .layers
+                .lock()
+                .hide_new_files(&copies.workspace, &copies.run)
         })
         .await
     }
 
-    /// Brings the copy back to the merge that it adopted.
-    pub async fn settle(&self) -> Result<()> {
-        let SavedState { pending, base, .. } = self.inner.state();
-        let Some(pending) = pending else {
-            return Ok(());
-        };
-        if self.inner.is_overlay() {
-            let own = self
-                .with_view(|inner, view| inner.list(view, &Manifest::default()))
-                .await?;
-            // The layers of a mounted overlay must not be touched.
-            self.sandbox.stop().await;
-            let inner = self.inner.clone();
-            blocking(move || inner.clear_upper(&own, base)).await??;
-        }
-        self.with_view(move |inner, view| inner.write_pending(view, pending))
-            .await
+    /// Removes a member's copy, if it has one. Call it only once its work has landed or is kept elsewhere.
+    pub async fn discard(self: &Arc<Self>, session: &SessionId) -> Result<()> {
+        let folder = self.folder_of(session);
+        let copies = self.clone();
+        blocking(move || {
+            let tree = SavedState::load(&folder)?.and_then(|state| state.real_tree());
+            // With its state gone, what a kill leaves of it is never taken for a copy.
+            SavedState::remove(&folder)?;
+            remove_tree(&folder)?;
+            copies
+                .spare
+                .lock()
+                .extend(tree.filter(|tree| !tree.top.starts_with(&folder)));
+            Ok(())
+        })
+        .await?
+    }
+
+    /// Removes everything but the copies of these sessions. None may be open.
+    pub async fn keep_only(self: &Arc<Self>, sessions: Vec<SessionId>) -> Result<()> {
+        self.work(move |copies| {
+            copies.warm.lock().clear();
+            copies.spare.lock().clear();
+            *copies.layers.lock() = Layers::default();
+            let shared = copies.folder.join(SHARED);
+            let mut kept = HashSet::from([shared.clone()]);
+            for session in &sessions {
+                let folder = copies.folder_of(session);
+                let tree = SavedState::load(&folder)?.and_then(|state| state.real_tree());
+                kept.extend(tree.map(|tree| tree.top));
+                kept.insert(folder);
+            }
+            for folder in [&shared, &copies.folder] {
+                remove_others(folder, &kept)?;
+                // It stays if something in it does.
+                fs::remove_dir(folder).ok();
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    /// The snapshot that was taken last, by any process.
+    fn latest_snapshot(&self) -> Option<Digest> {
+        self.workspace.objects.latest()
     }
 }
 
-impl Inner {
-    /// An overlay's upper layer.
-    fn upper(&self) -> PathBuf {
-        self.folder.join("upper")
-    }
-
-    fn state(&self) -> SavedState {
-        self.saved.lock().clone()
-    }
-
-    fn base(&self) -> Digest {
-        self.saved.lock().base
-    }
-
-    fn is_overlay(&self) -> bool {
-        self.saved.lock().tree.is_none()
-    }
-
-    fn save(&self, saved: SavedState) -> Result<()> {
-        let folder = OwnedFd::from(fs::File::open(&self.folder)?);
-        let json = serde_json::to_vec(&saved).map_err(io::Error::from)?;
-        troupe_sandbox::replace(&folder, STATE_FILE.as_ref(), &json, None, true)?;
-        *self.saved.lock() = saved;
-        Ok(())
-    }
-
-    /// Makes the copy hold its base with the `pending` changes. An overlay must have been cleared.
-    fn write_pending(&self, view: &Path, mut pending: Vec<Change>) -> Result<()> {
-        let objects = &self.workspace.objects;
-        let stale = if self.is_overlay() {
-            Vec::new()
-        } else {
-            self.work(view)?.changes
-        };
-        let back_to_base: Vec<Change> = stale.iter().map(Change::reversed).collect();
-        apply::apply(view, objects, &back_to_base, &[])?;
-
-        // A file that the person edited just now still takes the merge here; landing notices the edit.
-        for change in &mut pending {
-            change.before = self
-                .store_version(view, &change.path)
-                .or_trace("reading a file of a private copy")
-                .flatten();
+fn remove_others(folder: &Path, kept: &HashSet<PathBuf>) -> Result<()> {
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        if !kept.contains(&entry.path()) {
+            write::remove_in_parallel(&entry.path())?;
         }
-        apply::apply(view, objects, &pending, &[])?;
-        self.save(SavedState {
-            pending: None,
-            ..self.state()
-        })
     }
+    Ok(())
 }

@@ -57,7 +57,21 @@ impl Repository {
         Self::discover(folder)?.or_trace("opening the repository")
     }
 
+    /// [`Self::rules_above`], without the cost of reading the index. None outside a repository.
+    pub(crate) fn outer_rules(folder: &Path) -> Vec<Rules> {
+        let top = troupe_sandbox::repository_top(folder);
+        let opened =
+            top.and_then(|top| Self::open_with(top, false).or_trace("opening the repository"));
+        opened
+            .map(|repository| repository.rules_above(folder))
+            .unwrap_or_default()
+    }
+
     fn open(top: &Path) -> Result<Self> {
+        Self::open_with(top, true)
+    }
+
+    fn open_with(top: &Path, reads_index: bool) -> Result<Self> {
         check_supported(top)?;
         let options = gix::open::Options::default().config_overrides([
             "core.safecrlf=false",
@@ -66,7 +80,7 @@ impl Repository {
         ]);
         let mut repo = gix::open_opts(top.join(".git"), options).map_err(git_error)?;
         remove_filters(&mut repo)?;
-        let index = if repo.index_path().exists() {
+        let index = if reads_index && repo.index_path().exists() {
             repo.open_index().map_err(git_error)?
         } else {
             let empty = gix::index::State::new(repo.object_hash());

@@ -1,0 +1,276 @@
+//! Runs `setup` and checks, each check in a copy and a sandbox of its own.
+
+use super::{Feed, TeamContext, TeamLeader};
+use crate::{
+    TeamError,
+    machine::Input,
+    queue::{Check, CheckResult, Failure, FailureKind},
+};
+use actix::Addr;
+use std::sync::Arc;
+use tokio_util::sync::CancellationToken;
+use troupe_actors::{ApprovalOutcome, ApprovalRequest};
+use troupe_core::{
+    approval::{Ask, Decision, Need, Rule},
+    event::{ApprovalDecided, Event, Role},
+    ids::CallId,
+    policy::SandboxLevel,
+};
+use troupe_sandbox::{Launch, Sandbox};
+use troupe_tools::{CommandOutput, DEFAULT_TIMEOUT, ToolSession, run_command};
+use troupe_workspace::CheckCopy;
+
+const OUTPUT_BYTES: usize = 8192;
+/// A check that fails with less room than this, and says that there is none, is not the work's fault.
+const FULL_DISK_BYTES: u64 = 50_000_000;
+
+/// Any other module that `python -m` lacks may be one that the tasks are to write.
+const PYTHON_TOOLS: [&str; 12] = [
+    "pytest", "nose2", "tox", "nox", "coverage", "mypy", "pyright", "ruff", "flake8", "pylint",
+    "black", "build",
+];
+
+/// Runs the team's own commands in one sandbox.
+pub(crate) struct Commands<'a> {
+    pub context: &'a TeamContext,
+    pub leader: &'a Addr<TeamLeader>,
+    pub sandbox: Arc<Sandbox>,
+    pub cancel: &'a CancellationToken,
+}
+
+impl Commands<'_> {
+    /// Runs the team's `setup`, and says how it failed if it did.
+    pub async fn set_up(&self, setup: &str) -> Result<Option<String>, TeamError> {
+        let asked = self
+            .context
+            .setup_network
+            .get_or_init(|| self.may_use_network(setup));
+        let has_network = *asked.await;
+        let ran = self
+            .run(setup, has_network.then_some(Need::Network))
+            .await?;
+        if ran.succeeded {
+            return Ok(None);
+        }
+        let offline = !has_network && !self.sandbox.layout().network;
+        let remark = if offline { " (it had no network)" } else { "" };
+        Ok(Some(format!(
+            "The setup `{setup}` failed{remark}:\n{}",
+            ran.text
+        )))
+    }
+
+    async fn run(&self, command: &str, granted: Option<Need>) -> Result<CommandOutput, TeamError> {
+        let run = &self.context.run;
+        // Only the person's own flag takes a check out of the sandbox.
+        let level = self
+            .context
+            .choices
+            .sandbox
+            .unwrap_or(SandboxLevel::WorkspaceWrite);
+        let rights = self
+            .sandbox
+            .layout()
+            .rights(level.max(SandboxLevel::WorkspaceWrite), granted);
+        let launch = Launch {
+            alone: true,
+            ..Launch::shell(command, rights)
+        };
+        let session =
+            ToolSession::detached(run.id.root(), self.sandbox.clone(), run.secrets.clone());
+        let ran = run_command(&session, launch, DEFAULT_TIMEOUT, self.cancel, OUTPUT_BYTES).await;
+        let ran = ran.map_err(TeamError::Command)?;
+        if self.cancel.is_cancelled() {
+            return Err(TeamError::Interrupted);
+        }
+        if !ran.succeeded
+            && ran.text.contains("No space left on device")
+            && is_nearly_full(&run.folder)
+        {
+            return Err(TeamError::DiskFull(run.folder.clone()));
+        }
+        Ok(ran)
+    }
+
+    async fn may_use_network(&self, setup: &str) -> bool {
+        let TeamContext { run, cancel, .. } = self.context;
+        if self.sandbox.layout().network {
+            return false;
+        }
+        let Ok(policy) = self.context.policy(&Role::default(), None) else {
+            return false;
+        };
+        let call_id = CallId::new("setup");
+        let ask = Ask {
+            need: Need::Network,
+            reason: "the team's `setup` runs before each member starts and before each check"
+                .into(),
+            subject: setup.into(),
+            rules: vec![Rule {
+                need: Need::Network,
+                words: vec![setup.into()],
+                exact: true,
+            }],
+        };
+        let request = ApprovalRequest {
+            session: &run.id.root(),
+            tool: "setup",
+            call: &call_id,
+            ask: &ask,
+            approval: policy.approval,
+            project: &run.environment().config.project,
+        };
+        let ApprovalOutcome { decision, by, .. } = run.approvals.decide(request, cancel).await;
+        let decided = ApprovalDecided {
+            call_id,
+            ask,
+            decision,
+            by,
+        };
+        let logged = self
+            .leader
+            .send(Feed(Input::Log(Event::Approval(Box::new(decided)))))
+            .await;
+        logged.is_ok() && decision != Decision::Deny
+    }
+}
+
+fn is_nearly_full(folder: &std::path::Path) -> bool {
+    rustix::fs::statvfs(folder)
+        .is_ok_and(|disk| disk.f_bavail.saturating_mul(disk.f_frsize) < FULL_DISK_BYTES)
+}
+
+/// Fails only for a fault of this machine's. One that is cancelled gives what it has found so far.
+pub async fn check(
+    context: Arc<TeamContext>,
+    leader: Addr<TeamLeader>,
+    check: Check,
+    cancel: CancellationToken,
+) -> Result<CheckResult, TeamError> {
+    let layout = context.run.check_layout();
+    let copy = context.copies.for_check(layout, check.tree).await?;
+    let commands = Commands {
+        context: &context,
+        leader: &leader,
+        sandbox: copy.sandbox().clone(),
+        cancel: &cancel,
+    };
+    let mut result = CheckResult::default();
+    let ran = run_all(&commands, &copy, check.commands, &mut result).await;
+    copy.release().await;
+    match ran {
+        Ok(()) | Err(TeamError::Interrupted) => Ok(result),
+        Err(error) => Err(error),
+    }
+}
+
+async fn run_all(
+    commands: &Commands<'_>,
+    copy: &CheckCopy,
+    checks: Vec<String>,
+    result: &mut CheckResult,
+) -> Result<(), TeamError> {
+    let mut setup_failure = None;
+    if let Some(setup) = &commands.context.team.setup {
+        let (failure, installs) = copy.set_up(commands.set_up(setup)).await?;
+        setup_failure = failure?;
+        result.installs = installs;
+    }
+    for command in checks {
+        let (kind, output) = match setup_failure.take() {
+            Some(output) => (FailureKind::Setup, output),
+            None => {
+                copy.touch_work().await?;
+                let ran = commands.run(&command, None).await?;
+                if ran.succeeded {
+                    result.passed.push(command);
+                    continue;
+                }
+                (kind_of(&command, ran.exit_code, &ran.text), ran.text)
+            }
+        };
+        result.failure = Some(Failure {
+            command,
+            kind,
+            output,
+            put_back: Vec::new(),
+        });
+        break;
+    }
+    Ok(())
+}
+
+/// Tells a check that never started from one that ran and failed, by the shell's exit codes and Python's words.
+fn kind_of(command: &str, exit_code: Option<i32>, output: &str) -> FailureKind {
+    let missing_module = output
+        .lines()
+        .find_map(|line| line.split_once(": No module named "));
+    let missing_module = missing_module
+        .filter(|(program, _)| program.contains("python"))
+        .map(|(_, module)| module.trim())
+        .filter(|module| command.contains(&format!("-m {module}")));
+    match exit_code {
+        None => FailureKind::TimedOut,
+        Some(127) if output.contains("No such file") => FailureKind::NoFile,
+        Some(127) => FailureKind::NoProgram,
+        Some(126) => FailureKind::NotExecutable,
+        Some(_) => match missing_module {
+            Some(module) if PYTHON_TOOLS.contains(&module) => FailureKind::NoProgram,
+            Some(_) => FailureKind::NoFile,
+            None => FailureKind::Failed,
+        },
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_check_that_never_started_is_told_from_one_that_failed() {
+        use FailureKind::{Failed, NoFile, NoProgram, NotExecutable, TimedOut};
+        for (command, code, output, kind) in [
+            (
+                "pytest",
+                Some(127),
+                "bash: pytest: command not found",
+                NoProgram,
+            ),
+            ("npm test", Some(127), "sh: 1: jest: not found", NoProgram),
+            (
+                "./t.sh",
+                Some(127),
+                "bash: ./t.sh: No such file or directory",
+                NoFile,
+            ),
+            (
+                "./t.sh",
+                Some(126),
+                "bash: ./t.sh: Permission denied",
+                NotExecutable,
+            ),
+            (
+                "python3 -m calc",
+                Some(1),
+                "/usr/bin/python3: No module named calc",
+                NoFile,
+            ),
+            (
+                "python3 -m pytest",
+                Some(1),
+                "/usr/bin/python3: No module named pytest",
+                NoProgram,
+            ),
+            (
+                "python3 -m pytest",
+                Some(2),
+                "E   ModuleNotFoundError: No module named 'yaml'",
+                Failed,
+            ),
+            ("false", Some(1), "", Failed),
+            ("sleep 9999", None, "", TimedOut),
+        ] {
+            assert_eq!(kind_of(command, code, output), kind, "{output}");
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! What all the work of one leader shares.
+
+use crate::{TeamError, drive::TeamRun, machine::Member};
+use std::{collections::HashMap, sync::Arc};
+use tokio::sync::{Mutex, OnceCell};
+use tokio_util::sync::CancellationToken;
+use troupe_actors::{BudgetMeter, Run, Runtime, SessionRole, SessionSpec, policy_for};
+use troupe_core::{
+    event::{Choices, Role, TeamStart},
+    ids::SessionId,
+    policy::{Mode, Policy, SandboxLevel},
+};
+use troupe_tools::Tool;
+use troupe_workspace::{Copies, LandingLock, Protection, Workspace};
+
+pub(crate) struct TeamContext {
+    pub runtime: Runtime,
+    pub run: Arc<Run>,
+    pub team: Arc<TeamStart>,
+    pub choices: Choices,
+    pub meter: Arc<BudgetMeter>,
+    /// Winds down every session and check that this leader has started.
+    pub cancel: CancellationToken,
+    pub workspace: Arc<Workspace>,
+    pub copies: Arc<Copies>,
+    pub protection: Protection,
+    /// The landing lock, while the queue keeps it from one merge to the next landing.
+    pub lock: Mutex<Option<LandingLock>>,
+    /// Whether `setup` may use the network. A person is asked once.
+    pub setup_network: OnceCell<bool>,
+}
+
+impl TeamContext {
+    pub fn new(
+        TeamRun { runtime, run, .. }: &TeamRun,
+        team: Arc<TeamStart>,
+        choices: Choices,
+        meter: BudgetMeter,
+        cancel: CancellationToken,
+    ) -> Result<Self, TeamError> {
+        let environment = run.environment();
+        let workspace = environment.workspace.clone();
+
+        let protect = team
+            .protect
+            .as_ref()
+            .or(environment.config.settings.protect.as_ref());
+        Ok(Self {
+            runtime: runtime.clone(),
+            run: run.clone(),
+            protection: Protection::new(protect.map(Vec::as_slice))?,
+            team,
+            choices,
+            meter: Arc::new(meter),
+            cancel,
+            copies: run.copies(),
+            workspace,
+            lock: Mutex::default(),
+            setup_network: OnceCell::new(),
+        })
+    }
+
+    pub fn members(&self) -> Result<HashMap<String, Member>, TeamError> {
+        let mut members = HashMap::new();
+        for (name, role) in &self.team.members {
+            let policy = self.policy(role, None)?;
+            let member = Member {
+                writes: policy.sandbox > SandboxLevel::ReadOnly,
+                has_tools: !policy.tools.is_empty(),
+            };
+            members.insert(name.clone(), member);
+        }
+        Ok(members)
+    }
+
+    /// A role's own choices come before the command line's, except that the command line's sandbox and approval bind it.
+    fn choices_of(&self, role: &Role, default_mode: Option<Mode>) -> Choices {
+        let own = Choices {
+            mode: role.mode.or(default_mode).map(Into::into),
+            model: role.model.clone(),
+            preset: role.preset.clone(),
+            max_steps: role.max_steps,
+            bases: Some(role.knowledge.clone()).filter(|bases| !bases.is_empty()),
+            ..Choices::default()
+        };
+        let mut choices = own.over(&Choices {
+            sandbox: None,
+            ..self.choices.clone()
+        });
+        let usual = policy_for(&self.run.environment().config, &choices);
+        if usual.is_ok_and(|usual| usual.sandbox > SandboxLevel::ReadOnly) {
+            choices.sandbox = self.choices.sandbox;
+        }
+        choices
+    }
+
+    pub fn policy(&self, role: &Role, default_mode: Option<Mode>) -> Result<Policy, TeamError> {
+        let choices = self.choices_of(role, default_mode);
+        Ok(policy_for(&self.run.environment().config, &choices)?)
+    }
+
+    /// The session of a member or of the leader, with the team's own `tools`.
+    pub fn spec(
+        &self,
+        id: SessionId,
+        title: &str,
+        role: &Role,
+        default_mode: Option<Mode>,
+        tools: Vec<Arc<dyn Tool>>,
+    ) -> SessionSpec {
+        let choices = self.choices_of(role, default_mode);
+        let mut spec = SessionSpec::new(id, SessionRole::Worker, title, choices);
+        spec.parent = Some(self.run.id.root());
+        spec.bounds.meter = Some(self.meter.clone());
+        spec.additions.instructions = role.instructions.clone();
+        spec.additions.tools = tools;
+        spec
+    }
+}

@@ -1,0 +1,339 @@
+//! A team as a pure state machine: inputs come in, and events and effects go out.
+//!
+//! Whoever drives it stores a step's events first and performs its effects afterwards.
+
+mod landing;
+mod mail;
+mod planning;
+mod tasks;
+mod types;
+
+pub(crate) use types::{
+    Consultation, Consulted, Effect, Input, Kept, Member, Moment, Post, Recipient, Setup, Step,
+};
+
+use crate::{Board, Report, queue::MergeQueue};
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    sync::Arc,
+};
+use troupe_core::{
+    event::{Event, Limit, Outcome, Record, TaskEnd, TeamStart, TurnEnd, TurnStart},
+    ids::{SessionId, TaskId},
+    model::{Purpose, Usage},
+    store::Durability,
+};
+
+pub(crate) struct TeamMachine {
+    setup: Setup,
+    team: Arc<TeamStart>,
+    board: Board,
+    queue: MergeQueue,
+    phase: Phase,
+    /// The tasks that a worker has.
+    running: HashSet<TaskId>,
+    /// The tasks that fail once their work is kept.
+    failing: HashMap<TaskId, TaskEnd>,
+    /// The tasks that cannot go on before a `resume`.
+    paused: BTreeMap<TaskId, Stop>,
+    /// The members whose provider is down.
+    unserved: HashSet<String>,
+    /// Why no further task starts.
+    stop: Option<Stop>,
+    /// Nothing further is checked or landed either.
+    is_frozen: bool,
+    /// The leader or the person is being asked.
+    is_asking: bool,
+    /// The last run stopped to print the plan that is waiting, so resuming accepts it.
+    plan_was_shown: bool,
+    baseline: Baseline,
+    /// What the leader and each unfinished task have used.
+    usage: HashMap<SessionId, Usage>,
+    /// The tasks that only read and were given a copy, for the staged work in it.
+    readers_with_copies: HashSet<TaskId>,
+    /// The queue's head was merged just now.
+    has_fresh_head: bool,
+    moment: Moment,
+    step: Step,
+}
+
+#[derive(PartialEq)]
+enum Phase {
+    Opening,
+    /// Finding out what became of a landing that was cut short.
+    Recovering,
+    Working,
+    Closing(TurnEnd),
+    Closed,
+}
+
+/// What the team's check says of the untouched project.
+#[derive(PartialEq)]
+enum Baseline {
+    /// The leader's first plan waits for it.
+    Awaited,
+    Unknown,
+    /// With what everyone is told.
+    Fails(String),
+}
+
+#[derive(Clone, Debug)]
+struct Stop {
+    outcome: Outcome,
+    limit: Option<Limit>,
+    reason: String,
+}
+
+impl Stop {
+    fn new(outcome: Outcome, limit: Option<Limit>, reason: impl Into<String>) -> Self {
+        Self {
+            outcome,
+            limit,
+            reason: reason.into(),
+        }
+    }
+
+    /// For a fault of this machine's, such as a full disk.
+    fn fault(cause: &str) -> Self {
+        Self::new(Outcome::Stopped, None, format!("{cause}. No work is lost"))
+    }
+}
+
+impl TeamMachine {
+    /// `board` is the fold over the log so far, and `usage` what its unfinished sessions have used.
+    pub fn new(
+        setup: Setup,
+        team: Arc<TeamStart>,
+        board: Board,
+        usage: HashMap<SessionId, Usage>,
+    ) -> Self {
+        let end = board.end.as_ref();
+        Self {
+            queue: MergeQueue::new(team.check.clone(), setup.max_checks),
+            plan_was_shown: end.is_some_and(|end| end.limit == Some(Limit::Plan)),
+            setup,
+            team,
+            board,
+            phase: Phase::Opening,
+            running: HashSet::new(),
+            failing: HashMap::new(),
+            paused: BTreeMap::new(),
+            unserved: HashSet::new(),
+            stop: None,
+            is_frozen: false,
+            is_asking: false,
+            baseline: Baseline::Unknown,
+            usage,
+            readers_with_copies: HashSet::new(),
+            has_fresh_head: false,
+            moment: Moment::default(),
+            step: Step::default(),
+        }
+    }
+
+    pub fn handle(&mut self, input: Input, moment: Moment) -> Step {
+        self.moment = moment;
+        match input {
+            Input::Start(opening) => self.start(opening),
+            Input::Opened(events) => self.opened(events),
+            Input::Attempted(task, attempt) => self.attempted(&task, *attempt),
+            Input::Kept(task, kept) => self.kept(&task, kept),
+            Input::Merged(line) => {
+                self.queue.merged(line);
+                self.has_fresh_head = true;
+            }
+            Input::Checked(check, result) => self.checked(&check, result),
+            Input::Landed(has_landed) => self.landed(has_landed),
+            Input::QueueFailed(cause) => {
+                self.queue.abandon();
+                if self.phase == Phase::Recovering {
+                    self.phase = Phase::Working;
+                }
+                self.freeze(Stop::fault(&cause));
+            }
+            Input::CheckFailed(cause) => self.freeze(Stop::fault(&cause)),
+            Input::Waited if self.baseline == Baseline::Awaited => {
+                self.baseline = Baseline::Unknown
+            }
+            Input::Waited => {}
+            Input::Consulted(consulted) => self.consulted(consulted),
+            Input::PlanReviewed(answer) => self.plan_reviewed(answer),
+            Input::Post(post) => self.post(post),
+            Input::Log(event) => self.log(event),
+            Input::Cancel => self.freeze(Stop::new(Outcome::Interrupted, None, "")),
+            Input::Closed(events) => self.closed(events),
+        }
+        while self.phase == Phase::Working && self.advance() {}
+        self.has_fresh_head = false;
+        std::mem::take(&mut self.step)
+    }
+
+    pub fn report(&self) -> Report {
+        let mut beyond = Usage::default();
+        for usage in self.usage.values() {
+            beyond += *usage;
+        }
+        self.board.conclude(&self.setup.run, beyond)
+    }
+
+    fn log(&mut self, event: Event) {
+        let record = Record {
+            seq: self.board.next_seq,
+            time: self.moment.time,
+            session: self.setup.run.root(),
+            event,
+        };
+        self.board.apply(&record);
+        self.step.records.push(Arc::new(record));
+    }
+
+    /// Logs an event that must outlast a power cut, since files are about to be written or deleted for it.
+    fn log_synced(&mut self, event: Event) {
+        self.step.durability = Durability::Synced;
+        self.log(event);
+    }
+
+    fn log_all(&mut self, events: impl IntoIterator<Item = Event>) {
+        for event in events {
+            self.log(event);
+        }
+    }
+
+    fn perform(&mut self, effect: Effect) {
+        self.step.effects.push(effect);
+    }
+
+    fn start(&mut self, opening: Vec<Event>) {
+        let is_in_turn = self.board.in_turn;
+        let start = TurnStart {
+            turn: self.board.turns + u32::from(!is_in_turn),
+            policy: None,
+            purpose: Purpose::Turn,
+            continues: self.board.turns > 0,
+        };
+        let turn = start.turn;
+        let copies = self.sessions_with_copies();
+        self.log_all(opening);
+        self.log(if is_in_turn {
+            Event::TurnResume(start)
+        } else {
+            Event::TurnStart(start)
+        });
+        self.perform(Effect::Open { turn, copies });
+    }
+
+    /// The sessions whose copies hold work that has neither landed nor been kept.
+    fn sessions_with_copies(&self) -> Vec<SessionId> {
+        let mut tasks = self.board.resumable();
+        tasks.extend(
+            self.board
+                .tasks
+                .iter()
+                .filter(|task| !task.is_over() && task.began.is_some()),
+        );
+        tasks.into_iter().map(|task| task.session.clone()).collect()
+    }
+
+    fn opened(&mut self, events: Vec<Event>) {
+        let earlier = self.board.branch.clone();
+        self.log_all(events);
+        if let Some(earlier) = earlier
+            && self.board.branch.as_ref() != Some(&earlier)
+        {
+            let now = self.board.branch.as_deref().unwrap_or("no branch");
+            self.log(Event::notice(format!(
+                "The team was working on branch {earlier}, and your files are now on {now}. What has not landed is \
+                 merged with those and checked again."
+            )));
+        }
+        match &self.board.landing {
+            Some((id, tasks)) if !self.is_frozen => {
+                let files = tasks.iter().flat_map(|task| task.files.clone());
+                let unnoted = self.board.is_landing_unnoted.then(|| files.collect());
+                self.perform(Effect::FindLanding { id: *id, unnoted });
+                self.phase = Phase::Recovering;
+            }
+            _ => self.begin_work(),
+        }
+    }
+
+    /// Stops the team as soon as what is under way has been wound down.
+    fn freeze(&mut self, stop: Stop) {
+        if !self.is_frozen {
+            self.is_frozen = true;
+            self.stop = Some(stop);
+            self.perform(Effect::Interrupt);
+        }
+    }
+
+    /// Makes one move, if there is one to make.
+    fn advance(&mut self) -> bool {
+        if self.start_task() || self.advance_queue() {
+            return true;
+        }
+        let is_queue_working = if self.is_frozen {
+            self.queue.is_busy()
+        } else {
+            self.queue.is_working()
+        };
+        if !self.running.is_empty()
+            || !self.failing.is_empty()
+            || self.is_asking
+            || is_queue_working
+        {
+            return false;
+        }
+        if self.stop.is_some() || !self.paused.is_empty() || self.board.report.is_some() {
+            self.close();
+            return false;
+        }
+        self.lead()
+    }
+
+    fn close(&mut self) {
+        let paused = self.paused.first_key_value().map(|(_, stop)| stop.clone());
+        let shortfall = self.board.shortfall();
+        let stop = match self.stop.take().or(paused) {
+            Some(stop) if self.board.report.is_none() => stop,
+            _ if self.board.tasks.is_empty() => {
+                Stop::new(Outcome::Failed, None, "the leader made no plan")
+            }
+            _ if shortfall > 0 => {
+                let tasks = self
+                    .board
+                    .tasks
+                    .iter()
+                    .filter(|task| !task.superseded)
+                    .count();
+                Stop::new(
+                    Outcome::Failed,
+                    None,
+                    format!("{shortfall} of {tasks} tasks did not succeed"),
+                )
+            }
+            _ => Stop::new(Outcome::Done, None, ""),
+        };
+        let turn = self.board.turns;
+        self.phase = Phase::Closing(TurnEnd {
+            turn,
+            outcome: stop.outcome,
+            limit: stop.limit,
+            reason: stop.reason,
+        });
+        // The copies that go are those of tasks whose ends must then be on the disk.
+        self.step.durability = Durability::Synced;
+        self.perform(Effect::Close {
+            turn,
+            copies: self.sessions_with_copies(),
+            is_finished: self.board.report.is_some(),
+        });
+    }
+
+    fn closed(&mut self, events: Vec<Event>) {
+        if let Phase::Closing(end) = std::mem::replace(&mut self.phase, Phase::Closed) {
+            self.log_all(events);
+            self.log_synced(Event::TurnEnd(end));
+            self.perform(Effect::Done);
+        }
+    }
+}

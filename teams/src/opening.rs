@@ -1,0 +1,99 @@
+//! The events that start a team, add a plan to it, or carry it on.
+
+use crate::{Board, Task, TeamFile};
+use troupe_actors::Run;
+use troupe_config::Config;
+use troupe_core::{
+    event::{Choices, Event, RunKind, SessionStart, TaskCreated, TaskSpec, TeamPlan},
+    ids::RunId,
+    text,
+};
+
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// From the command line. They hold for every member, and never widen its mode.
+    pub choices: Choices,
+    /// Each plan waits for a person.
+    pub review_plan: bool,
+    pub plan_only: bool,
+}
+
+/// The events that put a round's tasks on the board.
+pub(crate) fn plan_events(run: &RunId, board: &Board, tasks: Vec<TaskSpec>) -> Vec<Event> {
+    let revived = board.revived_by(tasks.iter().map(|task| &task.id));
+    let revived: Vec<Event> = revived.into_iter().map(again).collect();
+    let mut events = vec![Event::TeamPlan(TeamPlan {
+        round: board.rounds + 1,
+        tasks: tasks.len(),
+    })];
+    for (number, spec) in (board.created + 1..).zip(tasks) {
+        events.push(Event::TaskCreated(Box::new(TaskCreated {
+            task: spec.id.clone(),
+            session: run.root().child(format!("t{number}")),
+            spec,
+        })));
+    }
+    events.extend(revived);
+    events
+}
+
+/// Puts a task back on the board, in the session that it had.
+fn again(task: &Task) -> Event {
+    Event::TaskCreated(Box::new(TaskCreated {
+        task: task.spec.id.clone(),
+        session: task.session.clone(),
+        spec: task.spec.clone(),
+    }))
+}
+
+/// The event that saves these choices, if they add anything.
+fn saved(mut choices: Choices, board: &Board) -> Option<Event> {
+    choices
+        .settings
+        .retain(|pair| !Config::is_secret_pair(pair));
+    let choices = choices.over(&board.choices);
+    (choices != board.choices).then(|| Event::Choices(Box::new(choices)))
+}
+
+/// The events that start a new run as this team.
+pub fn opening_events(run: &Run, file: TeamFile, options: &Options) -> Vec<Event> {
+    let TeamFile {
+        mut team,
+        mut tasks,
+    } = file;
+    team.review = options.review_plan;
+    let masker = run.secrets.known();
+    let mask = |text: &mut String| *text = masker.mask(text).into_owned();
+    mask(&mut team.goal);
+    for role in team.members.values_mut().chain(&mut team.leader) {
+        mask(&mut role.instructions);
+    }
+    for task in &mut tasks {
+        mask(&mut task.prompt);
+    }
+    let start = SessionStart {
+        kind: RunKind::Team,
+        title: text::one_line(&team.goal, 60),
+        cwd: run.cwd.clone(),
+        parent: None,
+        forked_from: None,
+        preset: None,
+    };
+    let mut opening = vec![
+        Event::SessionStart(Box::new(start)),
+        Event::TeamStart(Box::new(team)),
+    ];
+    let board = Board::default();
+    opening.extend(saved(options.choices.clone(), &board));
+    if !tasks.is_empty() {
+        opening.extend(plan_events(&run.id, &board, tasks));
+    }
+    opening
+}
+
+/// The events that carry a team on from its log, with these choices.
+pub(crate) fn resume_events(board: &Board, choices: &Choices) -> Vec<Event> {
+    let mut events = Vec::from_iter(saved(choices.clone(), board));
+    events.extend(board.resumable().into_iter().map(again));
+    events
+}
