@@ -26,6 +26,8 @@ class Sizes:
     few_writers: int = 4
     many_writers: int = 48
     most_writers: int = 200
+    batch: int = 16
+    check_seconds: float = 3
 
 
 SMALL = Sizes(
@@ -46,6 +48,8 @@ SMALL = Sizes(
     few_writers=2,
     many_writers=8,
     most_writers=12,
+    batch=2,
+    check_seconds=0.05,
 )
 
 

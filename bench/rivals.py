@@ -133,7 +133,13 @@ class Rival(Case):
         return True
 
     def dead_run(self) -> Json | None:
-        run = invariants.only_run([run for run in invariants.sound_runs(self.rig) if run["title"] == self.team.name])
+        # A child that was forked just before the kill holds the run's lease until it has started its program.
+        for _ in range(20):
+            runs = [run for run in invariants.sound_runs(self.rig) if run["title"] == self.team.name]
+            if all(run["status"] != "running" for run in runs):
+                break
+            time.sleep(0.05)
+        run = invariants.only_run(runs)
         if run:
             invariants.no_survivors(self.rig.home / "runs" / run["id"])
         return run

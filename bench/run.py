@@ -8,6 +8,7 @@ Scratch files go under $TMPDIR, or /var/tmp.
 import argparse
 import sys
 
+import batches
 import crowd
 import knowledge
 import repository
@@ -29,6 +30,7 @@ BENCHMARKS: dict[str, Benchmark] = {
     "many-runs": storage.many_runs,
     "checkpoint": repository.checkpoint,
     "writers": writers.writers,
+    "batches": batches.batches,
     "team": crowd.team,
     "knowledge": knowledge.knowledge,
     "streams": workbench.streams,

@@ -1,11 +1,12 @@
 #!/usr/bin/env python3
-"""Counts how many small bugs a real model fixes through troupe. Flags after `--`, such as --model, go to `troupe run`.
+"""Counts how many small bugs a real model fixes through troupe. Flags after `--`, such as --model, go to troupe.
 
 troupe gets your environment, keys included, but a scratch TROUPE_HOME, so your settings files play no part.
 The final check runs the model's code outside troupe's sandbox. Scratch files go under $TMPDIR, or /var/tmp.
 """
 
 import argparse
+import json
 import os
 import resource
 import select
@@ -22,7 +23,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from rig import Failure, executable, require
+from rig import Failure, executable, json_lines, require
 
 TESTS = "python3 -B -m unittest -q"
 # The tests of a fixed task take well under a second. The rest is for a busy machine.
@@ -35,6 +36,36 @@ class Attempt:
     fixed: bool
     code: int | None
     seconds: float
+    tokens: int
+
+
+@dataclass(frozen=True)
+class Solver:
+    """How troupe is asked: as one agent, or as a team of one task with `candidates`."""
+
+    binary: Path
+    flags: Sequence[str]
+    until: bool
+    candidates: int | None
+
+    def command(self, prompt: str, folder: Path) -> list[str]:
+        if self.candidates is None:
+            return [str(self.binary), "run", *self.flags, *(["--until", TESTS] if self.until else []), prompt]
+        file = folder / "team.toml"
+        file.write_text(
+            f'goal = "Fix a bug."\ncheck = "{TESTS}"\ncheck_timeout_s = {TEST_SECONDS}\n'
+            '[members.coder]\nmode = "coding"\n'
+            f'[[tasks]]\nid = "fix"\nmember = "coder"\nprompt = {json.dumps(prompt)}\ncandidates = {self.candidates}\n'
+        )
+        return [str(self.binary), "team", "run", *self.flags, str(file)]
+
+    def tokens(self, work: Path, env: dict[str, str]) -> int:
+        """From the log, since a run that was killed has printed no total."""
+        command = [str(self.binary), "export", "last", "--json"]
+        exported = subprocess.run(command, cwd=work, env=env, capture_output=True, check=False)
+        events = json_lines(exported.stdout.decode())
+        usages = [event["data"].get("usage") for event in events if event["type"] == "assistant/message"]
+        return sum(usage["inputTokens"] + usage["outputTokens"] for usage in usages if usage)
 
 
 @contextmanager
@@ -85,28 +116,29 @@ def passes(task: Path, work: Path) -> bool:
     return code == 0 and b"OK" in output.with_suffix(".err").read_bytes().splitlines()
 
 
-def attempt(task: Path, folder: Path, command: Sequence[str], seconds: float) -> Attempt:
+def attempt(task: Path, folder: Path, solver: Solver, seconds: float) -> Attempt:
     work = copy_task(task, folder)
     subprocess.run(["git", "init", "-q"], cwd=work, check=True)
     prompt = f"`{TESTS}` fails because of a bug in {task.name}.py. Fix that file."
     env = {**os.environ, "TROUPE_HOME": str(folder / "troupe-home")}
     started = time.perf_counter()
-    code = run([*command, prompt], work, env, folder / "troupe", seconds)
+    code = run(solver.command(prompt, folder), work, env, folder / "troupe", seconds)
     taken = time.perf_counter() - started
-    return Attempt(passes(task, work), code, taken)
+    return Attempt(passes(task, work), code, taken, solver.tokens(work, env))
 
 
-def solve(tasks: Sequence[Path], command: Sequence[str], seconds: float, keep: Path | None) -> None:
+def solve(tasks: Sequence[Path], solver: Solver, seconds: float, keep: Path | None) -> None:
     attempts = []
     for task in tasks:
         with scratch() as folder:
-            done = attempt(task, keep / task.name if keep else folder, command, seconds)
+            done = attempt(task, keep / task.name if keep else folder, solver, seconds)
         attempts.append(done)
         verdict = "fixed" if done.fixed else "not fixed"
         ending = "timed out" if done.code is None else f"exit {done.code}"
-        print(f"{task.name:<18} {verdict:<10} {ending:<10} {done.seconds:>6.1f} s", flush=True)
+        print(f"{task.name:<18} {verdict:<10} {ending:<10} {done.seconds:>6.1f} s {done.tokens:>7,} tokens", flush=True)
     median = statistics.median(done.seconds for done in attempts)
-    print(f"{sum(done.fixed for done in attempts)} of {len(attempts)} fixed, median {median:.1f} s")
+    tokens = sum(done.tokens for done in attempts)
+    print(f"{sum(done.fixed for done in attempts)} of {len(attempts)} fixed, median {median:.1f} s, {tokens:,} tokens")
 
 
 def verify_task(task: Path, work: Path) -> None:
@@ -140,6 +172,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, usage=usage)
     parser.add_argument("words", nargs="*", metavar="BINARY, NAME", help="the troupe binary, then tasks (default: all)")
     parser.add_argument("--until", action="store_true", help="pass the test command to troupe as --until")
+    parser.add_argument("--candidates", type=int, metavar="N", help="run a team whose one task has N candidates")
     parser.add_argument("--seconds", type=float, default=150, help="the time limit of each task (default: 150)")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="keep each task's work, home and output in DIR/NAME")
     parser.add_argument(
@@ -176,7 +209,7 @@ def main() -> int:
     for kind in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(kind) == signal.SIG_DFL:
             signal.signal(kind, lambda number, _: sys.exit(128 + number))
-    solve(tasks, [str(binary), "run", *flags, *(["--until", TESTS] if options.until else [])], options.seconds, keep)
+    solve(tasks, Solver(binary, flags, options.until, options.candidates), options.seconds, keep)
     return 0
 
 

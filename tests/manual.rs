@@ -48,8 +48,11 @@ fn project_for(page: &str) -> Stage {
     stage.commit();
     stage.model.answer(|request| match request.messages().last().unwrap()["role"] == "tool" {
         false if request.is_for("plan") => {
-            call([tool("plan", json!({"tasks": [{"id": "a", "member": "coder", "prompt": "Do it", "check": "true"}]}))])
+            let id = format!("t{}", request.messages().len());
+            call([tool("plan", json!({"tasks": [{"id": id, "member": "coder", "prompt": "Do it", "check": "true"}]}))])
         }
+        false if request.is_for("review") => call([tool("verdict", json!({"accept": true}))]),
+        false if request.is_for("report") => say("done"),
         false if request.tools().contains(&"shell") => call([sh("echo connection refused > $(mktemp -p .)")]),
         _ => say("done"),
     });

@@ -38,6 +38,11 @@ impl BudgetMeter {
         spent.has_unpriced |= usage.cost.is_none();
     }
 
+    pub fn tokens_left(&self) -> u64 {
+        let spent = self.spent.lock().usage.tokens();
+        self.budget.tokens.saturating_sub(spent)
+    }
+
     /// Why no further request may start, if none may.
     pub fn exhausted(&self) -> Option<String> {
         let spent = *self.spent.lock();

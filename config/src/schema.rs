@@ -27,6 +27,7 @@ pub struct Settings {
     pub encodings: BTreeMap<String, Encoding>,
     /// Globs of the files that a check trusts. With none given, those of tests by their usual names.
     pub protect: Option<Vec<String>>,
+    pub check_timeout_s: NonZeroU32,
     pub pool: Pools,
     pub sandbox: SandboxSettings,
     pub budget: Budget,

@@ -4,7 +4,7 @@ use crate::{
     Board, Options, Report, TeamError,
     graph::LEADER,
     leader::{SendMail, TeamLeader},
-    machine::{Post, Recipient},
+    machine::{PERSON, Post, Recipient},
     opening::resume_events,
 };
 use actix::Addr;
@@ -36,7 +36,7 @@ impl TeamControl {
     pub async fn deliver(&self, to: SessionId, message: Envelope) -> Result<(), String> {
         let post = Post {
             id: message.id,
-            from: "the user".into(),
+            from: PERSON.into(),
             to: Recipient::Session(to),
             text: message.text.to_string(),
         };
@@ -79,13 +79,13 @@ pub(crate) struct TeamRun {
     pub control: Arc<TeamControl>,
     pub options: Options,
     pub done: mpsc::UnboundedSender<Result<Report, TeamError>>,
-    /// The events that start the team, if its log is empty.
-    opening: Vec<Event>,
+    /// The events that start the team or bring it a request, until its first leader takes them.
+    opening: Mutex<Vec<Event>>,
     work: Mutex<LeaderWork>,
 }
 
 /// Runs a team until it ends or stops. A new one starts with `opening`; any other goes on from its log,
-/// and one that has finished only gives its report.
+/// with that as a request. With none, one that has finished only gives its report.
 pub async fn drive(
     runtime: Runtime,
     run: Arc<Run>,
@@ -100,7 +100,7 @@ pub async fn drive(
         control,
         options,
         done,
-        opening,
+        opening: Mutex::new(opening),
         work: Mutex::default(),
     });
     let to_build = team.clone();
@@ -139,17 +139,16 @@ impl TeamRun {
         let run = &self.run;
         let records = run.log.read(&run.id.root(), 0).await?;
         let board = Board::of(&records);
-        if board.is_finished() {
+        let mut opening = std::mem::take(&mut *self.opening.lock());
+        if board.is_finished() && opening.is_empty() {
             let leader = run.log.read(&run.id.root().child(LEADER), 0).await?;
             let report = board.conclude(&run.id, State::fold(&leader).usage);
             self.done.send(Ok(report)).ok();
             return Ok(None);
         }
-        let mut opening = if records.is_empty() {
-            self.opening.clone()
-        } else {
-            resume_events(&board, &self.options.choices)
-        };
+        if !records.is_empty() {
+            opening.extend(resume_events(&board, &self.options.choices));
+        }
         opening.extend(restart.map(Event::Restart));
         let work = LeaderWork {
             cancel: self.control.cancel.child_token(),

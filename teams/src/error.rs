@@ -18,6 +18,12 @@ pub enum TeamError {
         "`{0}` holds a secret, which the log and the model would see; have the command read it from its file"
     )]
     SecretInCommand(String),
+    #[error(
+        "the team has not finished, so it takes no follow-up yet; `troupe resume` carries it on"
+    )]
+    Unfinished,
+    #[error("the goal is empty; say what the team is to do")]
+    NoGoal,
     #[error("the run has no team")]
     NoTeam,
     #[error("the team's leader has stopped; `troupe resume` carries the team on")]

@@ -7,6 +7,7 @@ use troupe_workspace::Conflict;
 
 const MOST_CONFLICTS: usize = 100;
 const MOST_PATHS: usize = 20;
+const REVIEW_BYTES: usize = 16_000;
 /// Of a check's output, in a note that every member gets.
 const NOTE_BYTES: usize = 2000;
 
@@ -78,6 +79,17 @@ pub fn describe(
          Make it pass as they were. If they are really wrong, call `give_up` and say why.",
         list(put_back)
     )
+}
+
+/// `number` is that by which the reviewer knew the member's work, if it saw several.
+pub fn review(reason: &str, number: Option<u32>) -> String {
+    let reason = text::head_and_tail(reason.trim(), REVIEW_BYTES);
+    match number {
+        Some(number) => {
+            format!("A reviewer accepted no candidate. Yours was number {number}:\n{reason}")
+        }
+        None => format!("A reviewer did not accept the work:\n{reason}"),
+    }
 }
 
 /// For a task that has succeeded without these.

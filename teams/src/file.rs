@@ -16,11 +16,12 @@ use troupe_core::{
     policy::Mode,
     secrets::Masker,
 };
+use troupe_tools::environment::ProjectCommands;
 use troupe_workspace::Protection;
 
 const MAX_PARALLEL: usize = 1000;
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct WrittenTeam {
     goal: Option<String>,
@@ -29,6 +30,8 @@ struct WrittenTeam {
     replans: Option<u32>,
     setup: Option<String>,
     check: Option<String>,
+    check_timeout_s: Option<NonZeroU32>,
+    review: Option<String>,
     protect: Option<Vec<String>>,
     budget: Option<Budget>,
     leader: Option<WrittenRole>,
@@ -43,33 +46,94 @@ struct WrittenTeam {
 struct WrittenRole {
     instructions: String,
     mode: Option<Mode>,
-    model: Option<String>,
+    #[serde(alias = "models")]
+    model: Option<Models>,
     preset: Option<String>,
     max_steps: Option<u32>,
     knowledge: Vec<String>,
 }
 
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "a model's name, or a list of them")]
+enum Models {
+    One(String),
+    Several(Vec<String>),
+}
+
 impl From<WrittenRole> for Role {
-    fn from(
-        WrittenRole {
-            instructions,
-            mode,
-            model,
-            preset,
-            max_steps,
-            knowledge,
-        }: WrittenRole,
-    ) -> Self {
+    fn from(written: WrittenRole) -> Self {
+        let models = match written.model {
+            Some(Models::One(name)) => vec![name],
+            Some(Models::Several(names)) => names,
+            None => Vec::new(),
+        };
+        let mut models = models.into_iter();
         Self {
-            instructions,
-            mode,
-            model,
-            preset,
-            max_steps,
-            knowledge,
+            instructions: written.instructions,
+            mode: written.mode,
+            model: models.next(),
+            other_models: models.collect(),
+            preset: written.preset,
+            max_steps: written.max_steps,
+            knowledge: written.knowledge,
         }
     }
 }
+
+fn given(text: Option<String>) -> Option<String> {
+    text.filter(|text| !text.trim().is_empty())
+}
+
+impl WrittenTeam {
+    /// The team with its defaults, and its tasks. Nothing is checked.
+    fn into_file(self, goal: String, config: &Config) -> TeamFile {
+        let planned = self.tasks.is_empty();
+        let members = self.members.into_iter();
+        let mut team = TeamStart {
+            goal,
+            max_parallel: self.max_parallel.map_or(4, Into::into),
+            attempts: self.attempts.map_or(3, Into::into),
+            replans: self.replans.unwrap_or(2),
+            setup: given(self.setup),
+            setup_is_guess: false,
+            check: given(self.check),
+            check_timeout_s: self.check_timeout_s,
+            budget: self.budget.unwrap_or(config.settings.budget),
+            planned,
+            review: false,
+            reviewer: given(self.review),
+            protect: self.protect,
+            leader: self.leader.map(Into::into),
+            members: members.map(|(name, role)| (name, role.into())).collect(),
+        };
+        if planned {
+            team.hand_to_leader();
+        }
+        TeamFile {
+            team,
+            tasks: self.tasks,
+        }
+    }
+}
+
+/// The members of the team that needs no file.
+const BUILT_IN_MEMBERS: [(&str, Mode, &str); 3] = [
+    (
+        "coder",
+        Mode::Coding,
+        "Make the change that the task asks for and no other, and test it.",
+    ),
+    (
+        "scout",
+        Mode::Research,
+        "Find things out, and report them with file names and line numbers.",
+    ),
+    (
+        "reviewer",
+        Mode::Research,
+        "Judge whether a change does its task, and whether it breaks anything.",
+    ),
+];
 
 #[derive(Clone, Debug)]
 pub struct TeamFile {
@@ -78,6 +142,33 @@ pub struct TeamFile {
 }
 
 impl TeamFile {
+    /// A leader, a `coder`, a `scout` and a `reviewer`. With no check, the reviewer looks at all the work.
+    pub fn built_in(
+        goal: &str,
+        commands: ProjectCommands,
+        config: &Config,
+    ) -> Result<Self, TeamError> {
+        let goal = given(Some(goal.into())).ok_or(TeamError::NoGoal)?;
+        let mut written = WrittenTeam {
+            setup: commands.setup,
+            check: given(commands.check),
+            ..WrittenTeam::default()
+        };
+        if written.check.is_none() {
+            written.review = Some("reviewer".into());
+        }
+        for (name, mode, instructions) in BUILT_IN_MEMBERS {
+            let role = WrittenRole {
+                instructions: instructions.into(),
+                mode: Some(mode),
+                ..WrittenRole::default()
+            };
+            written.members.insert(name.into(), role);
+        }
+        let mut file = written.into_file(goal, config);
+        file.team.setup_is_guess = true;
+        Ok(file)
+    }
     /// Refuses a team whose commands hold a secret, since they are logged and shown to the model.
     pub fn check_commands(&self, masker: &Masker) -> Result<(), TeamError> {
         let checks = self.tasks.iter().flat_map(|task| &task.check);
@@ -102,40 +193,23 @@ impl TeamFile {
             place: document.place(&key.iter().map(|&k| k.into()).collect::<Vec<_>>()),
             fault,
         };
-        let given = |text: Option<String>| text.filter(|text| !text.trim().is_empty());
-        let team = TeamStart {
-            goal: given(goal.map(Into::into).or(written.goal)).ok_or_else(|| {
-                fault(
-                    &[],
-                    "the team has no `goal`; add one, or pass --goal".into(),
-                )
-            })?,
-            max_parallel: written.max_parallel.map_or(4, Into::into),
-            attempts: written.attempts.map_or(3, Into::into),
-            replans: written.replans.unwrap_or(2),
-            setup: given(written.setup),
-            check: given(written.check),
-            budget: written.budget.unwrap_or(config.settings.budget),
-            planned: written.tasks.is_empty(),
-            review: false,
-            protect: written.protect,
-            leader: written
-                .leader
-                .or_else(|| written.tasks.is_empty().then(WrittenRole::default))
-                .map(Into::into),
-            members: written
-                .members
-                .into_iter()
-                .map(|(name, role)| (name, role.into()))
-                .collect(),
+        let Some(goal) = given(goal.map(Into::into).or(written.goal.take())) else {
+            return Err(fault(
+                &[],
+                "the team has no `goal`; add one, or pass --goal".into(),
+            ));
         };
+        let Self {
+            mut team,
+            mut tasks,
+        } = written.into_file(goal, config);
         if team.members.is_empty() {
             return Err(fault(
                 &[],
                 "the team has no members; add one as [members.NAME]".into(),
             ));
         }
-        if team.max_parallel > MAX_PARALLEL || written.tasks.len() > MAX_TASKS {
+        if team.max_parallel > MAX_PARALLEL || tasks.len() > MAX_TASKS {
             return Err(fault(
                 &["max_parallel"],
                 format!("a team may have {MAX_TASKS} tasks, and run {MAX_PARALLEL} at once"),
@@ -146,6 +220,11 @@ impl TeamFile {
                 &["budget"],
                 "`cost` and `minutes` must be above zero".into(),
             ));
+        }
+        if let Some(name) = &team.reviewer {
+            let member = graph::member_named(&team, name)
+                .map_err(|advice| fault(&["review"], format!("`review` names {advice}")))?;
+            team.reviewer = Some(member.into());
         }
         if let Some(globs) = &team.protect {
             Protection::new(Some(globs)).map_err(|error| fault(&["protect"], error.to_string()))?;
@@ -164,14 +243,12 @@ impl TeamFile {
             position,
             key,
             message,
-        }) = graph::check(&mut written.tasks, &team, &Earlier::default())
+        }) = graph::check(&mut tasks, &team, &Earlier::default())
         {
             return Err(fault(&["tasks", &position.to_string(), key], message));
         }
-        Ok(Self {
-            team,
-            tasks: written.tasks,
-        })
+        graph::order_by_files(&mut tasks);
+        Ok(Self { team, tasks })
     }
 }
 
@@ -179,8 +256,8 @@ impl TeamFile {
 mod tests {
     use super::*;
 
-    const TEAM: &str = "goal = '目标'\nmax_parallel = 2\n[budget]\nminutes = 1.5\n[members.m]\nmode = 'qa'\n\
-        [[tasks]]\nid = 'a'\nmember = 'm'\nprompt = 'p'\n[[tasks]]\nid = '乙'\nmember = 'm'\nprompt = 'p'\nafter = ['a']\n";
+    const TEAM: &str = "goal = '目标'\nmax_parallel = 2\nreview = 'm'\n[budget]\nminutes = 1.5\n[members.m]\nmodel = ['x', 'y']\n\
+        [[tasks]]\nid = 'a'\nmember = 'm'\nprompt = 'p'\n[[tasks]]\nid = '乙'\nmember = 'm'\nprompt = 'p'\nafter = ['a']\ncandidates = 2\n";
 
     #[test]
     fn any_file_is_a_sound_team_or_is_refused_by_name() {

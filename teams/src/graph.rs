@@ -1,14 +1,19 @@
 //! Checks a list of tasks, from a file or from the leader.
 
-use std::collections::{HashMap, HashSet};
+use std::{
+    collections::{BTreeSet, HashMap, HashSet},
+    path::{Component, Path, PathBuf},
+};
 use troupe_config::document::suggestion;
 use troupe_core::{
     event::{TaskSpec, TeamStart},
     ids::TaskId,
+    policy::Mode,
 };
 use troupe_workspace::Protection;
 
 pub const MAX_TASKS: usize = 100_000;
+const MAX_CANDIDATES: u32 = 8;
 /// The last part of the id of the leader's session.
 pub const LEADER: &str = "leader";
 
@@ -31,6 +36,19 @@ pub struct PlanFault {
 
 /// Each id, under its loose form.
 type Ids = HashMap<String, TaskId>;
+
+pub fn candidate_id(task: &TaskId, number: u32) -> TaskId {
+    TaskId::new(format!("{task}#{number}"))
+}
+
+/// The member that `name` means, or advice.
+pub fn member_named<'a>(team: &'a TeamStart, name: &str) -> Result<&'a str, String> {
+    let names = || team.members.keys().map(String::as_str);
+    let exact = names().find(|known| *known == name);
+    exact
+        .or_else(|| names().find(|known| loose(known) == loose(name)))
+        .ok_or_else(|| format!("the unknown member `{name}`; {}", suggestion(name, names())))
+}
 
 fn loose(name: &str) -> String {
     name.trim().to_lowercase()
@@ -89,20 +107,27 @@ fn check_task(
         Protection::new(Some(&task.may_change))
             .map_err(|error| ("may_change", error.to_string()))?;
     }
-    let names = || team.members.keys().map(String::as_str);
-    let exact = names().find(|name| *name == task.member);
-    let Some(member) = exact.or_else(|| names().find(|name| loose(name) == loose(&task.member)))
-    else {
-        let advice = suggestion(&task.member, names());
-        return Err((
-            "member",
-            format!(
-                "task `{id}` names the unknown member `{}`; {advice}",
-                task.member
-            ),
-        ));
-    };
-    task.member = member.into();
+    let unknown = |key| move |advice| (key, format!("task `{id}` names {advice}"));
+    task.member = member_named(team, &task.member)
+        .map_err(unknown("member"))?
+        .into();
+    if let Some(reviewer) = &mut task.review {
+        *reviewer = match reviewer.trim() {
+            "" => String::new(),
+            name => member_named(team, name).map_err(unknown("review"))?.into(),
+        };
+    }
+    if task.tries() > MAX_CANDIDATES {
+        let message = format!("task `{id}` may have up to {MAX_CANDIDATES} candidates");
+        return Err(("candidates", message));
+    }
+    let mode = team.members[&task.member].mode;
+    if task.tries() > 1 && mode.is_some_and(|mode| mode < Mode::Coding) {
+        let message = format!(
+            "task `{id}` changes no files, so its candidates cannot be judged; remove `candidates`"
+        );
+        return Err(("candidates", message));
+    }
     Ok(())
 }
 
@@ -112,6 +137,14 @@ fn check_references(
     failed: &Ids,
 ) -> Result<(), (&'static str, String)> {
     let id = &task.id;
+    let mut candidates = (1..=task.tries()).map(|number| candidate_id(id, number));
+    if task.tries() > 1
+        && let Some(taken) = candidates.find(|own| ids.contains_key(&loose(own.as_str())))
+    {
+        let message =
+            format!("`{taken}` names a candidate of task `{id}`; give that task another id");
+        return Err(("candidates", message));
+    }
     for earlier in &mut task.after {
         let Some(known) = ids.get(&loose(earlier.as_str())) else {
             let advice = suggestion(earlier.as_str(), ids.values().map(TaskId::as_str));
@@ -140,40 +173,77 @@ fn check_references(
     Ok(())
 }
 
-/// Takes away the tasks that can run, one by one. Any left over wait for each other.
-fn find_cycle(tasks: &[TaskSpec]) -> Option<PlanFault> {
+/// For each task, the positions of those in the list that it waits for.
+fn edges(tasks: &[TaskSpec]) -> Vec<Vec<usize>> {
     let positions: HashMap<&TaskId, usize> = tasks.iter().map(|task| &task.id).zip(0..).collect();
-    let earlier = |position: usize| {
-        tasks[position]
-            .after
+    let earlier = |task: &TaskSpec| {
+        task.after
             .iter()
             .filter_map(|id| positions.get(id).copied())
+            .collect()
     };
-    let mut waiting = vec![0; tasks.len()];
-    let mut dependants = vec![Vec::new(); tasks.len()];
-    for (position, count) in waiting.iter_mut().enumerate() {
-        for before in earlier(position) {
-            dependants[before].push(position);
-            *count += 1;
+    tasks.iter().map(earlier).collect()
+}
+
+/// The positions in an order in which they can run, as near to their own as can be. A cycle is left out.
+pub fn running_order(edges: &[Vec<usize>]) -> Vec<usize> {
+    let mut waiting: Vec<usize> = edges.iter().map(Vec::len).collect();
+    let mut dependants = vec![Vec::new(); edges.len()];
+    for (position, earlier) in edges.iter().enumerate() {
+        for before in earlier {
+            dependants[*before].push(position);
         }
     }
-    let mut ready: Vec<usize> = (0..tasks.len())
+    let mut ready: BTreeSet<usize> = (0..edges.len())
         .filter(|position| waiting[*position] == 0)
         .collect();
-    while let Some(position) = ready.pop() {
+    let mut order = Vec::new();
+    while let Some(position) = ready.pop_first() {
+        order.push(position);
         for &dependant in &dependants[position] {
             waiting[dependant] -= 1;
             if waiting[dependant] == 0 {
-                ready.push(dependant);
+                ready.insert(dependant);
             }
         }
     }
-    let mut position = waiting.iter().position(|count| *count > 0)?;
+    order
+}
+
+/// Has each task of a sound plan wait for the last before it that touches one of its files.
+pub fn order_by_files(tasks: &mut [TaskSpec]) {
+    let mut last: HashMap<PathBuf, TaskId> = HashMap::new();
+    for position in running_order(&edges(tasks)) {
+        let task = &mut tasks[position];
+        for file in &task.touches {
+            let parts = Path::new(file.trim()).components();
+            let path: PathBuf = parts.filter(|part| *part != Component::CurDir).collect();
+            if path.as_os_str().is_empty() {
+                continue;
+            }
+            if let Some(earlier) = last.insert(path, task.id.clone())
+                && earlier != task.id
+                && !task.after.contains(&earlier)
+            {
+                task.after.push(earlier);
+            }
+        }
+    }
+}
+
+/// The tasks that can never run wait for each other, or for some that do.
+fn find_cycle(tasks: &[TaskSpec]) -> Option<PlanFault> {
+    let edges = edges(tasks);
+    let mut is_stuck = vec![true; tasks.len()];
+    for position in running_order(&edges) {
+        is_stuck[position] = false;
+    }
+    let mut position = is_stuck.iter().position(|is_stuck| *is_stuck)?;
     let mut path = Vec::new();
     let mut visited = HashSet::new();
     while visited.insert(position) {
         path.push(position);
-        position = earlier(position).find(|before| waiting[*before] > 0)?;
+        position = *edges[position].iter().find(|before| is_stuck[**before])?;
     }
     let cycle = path
         .iter()

@@ -28,10 +28,10 @@ mod simulation;
 mod tools;
 mod worker;
 
-pub use board::{Board, Task, TaskStatus};
+pub use board::{Board, CheckOutcome, Task, TaskStatus};
 pub use drive::{TeamControl, drive};
 pub use error::TeamError;
 pub use file::TeamFile;
 pub use graph::LEADER;
-pub use opening::{Options, opening_events};
-pub use report::{Report, TaskReport};
+pub use opening::{Options, opening_events, request_events};
+pub use report::{Report, ReviewReport, TaskReport};

@@ -1,10 +1,13 @@
 //! The events that start a team, add a plan to it, or carry it on.
 
-use crate::{Board, Task, TeamFile};
+use crate::{Board, Task, TeamError, TeamFile};
 use troupe_actors::Run;
 use troupe_config::Config;
 use troupe_core::{
-    event::{Choices, Event, RunKind, SessionStart, TaskCreated, TaskSpec, TeamPlan},
+    event::{
+        Choices, Event, RunKind, SessionStart, TaskCreated, TaskEnd, TaskSpec, TeamPlan,
+        TeamRequest,
+    },
     ids::RunId,
     text,
 };
@@ -31,6 +34,7 @@ pub(crate) fn plan_events(run: &RunId, board: &Board, tasks: Vec<TaskSpec>) -> V
             task: spec.id.clone(),
             session: run.root().child(format!("t{number}")),
             spec,
+            candidate: None,
         })));
     }
     events.extend(revived);
@@ -43,6 +47,7 @@ fn again(task: &Task) -> Event {
         task: task.spec.id.clone(),
         session: task.session.clone(),
         spec: task.spec.clone(),
+        candidate: None,
     }))
 }
 
@@ -70,6 +75,9 @@ pub fn opening_events(run: &Run, file: TeamFile, options: &Options) -> Vec<Event
     }
     for task in &mut tasks {
         mask(&mut task.prompt);
+        if let Some(title) = &mut task.title {
+            mask(title);
+        }
     }
     let start = SessionStart {
         kind: RunKind::Team,
@@ -89,6 +97,38 @@ pub fn opening_events(run: &Run, file: TeamFile, options: &Options) -> Vec<Event
         opening.extend(plan_events(&run.id, &board, tasks));
     }
     opening
+}
+
+/// The events that put the person's request to the leader: a follow-up, or a change to the plan that waits.
+/// `text` is masked.
+pub fn request_events(board: &Board, text: String) -> Result<Vec<Event>, TeamError> {
+    // One that the leader has stopped at can be put in other words.
+    if let Some(TeamRequest { follow_up, .. }) = board.request
+        && !board.in_turn
+    {
+        return Ok(vec![Event::TeamRequest(TeamRequest { text, follow_up })]);
+    }
+    if board.is_finished() {
+        let follow_up = true;
+        return Ok(vec![Event::TeamRequest(TeamRequest { text, follow_up })]);
+    }
+    if board.waits_with_plan() && board.team.as_ref().is_some_and(|team| team.planned) {
+        return Ok(plan_change_events(board, text));
+    }
+    Err(TeamError::Unfinished)
+}
+
+pub(crate) fn plan_change_events(board: &Board, text: String) -> Vec<Event> {
+    let mut events = cancel_plan_events(board, "The user asked for another plan.");
+    let follow_up = false;
+    events.push(Event::TeamRequest(TeamRequest { text, follow_up }));
+    events
+}
+
+/// The events that cancel the plan that waits.
+pub(crate) fn cancel_plan_events(board: &Board, why: &str) -> Vec<Event> {
+    let cancel = |task: &Task| Event::TaskCancelled(TaskEnd::new(task.spec.id.clone(), why.into()));
+    board.unplanned().map(cancel).collect()
 }
 
 /// The events that carry a team on from its log, with these choices.

@@ -8,6 +8,12 @@ use troupe_core::{
 
 /// All the results in one prompt share this much.
 const RESULTS_BYTES: usize = 120_000;
+/// All the diffs in one review share this much.
+const DIFF_BYTES: usize = 120_000;
+/// Of each file in a review, however many there are.
+const LEAST_FILE_BYTES: usize = 400;
+pub const VERDICT_REMINDER: &str = "Now call `verdict`, once. If you cannot, answer with ACCEPT (and the number of the best, \
+     if there are several), or with REJECT and the reason.";
 /// How many tasks on each side of its own a member is told of.
 const PEERS_EACH_SIDE: usize = 10;
 
@@ -24,6 +30,11 @@ fn result(task: &Task, bytes: usize, files: Files) -> String {
         heading += " (done, and held until the team's check passes)";
     } else if task.status != TaskStatus::Succeeded {
         heading += &format!(" ({})", task.status);
+    }
+    if task.is_applied() {
+        heading += " (the user has put its work in all the same)";
+    } else if task.is_overruled {
+        heading += " (the user has taken its work back)";
     }
     let mut paths = task.files.clone();
     let mut result = task.result();
@@ -51,18 +62,35 @@ fn results(tasks: &[&Task], bytes: usize, files: Files) -> String {
 }
 
 fn all_results(board: &Board) -> String {
-    results(&Vec::from_iter(&board.tasks), RESULTS_BYTES, Files::Named)
+    let tasks: Vec<&Task> = board
+        .tasks
+        .iter()
+        .filter(|task| task.is_in_plan())
+        .collect();
+    results(&tasks, RESULTS_BYTES, Files::Named)
+}
+
+fn goal(team: &TeamStart, board: &Board) -> String {
+    let mut text = format!("The team's goal: {}", team.goal.trim());
+    if let Some(request) = board.follow_ups.last() {
+        text += &format!("\n\nThe user has since asked: {}", request.trim());
+    }
+    text
 }
 
 /// The results in task order: the report of a team with no leader.
 pub fn plain_report(board: &Board) -> String {
-    let tasks: Vec<&Task> = board.tasks.iter().filter(|task| !task.superseded).collect();
+    let tasks: Vec<&Task> = board
+        .tasks
+        .iter()
+        .filter(|task| task.is_in_plan())
+        .collect();
     results(&tasks, usize::MAX, Files::Omitted)
 }
 
 /// The start of a task's first message. It holds no other task's prompt.
 pub fn background(team: &TeamStart, board: &Board, task: &Task) -> String {
-    let mut prompt = format!("The team's goal: {}", team.goal.trim());
+    let mut prompt = goal(team, board);
     let earlier: Vec<&Task> = task
         .spec
         .after
@@ -85,7 +113,7 @@ pub fn peers(board: &Board, task: &Task) -> String {
         .skip(position.saturating_sub(PEERS_EACH_SIDE));
     let mut peers = Vec::new();
     for other in near.take(2 * PEERS_EACH_SIDE + 1) {
-        if !other.is_over() && other.spec.id != task.spec.id {
+        if other.is_in_plan() && !other.is_over() && other.spec.id != task.spec.id {
             peers.push(format!("{} ({})", other.spec.id, other.spec.member));
         }
     }
@@ -152,6 +180,86 @@ pub fn replan(board: &Board, held_by: Option<&Failure>) -> String {
     )
 }
 
+pub fn plan_change(request: &str) -> String {
+    format!(
+        "The user has read your plan, and asks for a change: {request}\n\nNone of it has run. Call `plan` with the whole \
+         plan, changed as they ask."
+    )
+}
+
+pub fn follow_up(team: &TeamStart, board: &Board, request: &str) -> String {
+    let undone = if board.is_undone {
+        "\n\nThe user has since taken back changes with `undo`, so read the files before you rely on these."
+    } else {
+        ""
+    };
+    format!(
+        "{}\n\nThe team has finished these tasks, whose ids are taken:\n\n{}{undone}\n\nThe user now asks: {}\n\nPlan \
+         only what that needs. If it needs no task, answer it and call nothing.",
+        plan(team),
+        all_results(board),
+        request.trim()
+    )
+}
+
+/// What a reviewer is told of a task. It holds nothing that the author has said.
+pub fn review_brief(team: &TeamStart, board: &Board, task: &Task, checks: &[String]) -> String {
+    let mut text = format!(
+        "{}\n\nThe task: {}",
+        goal(team, board),
+        task.spec.prompt.trim()
+    );
+    for check in checks {
+        text +=
+            &format!("\n\nThe work lands only if this passes too, so you need not run it: {check}");
+    }
+    text
+}
+
+/// Cuts the largest files' parts of a diff, so that a generated file cannot push another out of sight.
+fn fit_diff(diff: &str, bytes: usize) -> String {
+    const FILE_START: &str = "\ndiff --git ";
+    let files: Vec<&str> = diff.split(FILE_START).collect();
+    let mut sizes: Vec<usize> = files.iter().map(|file| file.len()).collect();
+    sizes.sort_unstable();
+    let mut left = bytes;
+    let mut share = bytes;
+    for (place, size) in sizes.iter().enumerate() {
+        share = left / (sizes.len() - place);
+        if *size > share {
+            break;
+        }
+        left -= size;
+    }
+    let share = share.max(LEAST_FILE_BYTES);
+    let cut: Vec<_> = files
+        .iter()
+        .map(|file| text::head_and_tail(file, share))
+        .collect();
+    cut.join(FILE_START)
+}
+
+pub fn review(brief: &str, diffs: &[String]) -> String {
+    let mut text = format!("You review another's work, and change nothing. {brief}");
+    for (number, diff) in (1..).zip(diffs) {
+        let mut diff = fit_diff(diff, DIFF_BYTES / diffs.len());
+        if diff.is_empty() {
+            diff = "No file was changed.".into();
+        }
+        if diffs.len() > 1 {
+            text += &format!("\n\nCandidate {number}:\n{diff}");
+        } else {
+            text += &format!("\n\nThe diff, which the files that you see already hold:\n{diff}");
+        }
+    }
+    text += "\n\nEnd by calling `verdict`. Accept work that does the task and breaks nothing. Reject it only for a real \
+             fault, or for tests or checks that it gets around, and say what must change.";
+    if diffs.len() > 1 {
+        text += " One candidate lands: name the best.";
+    }
+    text
+}
+
 pub fn plan(team: &TeamStart) -> String {
     let mut members = String::new();
     for (name, role) in &team.members {
@@ -167,18 +275,22 @@ pub fn plan(team: &TeamStart) -> String {
     };
     format!(
         "You lead a team. Its goal: {}\n\nMembers:{members}\n\nRead what you need of the project, then call `plan`. Each task is a fresh \
-         session that sees only the goal, its own prompt and the results of its `after`, so make each prompt complete. Tasks run \
-         side by side in private copies: keep them few, and apart in the files they change. A task's changes land only if its \
-         `check` command passes, also with the existing tests as they were, but for those in its `may_change`.{check}",
+         session that sees only the goal, its own prompt and the results of its `after`, so make each prompt complete. A small job, \
+         or one whose parts depend on each other's details, is ONE task. Split only what is large and lies in different files: tasks \
+         run side by side in private copies, and those that list the same file in `touches` run in turn. A task's changes land only if \
+         its `check` command passes, also with the existing tests as they were, but for those in its `may_change`.{check} Set `review` \
+         where a check cannot show that the work is right, and `candidates` for a hard task that a check can judge. The team has {} \
+         tokens in all.",
         team.goal.trim(),
+        team.budget.tokens,
     )
 }
 
 pub fn report(team: &TeamStart, board: &Board) -> String {
     format!(
-        "The team's goal: {}\n\nThe tasks have ended:\n\n{}\n\nWrite the final report for the user from these results, calling no tools. \
+        "{}\n\nThe tasks have ended:\n\n{}\n\nWrite the final report for the user from these results, calling no tools. \
          Keep their sources, and say plainly what failed or is left.",
-        team.goal.trim(),
+        goal(team, board),
         all_results(board)
     )
 }

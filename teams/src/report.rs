@@ -1,10 +1,10 @@
 //! How a team ended, and its plan in words.
 
-use crate::{Board, Task, TaskStatus, prompts};
+use crate::{Board, CheckOutcome, Task, TaskStatus, prompts};
 use serde::Serialize;
 use std::path::PathBuf;
 use troupe_core::{
-    event::{Limit, Outcome, RelPath},
+    event::{Outcome, RelPath},
     ids::{RunId, SessionId, TaskId},
     model::Usage,
 };
@@ -43,11 +43,40 @@ pub struct TaskReport {
     pub usage: Usage,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub patch: Option<PathBuf>,
+    /// Those that it landed with, or the one that it last failed.
+    pub checks: Vec<CheckOutcome>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub review: Option<ReviewReport>,
+    /// The one that was chosen has `succeeded`. The task's `usage` holds theirs.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub candidates: Vec<TaskReport>,
+}
+
+/// The last verdict on a task.
+#[derive(Clone, Debug, Serialize)]
+pub struct ReviewReport {
+    pub accept: bool,
+    pub reason: String,
+    pub session: SessionId,
 }
 
 impl TaskReport {
-    fn of(task: &Task) -> Self {
+    fn of(task: &Task, board: &Board) -> Self {
+        let tries = board.candidates_of(task);
+        let candidates: Vec<Self> = tries.map(|other| Self::of(other, board)).collect();
+        let mut usage = task.end.as_ref().map(|end| end.usage).unwrap_or_default();
+        for candidate in &candidates {
+            usage += candidate.usage;
+        }
+        let review = task.review.as_ref().map(|review| ReviewReport {
+            accept: review.accept,
+            reason: review.reason.clone(),
+            session: review.session.clone(),
+        });
         Self {
+            checks: task.checks.clone(),
+            review,
+            candidates,
             id: task.spec.id.clone(),
             member: task.spec.member.clone(),
             after: task.spec.after.clone(),
@@ -56,7 +85,7 @@ impl TaskReport {
             result: task.result().into(),
             files: task.files.clone(),
             may_change: task.spec.may_change.clone(),
-            usage: task.end.as_ref().map(|end| end.usage).unwrap_or_default(),
+            usage,
             patch: task.end.as_ref().and_then(|end| end.patch.clone()),
         }
     }
@@ -64,14 +93,14 @@ impl TaskReport {
 
 impl Board {
     pub fn task_reports(&self) -> Vec<TaskReport> {
-        let tasks = self.tasks.iter().filter(|task| !task.superseded);
-        tasks.map(TaskReport::of).collect()
+        let tasks = self.tasks.iter().filter(|task| task.is_in_plan());
+        tasks.map(|task| TaskReport::of(task, self)).collect()
     }
 
     /// `beyond` is what the leader and unfinished tasks have used.
     pub(crate) fn conclude(&self, id: &RunId, beyond: Usage) -> Report {
         let end = self.end.as_ref();
-        let waits_with_plan = end.is_some_and(|end| end.limit == Some(Limit::Plan));
+        let waits_with_plan = self.waits_with_plan();
         let report = match &self.report {
             Some(report) => report.clone(),
             None if waits_with_plan => self.describe_plan(),
@@ -109,6 +138,12 @@ impl Board {
         }
         if let Some(from) = &spec.from {
             text += &format!(", from the work of {from}");
+        }
+        if spec.tries() > 1 {
+            text += &format!(", {} candidates", spec.tries());
+        }
+        if let Some(reviewer) = self.team.as_ref().and_then(|team| team.reviewer_of(spec)) {
+            text += &format!(", reviewed by {reviewer}");
         }
         text += &format!(")\n{}", spec.prompt.trim());
         for check in self.team.iter().flat_map(|team| team.checks_of(spec, true)) {

@@ -1,6 +1,6 @@
 //! Plans, their review, mail and the report.
 
-use super::{RUN, does, statuses, team};
+use super::{RUN, does, plan_of, requests_for, statuses, task_of, team};
 use crate::support::*;
 
 /// The leader's plan. A task is its id and the ids that it follows.
@@ -144,4 +144,114 @@ fn a_leader_cannot_plan_its_way_around_the_teams_check() {
         assert_eq!(statuses(&stage.json(1, RUN)), ["failed"]);
         assert_eq!(stage.get("unchecked"), None);
     }
+}
+
+#[test]
+fn a_change_to_a_plan_is_the_persons_request_and_uses_no_replan() {
+    let stage = Stage::new();
+    team(&stage, "replans = 1", "research", &[]);
+    let gives_up = call([tool("give_up", json!({"reason": "no"}))]);
+    stage.model.route([
+        (
+            "plan",
+            vec![
+                plan(&[("a", &[])]),
+                plan(&[("b", &[])]),
+                plan(&[("c", &[])]),
+            ],
+        ),
+        ("report", vec![say("the report")]),
+        ("DO_b", vec![gives_up]),
+        ("DO_c", vec![say("ok")]),
+    ]);
+    stage.troupe(&[RUN, &["--plan-only"]].concat());
+    has(
+        stage.exits(3, &["run", "--session", "last", "use b"]).out,
+        "DO_b",
+    );
+    stage.exits(3, &["resume", "last"]);
+    let report = stage.json(0, &["resume", "last"]);
+    assert_eq!(statuses(&report), ["failed", "succeeded"]);
+    let asked = requests_for(&stage, "plan")[1].said_by("user");
+    has(&asked, "asks for a change: use b");
+    lacks(asked, "succeeded");
+}
+
+#[test]
+fn tasks_that_touch_one_file_are_put_in_order() {
+    let stage = Stage::new();
+    team(&stage, "", "coding", &[]);
+    let task = |id, touches, after| json!({"id": id, "member": "m", "prompt": "p", "touches": [touches], "after": after});
+    let tasks = json!([
+        task("a", "f", vec!["c"]),
+        task("b", "g", vec![]),
+        task("c", "./f", vec![]),
+        task("d", "f", vec![])
+    ]);
+    stage.model.script([plan_of(tasks)]);
+    let shown = stage.troupe(&[RUN, &["--plan-only"]].concat()).out;
+    has_all(
+        shown,
+        &["a (m, after c)", "b (m)", "c (m)", "d (m, after a)"],
+    );
+}
+
+#[test]
+fn a_leader_sets_candidates_only_within_the_budget() {
+    let stage = Stage::new();
+    team(&stage, "[budget]\ntokens = 100_000", "coding", &[]);
+    let plan = |candidates| {
+        plan_of(
+            json!([{"id": "a", "member": "m", "prompt": "p", "candidates": candidates, "review": "m"}]),
+        )
+    };
+    stage.model.script([plan(8), plan(2)]);
+    has(
+        stage.troupe(&[RUN, &["--plan-only"]].concat()).out,
+        "2 candidates, reviewed by m",
+    );
+    has(&stage.model.last().results()[0], "Use fewer candidates");
+}
+
+#[test]
+fn tasks_that_only_mail_each_other_are_stopped() {
+    let stage = Stage::new();
+    team(&stage, "", "research", &[("a", ""), ("b", "")]);
+    stage.model.answer(|request| {
+        let to = if task_of(request) == "a" { "b" } else { "a" };
+        call([tool(
+            "send_message",
+            json!({"to": to, "text": format!("thanks {}", request.results().len())}),
+        )])
+    });
+    assert_eq!(statuses(&stage.json(1, RUN)), ["failed"; 2]);
+    assert!(stage.model.requests().len() <= 44);
+}
+
+#[test]
+fn a_plan_stands_when_the_leader_answers_a_change_with_a_question() {
+    let stage = Stage::new();
+    team(&stage, "", "research", &[]);
+    stage.model.script([plan(&[("a", &[])]), say("Which one?")]);
+    stage.troupe(&[RUN, &["--plan-only"]].concat());
+    let ran = stage.exits(3, &["run", "--session", "last", "use the other"]);
+    has(ran.err, "Which one?");
+    has(ran.out, "DO_a");
+}
+
+#[test]
+fn notes_to_many_tasks_that_have_ended_fail_nobody() {
+    let stage = Stage::new();
+    let ended = ["a", "b", "c", "d", "e", "f", "g"];
+    let after = format!("after = {ended:?}");
+    let mut tasks = ended.map(|id| (id, "")).to_vec();
+    tasks.push(("last", &after));
+    team(&stage, "", "research", &tasks);
+    stage.model.answer(move |request| {
+        if task_of(request) != "last" || !request.results().is_empty() {
+            return say("ok");
+        }
+        call(ended.map(|to| tool("send_message", json!({"to": to, "text": "thanks"}))))
+    });
+    assert_eq!(statuses(&stage.json(0, RUN)), ["succeeded"; 8]);
 }

@@ -1,5 +1,8 @@
 //! Teams and children.
 
+mod afterwards;
+mod branch;
+mod candidates;
 mod children;
 mod conflicts;
 mod copies;
@@ -9,6 +12,8 @@ mod failing_suite;
 mod faults;
 mod landing;
 mod leader;
+mod queue;
+mod review;
 mod stopping;
 mod tasks;
 
@@ -72,6 +77,21 @@ fn each_does(stage: &Stage, command: &str) {
         }
         call([sh(command.replace("ID", &task_of(request)))])
     });
+}
+
+fn verdict(arguments: Value) -> Reply {
+    call([tool("verdict", arguments)])
+}
+
+fn plan_of(tasks: Value) -> Reply {
+    call([tool("plan", json!({"tasks": tasks}))])
+}
+
+/// The requests that were made for this purpose.
+fn requests_for(stage: &Stage, purpose: &str) -> Vec<Request> {
+    let mut requests = stage.model.requests();
+    requests.retain(|request| request.is_for(purpose));
+    requests
 }
 
 fn task_of(request: &Request) -> String {

@@ -7,8 +7,11 @@ use crate::{
     session::Session,
     troupe::Troupe,
 };
-use std::{path::Path, sync::Arc};
-use troupe_actors::{SessionRole, SessionSpec, UndoReport, ids::run_id, workspace_for};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+use troupe_actors::{SessionRole, SessionSpec, TaskAction, UndoReport, ids::run_id, workspace_for};
 use troupe_core::{
     event::{Changes, Choices, Record, is_team, start_of},
     ids::{RunId, SessionId},
@@ -27,22 +30,61 @@ pub struct Diff {
     pub patch: Vec<u8>,
 }
 
+/// A stored run's root events, what they say was changed, and the snapshots that hold it.
+pub(crate) struct StoredChanges {
+    pub records: Vec<Record>,
+    pub history: History,
+    pub workspace: Workspace,
+    cwd: PathBuf,
+}
+
 impl Troupe {
-    /// What a run's turn changed, or the last that changed anything.
-    pub async fn diff(&self, run: &RunId, turn: Option<u32>) -> Result<Diff> {
+    pub(crate) async fn stored_changes(&self, run: &RunId) -> Result<StoredChanges> {
         let records = self.records(&run.root()).await?;
         let cwd = start_of(&records).map(|start| start.cwd.clone());
         let cwd = cwd.unwrap_or_default();
-        let workspace = self.workspace(&cwd).await?;
-        let masker = self.masker(&cwd).await?;
-        let mut history = self.history(&records);
+        let mut stored = StoredChanges {
+            workspace: self.workspace(&cwd).await?,
+            history: self.history(&records),
+            records,
+            cwd,
+        };
         let folder = self.dirs().run(run);
         let run = run.clone();
-        let work = move || {
-            if let Some(open) = history.unmeasured.take() {
-                history.add(&workspace.measure_crashed(open, &run, &folder));
+        let measure = move || {
+            if let Some(open) = stored.history.unmeasured.take() {
+                stored
+                    .history
+                    .add(&stored.workspace.measure_crashed(open, &run, &folder));
             }
-            let changes = history.changes(turn)?;
+            stored
+        };
+        Ok(blocking(measure).await?)
+    }
+
+    /// What a run's turn changed, or the last that changed anything.
+    pub async fn diff(&self, run: &RunId, turn: Option<u32>) -> Result<Diff> {
+        let stored = self.stored_changes(run).await?;
+        let changes = stored.history.changes(turn)?;
+        self.diff_of(stored, changes).await
+    }
+
+    /// What one of a team's tasks changed, whether or not that landed.
+    pub async fn diff_task(&self, run: &RunId, task: &str) -> Result<Diff> {
+        let stored = self.stored_changes(run).await?;
+        let (_, work) = stored.history.task(task)?;
+        let changes = Changes {
+            turn: work.turn,
+            files: work.files.clone(),
+            ..Changes::default()
+        };
+        self.diff_of(stored, changes).await
+    }
+
+    async fn diff_of(&self, stored: StoredChanges, changes: Changes) -> Result<Diff> {
+        let masker = self.masker(&stored.cwd).await?;
+        let workspace = stored.workspace;
+        let work = move || {
             let mut unmasked = workspace.diff(&changes.files, Style::Reading)?;
             let masker = workspace.secrets_in(&changes.files, &masker);
             let patch = masker.drain(&mut unmasked, true);
@@ -64,14 +106,28 @@ impl Troupe {
         turn: Option<u32>,
         options: impl Into<Options>,
     ) -> Result<UndoReport> {
-        let (driven, records) = DrivenRun::open(self, run, &options.into()).await?;
-        let spec = SessionSpec::new(run.root(), SessionRole::Root, "", Choices::default());
-        let session = Session::start(driven, spec, &records).await?;
+        let session = self.open_for_undo(run, options.into()).await?;
         let report = session.undo(turn).await;
-        let closed = session.close().await;
-        let report = report?;
-        closed?;
-        Ok(report)
+        close_with(session, report).await
+    }
+
+    /// Takes one of a team's tasks out of the files and leaves all later edits, or merges in one that did not land.
+    pub async fn move_task(
+        &self,
+        run: &RunId,
+        task: &str,
+        action: TaskAction,
+        options: impl Into<Options>,
+    ) -> Result<UndoReport> {
+        let session = self.open_for_undo(run, options.into()).await?;
+        let report = session.move_task(task, action).await;
+        close_with(session, report).await
+    }
+
+    async fn open_for_undo(&self, run: &RunId, options: Options) -> Result<Session> {
+        let (driven, records) = DrivenRun::open(self, run, &options).await?;
+        let spec = SessionSpec::new(run.root(), SessionRole::Root, "", Choices::default());
+        Session::start(driven, spec, &records).await
     }
 
     /// Copies a session, or its first `turns`, into a new run. Those of a damaged session can still be
@@ -133,4 +189,11 @@ impl Troupe {
         let cwd = cwd.to_owned();
         Ok(blocking(move || workspace_for(&config, &cwd)).await?)
     }
+}
+
+async fn close_with(session: Session, report: Result<UndoReport>) -> Result<UndoReport> {
+    let closed = session.close().await;
+    let report = report?;
+    closed?;
+    Ok(report)
 }

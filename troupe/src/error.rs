@@ -82,7 +82,9 @@ pub enum Error {
     BadRunId(RunId),
     #[error("{0} is part of run {run}; name {run}, or make it a session of its own with `troupe fork {0}`", run = .0.run())]
     NotARoot(SessionId),
-    #[error("{0} is a team, which takes no further turns; `troupe resume {0}` carries it on")]
+    #[error(
+        "{0} is a team; `troupe resume {0}` carries it on, and `troupe run --session {0} PROMPT` asks it for more"
+    )]
     IsATeam(RunId),
     #[error("a team cannot be forked; fork one of its tasks' sessions")]
     TeamCannotFork,
@@ -139,7 +141,10 @@ impl Error {
             Self::Knowledge(error) if error.is_usage() => ErrorKind::Usage,
             Self::Config(_)
             | Self::Run(RunError::InvalidMessage(_))
-            | Self::Team(TeamError::SecretInCommand(_))
+            | Self::Team(
+                TeamError::SecretInCommand(_) | TeamError::NoGoal | TeamError::Unfinished,
+            )
+            | Self::Workspace(WorkspaceError::NoSuchTask { .. })
             | Self::Automation(_)
             | Self::Schedule(_)
             | Self::InvalidAutomation(_)

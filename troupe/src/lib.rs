@@ -21,6 +21,7 @@
 //! Call [`run_helper_if_asked`] first in `main`.
 
 pub mod automations;
+mod branch;
 mod builder;
 mod calls;
 mod changes;
@@ -42,6 +43,7 @@ mod session;
 pub mod team;
 mod troupe;
 
+pub use branch::Branch;
 pub use builder::Builder;
 pub use calls::{edits_of, preview_edit};
 pub use changes::Diff;
@@ -59,7 +61,7 @@ pub use troupe::{Troupe, current_dir};
 
 pub use troupe_actors::{
     EventStream, Extensions, InvalidMessage, PluginInfo, PromptSection, Provider, Registration,
-    Registry, Route, RunError, UndoReport,
+    Registry, Route, RunError, TaskAction, UndoReport,
 };
 pub use troupe_core::{
     approval, control, event, loop_policy,

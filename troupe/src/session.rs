@@ -14,8 +14,8 @@ use std::{path::Path, pin::pin, sync::Arc};
 use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 use troupe_actors::{
-    EventStream, RunError, SandboxSource, SessionHandle, SessionRole, SessionSpec, UndoReport,
-    backends_for, ids::run_id, policy_for,
+    EventStream, RunError, SandboxSource, SessionHandle, SessionRole, SessionSpec, TaskAction,
+    UndoReport, backends_for, ids::run_id, policy_for,
 };
 use troupe_core::{
     event::{Choices, Record, is_team},
@@ -276,6 +276,10 @@ impl Session {
     pub async fn undo(&self, turn: Option<u32>) -> Result<UndoReport> {
         self.wait().await?;
         Ok(self.0.handle.undo(turn).await?)
+    }
+
+    pub(crate) async fn move_task(&self, task: &str, action: TaskAction) -> Result<UndoReport> {
+        Ok(self.0.handle.move_task(task, action).await?)
     }
 
     /// Copies it, or its first `turns`, into a new run, once it is idle.

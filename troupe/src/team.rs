@@ -1,13 +1,18 @@
 //! A team of agents: how its file is checked, how it is started, and how it ends.
 
-pub use troupe_teams::{Board, LEADER, Report, Task, TaskReport, TaskStatus, TeamError, TeamFile};
+pub use troupe_teams::{
+    Board, CheckOutcome, LEADER, Report, ReviewReport, Task, TaskReport, TaskStatus, TeamError,
+    TeamFile,
+};
 
 use crate::{
     driver::DrivenRun,
     error::{Error, Result},
     message::NewMessage,
+    options::Options,
     project::Project,
     prompts::Prompts,
+    troupe::Troupe,
 };
 use parking_lot::Mutex;
 use std::{path::Path, pin::pin, sync::Arc};
@@ -18,7 +23,7 @@ use troupe_core::{
     event::{Changes, Choices, Event, Record},
     ids::{RunId, SessionId},
 };
-use troupe_task::{TaskError, blocking};
+use troupe_task::{OrTrace, TaskError, blocking};
 use troupe_teams::TeamControl;
 
 /// What is done with a team's plan.
@@ -34,7 +39,7 @@ pub struct PlanOptions {
 #[derive(Clone, Debug)]
 pub struct TeamOutcome {
     pub report: Report,
-    /// What has landed in the person's files.
+    /// What has landed in the person's files, since the last follow-up if there was one.
     pub changes: Changes,
 }
 
@@ -63,6 +68,13 @@ impl Project {
         let team = self.parse_team(file.as_ref(), goal).await?;
         self.check_team_file(&team).await?;
         Ok(team)
+    }
+
+    /// The team that needs no file, with this check or else the project's own.
+    pub async fn built_in_team(&self, goal: &str, check: Option<String>) -> Result<TeamFile> {
+        let mut commands = self.troupe.suggested_commands(&self.cwd).await?;
+        commands.check = check.or(commands.check);
+        Ok(TeamFile::built_in(goal, commands, &self.config)?)
     }
 
     /// Fails unless the settings here serve the team too, which needs a model for each role that names none.
@@ -131,13 +143,54 @@ impl Project {
 /// What each member, and the leader, chooses for itself.
 fn own_choices(file: &TeamFile) -> Vec<Choices> {
     let roles = file.team.members.values().chain(&file.team.leader);
-    let choices = roles.map(|role| Choices {
-        model: role.model.clone(),
-        preset: role.preset.clone(),
-        bases: Some(role.knowledge.clone()),
-        ..Choices::default()
-    });
-    choices.collect()
+    let mut choices = Vec::new();
+    for role in roles {
+        let others = role.other_models.iter().cloned().map(Some);
+        for model in others.chain([role.model.clone()]) {
+            choices.push(Choices {
+                model,
+                preset: role.preset.clone(),
+                bases: Some(role.knowledge.clone()),
+                ..Choices::default()
+            });
+        }
+    }
+    choices
+}
+
+impl Troupe {
+    /// Asks a finished team's leader for more, or for a change to the plan that a team has stopped with.
+    pub async fn follow_up(
+        &self,
+        id: &RunId,
+        request: &str,
+        options: impl Into<Options>,
+        plan: PlanOptions,
+    ) -> Result<Team> {
+        let options = options.into();
+        self.check_bases(&options.choices).await?;
+        let (driven, records) = DrivenRun::open(self, id, &options).await?;
+        let board = Board::of(&records);
+        let opening = async {
+            let masker = self.masker(&driven.run.cwd).await?;
+            Ok(troupe_teams::request_events(
+                &board,
+                masker.mask(request).into(),
+            )?)
+        };
+        match opening.await {
+            Ok(opening) => Ok(Team::drive(
+                driven,
+                board,
+                opening,
+                team_options(options.choices, plan),
+            )),
+            Err(error) => {
+                driven.close().await.or_trace("giving up a run");
+                Err(error)
+            }
+        }
+    }
 }
 
 fn team_options(choices: Choices, plan: PlanOptions) -> troupe_teams::Options {
@@ -246,7 +299,11 @@ async fn run_to_end(
         let runtime = driven.troupe.runtime().clone();
         let report = troupe_teams::drive(runtime, run.clone(), control, opening, options).await?;
         let records = run.log.read(&run.id.root(), 0).await?;
-        let changes = run.history(&records).changes(None)?;
+        let mut history = run.history(&records);
+        let changes = history
+            .turns
+            .remove(&history.team_turn())
+            .unwrap_or_default();
         Ok::<_, Error>(TeamOutcome { report, changes })
     };
     let worked = worked.await;

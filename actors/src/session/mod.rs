@@ -17,4 +17,4 @@ pub use handle::SessionHandle;
 pub(crate) use messages::SessionMessage;
 pub(crate) use scope::SessionScope;
 pub(crate) use state::{Restored, SessionActor};
-pub use undo::UndoReport;
+pub use undo::{TaskAction, UndoReport};

@@ -3,12 +3,13 @@
 use super::handle::SessionHandle;
 use crate::error::RunError;
 use troupe_core::{
-    event::{Event, RelPath, Skipped, Undo, Undone},
+    event::{Change, Event, RelPath, Skipped, Undo, Undone},
     ids::{MessageId, Seq},
     session::{Delivery, Envelope, Input},
+    text,
 };
 use troupe_task::blocking;
-use troupe_workspace::undo::History;
+use troupe_workspace::{Conflict, WorkspaceError, undo::History};
 
 /// The most files that the model is told of.
 const NAMED_FILES: usize = 50;
@@ -21,6 +22,15 @@ pub struct UndoReport {
     pub kept: Vec<RelPath>,
     /// Changed with no copy to go back to, or perhaps by someone else.
     pub skipped: Vec<Skipped>,
+    /// Where a task's work that was put in has left something to settle.
+    pub conflicts: Vec<Conflict>,
+}
+
+/// What is done with one task's work.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum TaskAction {
+    Undo,
+    Apply,
 }
 
 impl SessionHandle {
@@ -32,6 +42,60 @@ impl SessionHandle {
             Some((_, undo)) => undo.clone(),
             None => history.next_undo(turn)?,
         };
+        self.carry_out(&history, undo).await
+    }
+
+    /// Takes one task's work out of the files as they are now, or merges it into them. The session must be
+    /// the root of a team that is not running.
+    pub async fn move_task(&self, task: &str, action: TaskAction) -> Result<UndoReport, RunError> {
+        let mut history = self.measured_history().await?;
+        if let Some((_, undo)) = &history.unfinished {
+            self.carry_out(&history, undo.clone()).await?;
+            history = self.measured_history().await?;
+        }
+        let (id, work) = history.task(task)?;
+        if !work.is_over {
+            return Err(WorkspaceError::TaskUnfinished(id.to_string()).into());
+        }
+        let wanted: Vec<Change> = match (action, history.in_files(work)) {
+            (TaskAction::Undo, None) => {
+                return Err(WorkspaceError::NotLanded(id.to_string()).into());
+            }
+            (TaskAction::Undo, Some((_, files))) => files.clone(),
+            (TaskAction::Apply, _) => work.files.clone(),
+        };
+        let run = self.run().clone();
+        let merge = move || {
+            let workspace = &run.environment().workspace;
+            match action {
+                TaskAction::Undo => workspace.revert_in_files(&run.id, &wanted),
+                TaskAction::Apply => workspace.merge_with_files(&run.id, &wanted),
+            }
+        };
+        let (files, conflicts) = blocking(merge).await??;
+        if action == TaskAction::Undo && !conflicts.is_empty() {
+            let paths: Vec<String> = conflicts
+                .iter()
+                .map(|conflict| conflict.path.to_string())
+                .collect();
+            let task = id.to_string();
+            let paths = text::some_of(&paths, NAMED_FILES);
+            return Err(WorkspaceError::Entangled { task, paths }.into());
+        }
+        let undo = Undo {
+            turn: work.turn,
+            redo: action == TaskAction::Apply,
+            task: Some(id.clone()),
+            files,
+        };
+        let report = self.carry_out(&history, undo).await?;
+        Ok(UndoReport {
+            conflicts,
+            ..report
+        })
+    }
+
+    async fn carry_out(&self, history: &History, undo: Undo) -> Result<UndoReport, RunError> {
         let changes = history.turns.get(&undo.turn).cloned().unwrap_or_default();
         let mut report = UndoReport {
             skipped: if undo.redo {
@@ -40,10 +104,11 @@ impl SessionHandle {
                 changes.skipped
             },
             kept: Vec::new(),
+            conflicts: Vec::new(),
             undo,
         };
-        let seq = match history.unfinished {
-            Some((seq, _)) => seq,
+        let seq = match &history.unfinished {
+            Some((seq, _)) => *seq,
             None if report.undo.files.is_empty() => return Ok(report),
             None => self.log_undo(&report.undo).await?,
         };

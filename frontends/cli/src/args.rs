@@ -12,7 +12,7 @@ const EXAMPLES: &str = "Examples:
   troupe                                Open the terminal UI
   troupe run \"fix the failing test\"     One turn in this directory
   troupe diff last                      What it changed; `troupe undo last` takes it back
-  troupe team run team.toml             Run a team; `troupe init` writes one
+  troupe team run --goal \"add CSV\"      Run a team; `troupe init` writes a file for your own
   troupe resume last                    Carry on after a stop or a crash
 
 An ID may be a unique prefix, or `last`.
@@ -109,6 +109,15 @@ pub struct AtTurn {
     pub turn: Option<u32>,
 }
 
+#[derive(Args)]
+pub struct TurnOrTask {
+    #[command(flatten)]
+    pub at: AtTurn,
+    /// Only this task of a team
+    #[arg(long, value_name = "ID", conflicts_with = "turn")]
+    pub task: Option<String>,
+}
+
 #[derive(Args, Clone, Copy, Default)]
 pub struct TeamFlags {
     /// Wait for your approval of each plan
@@ -134,7 +143,7 @@ pub struct RunArguments {
     /// What to do; - reads it from standard input
     #[arg(required = true)]
     pub prompt: Vec<String>,
-    /// Add the turn to this session
+    /// Add the turn to this session, or ask this team for more
     #[arg(long, value_name = "ID")]
     pub session: Option<String>,
     /// Attach an image
@@ -168,10 +177,15 @@ pub struct ResumeArguments {
 
 #[derive(Args)]
 pub struct TeamRunArguments {
-    pub file: PathBuf,
-    /// Replaces the file's goal
+    /// Without one, the built-in team works on the goal
+    #[arg(required_unless_present = "goal")]
+    pub file: Option<PathBuf>,
+    /// What is to be done; it replaces the file's goal
     #[arg(long, value_name = "TEXT")]
     pub goal: Option<String>,
+    /// What the work must pass; it replaces the file's check, or the project's own
+    #[arg(long, value_name = "COMMAND", value_parser = parse_check_command)]
+    pub check: Option<String>,
     #[command(flatten)]
     pub flags: Flags,
     #[command(flatten)]
@@ -287,12 +301,26 @@ pub enum Command {
         #[command(flatten)]
         json: Json,
     },
-    /// Show what a turn changed
-    #[command(after_help = "Examples:\n  troupe diff last\n  troupe diff last --turn 1")]
-    Diff(AtTurn),
-    /// Take back what a turn changed; a second undo puts it back
-    #[command(after_help = "Examples:\n  troupe undo last\n  troupe undo last --turn 1")]
-    Undo(AtTurn),
+    /// Show what a turn, or a team's task, changed
+    #[command(
+        after_help = "Examples:\n  troupe diff last\n  troupe diff last --turn 1\n  troupe diff last --task parser"
+    )]
+    Diff(TurnOrTask),
+    /// Take back what a turn, or a team's task, changed; a plain undo after it puts that back
+    #[command(
+        after_help = "Examples:\n  troupe undo last\n  troupe undo last --turn 1\n  troupe undo last --task parser"
+    )]
+    Undo(TurnOrTask),
+    /// Merge in the work of a team's task that did not land, unchecked
+    #[command(after_help = "Examples:\n  troupe apply last --task parser")]
+    Apply {
+        id: String,
+        #[arg(long, value_name = "ID")]
+        task: String,
+    },
+    /// Make a git branch with a commit for each landed task, or each turn
+    #[command(after_help = "Examples:\n  troupe branch last csv-export")]
+    Branch { id: String, name: String },
     /// Print a run as Markdown, or with --json as JSON Lines
     #[command(after_help = "Examples:\n  troupe export last > session.md")]
     Export {
@@ -352,9 +380,9 @@ pub enum Command {
 
 #[derive(Subcommand)]
 pub enum TeamCommand {
-    /// Run the team that a file describes
+    /// Run the built-in team on a goal, or the team that a file describes
     #[command(
-        after_help = "Examples:\n  troupe team run team.toml\n  troupe team run team.toml --goal \"Add CSV export\" --review-plan"
+        after_help = "Examples:\n  troupe team run --goal \"Add CSV export\" --check \"cargo test\"\n  troupe team run team.toml\n  troupe team run team.toml --goal \"Add CSV export\" --review-plan"
     )]
     Run(Box<TeamRunArguments>),
     /// Check a team file without running it

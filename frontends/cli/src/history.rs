@@ -1,10 +1,10 @@
-//! The commands that read, fork, undo and delete stored runs.
+//! The commands that read, fork and delete stored runs.
 
 use anyhow::Result;
 use jiff::tz::TimeZone;
 use troupe::{
-    Diff, Troupe,
-    event::{Choices, Record, is_team, start_of},
+    Troupe,
+    event::{Record, is_team, start_of},
     model::request_body,
     store::{RunInfo, StoreError},
     team::Board,
@@ -13,12 +13,7 @@ use troupe_terminal::{
     Exit,
     output::{self, note},
 };
-use troupe_views::{
-    changes::{describe_skipped, describe_undo},
-    describe_usage, explain, fit, table,
-    trace::Trace,
-    transcript::entry,
-};
+use troupe_views::{describe_usage, explain, fit, table, trace::Trace, transcript::entry};
 
 pub async fn sessions(troupe: &Troupe, json: bool) -> Result<Exit> {
     let runs = troupe.runs().await?;
@@ -129,46 +124,6 @@ pub async fn search(troupe: &Troupe, text: &str, limit: usize, json: bool) -> Re
         .iter()
         .map(|hit| format!("{} #{}  {}\n", hit.session, hit.seq, hit.snippet));
     output::text(&lines.collect::<String>())
-}
-
-pub async fn diff(troupe: &Troupe, typed: &str, turn: Option<u32>) -> Result<Exit> {
-    let run = troupe.resolve_run(typed).await?;
-    let Diff { changes, patch } = troupe.diff(&run, turn).await?;
-    for skipped in &changes.skipped {
-        note(&describe_skipped(skipped));
-    }
-    if patch.is_empty() && changes.skipped.is_empty() {
-        note("No files were changed.");
-    }
-    output::exact(&patch)
-}
-
-pub async fn undo(
-    troupe: &Troupe,
-    typed: &str,
-    turn: Option<u32>,
-    choices: Choices,
-) -> Result<Exit> {
-    let run = troupe.resolve_run(typed).await?;
-    let report = troupe.undo(&run, turn, choices).await?;
-    output::text(&describe_undo(&report))?;
-    // The description has named the others.
-    for skipped in report.skipped.iter().filter(|file| !file.unattributed) {
-        note(&format!(
-            "{} cannot be restored, since no copy was kept: {}",
-            skipped.path, skipped.reason
-        ));
-    }
-    for path in &report.kept {
-        note(&format!(
-            "troupe: {path} has changed since, and was left as it is"
-        ));
-    }
-    let was_in_vain = report.undo.files.is_empty() && !report.skipped.is_empty();
-    if was_in_vain || !report.kept.is_empty() {
-        return Ok(Exit::Failed);
-    }
-    Ok(Exit::Done)
 }
 
 pub async fn export(troupe: &Troupe, typed: &str, json: bool) -> Result<Exit> {

@@ -2,6 +2,7 @@
 
 mod args;
 mod auto;
+mod changes;
 mod history;
 mod kb;
 mod progress;
@@ -138,8 +139,10 @@ impl Invocation {
             Command::Search { text, limit, json } => {
                 history::search(troupe, &text.join(" "), limit, json.json).await
             }
-            Command::Diff(at) => history::diff(troupe, &at.id, at.turn).await,
-            Command::Undo(at) => history::undo(troupe, &at.id, at.turn, choices).await,
+            Command::Diff(part) => changes::diff(troupe, part).await,
+            Command::Undo(part) => changes::undo(troupe, part, choices).await,
+            Command::Apply { id, task } => changes::apply(troupe, &id, &task, choices).await,
+            Command::Branch { id, name } => changes::branch(troupe, &id, &name).await,
             Command::Export { id, json } => history::export(troupe, &id, json.json).await,
             Command::Delete { id } => history::delete(troupe, &id).await,
             Command::Kb(command) => kb::kb(troupe, command, choices).await,

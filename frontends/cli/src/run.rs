@@ -11,8 +11,10 @@ use troupe::{
     CancellationToken, Conclusion, Delivery, NewMessage, Options, Resumed, Session, Troupe,
     current_dir,
     event::{Choices, Limit, Outcome},
+    ids::RunId,
     model::Image,
     policy::{Mode, Until},
+    team::PlanOptions,
     text,
 };
 use troupe_terminal::{
@@ -26,6 +28,12 @@ const MAX_PROMPT_BYTES: u64 = 16_000_000;
 
 pub async fn run(troupe: &Troupe, arguments: RunArguments, global: &Choices) -> Result<Exit> {
     let prompt = read_prompt(arguments.prompt.join(" "))?;
+    if let Some(typed) = &arguments.session {
+        let id = troupe.resolve_run(typed).await?;
+        if troupe.is_team(&id.root()).await? {
+            return follow_up(troupe, &id, &prompt, arguments, global).await;
+        }
+    }
     let images = arguments.image.iter().map(|path| read_image(path));
     let mut message = NewMessage::new(&prompt).images(images.collect::<Result<_>>()?);
     if let Some(command) = arguments.until {
@@ -48,6 +56,25 @@ pub async fn run(troupe: &Troupe, arguments: RunArguments, global: &Choices) -> 
         }
     };
     drive(&session, Some(message), &interrupted, arguments.json.json).await
+}
+
+async fn follow_up(
+    troupe: &Troupe,
+    id: &RunId,
+    prompt: &str,
+    arguments: RunArguments,
+    global: &Choices,
+) -> Result<Exit> {
+    if arguments.until.is_some() || !arguments.image.is_empty() {
+        return Err(usage(
+            "a team's follow-up takes neither --until nor --image; name the check or the file in the prompt",
+        ));
+    }
+    let options = Options::from(arguments.flags.over(global)).attended(ask::is_attended());
+    let plan = PlanOptions::default();
+    let interrupted = interruption()?;
+    let team = troupe.follow_up(id, prompt, options, plan).await?;
+    team::drive(team, plan, None, &interrupted, arguments.json.json).await
 }
 
 async fn start(troupe: &Troupe, prompt: &str, options: Options) -> Result<Session> {

@@ -65,9 +65,21 @@ pub async fn run(
 ) -> Result<Exit> {
     let options = Options::from(arguments.flags.over(global)).attended(ask::is_attended());
     let project = troupe.project(current_dir()?, options).await?;
-    let file = project
-        .read_team(&arguments.file, arguments.goal.as_deref())
-        .await?;
+    let goal = arguments.goal.as_deref();
+    let file = match &arguments.file {
+        Some(path) => {
+            let mut file = project.read_team(path, goal).await?;
+            file.team.check = arguments.check.or(file.team.check);
+            file
+        }
+        None => {
+            let file = project
+                .built_in_team(goal.unwrap_or_default(), arguments.check)
+                .await?;
+            note(&troupe_views::team::describe_built_in(&file));
+            file
+        }
+    };
     let plan = plan_options(arguments.team);
     let interrupted = interruption()?;
     let team = project.start_team(file, plan).await?;

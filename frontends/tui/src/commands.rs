@@ -1,15 +1,11 @@
 //! Slash commands, and the completion of those and of `@file`.
 
-use crate::{Message, Ui, markdown::diff_line, view};
+use crate::{Message, Ui, view};
 use anyhow::Result;
 use ratatui::style::Style;
 use troupe::{config::document::suggestion, event::Choices, policy::ModeChoice, task::OrTrace};
 use troupe_terminal::usage;
-use troupe_views::{
-    changes::{describe_skipped, describe_undo},
-    explain, fit, table,
-    trace::Trace,
-};
+use troupe_views::{changes::describe_undo, explain, fit, table, trace::Trace};
 
 const COMMANDS: &[(&str, &str)] = &[
     ("/model", "NAME: the model, from the next turn"),
@@ -23,15 +19,21 @@ const COMMANDS: &[(&str, &str)] = &[
         "/fork",
         "go on in a copy of the session, or of its first N turns",
     ),
-    ("/diff", "what the last turn changed, or turn N"),
-    ("/undo", "take back the last turn's changes, or turn N's"),
+    (
+        "/diff",
+        "what the last turn or team changed, or turn N, or TASK",
+    ),
+    (
+        "/undo",
+        "take back the last turn's or team's changes, or N's, or TASK's",
+    ),
     (
         "/rewind",
         "N: undo every turn after N, and go on from there in a fork",
     ),
     ("/compact", "summarise the history before the next request"),
     ("/explain", "where the last requests' tokens came from"),
-    ("/team", "FILE [GOAL]: run a team"),
+    ("/team", "GOAL, or FILE [GOAL]: run a team"),
     ("/help", "these commands, and the keys"),
     ("/quit", "leave"),
 ];
@@ -58,7 +60,13 @@ impl From<String> for Completion {
 }
 
 /// The number of a turn, if one is given.
-fn parse_turn(argument: &str) -> Result<Option<u32>> {
+/// Whether this line starts with one of the UI's own commands.
+pub fn is_command(line: &str) -> bool {
+    let word = line.split_whitespace().next();
+    COMMANDS.iter().any(|(name, _)| word == Some(name))
+}
+
+pub fn parse_turn(argument: &str) -> Result<Option<u32>> {
     if argument.is_empty() {
         return Ok(None);
     }
@@ -168,11 +176,7 @@ impl Ui {
                 self.switch(fork.as_str()).await?;
             }
             "/diff" => self.show_diff(argument).await?,
-            "/undo" => {
-                let session = self.idle_session().await?;
-                let report = session.undo(parse_turn(argument)?).await?;
-                self.say(&describe_undo(&report));
-            }
+            "/undo" => self.undo(argument).await?,
             "/rewind" => self.rewind(parse_turn(argument)?).await?,
             "/compact" => {
                 self.idle_session().await?.compact().await?;
@@ -294,19 +298,6 @@ impl Ui {
             ]
         });
         self.say(&table(&rows.collect::<Vec<_>>()));
-        Ok(())
-    }
-
-    async fn show_diff(&mut self, turn: &str) -> Result<()> {
-        let diff = self.idle_session().await?.diff(parse_turn(turn)?).await?;
-        for skipped in &diff.changes.skipped {
-            self.say(&describe_skipped(skipped));
-        }
-        if diff.patch.is_empty() && diff.changes.skipped.is_empty() {
-            self.say("No files were changed.");
-        }
-        let patch = String::from_utf8_lossy(&diff.patch);
-        self.screen.print(patch.lines().map(diff_line).collect());
         Ok(())
     }
 

@@ -2,6 +2,7 @@
 
 use crate::{
     Ui,
+    commands::is_command,
     editor::{Editor, Motion},
 };
 use anyhow::Result;
@@ -97,10 +98,12 @@ impl Ui {
             (PromptKind::Plan { .. }, KeyCode::Enter) if self.editor.text().is_empty() => {
                 Decision::Once.into()
             }
-            (PromptKind::Plan { .. }, KeyCode::Enter) => Answer {
-                decision: Decision::Deny,
-                text: self.editor.take(),
-            },
+            (PromptKind::Plan { .. }, KeyCode::Enter) if !is_command(self.editor.text()) => {
+                Answer {
+                    decision: Decision::Deny,
+                    text: self.editor.take(),
+                }
+            }
             _ => return false,
         };
         self.prompt = None;

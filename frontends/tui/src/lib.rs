@@ -1,5 +1,6 @@
 //! The terminal UI. Finished lines go into the terminal's own scrollback, and only the few below them are redrawn.
 
+mod changes;
 mod commands;
 mod editor;
 mod keys;
@@ -18,7 +19,7 @@ use futures_util::FutureExt;
 use ratatui::{crossterm::event, text::Line};
 use screen::Screen;
 use sessions::OpenSession;
-use side::{SideWork, WatchedTeam};
+use side::{EndedTeam, SideOutcome, SideWork, WatchedTeam};
 use std::{
     io::IsTerminal,
     sync::Arc,
@@ -50,8 +51,8 @@ enum Message {
     TeamEvent(Result<Arc<Record>, StoreError>),
     Print(Vec<Line<'static>>),
     Files(Vec<String>),
-    /// A `!command` or a team has ended, with these lines to show.
-    SideEnded(Vec<Line<'static>>),
+    /// A `!command` or a team has ended.
+    SideEnded(troupe::Result<SideOutcome>),
 }
 
 /// All the state of the terminal UI.
@@ -68,6 +69,8 @@ struct Ui {
     session: Option<OpenSession>,
     side: Option<SideWork>,
     team: Option<WatchedTeam>,
+
+    last_team: Option<EndedTeam>,
     /// What the person is being asked.
     prompt: Option<Prompt>,
     tentative_answer: Option<keys::TentativeAnswer>,
@@ -155,6 +158,7 @@ impl Ui {
             session: None,
             side: None,
             team: None,
+            last_team: None,
             prompt: None,
             tentative_answer: None,
             files: None,
@@ -218,6 +222,9 @@ impl Ui {
             Message::SessionEvent(record) => {
                 let record = record?;
                 self.screen.print(self.transcript.apply(&record));
+                if matches!(&record.event, Event::Changes(changes) if !changes.files.is_empty()) {
+                    self.last_team.take_if(|team| team.note.is_empty());
+                }
                 if matches!(record.event, Event::TurnStart(_) | Event::Choices(_)) {
                     self.refresh_mode().await?;
                 }
@@ -225,9 +232,9 @@ impl Ui {
             Message::TeamEvent(record) => self.show_team_event(&*record?),
             Message::Print(lines) => self.screen.print(lines),
             Message::Files(files) => self.files = Some(files),
-            Message::SideEnded(lines) => {
+            Message::SideEnded(outcome) => {
                 self.end_side_work().await;
-                self.screen.print(lines);
+                self.show_side_outcome(outcome?);
             }
         }
         Ok(())

@@ -64,6 +64,7 @@ impl Ui {
 
     pub(crate) async fn leave_session(&mut self) -> Result<()> {
         self.transcript = Transcript::default();
+        self.last_team = None;
         let Some(OpenSession { session, .. }) = self.session.take() else {
             return Ok(());
         };
@@ -158,7 +159,17 @@ impl Ui {
         let message = NewMessage::new(&format!("{text}{}", attached.text))
             .delivery(delivery)
             .images(attached.images);
-        Ok(self.session_or_new(text).await?.send(message).await?)
+        let session = self.session_or_new(text).await?;
+        let note = self
+            .last_team
+            .as_mut()
+            .map(|team| std::mem::take(&mut team.note));
+        if let Some(note) = note.filter(|note| !note.is_empty()) {
+            session
+                .send(NewMessage::new(&note).delivery(Delivery::Note))
+                .await?;
+        }
+        Ok(session.send(message).await?)
     }
 
     /// Prints the fault of a turn that cannot begin, or of a log that cannot be written, which leave no

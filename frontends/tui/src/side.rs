@@ -7,11 +7,19 @@ use tokio::task::JoinHandle;
 use troupe::{
     CancellationToken, EventStream, Prompts,
     event::{Choices, Record},
+    ids::{RunId, TaskId},
     task::OrTrace,
-    team::PlanOptions,
+    team::{PlanOptions, TeamOutcome},
+    text,
 };
 use troupe_terminal::usage;
-use troupe_views::{board::LiveBoard, team::summary};
+use troupe_views::{
+    board::LiveBoard,
+    team::{describe_built_in, summary},
+};
+
+/// Of a team's report, in what the session's model is told.
+const REPORT_BYTES: usize = 8000;
 
 /// A `!command` or a team that is running.
 pub struct SideWork {
@@ -23,6 +31,19 @@ impl SideWork {
     pub fn cancel(&self) {
         self.cancel.cancel();
     }
+}
+
+pub enum SideOutcome {
+    Printed(String),
+    Team(Box<TeamOutcome>),
+}
+
+/// A team that `/diff` and `/undo` mean, until the session changes a file.
+pub struct EndedTeam {
+    pub id: RunId,
+    pub tasks: Vec<TaskId>,
+    /// What the model is told of it with the next prompt.
+    pub note: String,
 }
 
 /// What the UI shows of a team that is running.
@@ -37,11 +58,15 @@ impl Ui {
         self.refuse_if_side_is_busy()?;
         let session = self.session_or_new(&command).await?;
         self.say(&format!("$ {command}"));
-        self.start_side_work(|cancel| async move { session.run_command(&command, &cancel).await });
+        self.start_side_work(|cancel| async move {
+            Ok(SideOutcome::Printed(
+                session.run_command(&command, &cancel).await?,
+            ))
+        });
         Ok(())
     }
 
-    /// `arguments` are a team file and a goal, both optional.
+    /// `arguments` are a team file and a goal, both optional. A goal alone is for the built-in team.
     pub(crate) async fn run_team(&mut self, arguments: &str) -> Result<()> {
         self.refuse_if_side_is_busy()?;
         let (file, goal) = match arguments.split_once(char::is_whitespace) {
@@ -56,7 +81,15 @@ impl Ui {
             ..self.choices().clone()
         };
         let project = self.project.with_choices(choices).await?;
-        let file = project.read_team(file, goal).await?;
+        let is_file =
+            file.ends_with(".toml") || (goal.is_none() && project.cwd().join(file).is_file());
+        let file = if is_file {
+            project.read_team(file, goal).await?
+        } else {
+            let file = project.built_in_team(arguments, None).await?;
+            self.say(&describe_built_in(&file));
+            file
+        };
         let plan = PlanOptions {
             review: file.team.planned,
             plan_only: false,
@@ -67,10 +100,41 @@ impl Ui {
             events: team.events(),
             prompts: team.prompts(),
         });
-        self.start_side_work(
-            |cancel| async move { Ok(summary(&team.wait_or_cancel(&cancel).await?)) },
-        );
+        self.start_side_work(|cancel| async move {
+            Ok(SideOutcome::Team(Box::new(
+                team.wait_or_cancel(&cancel).await?,
+            )))
+        });
         Ok(())
+    }
+
+    pub(crate) fn show_side_outcome(&mut self, outcome: SideOutcome) {
+        let text = match outcome {
+            SideOutcome::Printed(text) => text,
+            SideOutcome::Team(outcome) => {
+                let summary = summary(&outcome);
+                let report = text::head_and_tail(&outcome.report.report, REPORT_BYTES);
+                let earlier = self
+                    .last_team
+                    .take()
+                    .map(|team| team.note)
+                    .unwrap_or_default();
+                self.last_team = Some(EndedTeam {
+                    id: outcome.report.id.clone(),
+                    tasks: outcome
+                        .report
+                        .tasks
+                        .iter()
+                        .map(|task| task.id.clone())
+                        .collect(),
+                    note: format!(
+                        "{earlier}The user ran a team in these files. Its report:\n{report}\n{summary}\n"
+                    ),
+                });
+                summary
+            }
+        };
+        self.screen.print(view::plain(&text, Style::new()));
     }
 
     fn refuse_if_side_is_busy(&self) -> Result<()> {
@@ -83,17 +147,13 @@ impl Ui {
     /// Runs `work` beside the UI, and has what it gives printed.
     fn start_side_work<F>(&mut self, work: impl FnOnce(CancellationToken) -> F)
     where
-        F: Future<Output = troupe::Result<String>> + Send + 'static,
+        F: Future<Output = troupe::Result<SideOutcome>> + Send + 'static,
     {
         let cancel = CancellationToken::new();
         let work = work(cancel.clone());
         let messages = self.messages.clone();
         let task = tokio::spawn(async move {
-            let lines = match work.await {
-                Ok(text) => view::plain(&text, Style::new()),
-                Err(error) => view::plain(&error.to_string(), view::WARNING),
-            };
-            messages.send(Message::SideEnded(lines)).await.ok();
+            messages.send(Message::SideEnded(work.await)).await.ok();
         });
         self.side = Some(SideWork { cancel, task });
     }

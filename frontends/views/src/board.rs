@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use troupe::{
     event::{Event, Record},
     ids::{SessionId, TaskId},
-    model::Usage,
+    model::{Purpose, Usage},
     team::{Board, LEADER, Task, TaskStatus},
 };
 
@@ -15,6 +15,8 @@ pub struct LiveBoard {
     board: Board,
     tasks: HashMap<SessionId, TaskId>,
     activities: HashMap<SessionId, String>,
+    /// The reviewers that are at work, each with the session whose work it reads.
+    reviewers: HashMap<SessionId, SessionId>,
     usage: Usage,
 }
 
@@ -27,6 +29,7 @@ impl LiveBoard {
                 .map(|task| (task.session.clone(), task.spec.id.clone()))
                 .collect(),
             activities: HashMap::new(),
+            reviewers: HashMap::new(),
             usage: board.usage,
             board: board.clone(),
         }
@@ -48,7 +51,14 @@ impl LiveBoard {
                 self.tasks
                     .insert(created.session.clone(), created.task.clone());
             }
+            Event::TurnStart(start) if start.purpose == Purpose::Review => {
+                if let Some((author, _)) = session.as_str().rsplit_once('-') {
+                    self.reviewers
+                        .insert(session.clone(), SessionId::new(author));
+                }
+            }
             Event::TurnEnd(_) => {
+                self.reviewers.remove(session);
                 self.activities.remove(session);
             }
             Event::Request(_) => {
@@ -98,7 +108,10 @@ impl LiveBoard {
     fn heading(&self) -> String {
         let mut counts = Vec::new();
         for status in TaskStatus::ALL {
-            let tasks = self.tasks_with(*status).count();
+            let tasks = self
+                .tasks_with(*status)
+                .filter(|task| task.candidate.is_none())
+                .count();
             if tasks > 0 {
                 counts.push(format!("{tasks} {status}"));
             }
@@ -118,9 +131,20 @@ impl LiveBoard {
     fn task_row(&self, task: &Task, columns: usize) -> Vec<String> {
         let activity = if task.is_staged {
             "staged until the team's check passes"
+        } else if task.is_contested() {
+            "choosing among its candidates"
         } else if task.status == TaskStatus::Running {
             let of_session = self.activities.get(&task.session);
-            of_session.map_or("merging and checking", String::as_str)
+            let idle = if self
+                .reviewers
+                .values()
+                .any(|author| *author == task.session)
+            {
+                "in review"
+            } else {
+                "merging and checking"
+            };
+            of_session.map_or(idle, String::as_str)
         } else {
             "waiting"
         };

@@ -1,7 +1,7 @@
 //! What an undo did, and what a diff leaves out, in words.
 
 use std::collections::HashSet;
-use troupe::{UndoReport, event::Skipped, text::count};
+use troupe::{UndoReport, event::Skipped, ids::TaskId, text::count};
 
 /// Says why a diff does not show a file that changed.
 pub fn describe_skipped(skipped: &Skipped) -> String {
@@ -19,6 +19,9 @@ pub fn describe_skipped(skipped: &Skipped) -> String {
 /// Says what became of each file of an undo or a redo.
 pub fn describe_undo(report: &UndoReport) -> String {
     let undo = &report.undo;
+    if let Some(task) = &undo.task {
+        return describe_task_undo(task, report);
+    }
     if undo.files.is_empty() {
         if report.skipped.is_empty() {
             return "There is nothing to undo.".into();
@@ -51,6 +54,38 @@ pub fn describe_undo(report: &UndoReport) -> String {
     let verb = if undo.redo { "Redid" } else { "Undid" };
     let files = count(undone, "file");
     format!("{verb} turn {} in {files}:{lines}", undo.turn)
+}
+
+fn describe_task_undo(
+    task: &TaskId,
+    UndoReport {
+        undo,
+        kept,
+        conflicts,
+        ..
+    }: &UndoReport,
+) -> String {
+    let mut lines = String::new();
+    let mut changed = 0;
+    for change in undo
+        .files
+        .iter()
+        .filter(|change| !kept.contains(&change.path))
+    {
+        lines += &format!("\n  {} {}", change.letter(), change.path);
+        changed += 1;
+    }
+    for conflict in conflicts {
+        lines += &format!("\n  ! {}", conflict.for_person());
+    }
+    if lines.is_empty() {
+        return format!("Task {task} changes nothing in the files as they are.");
+    }
+    let verb = if undo.redo { "Merged in" } else { "Undid" };
+    format!(
+        "{verb} task {task} in {}:{lines}\nAn undo that names no task takes this back.",
+        count(changed, "file")
+    )
 }
 
 /// A line for each change that was left because it may be someone else's.

@@ -180,7 +180,13 @@ fn turn_entry(event: &Event) -> Option<Entry> {
         Event::Undo(undo) => {
             let action = if undo.redo { "Redo" } else { "Undo" };
             let files = count(undo.files.len(), "file");
-            Entry::status(format!("{action} of turn {}: {files}", undo.turn))
+            match &undo.task {
+                Some(task) if undo.redo => {
+                    Entry::status(format!("{task}: merged in by hand, {files}"))
+                }
+                Some(task) => Entry::status(format!("{task}: undone, {files}")),
+                None => Entry::status(format!("{action} of turn {}: {files}", undo.turn)),
+            }
         }
         Event::TurnEnd(end) if end.outcome != Outcome::Done => {
             let text = format!("Turn {} {}. {}", end.turn, end.outcome, end.reason);
@@ -195,6 +201,13 @@ fn turn_entry(event: &Event) -> Option<Entry> {
 fn team_entry(event: &Event) -> Option<Entry> {
     let entry = match event {
         Event::TeamStart(team) => Entry::new(EntryKind::User, team.goal.clone()),
+        Event::TeamRequest(request) => Entry::new(EntryKind::User, request.text.clone()),
+        Event::TaskReviewed(review) if review.accept => {
+            Entry::status(format!("{}: accepted in review", review.task))
+        }
+        Event::TaskChosen(chosen) => {
+            Entry::status(format!("{}: chose {}", chosen.task, chosen.candidate))
+        }
         Event::TaskWaiting(note) => Entry::status(format!("{}: waits for approval", note.task)),
         Event::TaskRunning(running) => Entry::status(format!("{}: running", running.task)),
         Event::TaskStaged(note) => Entry::status(format!(

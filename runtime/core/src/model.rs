@@ -12,7 +12,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 named_enum! {
     /// Why a request is made.
-    pub enum Purpose { Turn = "turn", Summary = "summary", Plan = "plan", Report = "report", Vision = "vision" }
+    pub enum Purpose { Turn = "turn", Summary = "summary", Plan = "plan", Report = "report", Review = "review", Vision = "vision" }
 }
 
 named_enum! {

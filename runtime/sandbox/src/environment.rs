@@ -20,6 +20,7 @@ const NON_INTERACTIVE: [(&str, &str); 8] = [
 /// would otherwise read them all again. LFS needs a folder that it can write in.
 const PRIVATE_GIT: &str = "'core.checkStat=minimal' 'core.trustctime=false'";
 
+pub(crate) const GO_CACHE: &str = "go-build";
 /// The folder, below a session's temporary one, that holds [`SITE_CUSTOMIZE`].
 pub(crate) const PYTHON_FOLDER: &str = "troupe-python";
 /// Runs when Python starts in a moved copy, whichever environment it belongs to.
@@ -45,7 +46,7 @@ impl Layout {
         }
         if !rights.unconfined {
             env.push(("TMPDIR".into(), tmp.into()));
-            env.push(("GOCACHE".into(), tmp.join("go-build").into()));
+            env.push(("GOCACHE".into(), tmp.join(GO_CACHE).into()));
             if !rights.git {
                 env.push(("GIT_REFLOG_ACTION".into(), REFLOG_MARK.into()));
             }

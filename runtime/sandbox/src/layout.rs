@@ -71,6 +71,9 @@ const CACHES: &[&str] = &[
     ".gradle/caches",
 ];
 
+/// Without these files, cargo goes on unlocked, and two downloads at once spoil each other.
+const CARGO_LOCKS: [&str; 2] = [".package-cache", ".package-cache-mutate"];
+
 /// In `.git`, what would let a command run code outside the sandbox later.
 pub(crate) const GIT_CONTROL: &[&str] = &["config", "config.worktree", "hooks", "commondir"];
 pub(crate) const PROTECTED: [&str; 2] = [".git", ".troupe"];
@@ -152,6 +155,11 @@ impl Layout {
         self.state.join("tmp")
     }
 
+    /// Where Go keeps what it has built, since it cannot write its usual folder.
+    pub fn build_cache(&self) -> PathBuf {
+        self.tmp().join(crate::environment::GO_CACHE)
+    }
+
     /// Whether `path` is hidden. The session's own folders are not, although they lie in one that is, as a
     /// private copy does in troupe's home.
     pub fn hides(&self, path: &Path) -> bool {
@@ -207,7 +215,7 @@ impl Layout {
         self.repository().into_iter().skip(1)
     }
 
-    /// The folders beyond the workspace that a command with these rights may write in.
+    /// The folders and files beyond the workspace that a command with these rights may write in.
     pub(crate) fn extra_writable(&self, rights: &Rights) -> Vec<PathBuf> {
         let mut folders = rights.writable.clone();
         if rights.caches
@@ -225,6 +233,11 @@ impl Layout {
                 // A first download has no cache yet, and the command could not make one.
                 std::fs::create_dir_all(&cache).ok();
                 folders.push(cache);
+            }
+            for lock in CARGO_LOCKS.map(|name| cargo.join(name)) {
+                // It usually exists.
+                std::fs::File::create_new(&lock).ok();
+                folders.push(lock);
             }
         }
         if rights.git {

@@ -29,7 +29,9 @@ pub fn names_dependencies(path: &Path) -> bool {
         "pom.xml",
     ];
     let name = path.file_name().unwrap_or_default().to_string_lossy();
-    MANIFESTS.contains(&&*name) || (name.starts_with("requirements") && name.ends_with(".txt"))
+    let is_list =
+        name.starts_with("requirements") || path.with_file_name("").ends_with("requirements");
+    MANIFESTS.contains(&&*name) || (is_list && name.ends_with(".txt"))
 }
 
 pub(crate) fn is_lock_file(path: &Path) -> bool {

@@ -15,6 +15,22 @@ pub type Result<T> = std::result::Result<T, WorkspaceError>;
 pub enum WorkspaceError {
     #[error("there is no turn {turn}; the last is {last}")]
     NoSuchTurn { turn: u32, last: u32 },
+    #[error("the run has no task `{task}`; {advice}")]
+    NoSuchTask { task: String, advice: String },
+    #[error(
+        "the work of task `{0}` is not in your files, so there is nothing to take back; `troupe apply` merges it in"
+    )]
+    NotLanded(String),
+    #[error("task `{0}` is still to finish; `troupe resume` carries the team on")]
+    TaskUnfinished(String),
+    #[error("the work of task `{task}` is kept only as a patch; use `git apply {}`", .patch.display())]
+    OnlyPatch { task: String, patch: PathBuf },
+    #[error(
+        "task `{task}` cannot be taken back alone, since the same lines of {paths} have changed since. Nothing was changed; undo the later work first"
+    )]
+    Entangled { task: String, paths: String },
+    #[error(transparent)]
+    Branch(#[from] crate::git::BranchError),
     /// `reason` is as the log recorded it.
     #[error("turn {turn} has no snapshot: {reason}")]
     NoSnapshot { turn: u32, reason: String },

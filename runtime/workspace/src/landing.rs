@@ -3,7 +3,7 @@
 //! A landing is noted beside the snapshots before its first file is touched. Whoever takes the lock next
 //! finishes one that was cut short, or takes it back if the files are no longer those that were checked.
 
-use crate::{Result, TreeId, Workspace, WorkspaceError, apply, merge::merge};
+use crate::{Result, TreeId, Workspace, WorkspaceError, apply, revert::revert};
 use serde::{Deserialize, Serialize};
 use std::{
     fs::{self, File, TryLockError},
@@ -44,6 +44,9 @@ struct Note {
     format: u32,
     #[serde(flatten)]
     landing: Landing,
+    /// The changes with which it is being taken back, so that their drafts are found after a kill.
+    #[serde(default)]
+    reversal: Vec<Change>,
 }
 
 impl Workspace {
@@ -83,7 +86,7 @@ impl Workspace {
         }
         self.keep_contents(run, &landing.files)?;
         let note = self.note_file(run, BEGUN);
-        write_note(&note, landing)?;
+        write_note(&note, landing, &[])?;
         let written = self.write_or_take_back(&note, landing);
         if written.is_err()
             && let Err(cause) = self.take_back(&note, landing)
@@ -100,14 +103,14 @@ impl Workspace {
         if files.iter().all(is_written) {
             return Ok(true);
         }
-        self.reverse(files)?;
+        self.reverse(files, &self.reversals(files)?)?;
         Ok(false)
     }
 
     /// Whether the landing that a killed process began was finished in the end.
     pub fn has_landed(&self, _: &LandingLock, run: &RunId, id: Seq) -> Result<bool> {
         let note = self.note_file(run, DONE);
-        Ok(note.exists() && read_note(&note)?.id == id)
+        Ok(note.exists() && read_note(&note)?.landing.id == id)
     }
 
     /// Removes the note of a run's last landing, once its log has the outcome.
@@ -130,11 +133,11 @@ impl Workspace {
             if note.extension().is_none_or(|state| state != BEGUN) {
                 continue;
             }
-            let landing = read_note(&note)?;
+            let Note {
+                landing, reversal, ..
+            } = read_note(&note)?;
             apply::recover(&self.root, &landing.files)?;
-            // The kill may have come while it was taken back.
-            let inverse: Vec<Change> = landing.files.iter().map(inverse).collect();
-            apply::recover(&self.root, &inverse)?;
+            apply::recover(&self.root, &reversal)?;
             if self.can_finish(&landing, run)? {
                 self.write_or_take_back(&note, &landing)?;
             } else {
@@ -181,12 +184,20 @@ impl Workspace {
     }
 
     fn take_back(&self, note: &Path, landing: &Landing) -> Result<()> {
-        self.reverse(&landing.files)?;
+        let reversal = self.reversals(&landing.files)?;
+        // On a full disk it is taken back all the same.
+        write_note(note, landing, &reversal).or_trace("noting how a landing is taken back");
+        self.reverse(&landing.files, &reversal)?;
         Ok(fs::remove_file(note)?)
     }
 
-    /// Takes these changes out of the files, and leaves what the person has changed since.
-    fn reverse(&self, files: &[Change]) -> Result<()> {
+    fn reverse(&self, files: &[Change], reversal: &[Change]) -> Result<()> {
+        self.apply(reversal, &[])?;
+        Ok(apply::remove_unused_folders(&self.root, files, &[])?)
+    }
+
+    /// What takes these changes out of the files, and leaves what the person has changed since.
+    fn reversals(&self, files: &[Change]) -> Result<Vec<Change>> {
         let mut reversed = Vec::new();
         for change in files {
             match self.reversal(change) {
@@ -195,8 +206,7 @@ impl Workspace {
                 Err(error) => return Err(error),
             }
         }
-        self.apply(&reversed, &[])?;
-        Ok(apply::remove_unused_folders(&self.root, files, &[])?)
+        Ok(reversed)
     }
 
     fn reversal(&self, change: &Change) -> Result<Option<Change>> {
@@ -206,7 +216,7 @@ impl Workspace {
         else {
             return Ok(None);
         };
-        let outcome = merge(&self.objects, change.after, change.before, now)?;
+        let outcome = revert(&self.objects, change, now)?;
         if outcome.conflict.is_some() || outcome.version == now {
             return Ok(None);
         }
@@ -220,27 +230,20 @@ impl Workspace {
     }
 }
 
-fn inverse(change: &Change) -> Change {
-    Change {
-        path: change.path.clone(),
-        before: change.after,
-        after: change.before,
-    }
-}
-
-fn write_note(file: &Path, landing: &Landing) -> io::Result<()> {
+fn write_note(file: &Path, landing: &Landing, reversal: &[Change]) -> io::Result<()> {
     let folder = file.with_file_name("");
     private_dir(&folder)?;
     let note = Note {
         format: FORMAT,
         landing: landing.clone(),
+        reversal: reversal.to_vec(),
     };
     let folder = OwnedFd::from(File::open(folder)?);
     let name = file.file_name().unwrap_or_default();
     troupe_sandbox::replace(&folder, name, &serde_json::to_vec(&note)?, None, true)
 }
 
-fn read_note(file: &Path) -> Result<Landing> {
+fn read_note(file: &Path) -> Result<Note> {
     let unreadable = |error: io::Error| WorkspaceError::Inaccessible {
         path: file.into(),
         error: error.into(),
@@ -253,5 +256,5 @@ fn read_note(file: &Path) -> Result<Landing> {
             format: note.format.to_string(),
         });
     }
-    Ok(note.landing)
+    Ok(note)
 }

@@ -1,6 +1,6 @@
 //! The person's files: git checkpoints, snapshots, private copies and merges.
 //!
-//! Nothing here writes to `.git` or runs a program. Everything blocks, except [`Copies`].
+//! Nothing here runs a program, and only a new branch is written to `.git`. Everything blocks, except [`Copies`].
 
 mod apply;
 mod capture;
@@ -20,6 +20,7 @@ mod merge;
 mod objects;
 pub mod patch;
 mod protect;
+mod revert;
 mod scan;
 mod snapshots;
 mod sorted;
@@ -34,7 +35,7 @@ pub use error::{Result, WorkspaceError};
 pub use footprint::Footprint;
 pub use heartbeat::Heartbeat;
 pub use landing::{Landing, LandingLock};
-pub use line::{Candidate, Line, Merged, Step};
+pub use line::{ChangeSet, Line, Merged, Step};
 pub use measure::Unmeasured;
 pub use merge::{Conflict, ConflictKind};
 pub use protect::Protection;

@@ -12,15 +12,17 @@ use troupe_core::{
 
 /// One task's work, to be merged.
 #[derive(Clone, Debug)]
-pub struct Candidate {
+pub struct ChangeSet {
     pub changes: Arc<[Change]>,
     /// The protected files that it is excused from.
     pub may_change: Vec<String>,
-    /// The earlier candidates that it builds on, by their place. It is merged only if they are.
+    /// The earlier change sets that it builds on, by their place. It is merged only if they are.
     pub needs: Vec<usize>,
+    /// It is only tried there, and what follows is merged without it.
+    pub is_trial: bool,
 }
 
-/// A snapshot of the person's files, and what became of each candidate on top of it and of those before.
+/// A snapshot of the person's files, and what became of each change set on top of it and of those before.
 #[derive(Clone, Debug)]
 pub struct Line {
     pub snapshot: Digest,
@@ -37,24 +39,24 @@ pub enum Step {
     Skipped,
 }
 
-/// A candidate that has merged cleanly.
+/// A change set that has merged cleanly.
 #[derive(Clone, Debug)]
 pub struct Merged {
     pub files: Vec<Change>,
     pub tree: TreeId,
-    /// The same two for the line with every candidate's protected files put back.
+    /// The same two for the line with every change set's protected files put back.
     pub guarded_files: Vec<Change>,
     pub guarded_tree: TreeId,
-    /// This candidate's protected files.
+    /// This change set's protected files.
     pub put_back: Vec<RelPath>,
 }
 
 impl Workspace {
-    /// Takes a snapshot, and merges each candidate in turn. What the merges make is kept for `run`.
+    /// Takes a snapshot, and merges each change set in turn. What the merges make is kept for `run`.
     pub fn merge_line(
         &self,
         run: &RunId,
-        candidates: &[Candidate],
+        change_sets: &[ChangeSet],
         protection: &Protection,
     ) -> Result<Line> {
         let snapshot = self.snapshot(run)?;
@@ -64,32 +66,35 @@ impl Workspace {
         let mut id = head;
         let mut guarded_id = head;
         let mut steps = Vec::new();
-        for candidate in candidates {
+        for change_set in change_sets {
             let is_merged = |place: &usize| matches!(steps.get(*place), Some(Step::Merged(_)));
-            if !candidate.needs.iter().all(is_merged) {
+            if !change_set.needs.iter().all(is_merged) {
                 steps.push(Step::Skipped);
                 continue;
             }
-            let Merge { changes, conflicts } = self.merge(&candidate.changes, &tree)?;
+            let Merge { changes, conflicts } = self.merge(&change_set.changes, &tree)?;
             if !conflicts.is_empty() {
                 steps.push(Step::Conflicts(conflicts));
                 continue;
             }
-            let breaches = protection.breaches(&changes, &candidate.may_change)?;
+            let breaches = protection.breaches(&changes, &change_set.may_change)?;
             let put_back: Vec<RelPath> =
                 breaches.iter().map(|change| change.path.clone()).collect();
             let guarded_files = self.merge_guarded(&changes, &put_back, &guarded)?;
-            tree.apply(&changes);
-            guarded.apply(&guarded_files);
-            id = id.with(&changes);
-            guarded_id = guarded_id.with(&guarded_files);
-            steps.push(Step::Merged(Merged {
+            let merged = Merged {
+                tree: id.with(&changes),
                 files: changes,
-                tree: id,
+                guarded_tree: guarded_id.with(&guarded_files),
                 guarded_files,
-                guarded_tree: guarded_id,
                 put_back,
-            }));
+            };
+            if !change_set.is_trial {
+                tree.apply(&merged.files);
+                guarded.apply(&merged.guarded_files);
+                id = merged.tree;
+                guarded_id = merged.guarded_tree;
+            }
+            steps.push(Step::Merged(merged));
         }
         Ok(Line {
             snapshot,

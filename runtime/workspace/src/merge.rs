@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use std::io::ErrorKind;
 use troupe_core::event::{RelPath, Version};
 
-const MINE: &str = "your work";
+const MINE: &str = "the task's work";
 const THEIRS: &str = "already in the project";
 
 /// Ends the name of a member's version of a file, where markers cannot hold both.
@@ -74,6 +74,19 @@ impl ConflictKind {
 }
 
 impl Conflict {
+    /// What is left for a person who has merged in a task's work.
+    pub fn for_person(&self) -> String {
+        let path = &self.path;
+        match self.kind {
+            ConflictKind::Lines => format!("{path} holds conflict markers"),
+            kind if kind.sets_aside() => format!(
+                "{path} cannot be merged; the task's version is {}",
+                self.aside()
+            ),
+            _ => format!("{path} cannot be merged, and was left as it is"),
+        }
+    }
+
     /// Where the member's version goes. A file that stands in the way of its folder sends it to the top.
     pub(crate) fn aside(&self) -> RelPath {
         let mut name = self.path.0.clone();
@@ -258,7 +271,7 @@ mod tests {
     }
 
     const MARKED: &str =
-        "<<<<<<< your work\nmine\n=======\ntheirs\n>>>>>>> already in the project\n";
+        "<<<<<<< the task's work\nmine\n=======\ntheirs\n>>>>>>> already in the project\n";
 
     #[test]
     fn a_change_on_one_side_is_taken() {

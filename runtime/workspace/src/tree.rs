@@ -12,7 +12,10 @@ use std::{
     hash::{BuildHasher, RandomState},
     sync::{Arc, LazyLock},
 };
-use troupe_core::event::{Change, RelPath, Tree, Version};
+use troupe_core::{
+    event::{Change, RelPath, Tree, Version},
+    ids::RunId,
+};
 
 /// Equal for two trees that hold the same files, however they came about. It means nothing to another process.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -152,6 +155,46 @@ impl Workspace {
         let mut loaded = LoadedTree::new(self.manifest(tree.snapshot)?);
         loaded.apply(&tree.changes);
         Ok(loaded)
+    }
+
+    /// What merging `work` would do to the person's files as they are now, and where it conflicts with them.
+    pub fn merge_with_files(
+        &self,
+        run: &RunId,
+        work: &[Change],
+    ) -> Result<(Vec<Change>, Vec<Conflict>)> {
+        let files = LoadedTree::new(self.manifest(self.snapshot(run)?)?);
+        let Merge { changes, conflicts } = self.merge(work, &files)?;
+        self.keep_contents(run, &changes)?;
+        Ok((changes, conflicts))
+    }
+
+    /// The same for taking out `work`, which is in the files.
+    pub fn revert_in_files(
+        &self,
+        run: &RunId,
+        work: &[Change],
+    ) -> Result<(Vec<Change>, Vec<Conflict>)> {
+        let reversed: Vec<Change> = work.iter().map(Change::reversed).collect();
+        let (mut changes, mut conflicts) = self.merge_with_files(run, &reversed)?;
+        for change in &mut changes {
+            let place = conflicts
+                .iter()
+                .position(|conflict| conflict.path == change.path);
+            let made = work
+                .iter()
+                .find(|made| place.is_some() && made.path == change.path);
+            let (Some(place), Some(made)) = (place, made) else {
+                continue;
+            };
+            let outcome = crate::revert::revert(&self.objects, made, change.before)?;
+            if outcome.conflict.is_none() && conflicts[place].kind == ConflictKind::Lines {
+                change.after = outcome.version;
+                conflicts.remove(place);
+            }
+        }
+        self.keep_contents(run, &changes)?;
+        Ok((changes, conflicts))
     }
 
     /// Merges three ways: each change holds its base and the member's version, and `onto` the other side's.

@@ -1,10 +1,14 @@
 //! What each turn changed, and what an undo would take back: a fold over a run's root log.
 
 use crate::{Footprint, Result, Unmeasured, WorkspaceError};
-use std::collections::BTreeMap;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+};
 use troupe_core::{
-    event::{Change, Changes, Event, Record, RelPath, Snapshot, Undo},
-    ids::Seq,
+    event::{Change, Changes, Event, Record, RelPath, Snapshot, TaskEnd, Undo},
+    ids::{Seq, TaskId},
+    text,
 };
 
 /// What a run has done to the workspace's files.
@@ -12,6 +16,12 @@ use troupe_core::{
 pub struct History {
     /// By turn. A turn that carried on another is counted with that one.
     pub turns: BTreeMap<u32, Changes>,
+    /// The turns whose changes have been taken back.
+    pub undone: BTreeSet<u32>,
+    /// A team's.
+    pub tasks: BTreeMap<TaskId, TaskWork>,
+    /// How many of a team's turns came before its last follow-up.
+    before_follow_up: u32,
     /// An undo that was killed half way.
     pub unfinished: Option<(Seq, Undo)>,
     /// A turn that was killed before its changes were worked out.
@@ -21,6 +31,22 @@ pub struct History {
     last_turn: u32,
     /// For each turn that carried on another, the turn whose prompt it was.
     continued: BTreeMap<u32, u32>,
+}
+
+/// What one of a team's tasks has changed.
+#[derive(Debug, Default)]
+pub struct TaskWork {
+    /// As it landed, or else as its member left it.
+    pub files: Vec<Change>,
+    pub turn: u32,
+    /// Where the log has it coming into the person's files, and what it changed there then. `None` if it has
+    /// not, or has been taken back by itself.
+    landed: Option<(Seq, Vec<Change>)>,
+    pub is_over: bool,
+    /// The task that has taken over this candidate's work.
+    chosen_for: Option<TaskId>,
+    /// Format 1 logged no work that did not land.
+    only_patch: Option<PathBuf>,
 }
 
 /// Appends `more` to `all`, joining changes of one path that follow on from each other.
@@ -76,16 +102,35 @@ impl History {
 
     fn apply(&mut self, record: &Record) {
         match &record.event {
-            Event::TaskLanding(landing) => self.add(&Changes {
-                turn: 1,
-                files: landing.files.clone(),
-                ..Changes::default()
-            }),
-            Event::LandingUndone(undone) => self.add(&Changes {
-                turn: 1,
-                files: reversed(&undone.files),
-                ..Changes::default()
-            }),
+            Event::TeamRequest(request) if request.follow_up => {
+                self.before_follow_up = self.last_turn
+            }
+            Event::TaskCreated(created) => *self.task_mut(&created.task) = TaskWork::default(),
+            Event::TaskAttempt(attempt) => self
+                .task_mut(&attempt.task)
+                .files
+                .clone_from(&attempt.changes),
+            Event::TaskChosen(chosen) => {
+                let candidate = self.task_mut(&chosen.candidate);
+                candidate.chosen_for = Some(chosen.task.clone());
+                let files = candidate.files.clone();
+                self.task_mut(&chosen.task).files = files;
+            }
+            Event::TaskLanding(landing) => {
+                self.task_mut(&landing.task)
+                    .files
+                    .clone_from(&landing.files);
+                self.add_files(self.team_turn(), landing.files.clone());
+            }
+            Event::LandingUndone(undone) => {
+                self.add_files(self.team_turn(), reversed(&undone.files))
+            }
+            Event::TaskSucceeded(end) => {
+                let task = self.task_mut(&end.task);
+                task.landed = Some((record.seq, task.files.clone()));
+                task.is_over = true;
+            }
+            Event::TaskFailed(end) | Event::TaskCancelled(end) => self.keep_unlanded(end),
             Event::TurnStart(start) => {
                 if start.continues {
                     let first = self.first_of(self.last_turn);
@@ -110,6 +155,82 @@ impl History {
         }
     }
 
+    /// The turn that a team's landings count for: its first, or that of its last follow-up.
+    pub fn team_turn(&self) -> u32 {
+        self.before_follow_up + 1
+    }
+
+    fn task_mut(&mut self, id: &TaskId) -> &mut TaskWork {
+        let turn = self.team_turn();
+        let task = self.tasks.entry(id.clone()).or_default();
+        task.turn = turn;
+        task
+    }
+
+    fn keep_unlanded(&mut self, end: &TaskEnd) {
+        let task = self.task_mut(&end.task);
+        task.files.clone_from(&end.changes);
+        task.is_over = true;
+        if end.changes.is_empty() {
+            task.only_patch.clone_from(&end.patch);
+        }
+    }
+
+    /// The work of the task that a person means by `typed`.
+    pub fn task(&self, typed: &str) -> Result<(&TaskId, &TaskWork)> {
+        let typed = typed.trim();
+        let exact = self.tasks.get_key_value(&TaskId::new(typed));
+        let loose = || {
+            self.tasks
+                .iter()
+                .find(|(id, _)| id.as_str().eq_ignore_ascii_case(typed))
+        };
+        let task = typed.to_owned();
+        let Some((id, work)) = exact.or_else(loose) else {
+            let ids: Vec<String> = self.tasks.keys().map(ToString::to_string).collect();
+            let advice = if ids.is_empty() {
+                "only a team has tasks".into()
+            } else {
+                format!("it has {}", text::some_of(&ids, 20))
+            };
+            return Err(WorkspaceError::NoSuchTask { task, advice });
+        };
+        if let Some(task) = &work.chosen_for {
+            return self.task(task.as_str());
+        }
+        match work.only_patch.clone() {
+            Some(patch) => Err(WorkspaceError::OnlyPatch { task, patch }),
+            None => Ok((id, work)),
+        }
+    }
+
+    /// Where the log has a task's work coming into the person's files, and what it changed there, if it still is.
+    pub fn in_files<'a>(&self, work: &'a TaskWork) -> Option<&'a (Seq, Vec<Change>)> {
+        if self.undone.contains(&work.turn) {
+            return None;
+        }
+        work.landed.as_ref()
+    }
+
+    /// Makes it as if an undone turn had changed nothing, so that single tasks of it can come back.
+    fn forget_if_undone(&mut self, turn: u32) {
+        if !self.undone.remove(&turn) {
+            return;
+        }
+        self.turns.remove(&turn);
+        for task in self.tasks.values_mut().filter(|task| task.turn == turn) {
+            task.landed = None;
+        }
+    }
+
+    fn add_files(&mut self, turn: u32, files: Vec<Change>) {
+        self.add(&Changes {
+            turn,
+            files,
+            ..Changes::default()
+        });
+    }
+
     fn set_unmeasured_footprint(&mut self, footprint: &Footprint) {
         if let Some(unmeasured) = &mut self.unmeasured {
             unmeasured.footprint = footprint.clone();
@@ -118,17 +239,28 @@ impl History {
 
     /// Makes the unfinished undo the latest one, unless it `kept` every file as it was.
     fn finish_undo(&mut self, kept: &[RelPath]) {
-        let Some((_, mut undo)) = self.unfinished.take() else {
+        let Some((seq, mut undo)) = self.unfinished.take() else {
             return;
         };
         undo.files.retain(|change| !kept.contains(&change.path));
-        if !undo.files.is_empty() {
-            self.latest_undo = Some(undo);
+        if undo.files.is_empty() {
+            return;
         }
+        if let Some(id) = &undo.task {
+            self.forget_if_undone(undo.turn);
+            let task = self.tasks.entry(id.clone()).or_default();
+            task.landed = undo.redo.then(|| (seq, undo.files.clone()));
+            self.add_files(undo.turn, undo.files.clone());
+        } else if undo.redo {
+            self.undone.remove(&undo.turn);
+        } else {
+            self.undone.insert(undo.turn);
+        }
+        self.latest_undo = Some(undo);
     }
 
     /// The turn whose prompt `turn` worked on.
-    fn first_of(&self, turn: u32) -> u32 {
+    pub fn first_of(&self, turn: u32) -> u32 {
         self.continued.get(&turn).copied().unwrap_or(turn)
     }
 
@@ -186,6 +318,7 @@ impl History {
             return Ok(Undo {
                 turn: undo.turn,
                 redo: !undo.redo,
+                task: undo.task.clone(),
                 files: reversed(&undo.files),
             });
         }
@@ -193,6 +326,7 @@ impl History {
         Ok(Undo {
             turn: changes.turn,
             redo: false,
+            task: None,
             files: reversed(&changes.files),
         })
     }
@@ -246,6 +380,7 @@ mod tests {
     fn landed(steps: &[Step]) -> Event {
         Event::TaskLanding(TaskLanding {
             needs_setup: false,
+            checks: Vec::new(),
             task: TaskId::new("task"),
             files: files(steps),
             result: String::new(),
@@ -257,6 +392,7 @@ mod tests {
         Event::Undo(Undo {
             turn: 1,
             redo,
+            task: None,
             files: files(steps),
         })
     }

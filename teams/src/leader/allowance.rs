@@ -68,7 +68,7 @@ pub async fn read_back(
         }
     }
     let budget = in_force(written, &run.environment().config);
-    let meter = if board.has_fresh_allowance() {
+    let meter = if board.has_fresh_allowance() || board.is_finished() {
         BudgetMeter::new(budget, Usage::default(), Duration::ZERO)
     } else {
         BudgetMeter::new(budget, spent, board.worked)

@@ -17,7 +17,7 @@ use troupe_core::{
     policy::SandboxLevel,
 };
 use troupe_sandbox::{Launch, Sandbox};
-use troupe_tools::{CommandOutput, DEFAULT_TIMEOUT, ToolSession, run_command};
+use troupe_tools::{CommandOutput, ToolSession, run_command};
 use troupe_workspace::CheckCopy;
 
 const OUTPUT_BYTES: usize = 8192;
@@ -78,7 +78,8 @@ impl Commands<'_> {
         };
         let session =
             ToolSession::detached(run.id.root(), self.sandbox.clone(), run.secrets.clone());
-        let ran = run_command(&session, launch, DEFAULT_TIMEOUT, self.cancel, OUTPUT_BYTES).await;
+        let timeout = self.context.check_timeout();
+        let ran = run_command(&session, launch, timeout, self.cancel, OUTPUT_BYTES).await;
         let ran = ran.map_err(TeamError::Command)?;
         if self.cancel.is_cancelled() {
             return Err(TeamError::Interrupted);
@@ -176,17 +177,29 @@ async fn run_all(
         setup_failure = failure?;
         result.installs = installs;
     }
-    for command in checks {
-        let (kind, output) = match setup_failure.take() {
-            Some(output) => (FailureKind::Setup, output),
-            None => {
+    let of_setup = copy.temporary_files().await?;
+    for (place, command) in checks.into_iter().enumerate() {
+        if place > 0 {
+            copy.clear_up(of_setup.clone()).await?;
+        }
+        let (kind, output) = match setup_failure.clone() {
+            Some(output) if !commands.context.team.setup_is_guess => (FailureKind::Setup, output),
+            setup_failure => {
                 copy.touch_work().await?;
                 let ran = commands.run(&command, None).await?;
                 if ran.succeeded {
                     result.passed.push(command);
                     continue;
                 }
-                (kind_of(&command, ran.exit_code, &ran.text), ran.text)
+                let kind = kind_of(&command, ran.exit_code, &ran.text);
+                let mut output = ran.text;
+                if kind == FailureKind::TimedOut {
+                    output += "\n(`check_timeout_s` sets how long a check may take.)";
+                }
+                if let Some(failure) = setup_failure {
+                    output += &format!("\n\n{failure}");
+                }
+                (kind, output)
             }
         };
         result.failure = Some(Failure {

@@ -9,14 +9,7 @@ use crate::{
 };
 use actix::Addr;
 use std::sync::Arc;
-use troupe_actors::SessionSpec;
-use troupe_core::{
-    model::Purpose,
-    policy::{Approval, Mode, Policy, SandboxLevel},
-    session::Input,
-    tool::ToolKind,
-};
-use troupe_tools::Tool;
+use troupe_core::{model::Purpose, session::Input};
 
 pub async fn consult(
     context: Arc<TeamContext>,
@@ -30,9 +23,12 @@ pub async fn consult(
             context.team.clone(),
             earlier,
             purpose == Purpose::Plan,
+            context.meter.clone(),
         ));
     }
-    let spec = leader_spec(&context, tools)?;
+    let role = context.team.leader.clone().unwrap_or_default();
+    let id = context.run.id.root().child(LEADER);
+    let spec = context.reader_spec(id, "Leader", &role, tools)?;
     let family = spec.family.clone();
     let session = context.runtime.open_session(&context.run, spec).await?;
     let answered = async {
@@ -56,36 +52,4 @@ pub async fn consult(
         answer: conclusion.answer.to_string(),
         usage: family.usage(),
     })
-}
-
-/// The leader works in the person's own files, so it only ever reads. Unless its role says otherwise, it may
-/// do that with commands too.
-fn leader_spec(
-    context: &TeamContext,
-    mut tools: Vec<Arc<dyn Tool>>,
-) -> Result<SessionSpec, TeamError> {
-    let role = context.team.leader.clone().unwrap_or_default();
-    let policy = context.policy(&role, Some(Mode::Research))?;
-    if policy.mode == Mode::Research && role.preset.is_none() {
-        let coding = context
-            .run
-            .environment()
-            .config
-            .settings
-            .modes
-            .policy(Mode::Coding);
-        for (name, tool) in context.runtime.registry().tools.all() {
-            if tool.traits().kind == ToolKind::Command && coding.allows(&name) {
-                tools.push(tool);
-            }
-        }
-    }
-    let id = context.run.id.root().child(LEADER);
-    let mut spec = context.spec(id, "Leader", &role, Some(Mode::Research), tools);
-    spec.bounds.ceiling = Some(Arc::new(Policy {
-        sandbox: SandboxLevel::ReadOnly,
-        approval: Approval::Never,
-        ..policy
-    }));
-    Ok(spec)
 }

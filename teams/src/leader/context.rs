@@ -1,14 +1,15 @@
 //! What all the work of one leader shares.
 
 use crate::{TeamError, drive::TeamRun, machine::Member};
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 use tokio::sync::{Mutex, OnceCell};
 use tokio_util::sync::CancellationToken;
 use troupe_actors::{BudgetMeter, Run, Runtime, SessionRole, SessionSpec, policy_for};
 use troupe_core::{
     event::{Choices, Role, TeamStart},
     ids::SessionId,
-    policy::{Mode, Policy, SandboxLevel},
+    policy::{Approval, Mode, Policy, SandboxLevel},
+    tool::ToolKind,
 };
 use troupe_tools::Tool;
 use troupe_workspace::{Copies, LandingLock, Protection, Workspace};
@@ -92,6 +93,53 @@ impl TeamContext {
             choices.sandbox = self.choices.sandbox;
         }
         choices
+    }
+
+    /// Checks that share this machine's ports run one at a time.
+    pub fn checks_at_once(&self) -> usize {
+        let environment = self.run.environment();
+        if environment.layout.network || self.choices.sandbox == Some(SandboxLevel::FullAccess) {
+            return 1;
+        }
+        environment.config.settings.pool.checks()
+    }
+
+    /// How long a check, or `setup`, may take. A flag comes before the team's file.
+    pub fn check_timeout(&self) -> Duration {
+        let config = &self.run.environment().config;
+        let seconds = match self.team.check_timeout_s {
+            Some(own) if !config.is_flagged(&["check_timeout_s"]) => own,
+            _ => config.settings.check_timeout_s,
+        };
+        Duration::from_secs(seconds.get().into())
+    }
+
+    /// The session of the leader or of a reviewer, which only ever reads. Unless its role says otherwise, it
+    /// may do that with commands too.
+    pub fn reader_spec(
+        &self,
+        id: SessionId,
+        title: &str,
+        role: &Role,
+        mut tools: Vec<Arc<dyn Tool>>,
+    ) -> Result<SessionSpec, TeamError> {
+        let policy = self.policy(role, Some(Mode::Research))?;
+        if policy.mode == Mode::Research && role.preset.is_none() {
+            let environment = self.run.environment();
+            let coding = environment.config.settings.modes.policy(Mode::Coding);
+            for (name, tool) in self.runtime.registry().tools.all() {
+                if tool.traits().kind == ToolKind::Command && coding.allows(&name) {
+                    tools.push(tool);
+                }
+            }
+        }
+        let mut spec = self.spec(id, title, role, Some(Mode::Research), tools);
+        spec.bounds.ceiling = Some(Arc::new(Policy {
+            sandbox: SandboxLevel::ReadOnly,
+            approval: Approval::Never,
+            ..policy
+        }));
+        Ok(spec)
     }
 
     pub fn policy(&self, role: &Role, default_mode: Option<Mode>) -> Result<Policy, TeamError> {

@@ -1,6 +1,6 @@
 //! Carries out what the machine has decided, once that is stored. The work runs on tokio's workers.
 
-use super::{Feed, TeamLeader, checks, consult::consult, files};
+use super::{Feed, TeamLeader, checks, consult::consult, files, review::review};
 use crate::{
     TeamError,
     assignment::{Assignment, Attempt, Ending, Pause},
@@ -28,6 +28,24 @@ impl TeamLeader {
                 self.spawn(open, ctx, move |events| Input::Opened(or_notice(events)));
             }
             Effect::Attempt(assignment) => self.attempt(*assignment, ctx),
+            Effect::StopAttempt(task) => {
+                if let Some(cancel) = self.attempts.get(&task) {
+                    cancel.cancel();
+                }
+            }
+            Effect::Collect { task, session } => {
+                let collect = async move {
+                    let layout = context.run.member_layout(&session);
+                    Ok(context.copies.work_of(&session, layout).await?)
+                };
+                self.spawn(collect, ctx, |work| Input::Collected(task, work));
+            }
+            Effect::Review(asked) => {
+                let task = asked.task.clone();
+                self.spawn(review(context, *asked), ctx, |reviewed| {
+                    Input::Reviewed(task, reviewed)
+                });
+            }
             Effect::Keep {
                 task,
                 session,
@@ -48,10 +66,10 @@ impl TeamLeader {
                 self.tasks.spawn(self.users_of_copies.track_future(discard));
             }
             Effect::Merge {
-                candidates,
+                change_sets,
                 keeps_lock,
             } => {
-                let merge = files::merge(context, candidates, keeps_lock);
+                let merge = files::merge(context, change_sets, keeps_lock);
                 self.spawn(merge, ctx, |line| {
                     line.map_or_else(Input::QueueFailed, Input::Merged)
                 });
@@ -91,10 +109,15 @@ impl TeamLeader {
             Effect::ReviewPlan(plan) => {
                 let review = async move {
                     let run = &context.run;
-                    Ok(run
-                        .approvals
-                        .ask(&run.id.root(), PromptKind::Plan { plan }, &context.cancel)
-                        .await)
+                    let root = run.id.root();
+                    let asked =
+                        run.approvals
+                            .ask(&root, PromptKind::Plan { plan }, &context.cancel);
+                    let mut answer = asked.await;
+                    if let Some(answer) = &mut answer {
+                        answer.text = run.secrets.known().mask(&answer.text).into_owned();
+                    }
+                    Ok(answer)
                 };
                 self.spawn(review, ctx, |answer| {
                     Input::PlanReviewed(answer.ok().flatten())
@@ -144,13 +167,15 @@ impl TeamLeader {
         });
     }
 
-    fn attempt(&self, assignment: Assignment, ctx: &Context<Self>) {
+    fn attempt(&mut self, assignment: Assignment, ctx: &Context<Self>) {
         let task = assignment.task.clone();
+        let cancel = self.context.cancel.child_token();
+        self.attempts.insert(task.clone(), cancel.clone());
         let context = self.context.clone();
         let leader = ctx.address();
         let work = async move {
             let assignment = serde_json::to_vec(&assignment)?;
-            let attempt = worker::serve(&context, leader, &assignment).await?;
+            let attempt = worker::serve(&context, leader, &assignment, cancel).await?;
             Ok(serde_json::from_slice::<Attempt>(&attempt)?)
         };
         self.spawn(work, ctx, |attempt| {

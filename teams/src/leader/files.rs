@@ -9,7 +9,7 @@ use troupe_core::{
     ids::{Seq, SessionId},
 };
 use troupe_task::{OrTrace, blocking};
-use troupe_workspace::{Candidate, Landing, LandingLock, Line, WorkspaceError};
+use troupe_workspace::{ChangeSet, Landing, LandingLock, Line, WorkspaceError};
 
 const LOCK_POLL: Duration = Duration::from_millis(5);
 
@@ -97,14 +97,14 @@ async fn wait_for_lock(context: &Arc<TeamContext>) -> Result<LandingLock, TeamEr
 /// The lock keeps another team's landing from being seen half done.
 pub async fn merge(
     context: Arc<TeamContext>,
-    candidates: Vec<Candidate>,
+    change_sets: Vec<ChangeSet>,
     keeps_lock: bool,
 ) -> Result<Line, TeamError> {
     with_lock(context, keeps_lock, move |context, _| {
         let line =
             context
                 .workspace
-                .merge_line(&context.run.id, &candidates, &context.protection)?;
+                .merge_line(&context.run.id, &change_sets, &context.protection)?;
         // Work may wait for a `resume` longer than snapshots are kept.
         context.workspace.pin(&context.run.id)?;
         Ok(line)

@@ -7,6 +7,7 @@ mod context;
 mod effects;
 mod files;
 mod messages;
+mod review;
 
 pub(crate) use checks::Commands;
 pub(crate) use context::TeamContext;
@@ -33,6 +34,7 @@ pub(crate) struct TeamLeader {
     /// The sessions that are at work, for their mail: each task's, and under `None` the leader's own.
     sessions: HashMap<Option<TaskId>, SessionHandle>,
     checks: HashMap<TreeId, CancellationToken>,
+    attempts: HashMap<TaskId, CancellationToken>,
     /// Everything that it has started, which must end before another leader begins.
     tasks: TaskTracker,
     /// The part of that which uses copies.
@@ -56,6 +58,11 @@ impl TeamLeader {
             match event {
                 Event::TeamStart(start) => team = Some((**start).clone()),
                 Event::Choices(chosen) => choices = (**chosen).clone(),
+                Event::TeamRequest(request) => {
+                    if let Some(team) = &mut team {
+                        team.take_request(request);
+                    }
+                }
                 _ => {}
             }
         }
@@ -65,7 +72,7 @@ impl TeamLeader {
         let setup = Setup {
             run: team_run.run.id.clone(),
             members: context.members()?,
-            max_checks: team_run.run.environment().config.settings.pool.checks(),
+            max_checks: context.checks_at_once(),
             review_plan: team_run.options.review_plan,
             plan_only: team_run.options.plan_only,
         };
@@ -75,6 +82,7 @@ impl TeamLeader {
             opening,
             sessions: HashMap::new(),
             checks: HashMap::new(),
+            attempts: HashMap::new(),
             tasks: work.tasks,
             users_of_copies: TaskTracker::new(),
             cancel: team_run.control.cancellation(),
@@ -132,7 +140,10 @@ impl Handler<Feed> for TeamLeader {
 
     fn handle(&mut self, Feed(input): Feed, ctx: &mut Context<Self>) {
         match &input {
-            Input::Attempted(task, _) => drop(self.sessions.remove(&Some(task.clone()))),
+            Input::Attempted(task, _) => {
+                self.sessions.remove(&Some(task.clone()));
+                self.attempts.remove(task);
+            }
             Input::Consulted(_) => drop(self.sessions.remove(&None)),
             Input::Checked(check, _) => drop(self.checks.remove(&check.id)),
             _ => {}

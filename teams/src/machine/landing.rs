@@ -25,18 +25,21 @@ impl TeamMachine {
     /// Puts back in the queue what an earlier process had there.
     pub(super) fn begin_work(&mut self) {
         self.phase = Phase::Working;
+        self.recover_contests();
         let mut queued = Vec::new();
         for task in &self.board.tasks {
-            if let Some(submitted) = &task.progress.submitted {
+            if let Some(submitted) = &task.progress.submitted
+                && !self.losers.contains(&task.spec.id)
+            {
                 queued.push((submitted.seq, task.spec.id.clone()));
             }
         }
         queued.sort();
         for (_, task) in queued {
             self.log(Event::TaskRunning(TaskRunning { task: task.clone() }));
-            self.enqueue(&task);
+            self.admit(&task);
         }
-        let is_to_plan = self.board.rounds == 0;
+        let is_to_plan = self.board.rounds == 0 || self.board.request.is_some();
         let needs_check = |task: &crate::Task| {
             !task.is_over()
                 && self
@@ -68,6 +71,7 @@ impl TeamMachine {
             checks: self.checks_of(task),
             may_change: task.spec.may_change.clone(),
             after,
+            trial: self.trial_of(task),
             can_retry: task.attempts_used() + 1 < self.team.attempts,
         });
         if task.is_staged {
@@ -89,10 +93,10 @@ impl TeamMachine {
         };
         match decision {
             Decision::Merge {
-                candidates,
+                change_sets,
                 keeps_lock,
             } => self.perform(Effect::Merge {
-                candidates,
+                change_sets,
                 keeps_lock,
             }),
             Decision::Unlock => self.perform(Effect::Unlock),
@@ -108,6 +112,7 @@ impl TeamMachine {
                     self.log(Event::TaskStaged(TaskNote { task }));
                 }
             }
+            Decision::Tried(task, standing) => drop(self.standings.insert(task, standing)),
             Decision::Unstage(_) | Decision::PutLast(_) => {}
             Decision::Reject { task, why, base } => self.reject(&task, &why, base),
             Decision::CannotCheck { task, failure } => self.cannot_check(task, &failure),
@@ -119,6 +124,8 @@ impl TeamMachine {
         let is_quiet = self.running.is_empty() && self.failing.is_empty() && !self.is_asking;
         let is_stopping = self.stop.is_some() || !self.paused.is_empty();
         is_quiet
+            && self.to_review.is_empty()
+            && self.contests.is_empty()
             && !is_stopping
             && self.next_task().is_none()
             && self.board.unplanned().next().is_none()
@@ -237,7 +244,9 @@ impl TeamMachine {
             let needs_setup =
                 self.team.setup.is_some() && !files.is_empty() && (installs || names_dependencies);
             let usage = self.usage.get(&task.session).copied().unwrap_or_default();
+            let checks = self.checks_of(task);
             self.log_synced(Event::TaskLanding(TaskLanding {
+                checks,
                 task: id,
                 files,
                 result: result.unwrap_or_default(),

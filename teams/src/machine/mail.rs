@@ -1,6 +1,6 @@
 //! Mail between a team's tasks, its leader and the person.
 
-use super::{Baseline, Effect, Post, Recipient, TeamMachine};
+use super::{Baseline, Effect, PERSON, Post, Recipient, TeamMachine};
 use crate::{Task, graph::LEADER, prompts};
 use troupe_core::{
     event::{Event, Mail},
@@ -10,6 +10,8 @@ use troupe_core::{
 };
 
 const MAX_MAIL_EACH: usize = 64;
+/// Of a task's messages to those that it has written to before, so that tasks which only write come to an end.
+const MAX_FURTHER_MAIL: usize = 12;
 const MAX_MAIL_BYTES: usize = 64_000;
 
 fn letter(mail: &Mail) -> Envelope {
@@ -38,7 +40,10 @@ impl TeamMachine {
             }
             _ => return Ok(None),
         };
-        task.map(Some).ok_or_else(|| "there is no such task".into())
+        task.map(Some).ok_or_else(|| match to {
+            Recipient::Task(id) => format!("there is no such task as `{id}`"),
+            _ => "there is no such task".into(),
+        })
     }
 
     /// Why this cannot be delivered, if it cannot.
@@ -53,7 +58,16 @@ impl TeamMachine {
         if let Some(task) = task.filter(|task| task.is_over()) {
             return Some(format!("task `{}` has ended", task.spec.id));
         }
-        let waiting = self.board.mail_to(task.map(|task| &task.spec.id)).count();
+        let to = task.map(|task| &task.spec.id);
+        if post.from != PERSON
+            && self.board.has_written(&post.from, to)
+            && self.board.further_mail(&post.from) >= MAX_FURTHER_MAIL
+        {
+            return Some(
+                "you have sent all the mail that you may; go on with your own task".into(),
+            );
+        }
+        let waiting = self.board.mail_to(to).count();
         if post.text.len() > MAX_MAIL_BYTES || waiting >= MAX_MAIL_EACH {
             return Some(format!(
                 "a mailbox takes {MAX_MAIL_EACH} messages of up to {MAX_MAIL_BYTES} bytes"
@@ -72,8 +86,12 @@ impl TeamMachine {
         }
 
         let to = task.map(|task| task.spec.id.clone());
+        let candidates = task.map(|task| task.candidates.clone()).unwrap_or_default();
         let mail = Mail { id, from, to, text };
         self.perform(Effect::Deliver(mail.to.clone(), letter(&mail)));
+        for candidate in candidates {
+            self.perform(Effect::Deliver(Some(candidate), letter(&mail)));
+        }
         self.log_synced(Event::Mail(mail));
     }
 
@@ -81,6 +99,10 @@ impl TeamMachine {
     pub fn notes_for(&self, task: Option<&TaskId>) -> Vec<Envelope> {
         let mut notes = Vec::from_iter(self.baseline_note(task));
         notes.extend(self.board.mail_to(task).map(letter));
+        let own = task.and_then(|id| self.board.task(id));
+        if let Some(candidacy) = own.and_then(|task| task.candidate.as_ref()) {
+            notes.extend(self.board.mail_to(Some(&candidacy.of)).map(letter));
+        }
         notes
     }
 

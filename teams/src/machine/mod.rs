@@ -2,19 +2,25 @@
 //!
 //! Whoever drives it stores a step's events first and performs its effects afterwards.
 
+mod candidates;
 mod landing;
 mod mail;
 mod planning;
+mod review;
 mod tasks;
 mod types;
 
 pub(crate) use types::{
-    Consultation, Consulted, Effect, Input, Kept, Member, Moment, Post, Recipient, Setup, Step,
+    Consultation, Consulted, Effect, Input, Kept, Member, Moment, PERSON, Post, Recipient, Review,
+    Reviewed, Setup, Step,
 };
 
-use crate::{Board, Report, queue::MergeQueue};
+use crate::{
+    Board, Report,
+    queue::{MergeQueue, Standing},
+};
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque},
     sync::Arc,
 };
 use troupe_core::{
@@ -30,8 +36,15 @@ pub(crate) struct TeamMachine {
     board: Board,
     queue: MergeQueue,
     phase: Phase,
-    /// The tasks that a worker has.
+    /// The tasks that a worker or a reviewer has.
     running: HashSet<TaskId>,
+    to_review: VecDeque<TaskId>,
+    /// The tasks that wait for their candidates.
+    contests: BTreeSet<TaskId>,
+    /// The candidates that have passed their trial.
+    standings: HashMap<TaskId, Standing>,
+    /// The candidates that can no longer win, and have yet to end.
+    losers: BTreeSet<TaskId>,
     /// The tasks that fail once their work is kept.
     failing: HashMap<TaskId, TaskEnd>,
     /// The tasks that cannot go on before a `resume`.
@@ -107,15 +120,18 @@ impl TeamMachine {
         board: Board,
         usage: HashMap<SessionId, Usage>,
     ) -> Self {
-        let end = board.end.as_ref();
         Self {
             queue: MergeQueue::new(team.check.clone(), setup.max_checks),
-            plan_was_shown: end.is_some_and(|end| end.limit == Some(Limit::Plan)),
+            plan_was_shown: board.waits_with_plan(),
             setup,
             team,
             board,
             phase: Phase::Opening,
             running: HashSet::new(),
+            to_review: VecDeque::new(),
+            contests: BTreeSet::new(),
+            standings: HashMap::new(),
+            losers: BTreeSet::new(),
             failing: HashMap::new(),
             paused: BTreeMap::new(),
             unserved: HashSet::new(),
@@ -138,6 +154,8 @@ impl TeamMachine {
             Input::Opened(events) => self.opened(events),
             Input::Attempted(task, attempt) => self.attempted(&task, *attempt),
             Input::Kept(task, kept) => self.kept(&task, kept),
+            Input::Collected(task, work) => self.collected(&task, work),
+            Input::Reviewed(task, reviewed) => self.reviewed(&task, reviewed),
             Input::Merged(line) => {
                 self.queue.merged(line);
                 self.has_fresh_head = true;
@@ -205,12 +223,19 @@ impl TeamMachine {
 
     fn start(&mut self, opening: Vec<Event>) {
         let is_in_turn = self.board.in_turn;
+        let request = opening.iter().find_map(|event| match event {
+            Event::TeamRequest(request) => Some(request),
+            _ => None,
+        });
+        let is_follow_up = request.is_some_and(|request| request.follow_up);
         let start = TurnStart {
             turn: self.board.turns + u32::from(!is_in_turn),
             policy: None,
             purpose: Purpose::Turn,
-            continues: self.board.turns > 0,
+            continues: self.board.turns > 0 && !is_follow_up,
         };
+        // What was shown is not the plan that a request leads to.
+        self.plan_was_shown &= request.is_none();
         let turn = start.turn;
         let copies = self.sessions_with_copies();
         self.log_all(opening);
@@ -268,7 +293,12 @@ impl TeamMachine {
 
     /// Makes one move, if there is one to make.
     fn advance(&mut self) -> bool {
-        if self.start_task() || self.advance_queue() {
+        if self.dismiss_loser()
+            || self.settle_contest()
+            || self.start_review()
+            || self.start_task()
+            || self.advance_queue()
+        {
             return true;
         }
         let is_queue_working = if self.is_frozen {
@@ -303,7 +333,7 @@ impl TeamMachine {
                     .board
                     .tasks
                     .iter()
-                    .filter(|task| !task.superseded)
+                    .filter(|task| task.is_in_plan())
                     .count();
                 Stop::new(
                     Outcome::Failed,

@@ -4,13 +4,13 @@ use super::{Baseline, Consultation, Consulted, Effect, Stop, TeamMachine};
 use crate::{
     Task, TaskStatus,
     graph::{self, Earlier, LEADER},
-    opening::plan_events,
+    opening::{cancel_plan_events, plan_change_events, plan_events},
     prompts,
     tools::Plan,
 };
 use troupe_core::{
     approval::{Answer, Decision},
-    event::{AssistantMessage, Event, Limit, Outcome, TaskEnd, TaskNote, TaskSpec},
+    event::{AssistantMessage, Event, Limit, Outcome, TaskNote, TaskSpec},
     ids::{MessageId, TaskId},
     model::Purpose,
     session::{Delivery, Envelope},
@@ -21,6 +21,16 @@ impl TeamMachine {
     pub(super) fn lead(&mut self) -> bool {
         if self.board.unplanned().next().is_some() {
             self.accept_plan();
+        } else if let Some(request) = self.board.request.clone() {
+            if self.baseline == Baseline::Awaited {
+                return false;
+            }
+            let prompt = if request.follow_up {
+                prompts::follow_up(&self.team, &self.board, &request.text)
+            } else {
+                prompts::plan_change(&request.text)
+            };
+            self.consult(Purpose::Plan, prompt);
         } else if let Some(failure) = self.queue.staged_failure() {
             if self.board.may_plan() {
                 self.consult(Purpose::Plan, prompts::replan(&self.board, Some(&failure)));
@@ -95,28 +105,30 @@ impl TeamMachine {
         if answer.decision != Decision::Deny {
             return self.note_unplanned(Event::TaskPlanned);
         }
-        let result = format!("The user rejected the plan. {}", answer.text);
-        for task in self.ids(|task| !task.planned && !task.is_over()) {
-            self.log(Event::TaskCancelled(TaskEnd::new(
-                task,
-                result.trim().into(),
-            )));
+        let change = answer.text.trim();
+        if !change.is_empty() && self.team.planned {
+            return self.log_all(plan_change_events(&self.board, change.into()));
         }
-        // With no word on what to change, there is no further round.
-        if answer.text.trim().is_empty() {
-            self.log_plan(Vec::new());
-        }
+        let result = format!("The user rejected the plan. {change}");
+        self.log_all(cancel_plan_events(&self.board, result.trim()));
+        self.log_plan(Vec::new());
     }
 
     fn earlier(&self) -> Earlier {
         Earlier {
-            done: self.ids(|task| task.status == TaskStatus::Succeeded || task.is_queued()),
+            done: self.ids(|task| {
+                let has_landed = task.status == TaskStatus::Succeeded || task.is_applied();
+                task.is_in_plan() && (has_landed || task.is_queued())
+            }),
             failed: self.ids(|task| task.status == TaskStatus::Failed),
         }
     }
 
     fn consult(&mut self, purpose: Purpose, prompt: String) {
-        let id = format!("{purpose}-{}-{}", self.board.rounds, self.board.created);
+        let mut id = format!("{purpose}-{}-{}", self.board.rounds, self.board.created);
+        if self.board.request.is_some() {
+            id += &format!("-{}", self.board.requests);
+        }
         let mut message = Envelope::new(MessageId::new(id), prompt, Delivery::Queue);
         message.purpose = Some(purpose);
         self.is_asking = true;
@@ -154,7 +166,9 @@ impl TeamMachine {
                 end.limit,
                 format!("the leader is paused: {}", end.reason),
             ),
-            (Outcome::Failed, _) if is_plan && self.board.rounds > 0 => {
+            (Outcome::Failed, _)
+                if is_plan && self.board.rounds > 0 && self.board.request.is_none() =>
+            {
                 return self.log_plan(Vec::new());
             }
             (Outcome::Failed, _) => {
@@ -177,11 +191,32 @@ impl TeamMachine {
         if graph::check(&mut tasks, &self.team, &self.earlier()).is_err() {
             tasks.clear();
         }
-        let is_only_an_answer = tasks.is_empty() && self.board.rounds == 0;
+        graph::order_by_files(&mut tasks);
+        for task in &mut tasks {
+            task.after
+                .retain(|id| !self.board.task(id).is_some_and(Task::is_applied));
+        }
+        let request = self.board.request.as_ref();
+        if tasks.is_empty() && request.is_some_and(|request| !request.follow_up) {
+            return self.keep_plan(&answer);
+        }
+        let is_opening = self.board.rounds == 0 || request.is_some_and(|request| request.follow_up);
+        let is_only_an_answer = tasks.is_empty() && is_opening;
         self.log_plan(tasks);
         if is_only_an_answer {
             self.log_report(answer);
         }
+    }
+
+    /// Puts the last plan to the person again, since the leader has answered their request with no other.
+    fn keep_plan(&mut self, answer: &str) {
+        let all = self.board.tasks.iter();
+        let last = all.filter(|task| !task.planned && !task.superseded);
+        let tasks = last.map(|task| task.spec.clone()).collect();
+        self.log(Event::notice(format!(
+            "The leader has left its plan as it was, and says: {answer}"
+        )));
+        self.log_plan(tasks);
     }
 
     fn log_plan(&mut self, tasks: Vec<TaskSpec>) {

@@ -44,7 +44,9 @@ impl TeamMachine {
         };
         self.board.ready().find(|task| {
             let id = &task.spec.id;
-            let is_held = self.paused.contains_key(id) || self.failing.contains_key(id);
+            let is_held = self.paused.contains_key(id)
+                || self.failing.contains_key(id)
+                || self.losers.contains(id);
             let has_base = task.progress.base.is_some();
             !is_held
                 && !self.unserved.contains(&task.spec.member)
@@ -62,13 +64,19 @@ impl TeamMachine {
         };
         // A task that has begun may need no request to finish, and others may be waiting for it.
         if task.began.is_none() {
-            if self.running.len() + self.queue.unstaged() >= self.team.max_parallel {
+            if self.running.len() + self.to_review.len() + self.queue.unstaged()
+                >= self.team.max_parallel
+            {
                 return false;
             }
             if let Some(reason) = self.moment.budget_spent.clone() {
                 self.stop = Some(Stop::new(Outcome::Stopped, Some(Limit::Budget), reason));
                 return true;
             }
+        }
+        if self.needs_candidates(task) {
+            self.open_contest(&task.spec.clone());
+            return true;
         }
         let mut start = None;
         if self.member_of(task).writes || self.queue.has_staged() {
@@ -99,7 +107,7 @@ impl TeamMachine {
         let member = self.member_of(task);
         let mut background = prompts::background(&self.team, &self.board, task);
         if member.has_tools {
-            background += &prompts::peers(&self.board, task);
+            background += &prompts::peers(&self.board, self.board.in_plan(task));
         }
         if member.writes {
             background += &prompts::private_copy(&self.team, task);
@@ -112,15 +120,13 @@ impl TeamMachine {
             };
             (MessageId::new(id), rejected.feedback.clone())
         });
+        let role = self.team.members.get(&task.spec.member).cloned();
+        let candidacy = task.candidate.as_ref();
+        let number = candidacy.map(|own| own.number).or(task.chosen);
         Assignment {
             task: task.spec.id.clone(),
             session: task.session.clone(),
-            role: self
-                .team
-                .members
-                .get(&task.spec.member)
-                .cloned()
-                .unwrap_or_default(),
+            role: role.unwrap_or_default().for_candidate(number.unwrap_or(1)),
             background,
             files: task.spec.files.clone(),
             prompt: prompts::own_part(task, &self.checks_of(task)),
@@ -137,13 +143,19 @@ impl TeamMachine {
             return;
         };
         *self.usage.entry(task.session.clone()).or_default() += attempt.usage;
+        if self.losers.contains(id) {
+            return;
+        }
+        let member = task.spec.member.clone();
+        // Each candidate may have a provider of its own.
+        let member = task.candidate.is_none().then_some(member);
         match attempt.ending {
             Ending::Answered(answer) => self.answered(id, answer, attempt.work, attempt.mail_read),
             Ending::GaveUp(reason) => {
                 self.fail(id, format!("It gave up: {reason}"), Some(attempt.work))
             }
             Ending::Failed(reason) => self.fail(id, reason, Some(attempt.work)),
-            Ending::Paused(pause) => self.pause(id, pause),
+            Ending::Paused(pause) => self.pause(id, pause, member),
         }
     }
 
@@ -159,7 +171,10 @@ impl TeamMachine {
             };
             return self.send_back(id, why, Some(work));
         }
-        if work.changes.is_empty() && self.checks_of(task).is_empty() {
+        let is_judged = task.candidate.is_some()
+            || self.reviewer_of(task).is_some()
+            || !self.checks_of(task).is_empty();
+        if work.changes.is_empty() && !is_judged {
             return self.succeed(id, with_left_out(answer, &work.ignored), &read);
         }
         read.retain(|message| self.board.has_mail(message));
@@ -170,10 +185,11 @@ impl TeamMachine {
             ignored: work.ignored,
             read,
         })));
-        self.enqueue(id);
+        self.admit(id);
     }
 
-    fn pause(&mut self, id: &TaskId, pause: Pause) {
+    /// `member` is the one whose other tasks would meet the same outage.
+    pub(super) fn pause(&mut self, id: &TaskId, pause: Pause, member: Option<String>) {
         let stop = match pause {
             Pause::Interrupted => return self.freeze(Stop::new(Outcome::Interrupted, None, "")),
             Pause::Budget(reason) => {
@@ -182,8 +198,7 @@ impl TeamMachine {
                 return self.queue.withdraw(id);
             }
             Pause::Provider(cause) => {
-                self.unserved
-                    .extend(self.board.task(id).map(|task| task.spec.member.clone()));
+                self.unserved.extend(member);
                 Stop::new(Outcome::Stopped, Some(Limit::Provider), cause)
             }
             Pause::Fault(cause) => Stop::fault(&cause),
@@ -277,6 +292,9 @@ impl TeamMachine {
 
     fn end_in_failure(&mut self, end: TaskEnd) {
         let id = end.task.clone();
+        if self.losers.remove(&id) {
+            return self.end(end, Event::TaskCancelled);
+        }
         self.end(end, Event::TaskFailed);
         self.cancel_dependants(&id);
     }
@@ -284,6 +302,7 @@ impl TeamMachine {
     pub(super) fn cancel_dependants(&mut self, failed: &TaskId) {
         for task in self.board.doomed_by(failed) {
             let result = format!("Not run, because `{failed}` did not succeed.");
+            self.losers.remove(&task);
             self.log(Event::TaskCancelled(TaskEnd::new(task, result)));
         }
     }

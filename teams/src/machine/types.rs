@@ -1,21 +1,22 @@
 //! What goes into the team's machine, and what comes out.
 
 use crate::{
-    assignment::{Assignment, Attempt},
+    assignment::{Assignment, Attempt, Ending},
     graph::Earlier,
     queue::{Check, CheckResult},
+    tools::Verdict,
 };
 use jiff::Timestamp;
 use std::{collections::HashMap, path::PathBuf, sync::Arc, time::Duration};
 use troupe_core::{
     approval::Answer,
-    event::{Change, Event, Record, RelPath, TurnEnd},
+    event::{Change, Event, Record, RelPath, Role, Tree, TurnEnd},
     ids::{MessageId, RunId, Seq, SessionId, TaskId},
     model::{Purpose, Usage},
     session::Envelope,
     store::Durability,
 };
-use troupe_workspace::{Candidate, Landing, Line, TreeId};
+use troupe_workspace::{ChangeSet, Landing, Line, TreeId, Work};
 
 /// What the machine is told once, from the settings and the command line.
 #[derive(Clone)]
@@ -50,6 +51,8 @@ pub(crate) enum Input {
     Attempted(TaskId, Box<Attempt>),
     /// Where a failing task's work is now, or why it could not be kept.
     Kept(TaskId, Result<Kept, String>),
+    Collected(TaskId, Result<Work, String>),
+    Reviewed(TaskId, Result<Reviewed, String>),
     Merged(Line),
     Checked(Check, CheckResult),
     /// Whether the landing was written, all of it.
@@ -77,6 +80,13 @@ pub(crate) enum Effect {
         copies: Vec<SessionId>,
     },
     Attempt(Box<Assignment>),
+    StopAttempt(TaskId),
+    /// Read the work that is in the copy of a task which has been stopped.
+    Collect {
+        task: TaskId,
+        session: SessionId,
+    },
+    Review(Box<Review>),
     /// Write a failing task's work where the person finds it. `unstored` are the files that no patch can hold.
     Keep {
         task: TaskId,
@@ -86,7 +96,7 @@ pub(crate) enum Effect {
     },
     DiscardCopy(SessionId),
     Merge {
-        candidates: Vec<Candidate>,
+        change_sets: Vec<ChangeSet>,
         keeps_lock: bool,
     },
     Unlock,
@@ -139,6 +149,27 @@ pub(crate) struct Kept {
     pub files: Option<PathBuf>,
 }
 
+#[derive(Debug)]
+pub(crate) struct Review {
+    pub task: TaskId,
+    /// The same for the same work, so that a review goes on after a crash.
+    pub session: SessionId,
+    pub role: Role,
+    /// The goal and the task.
+    pub brief: String,
+    /// The task's work, or that of each candidate to choose from.
+    pub works: Vec<Arc<[Change]>>,
+    /// What the reviewer's tools see.
+    pub files: Tree,
+}
+
+pub(crate) struct Reviewed {
+    pub session: SessionId,
+    /// Or else how the reviewer's turn ended.
+    pub verdict: Result<Verdict, Ending>,
+    pub usage: Usage,
+}
+
 /// One turn of the leader's own session.
 #[derive(Debug)]
 pub(crate) struct Consultation {
@@ -160,6 +191,9 @@ pub(crate) enum Recipient {
     Task(TaskId),
     Session(SessionId),
 }
+
+/// Who the person's own mail is from.
+pub(crate) const PERSON: &str = "the user";
 
 /// A message for a task or the leader, masked.
 pub(crate) struct Post {

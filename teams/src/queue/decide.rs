@@ -82,7 +82,8 @@ impl MergeQueue {
                     self.settling.insert(task.clone(), paths.collect());
                 }
             }
-            Decision::CannotCheck {
+            Decision::Tried(task, _)
+            | Decision::CannotCheck {
                 task: Some(task), ..
             } => self.withdraw(task),
             Decision::CannotCheck { task: None, .. }
@@ -135,11 +136,13 @@ impl MergeQueue {
             None if line.len() > staged => self.check(line, line.len(), checks),
             None => None,
         };
-        decision.or_else(|| self.try_staged(line, staged, is_last_resort))
+        decision
+            .or_else(|| self.try_trials(line, staged))
+            .or_else(|| self.try_staged(line, staged, is_last_resort))
     }
 
     /// Whether the team's check fails without anyone's work. Once work is staged, it is taken to until it passes.
-    fn is_failing(&self, line: &MergedLine) -> bool {
+    pub(super) fn is_failing(&self, line: &MergedLine) -> bool {
         let Some(check) = &self.team_check else {
             return false;
         };
@@ -165,7 +168,7 @@ impl MergeQueue {
         commands
     }
 
-    fn passes(&self, line: &MergedLine, length: usize, checks: Checks) -> bool {
+    pub(super) fn passes(&self, line: &MergedLine, length: usize, checks: Checks) -> bool {
         let variants = line.variants(length);
         let counts =
             |command: &&String| checks == Checks::All || Some(*command) != self.team_check.as_ref();
@@ -242,18 +245,21 @@ impl MergeQueue {
     }
 
     /// Deals with the first task after the staged ones, whose tree has failed.
-    fn blame(&self, line: &MergedLine, variant: Variant, failure: Failure) -> Option<Decision> {
+    pub(super) fn blame(
+        &self,
+        line: &MergedLine,
+        variant: Variant,
+        failure: Failure,
+    ) -> Option<Decision> {
         let command = &failure.command;
         let is_the_teams = Some(command) == self.team_check.as_ref();
         let cannot_start = matches!(failure.kind, FailureKind::NoProgram | FailureKind::Setup);
-        if (is_the_teams || cannot_start) && !self.verdicts.knows(line.head, command) {
+        if (is_the_teams || cannot_start) && !self.verdicts.is_settled(line.head, command) {
             return self.check_head(line, command);
         }
         if !is_the_teams && let Some((owner, without)) = self.staged_suspect(line, variant, command)
         {
-            if !self.verdicts.knows(without.id, command)
-                || self.verdicts.may_be_flaky(without.id, command)
-            {
+            if !self.verdicts.is_settled(without.id, command) {
                 return self.start(line, without, &[command]);
             }
             return Some(Decision::Unstage(owner.clone()));

@@ -16,6 +16,8 @@ pub(super) struct MergedLine {
     pub head: TreeId,
     pub merged: Vec<(Entry, Merged)>,
     pub conflicting: Vec<(Entry, Vec<Conflict>)>,
+    /// For each trial, a line of its own that ends with it.
+    pub trials: Vec<MergedLine>,
 }
 
 /// One of the two trees that a length must pass on.
@@ -32,10 +34,22 @@ impl MergedLine {
     pub fn new(line: Line, tasks: &[TaskId], entries: &[Entry]) -> Self {
         let mut merged = Vec::new();
         let mut conflicting = Vec::new();
+        let mut trials = Vec::new();
         let entries: HashMap<&TaskId, &Entry> =
             entries.iter().map(|entry| (&entry.task, entry)).collect();
         for (task, step) in tasks.iter().zip(line.steps) {
             match (entries.get(task).copied(), step) {
+                (Some(entry), Step::Merged(step)) if entry.trial.is_some() => {
+                    let mut merged = merged.clone();
+                    merged.push((entry.clone(), step));
+                    trials.push(Self {
+                        snapshot: line.snapshot,
+                        head: line.head,
+                        merged,
+                        conflicting: Vec::new(),
+                        trials: Vec::new(),
+                    });
+                }
                 (Some(entry), Step::Merged(step)) => merged.push((entry.clone(), step)),
                 (Some(entry), Step::Conflicts(conflicts)) => {
                     conflicting.push((entry.clone(), conflicts))
@@ -48,6 +62,7 @@ impl MergedLine {
             head: line.head,
             merged,
             conflicting,
+            trials,
         }
     }
 
@@ -78,7 +93,13 @@ impl MergedLine {
 
     pub fn holds(&self, tree: TreeId) -> bool {
         let is_it = |(_, step): &(Entry, Merged)| step.tree == tree || step.guarded_tree == tree;
-        self.head == tree || self.merged.iter().any(is_it)
+        self.head == tree
+            || self.merged.iter().any(is_it)
+            || self
+                .trials
+                .iter()
+                .flat_map(|trial| trial.merged.last())
+                .any(is_it)
     }
 
     pub fn tree(&self, length: usize) -> Tree {

@@ -11,6 +11,7 @@ mod decide;
 mod line;
 mod order;
 mod staged;
+mod trials;
 mod verdicts;
 
 pub(crate) use verdicts::{CheckResult, Failure, FailureKind};
@@ -24,7 +25,7 @@ use troupe_core::{
     event::{Change, Digest, RelPath, Tree},
     ids::TaskId,
 };
-use troupe_workspace::{Candidate, Conflict, Line, TreeId};
+use troupe_workspace::{ChangeSet, Conflict, Line, TreeId};
 use verdicts::Verdicts;
 
 /// How often in a row checked work is checked again because the person's files changed meanwhile.
@@ -43,6 +44,24 @@ pub(crate) struct Entry {
     pub after: Vec<TaskId>,
     /// Its member has an attempt left.
     pub can_retry: bool,
+    /// It is a candidate's work, which is only checked.
+    pub trial: Option<Trial>,
+}
+
+/// How much of what the team's check needs a candidate has to bring.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Trial {
+    /// No other task is left to help.
+    Whole,
+    Part,
+}
+
+/// How a candidate has come out of its trial, best first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Standing {
+    Passes,
+    /// The team's check fails, as it does without anyone's work.
+    PassesOwn,
 }
 
 /// Commands to run one after another on a tree, until one fails.
@@ -67,7 +86,7 @@ pub(crate) enum Rejection {
 #[derive(Debug)]
 pub(crate) enum Decision {
     Merge {
-        candidates: Vec<Candidate>,
+        change_sets: Vec<ChangeSet>,
         /// Keep other teams from landing until [`Decision::Unlock`], since one has already spoilt a check.
         keeps_lock: bool,
     },
@@ -81,6 +100,7 @@ pub(crate) enum Decision {
         /// `setup` installed something in that tree which the person lacks.
         installs: bool,
     },
+    Tried(TaskId, Standing),
     Stage(TaskId),
     /// Its own check no longer passes, so it and the work staged after it have to pass again.
     Unstage(TaskId),

@@ -32,9 +32,7 @@ impl MergeQueue {
             return self.try_without_one(line);
         }
         // Only if the person's own files really fail is the fault nobody's.
-        let is_unsure = !self.verdicts.knows(line.head, &failure.command)
-            || self.verdicts.may_be_flaky(line.head, &failure.command);
-        if is_unsure {
+        if !self.verdicts.is_settled(line.head, &failure.command) {
             return self.check_head(line, &failure.command);
         }
         // A later task may have broken what the earlier ones had mended.

@@ -115,6 +115,11 @@ impl Verdicts {
         )
     }
 
+    /// Whether it is known, and will not be tried again.
+    pub fn is_settled(&self, tree: TreeId, command: &str) -> bool {
+        self.knows(tree, command) && !self.may_be_flaky(tree, command)
+    }
+
     pub fn installs(&self, tree: TreeId) -> bool {
         self.installing.contains(&tree)
     }

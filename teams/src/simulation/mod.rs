@@ -3,7 +3,7 @@
 mod project;
 mod world;
 
-use crate::{Board, TaskStatus, graph};
+use crate::{Board, Task, TaskStatus, graph};
 use fastrand::Rng;
 use project::path;
 use troupe_core::{
@@ -33,6 +33,17 @@ fn random_graph(random: &mut Rng, count: usize) -> Vec<TaskSpec> {
     tasks
 }
 
+/// Gives a task the reviewer or the candidates that its habit needs, and now and then some that it does not.
+fn equip(mut spec: TaskSpec, habit: Habit, random: &mut Rng) -> (TaskSpec, Habit) {
+    if habit == Habit::UglyAtFirst || random.u8(..4) == 0 {
+        spec.review = Some("m".into());
+    }
+    if habit == Habit::Lucky || (habit != Habit::Shares && random.u8(..4) == 0) {
+        spec.candidates = Some(3);
+    }
+    (spec, habit)
+}
+
 /// Runs a random team with members of these habits, for each seed, and hands `check` how it ended.
 fn for_each_seed(
     habits: &[Habit],
@@ -49,16 +60,17 @@ fn for_each_seed(
         let count = random.usize(1..11);
         let specs = random_graph(&mut random, count).into_iter();
         let tasks = specs
-            .map(|spec| (spec, *random.choice(habits).unwrap()))
+            .map(|spec| equip(spec, *random.choice(habits).unwrap(), &mut random))
             .collect();
         let mut world = World::new(random, team, tasks, troubles);
         let board = world.finish();
-        for task in &board.tasks {
+        assert!(board.tasks.iter().all(Task::is_over));
+        for task in board.tasks.iter().filter(|task| task.is_in_plan()) {
             let has_landed = world
                 .project
                 .files
                 .contains_key(&path(task.spec.id.as_str()));
-            assert!(task.is_over());
+
             assert_eq!(
                 has_landed,
                 task.status == TaskStatus::Succeeded,
@@ -79,16 +91,23 @@ fn assert_done(board: &Board) {
     );
 }
 
-fn rejections(world: &World) -> impl Iterator<Item = &TaskId> {
+/// The task of each rejection, or of the candidate that it was of.
+fn rejections(world: &World) -> impl Iterator<Item = TaskId> {
     world.log.iter().filter_map(|record| match &record.event {
-        Event::TaskRejected(rejected) => Some(&rejected.task),
+        Event::TaskRejected(rejected) => rejected.task.as_str().split('#').next().map(TaskId::new),
         _ => None,
     })
 }
 
 #[test]
 fn work_that_is_right_in_the_end_lands_whatever_goes_wrong_around_it() {
-    let habits = [Habit::Good, Habit::Shares, Habit::WrongAtFirst];
+    let habits = [
+        Habit::Good,
+        Habit::Shares,
+        Habit::WrongAtFirst,
+        Habit::UglyAtFirst,
+        Habit::Lucky,
+    ];
     for_each_seed(&habits, false, EVERY_TROUBLE, |_, board| assert_done(board));
 }
 
@@ -100,9 +119,10 @@ fn no_good_task_is_sent_back_for_anothers_fault() {
         Habit::Wrong,
         Habit::Clashes,
         Habit::GivesUp,
+        Habit::Lucky,
     ];
     for_each_seed(&habits, false, EVERY_TROUBLE, |world, _| {
-        assert!(rejections(world).all(|task| world.habits[task] != Habit::Good));
+        assert!(rejections(world).all(|task| world.habits[&task] != Habit::Good));
     });
 }
 
@@ -117,8 +137,18 @@ fn partial_fixes_of_a_failing_suite_land_together_with_nobody_blamed() {
 
 #[test]
 fn any_team_ends_within_its_replans() {
-    use Habit::{Clashes, GivesUp, Good, Mends, Shares, Wrong, WrongAtFirst};
-    let habits = [Good, Shares, Mends, WrongAtFirst, Wrong, Clashes, GivesUp];
+    use Habit::{Clashes, GivesUp, Good, Lucky, Mends, Shares, UglyAtFirst, Wrong, WrongAtFirst};
+    let habits = [
+        Good,
+        Shares,
+        Mends,
+        WrongAtFirst,
+        Wrong,
+        Clashes,
+        GivesUp,
+        UglyAtFirst,
+        Lucky,
+    ];
     for has_leader in [false, true] {
         for_each_seed(&habits, has_leader, EVERY_TROUBLE, |_, board| {
             assert!(board.rounds <= 3)

@@ -5,7 +5,7 @@ use std::{
     hash::{DefaultHasher, Hash, Hasher},
 };
 use troupe_core::event::{Change, Digest, RelPath, Tree, Version};
-use troupe_workspace::{Candidate, Conflict, ConflictKind, Landing, Line, Merged, Step, TreeId};
+use troupe_workspace::{ChangeSet, Conflict, ConflictKind, Landing, Line, Merged, Step, TreeId};
 
 pub type Files = BTreeMap<RelPath, Version>;
 
@@ -66,18 +66,20 @@ impl Project {
         files
     }
 
-    pub fn merge_line(&mut self, candidates: &[Candidate]) -> Line {
+    pub fn merge_line(&mut self, change_sets: &[ChangeSet]) -> Line {
         let head = id_of(&self.files);
         let snapshot = Digest::of(&head.0.to_le_bytes());
         self.snapshots.insert(snapshot, self.files.clone());
         let mut files = self.files.clone();
         let mut steps = Vec::new();
-        for candidate in candidates {
+        for change_set in change_sets {
             let is_merged = |place: &usize| matches!(steps[*place], Step::Merged(_));
-            let step = if candidate.needs.iter().all(is_merged) {
-                merge(&mut files, &candidate.changes)
-            } else {
+            let step = if !change_set.needs.iter().all(is_merged) {
                 Step::Skipped
+            } else if change_set.is_trial {
+                merge(&mut files.clone(), &change_set.changes)
+            } else {
+                merge(&mut files, &change_set.changes)
             };
             steps.push(step);
         }

@@ -6,10 +6,13 @@ use crate::{
     Board, TaskStatus,
     assignment::{Assignment, Attempt, Ending, Pause},
     graph::Earlier,
-    machine::{Consultation, Consulted, Effect, Input, Kept, Member, Moment, Setup, TeamMachine},
+    machine::{
+        Consultation, Consulted, Effect, Input, Kept, Member, Moment, Review, Reviewed, Setup,
+        TeamMachine,
+    },
     opening::{plan_events, resume_events},
     queue::{Check, CheckResult, Failure, FailureKind},
-    tools::Plan,
+    tools::{Plan, Verdict},
 };
 use fastrand::Rng;
 use std::{
@@ -21,7 +24,7 @@ use troupe_core::{
     ids::{RunId, Seq, SessionId, TaskId},
     model::{Purpose, Usage},
 };
-use troupe_workspace::{Landing, TreeId};
+use troupe_workspace::{Landing, TreeId, Work};
 
 const CHECK: &str = "check";
 const MAX_CHECKS: usize = 2;
@@ -39,6 +42,10 @@ pub enum Habit {
     /// It passes alone, and fails beside another of its kind.
     Clashes,
     GivesUp,
+    /// Its first work passes the check, and no reviewer.
+    UglyAtFirst,
+    /// Of its three candidates, only the second is right.
+    Lucky,
 }
 
 /// What goes wrong around the team. Each is a chance in a hundred.
@@ -64,6 +71,7 @@ pub struct World {
     /// What has been started and has not come back.
     pending: Vec<Effect>,
     stopped_checks: HashSet<TreeId>,
+    stopped_attempts: HashSet<TaskId>,
     flaked: HashSet<TreeId>,
     /// The note of the last landing that was written.
     landed: Option<Seq>,
@@ -86,6 +94,9 @@ pub fn team(max_parallel: usize) -> TeamStart {
         check: Some(CHECK.into()),
         review: false,
         protect: None,
+        reviewer: None,
+        check_timeout_s: None,
+        setup_is_guess: false,
         budget: Budget::default(),
         leader: None,
         members: BTreeMap::from([("m".into(), Role::default())]),
@@ -103,6 +114,10 @@ pub fn task(id: &str, after: Vec<TaskId>) -> TaskSpec {
         files: Vec::new(),
         may_change: Vec::new(),
         from: None,
+        title: None,
+        touches: Vec::new(),
+        review: None,
+        candidates: None,
     }
 }
 
@@ -153,6 +168,7 @@ impl World {
             troubles,
             pending: Vec::new(),
             stopped_checks: HashSet::new(),
+            stopped_attempts: HashSet::new(),
             flaked: HashSet::new(),
             landed: None,
             kept: HashSet::new(),
@@ -202,6 +218,7 @@ impl World {
         self.is_interrupted = false;
         self.pending.clear();
         self.stopped_checks.clear();
+        self.stopped_attempts.clear();
         let opening = resume_events(&board, &Default::default());
         self.machine = machine(&self.team, board);
         self.feed(Input::Start(opening));
@@ -230,6 +247,7 @@ impl World {
         for effect in step.effects {
             match effect {
                 Effect::StopCheck(tree) => drop(self.stopped_checks.insert(tree)),
+                Effect::StopAttempt(task) => drop(self.stopped_attempts.insert(task)),
                 Effect::Interrupt => self.is_interrupted = true,
                 Effect::Unlock | Effect::Deliver(..) => {}
                 other => self.pending.push(other),
@@ -241,7 +259,10 @@ impl World {
                 .filter(|effect| is_counted(effect))
                 .count()
         };
-        assert!(count(|effect| matches!(effect, Effect::Attempt(_))) <= self.team.max_parallel);
+        assert!(
+            count(|effect| matches!(effect, Effect::Attempt(_) | Effect::Review(_)))
+                <= self.team.max_parallel
+        );
         assert!(count(|effect| matches!(effect, Effect::Check(_))) <= MAX_CHECKS);
         assert!(count(|effect| matches!(effect, Effect::Merge { .. } | Effect::Land(_))) <= 1);
     }
@@ -262,6 +283,12 @@ impl World {
                 let attempt = self.attempt(&assignment, has_fault);
                 Input::Attempted(assignment.task, Box::new(attempt))
             }
+            Effect::Collect { task, .. } if has_fault => Input::Collected(task, Err(fault())),
+            Effect::Collect { task, .. } => Input::Collected(task, Ok(Work::default())),
+            Effect::Review(review) if has_fault => Input::Reviewed(review.task, Err(fault())),
+            Effect::Review(review) => {
+                Input::Reviewed(review.task.clone(), Ok(self.review(*review)))
+            }
             Effect::Keep { task, .. } if has_fault => Input::Kept(task, Err(fault())),
             Effect::Keep { task, session, .. } => {
                 self.kept.insert(session);
@@ -274,7 +301,9 @@ impl World {
             Effect::Merge { .. } | Effect::Land(_) | Effect::FindLanding { .. } if has_fault => {
                 Input::QueueFailed(fault())
             }
-            Effect::Merge { candidates, .. } => Input::Merged(self.project.merge_line(&candidates)),
+            Effect::Merge { change_sets, .. } => {
+                Input::Merged(self.project.merge_line(&change_sets))
+            }
             Effect::Check(_) if has_fault => Input::CheckFailed(fault()),
             Effect::Check(check) => {
                 let result = self.check(&check);
@@ -296,7 +325,7 @@ impl World {
 
     fn assert_may_discard(&self, session: &SessionId) {
         let board = Board::of(&self.log);
-        if let Some(task) = board.tasks.iter().find(|task| task.session == *session) {
+        for task in board.tasks.iter().filter(|task| task.session == *session) {
             let is_kept = task.files.is_empty() || self.kept.contains(session);
             assert!(task.status == TaskStatus::Succeeded || (task.is_over() && is_kept));
         }
@@ -309,7 +338,7 @@ impl World {
         let board = Board::of(&self.log);
         let task = board.task(id).unwrap();
         assert!(!task.is_over(), "{id} runs again");
-        if self.is_interrupted {
+        if self.stopped_attempts.remove(id) || self.is_interrupted {
             return Ending::Paused(Pause::Interrupted).into();
         }
         if has_fault {
@@ -327,13 +356,21 @@ impl World {
                 "{id} lacks {earlier}"
             );
         }
+        let number = task
+            .candidate
+            .as_ref()
+            .map(|own| own.number)
+            .or(task.chosen);
+        let id = &board.in_plan(task).spec.id;
         let habit = self.habits[id];
         let mut wanted = vec![(id.to_string(), Some(version("done")))];
         match habit {
             Habit::Shares => wanted.push(("shared".into(), Some(version(id.as_str())))),
             Habit::Mends => wanted.push((format!("broken-{id}"), None)),
-            Habit::WrongAtFirst if task.attempts_used() > 0 => {}
-            Habit::WrongAtFirst | Habit::Wrong => {
+            Habit::WrongAtFirst | Habit::UglyAtFirst if task.attempts_used() > 0 => {}
+            Habit::Lucky if number == Some(2) => {}
+            Habit::UglyAtFirst => wanted.push(("ugly".into(), Some(version("")))),
+            Habit::WrongAtFirst | Habit::Wrong | Habit::Lucky => {
                 wanted.push((format!("bad-{id}"), Some(version(""))))
             }
             Habit::Clashes => wanted.push((format!("clash-{id}"), Some(version("")))),
@@ -354,6 +391,26 @@ impl World {
             }
         }
         attempt
+    }
+
+    fn review(&mut self, review: Review) -> Reviewed {
+        let is_fine = |work: &Arc<[Change]>| work.iter().all(|change| change.path != path("ugly"));
+        let best = review.works.iter().rposition(is_fine);
+        let mut verdict = Ok(Verdict {
+            accept: best.is_some(),
+            reason: "why".into(),
+            candidate: best.map(|place| place + 1),
+        });
+        if self.is_interrupted {
+            verdict = Err(Ending::Paused(Pause::Interrupted));
+        } else if self.is_budget_spent {
+            verdict = Err(Ending::Paused(Pause::Budget("spent".into())));
+        }
+        Reviewed {
+            session: review.session,
+            verdict,
+            usage: Usage::default(),
+        }
     }
 
     fn check(&mut self, check: &Check) -> CheckResult {
@@ -383,6 +440,10 @@ impl World {
                 passes(&self.project.files),
                 "a state has landed that fails its check"
             );
+            assert!(
+                !self.project.files.contains_key(&path("ugly")),
+                "work has landed unreviewed"
+            );
             self.landed = Some(landing.id);
         }
         has_landed
@@ -395,6 +456,7 @@ impl World {
         let mut tasks = Vec::new();
         for id in failed
             .into_iter()
+            .filter(|id| !id.as_str().contains('#'))
             .chain([TaskId::new(format!("new-{}", self.log.len()))])
         {
             if purpose == Purpose::Plan && self.random.bool() {

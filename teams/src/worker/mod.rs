@@ -10,6 +10,7 @@ use crate::{
 };
 use actix::Addr;
 use std::sync::Arc;
+use tokio_util::sync::CancellationToken;
 use troupe_actors::{RunError, SandboxSource, SessionHandle, SessionSpec};
 use troupe_core::{
     event::{Limit, Outcome},
@@ -29,6 +30,7 @@ pub(crate) async fn serve(
     context: &TeamContext,
     leader: Addr<TeamLeader>,
     assignment: &[u8],
+    cancel: CancellationToken,
 ) -> Result<Vec<u8>, TeamError> {
     let assignment: Assignment = serde_json::from_slice(assignment)?;
     let mut worker = Worker {
@@ -36,6 +38,7 @@ pub(crate) async fn serve(
         context,
         leader,
         assignment,
+        cancel,
         copy: None,
         attempt: Ending::Paused(Pause::Interrupted).into(),
     };
@@ -58,6 +61,7 @@ struct Worker<'a> {
     leader: Addr<TeamLeader>,
     assignment: Assignment,
     policy: Policy,
+    cancel: CancellationToken,
     copy: Option<MemberCopy>,
     attempt: Attempt,
 }
@@ -118,7 +122,7 @@ impl Worker<'_> {
             context: self.context,
             leader: &self.leader,
             sandbox: copy.sandbox().clone(),
-            cancel: &self.context.cancel,
+            cancel: &self.cancel,
         };
         copy.set_up(commands.set_up(setup)).await
     }
@@ -191,7 +195,7 @@ impl Worker<'_> {
         for prompt in prompts {
             session.feed(Input::Message(prompt)).await?;
         }
-        let conclusion = session.idle_or_cancel(&self.context.cancel).await?;
+        let conclusion = session.idle_or_cancel(&self.cancel).await?;
         self.attempt.mail_read = session.inspect(|state| state.delivered()).await?;
         Ok(conclusion)
     }
@@ -226,7 +230,7 @@ impl Worker<'_> {
     }
 }
 
-fn ending_of(Conclusion { end, answer, .. }: Conclusion) -> Ending {
+pub(crate) fn ending_of(Conclusion { end, answer, .. }: Conclusion) -> Ending {
     match (end.outcome, end.limit) {
         (Outcome::Done, _) => Ending::Answered(answer.to_string()),
         (Outcome::Stopped, Some(Limit::Output)) if !answer.is_empty() => Ending::Answered(format!(

@@ -7,7 +7,7 @@ use crate::{
     policy::Mode,
 };
 use serde::{Deserialize, Serialize};
-use std::{collections::BTreeMap, path::PathBuf};
+use std::{collections::BTreeMap, num::NonZeroU32, path::PathBuf};
 
 /// The team as it was read, so that `resume` does not depend on its file.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -30,6 +30,15 @@ pub struct TeamStart {
     /// Globs of the files that a check trusts. With none given, those of tests by their usual names.
     #[serde(default, skip_serializing_if = "is_default")]
     pub protect: Option<Vec<String>>,
+    /// The member that reviews each writing task.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reviewer: Option<String>,
+    /// With none, the setting of that name holds.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub check_timeout_s: Option<NonZeroU32>,
+    /// Nobody has vouched for `setup`, so a check runs even if that fails.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub setup_is_guess: bool,
 }
 
 impl TeamStart {
@@ -43,6 +52,28 @@ impl TeamStart {
         checks.retain(|check| !check.trim().is_empty());
         checks.dedup();
         checks
+    }
+
+    /// The member that reviews a writing task. Only a person can excuse one from the team's, or name another.
+    pub fn reviewer_of<'a>(&'a self, task: &'a TaskSpec) -> Option<&'a str> {
+        match task.review.as_deref() {
+            _ if self.planned && self.reviewer.is_some() => self.reviewer.as_deref(),
+            Some("") => None,
+            None => self.reviewer.as_deref(),
+            own => own,
+        }
+    }
+
+    /// A person who has had one plan changed is shown the next.
+    pub fn take_request(&mut self, request: &TeamRequest) {
+        self.review |= !request.follow_up;
+        self.hand_to_leader();
+    }
+
+    /// From now on a leader plans, the built-in one if the team had none.
+    pub fn hand_to_leader(&mut self) {
+        self.planned = true;
+        self.leader.get_or_insert_default();
     }
 }
 
@@ -82,9 +113,24 @@ pub struct Role {
     pub instructions: String,
     pub mode: Option<Mode>,
     pub model: Option<String>,
+    /// Those that a task's candidates take in turn, after `model`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub other_models: Vec<String>,
     pub preset: Option<String>,
     pub max_steps: Option<u32>,
     pub knowledge: Vec<String>,
+}
+
+impl Role {
+    /// The role of a task's candidate with this number, from 1.
+    pub fn for_candidate(mut self, number: u32) -> Self {
+        let others = std::mem::take(&mut self.other_models);
+        let place = number.saturating_sub(1) as usize % (others.len() + 1);
+        if place > 0 {
+            self.model = others.into_iter().nth(place - 1);
+        }
+        self
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
@@ -112,6 +158,33 @@ pub struct TaskSpec {
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(with = "Option<String>")]
     pub from: Option<TaskId>,
+    /// One line, as a commit's subject
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub title: Option<String>,
+    /// The files that it will change. Tasks that share one run in turn
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub touches: Vec<String>,
+    /// A member that must accept its diff
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub review: Option<String>,
+    /// Sessions that try it apart, of which one lands. Each costs a whole task
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub candidates: Option<u32>,
+}
+
+impl TaskSpec {
+    /// How many sessions try it.
+    pub fn tries(&self) -> u32 {
+        self.candidates.unwrap_or(1).max(1)
+    }
+}
+
+/// The person asks the leader for something: a change to the plan that waits, or more of a finished team.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct TeamRequest {
+    pub text: String,
+    pub follow_up: bool,
 }
 
 /// A round of planning ended. The tasks that it made, if any, follow.
@@ -127,6 +200,33 @@ pub struct TaskCreated {
     pub task: TaskId,
     pub session: SessionId,
     pub spec: TaskSpec,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub candidate: Option<Candidacy>,
+}
+
+/// Makes a task one of several tries at another.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Candidacy {
+    pub of: TaskId,
+    /// From 1.
+    pub number: u32,
+}
+
+/// A task takes over the session and the work of one of its candidates.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TaskChosen {
+    pub task: TaskId,
+    pub candidate: TaskId,
+}
+
+/// A reviewer's verdict on the work that a task last submitted.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TaskReviewed {
+    pub task: TaskId,
+    /// The reviewer's.
+    pub session: SessionId,
+    pub accept: bool,
+    pub reason: String,
 }
 
 /// Names a task whose state has changed.
@@ -188,6 +288,9 @@ pub struct TaskLanding {
     pub files: Vec<Change>,
     pub result: String,
     pub usage: Usage,
+    /// Those that it has passed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub checks: Vec<String>,
     /// With it, the team's `setup` installs something that the person lacks.
     #[serde(default, skip_serializing_if = "is_default")]
     pub needs_setup: bool,

@@ -233,8 +233,11 @@ pub struct Changes {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Undo {
     pub turn: u32,
-    /// It takes back an earlier undo.
+    /// It takes back an earlier undo, or puts in a task's work.
     pub redo: bool,
+    /// It concerns only this task of a team.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub task: Option<crate::ids::TaskId>,
     pub files: Vec<Change>,
 }
 

@@ -208,5 +208,12 @@ fn requirements_files(root: &ProjectRoot<'_>) -> Vec<String> {
             name == "requirements.txt" || name.contains("dev") || name.contains("test")
         });
     }
+    let mut listed = root.names_in("requirements");
+    listed.sort();
+    for name in listed {
+        if ["base.txt", "test.txt", "tests.txt", "testing.txt"].contains(&name.as_str()) {
+            files.push(format!("requirements/{name}"));
+        }
+    }
     files
 }

@@ -13,9 +13,15 @@ use crate::{
     scan::Kind,
     tree::LoadedTree,
 };
-use std::{fs::File, os::fd::OwnedFd, sync::Arc};
+use std::{
+    fs::{self, File},
+    os::fd::OwnedFd,
+    path::PathBuf,
+    sync::Arc,
+};
 use troupe_core::event::{Change, RelPath, Tree};
-use troupe_sandbox::{Layout, Sandbox};
+use troupe_sandbox::{Layout, Sandbox, private_dir, remove_tree};
+use troupe_task::{OrTrace, blocking};
 
 pub struct CheckCopy {
     copies: Arc<Copies>,
@@ -64,7 +70,12 @@ impl Copies {
     pub async fn for_check(self: &Arc<Self>, layout: Layout, tree: Tree) -> Result<CheckCopy> {
         let kind = self.kind(&layout).await?;
         let wanted = tree.clone();
+        let cache = layout.build_cache();
         let find = move |copies: &Self| {
+            if let Some(earlier) = copies.caches.lock().pop() {
+                private_dir(&cache.with_file_name(""))?;
+                fs::rename(earlier, cache).or_trace("passing on a build cache");
+            }
             if let Some(backing) = copies.take_warm(&copies.workspace.load_tree(&wanted)?)? {
                 return Ok((backing, false));
             }
@@ -154,8 +165,43 @@ impl CheckCopy {
         self.copies.with_view(&self.view, touch).await
     }
 
+    /// The entries of its temporary folder.
+    pub async fn temporary_files(&self) -> Result<Vec<PathBuf>> {
+        let folder = self.view.sandbox.layout().tmp();
+        let list = move |_: &Copies| {
+            private_dir(&folder)?;
+            let paths = fs::read_dir(folder)?.map(|entry| Ok(entry?.path()));
+            paths.collect()
+        };
+        self.copies.work(list).await
+    }
+
+    /// Removes the temporary files of one task's check, which would be in the way of the next.
+    pub async fn clear_up(&self, mut kept: Vec<PathBuf>) -> Result<()> {
+        kept.push(self.view.sandbox.layout().build_cache());
+        let mut paths = self.temporary_files().await?;
+        paths.retain(|path| !kept.contains(path));
+        if paths.is_empty() {
+            return Ok(());
+        }
+        self.view.sandbox.end_commands().await;
+        let remove = move |_: &Copies| Ok(paths.iter().try_for_each(|path| remove_tree(path))?);
+        self.copies.work(remove).await
+    }
+
     /// Ends its commands, and leaves it for the next check.
     pub async fn release(self) {
+        self.view.sandbox.end_commands().await;
+        let cache = self.view.sandbox.layout().build_cache();
+        let copies = self.copies.clone();
+        let keep = move || {
+            let kept = copies.new_folder("cache");
+            // Most checks make none.
+            if fs::rename(cache, &kept).is_ok() {
+                copies.caches.lock().push(kept);
+            }
+        };
+        blocking(keep).await.or_trace("keeping a build cache");
         self.view.sandbox.close().await;
         self.copies.warm.lock().push(WarmCopy {
             backing: self.view.backing,

@@ -171,6 +171,14 @@ impl OpenView<'_> {
                 && !fs::symlink_metadata(self.workspace.root.join(path)).is_ok_and(is_persons)
         };
         let mut written = ignored.to_vec();
+        // Cargo's output is made from the work, and anew by each check.
+        written.retain(|path| {
+            !self
+                .root
+                .join(path.as_path())
+                .join(".rustc_info.json")
+                .exists()
+        });
         written.retain(|path| any_below(&own, path.as_path().components().collect(), &is_written));
         written
     }
@@ -295,7 +303,10 @@ fn shadowing_entries(upper: &Path, manifest: &Manifest) -> Vec<RelPath> {
 fn any_below(root: &Path, start: PathBuf, holds: &impl Fn(&Path, Stat) -> bool) -> bool {
     let mut pending = vec![start];
     while let Some(path) = pending.pop() {
-        if NOISE.iter().any(|name| path.ends_with(name)) {
+        if path
+            .iter()
+            .any(|part| NOISE.iter().any(|name| part == *name))
+        {
             continue;
         }
         let Ok(metadata) = fs::symlink_metadata(root.join(&path)) else {

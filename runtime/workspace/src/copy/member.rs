@@ -134,6 +134,23 @@ impl Copies {
 }
 
 impl Copies {
+    /// What a member that is not at work has done in its copy, if it has one.
+    pub async fn work_of(self: &Arc<Self>, session: &SessionId, layout: Layout) -> Result<Work> {
+        let folder = self.folder_of(session);
+        let Some(state) = self.work(move |_| SavedState::load(&folder)).await? else {
+            return Ok(Work::default());
+        };
+        let start = Start {
+            round: state.round,
+            base: state.base,
+            work: Vec::new(),
+        };
+        let copy = self.for_member(session, layout, start).await?;
+        let work = copy.work().await;
+        copy.close().await;
+        work
+    }
+
     /// Gives files of a member's copy that cannot be stored a second name below `to`. It blocks.
     pub fn keep_files(&self, session: &SessionId, paths: &[RelPath], to: &Path) -> Result<()> {
         let folder = self.folder_of(session);

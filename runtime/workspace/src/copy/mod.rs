@@ -103,6 +103,8 @@ pub struct Copies {
     spare: Mutex<Vec<RealTree>>,
     /// The copies of earlier checks, with what those have built.
     warm: Mutex<Vec<WarmCopy>>,
+    /// The build caches that earlier checks kept outside the project.
+    caches: Mutex<Vec<PathBuf>>,
     slots: Semaphore,
 }
 
@@ -123,6 +125,7 @@ impl Copies {
             layers: Mutex::default(),
             spare: Mutex::default(),
             warm: Mutex::default(),
+            caches: Mutex::default(),
             slots: Semaphore::new(TREES_AT_ONCE),
         })
     }
@@ -200,6 +203,7 @@ impl Copies {
         self.work(move |copies| {
             copies.warm.lock().clear();
             copies.spare.lock().clear();
+            copies.caches.lock().clear();
             *copies.layers.lock() = Layers::default();
             let shared = copies.folder.join(SHARED);
             let mut kept = HashSet::from([shared.clone()]);

@@ -1,11 +1,13 @@
 //! Reads a repository as git would, without git, and without running anything that its config names.
 
+mod branch;
 mod log;
 mod reader;
 mod status;
 #[cfg(test)]
 mod tests;
 
+pub use branch::{BranchError, NewCommit};
 pub use log::Commit;
 
 use crate::{

@@ -1,74 +1,26 @@
 //! The task board: the fold over a team's log.
 
+mod queries;
+mod task;
+
+pub use task::{CheckOutcome, Task, TaskStatus};
+
 use jiff::Timestamp;
 use std::{
     collections::{BTreeSet, HashMap, HashSet},
     sync::Arc,
     time::Duration,
 };
+use task::{Progress, Submission};
 use troupe_core::{
     event::{
-        Change, Choices, Event, Limit, Mail, Outcome, Record, RelPath, TaskAttempt, TaskCreated,
-        TaskEnd, TaskLanding, TaskRejected, TaskSpec, TeamStart, Tree, TurnEnd,
+        Change, Choices, Event, Limit, Mail, Outcome, Record, RelPath, TaskAttempt, TaskChosen,
+        TaskCreated, TaskEnd, TaskLanding, TaskRejected, TaskReviewed, TeamCheck, TeamRequest,
+        TeamStart, TurnEnd, Undo,
     },
-    ids::{MessageId, Seq, SessionId, TaskId},
+    ids::{MessageId, Seq, TaskId},
     model::Usage,
-    named_enum,
 };
-
-named_enum! {
-    pub enum TaskStatus { Pending = "pending", Running = "running", Succeeded = "succeeded", Failed = "failed", Cancelled = "cancelled" }
-}
-
-#[derive(Clone, Debug)]
-pub struct Task {
-    pub spec: TaskSpec,
-    pub session: SessionId,
-    pub status: TaskStatus,
-    /// Its plan was accepted.
-    pub planned: bool,
-    /// Its plan was rejected, and another took its place.
-    pub superseded: bool,
-    /// It did not succeed, and the leader has planned another way to the goal.
-    pub replaced: bool,
-    /// Its work has passed its own checks, and waits for the team's to pass.
-    pub is_staged: bool,
-    pub end: Option<TaskEnd>,
-    pub began: Option<Timestamp>,
-    pub ended: Option<Timestamp>,
-    /// The paths that it changed, once it has landed or failed.
-    pub files: Vec<RelPath>,
-    pub(crate) progress: Box<Progress>,
-    /// The tasks in `after` whose work is neither landed nor staged.
-    waits_for: usize,
-    /// Those that wait for it have been told that they need not.
-    is_met: bool,
-}
-
-/// How far a task's work has come.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Progress {
-    /// Its last work that held no conflict markers. At first, what it took over from a failed task.
-    pub work: Arc<[Change]>,
-    /// The answer that is in the merge queue.
-    pub submitted: Option<Submission>,
-    /// What it was last told, and where the log has that.
-    pub rejected: Option<(Seq, TaskRejected)>,
-    /// The base that it was last given, and where the log has that.
-    pub base: Option<(Seq, Tree)>,
-    /// The paths of its last conflict.
-    pub conflicts: Vec<RelPath>,
-    /// How often it has been sent back without using an attempt.
-    pub free_rounds: u32,
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct Submission {
-    pub seq: Seq,
-    pub answer: String,
-    pub ignored: Vec<RelPath>,
-    pub read: Vec<MessageId>,
-}
 
 #[derive(Clone, Debug, Default)]
 pub struct Board {
@@ -78,6 +30,16 @@ pub struct Board {
     pub tasks: Vec<Task>,
     pub mail: Vec<Mail>,
     pub rounds: u32,
+    /// The rounds that count as no replan, since the person asked for what came after them.
+    free_rounds: u32,
+    /// What the person has asked for, until the leader has answered.
+    pub(crate) request: Option<TeamRequest>,
+    /// How many requests the person has made.
+    pub(crate) requests: usize,
+    /// The person's follow-ups, in order.
+    pub follow_ups: Vec<String>,
+    /// The person's last undo of a whole turn stands.
+    pub(crate) is_undone: bool,
     /// The last round of planning added nothing, so there is no other.
     pub plans_over: bool,
     pub turns: u32,
@@ -106,37 +68,14 @@ pub struct Board {
     /// The places in `mail` of each task's, and under `None` of the leader's.
     mailboxes: HashMap<Option<TaskId>, Vec<usize>>,
     mail_ids: HashSet<MessageId>,
+    /// How many messages each sender has sent to those that it had written to before.
+    further_mail: HashMap<String, usize>,
     last_time: Timestamp,
     position: HashMap<TaskId, usize>,
     dependants: HashMap<TaskId, Vec<usize>>,
-    /// The positions of the tasks that may start, after whether each has yet to begin.
+    /// The positions of the tasks that may start, after whether each has yet to begin and is no candidate.
     ready: BTreeSet<(bool, usize)>,
     unfinished: usize,
-}
-
-impl Task {
-    pub fn result(&self) -> &str {
-        self.end.as_ref().map_or("", |end| &end.result)
-    }
-
-    pub fn is_over(&self) -> bool {
-        self.status > TaskStatus::Running
-    }
-
-    /// Whether it has ended without succeeding.
-    pub fn is_lost(&self) -> bool {
-        self.status > TaskStatus::Succeeded
-    }
-
-    /// Whether its work waits in the merge queue.
-    pub fn is_queued(&self) -> bool {
-        self.progress.submitted.is_some()
-    }
-
-    pub(crate) fn attempts_used(&self) -> u32 {
-        let rejected = self.progress.rejected.as_ref();
-        rejected.map_or(0, |(_, rejected)| rejected.attempt)
-    }
 }
 
 fn paths_of(changes: &[Change]) -> Vec<RelPath> {
@@ -180,6 +119,11 @@ impl Board {
             }
             Event::Checkpoint(checkpoint) => self.branch.clone_from(&checkpoint.git.branch),
             Event::TeamPlan(plan) => self.plan(plan.round, plan.tasks),
+            Event::TeamRequest(request) => self.take_request(request),
+            Event::TeamCheck(check) => self.note_check(check),
+            Event::TaskReviewed(review) => self.note_review(review),
+            Event::TaskChosen(chosen) => self.choose(chosen, record.time),
+            Event::Undo(undo) => self.note_undo(undo),
             Event::Mail(mail) => self.post(mail),
             Event::Assistant(report) => self.report = Some(report.text.to_string()),
             Event::TaskCreated(created) => self.create(created),
@@ -223,7 +167,79 @@ impl Board {
         self.pause();
     }
 
+    fn take_request(&mut self, request: &TeamRequest) {
+        let is_reworded = self.request.replace(request.clone()).is_some();
+        self.requests += 1;
+        self.plans_over = false;
+        if let Some(team) = &mut self.team {
+            team.take_request(request);
+        }
+        if !request.follow_up {
+            self.free_rounds += u32::from(!is_reworded);
+            return;
+        }
+        if is_reworded {
+            self.follow_ups.pop();
+        }
+        self.free_rounds = self.rounds;
+        self.follow_ups.push(request.text.clone());
+        self.report = None;
+        self.end = None;
+        self.needs_setup = false;
+    }
+
+    fn note_check(&mut self, check: &TeamCheck) {
+        let Some(last) = check.tasks.last() else {
+            return;
+        };
+        self.update(last, |task| {
+            task.checks.retain(|known| known.command != check.command);
+            task.checks.push(CheckOutcome {
+                command: check.command.clone(),
+                passed: check.passed,
+            });
+        });
+    }
+
+    fn note_review(&mut self, review: &TaskReviewed) {
+        self.update(&review.task, |task| {
+            task.review = Some(Box::new(review.clone()));
+            if let Some(submitted) = &mut task.progress.submitted {
+                submitted.is_accepted = review.accept;
+            }
+        });
+    }
+
+    fn note_undo(&mut self, undo: &Undo) {
+        let Some(id) = &undo.task else {
+            self.is_undone = !undo.redo;
+            return;
+        };
+        self.update(id, |task| {
+            task.is_overruled = undo.redo != (task.status == TaskStatus::Succeeded);
+        });
+    }
+
+    /// The candidate ends with no usage of its own, since its session goes on as the task's.
+    fn choose(&mut self, chosen: &TaskChosen, time: Timestamp) {
+        let Some(winner) = self.task(&chosen.candidate).cloned() else {
+            return;
+        };
+        let mut end = TaskEnd::new(chosen.candidate.clone(), "Chosen.".into());
+        end.changes = winner.progress.work.to_vec();
+        self.finish(&end, TaskStatus::Succeeded, time);
+        self.update(&chosen.task, |task| {
+            task.chosen = winner.candidate.map(|candidacy| candidacy.number);
+            task.session = winner.session;
+            task.progress = winner.progress;
+            task.checks = winner.checks;
+        });
+    }
+
     fn post(&mut self, mail: &Mail) {
+        if self.has_written(&mail.from, mail.to.as_ref()) {
+            *self.further_mail.entry(mail.from.clone()).or_default() += 1;
+        }
         let mailbox = self.mailboxes.entry(mail.to.clone()).or_default();
         mailbox.push(self.mail.len());
         self.mail_ids.insert(mail.id.clone());
@@ -236,12 +252,21 @@ impl Board {
         places.map(|place| &self.mail[*place])
     }
 
+    pub(crate) fn has_written(&self, from: &str, to: Option<&TaskId>) -> bool {
+        self.mail_to(to).any(|mail| mail.from == from)
+    }
+
+    pub(crate) fn further_mail(&self, from: &str) -> usize {
+        self.further_mail.get(from).copied().unwrap_or(0)
+    }
+
     pub(crate) fn has_mail(&self, id: &MessageId) -> bool {
         self.mail_ids.contains(id)
     }
 
     fn plan(&mut self, round: u32, tasks: usize) {
         self.rounds = round;
+        self.request = None;
         self.plans_over = tasks == 0;
         if tasks > 0 {
             for task in &mut self.tasks {
@@ -266,8 +291,10 @@ impl Board {
             && task.planned
             && task.waits_for == 0
             && !task.is_queued()
+            && !task.is_contested()
         {
-            self.ready.insert((task.began.is_none(), position));
+            let is_new = task.began.is_none() && task.candidate.is_none();
+            self.ready.insert((is_new, position));
         }
     }
 
@@ -281,7 +308,18 @@ impl Board {
         }
     }
 
-    fn create(&mut self, TaskCreated { spec, session, .. }: &TaskCreated) {
+    fn create(
+        &mut self,
+        TaskCreated {
+            spec,
+            session,
+            candidate,
+            ..
+        }: &TaskCreated,
+    ) {
+        if let Some(candidacy) = candidate {
+            self.update(&candidacy.of, |task| task.candidates.push(spec.id.clone()));
+        }
         let mut progress = Box::<Progress>::default();
         let mut began = None;
         if let Some(work) = spec.from.as_ref().and_then(|id| self.failed_work.get(id)) {
@@ -319,7 +357,7 @@ impl Board {
             spec: spec.clone(),
             session: session.clone(),
             status: TaskStatus::Pending,
-            planned: false,
+            planned: candidate.is_some(),
             superseded: false,
             replaced: false,
             is_staged: false,
@@ -327,6 +365,12 @@ impl Board {
             began,
             ended: None,
             files: Vec::new(),
+            checks: Vec::new(),
+            review: None,
+            candidate: candidate.clone(),
+            candidates: Vec::new(),
+            chosen: None,
+            is_overruled: false,
             progress,
             waits_for,
             is_met: false,
@@ -349,6 +393,7 @@ impl Board {
                 answer: attempt.answer.clone(),
                 ignored: attempt.ignored.clone(),
                 read: attempt.read.clone(),
+                is_accepted: false,
             });
         });
     }
@@ -416,6 +461,13 @@ impl Board {
                     .as_ref()
                     .map_or(&end.changes, |landing| &landing.files),
             );
+            if let Some(landing) = landing {
+                let passed = |command| CheckOutcome {
+                    command,
+                    passed: true,
+                };
+                task.checks = landing.checks.into_iter().map(passed).collect();
+            }
             task.progress.work = std::mem::take(&mut end.changes).into();
             task.progress.submitted = None;
             task.progress.base = None;
@@ -446,95 +498,5 @@ impl Board {
             task.waits_for = task.waits_for.saturating_sub(1);
             self.update_readiness(position);
         }
-    }
-
-    /// The tasks that may start, those that have begun first.
-    pub(crate) fn ready(&self) -> impl Iterator<Item = &Task> {
-        self.ready
-            .iter()
-            .map(|(_, position)| &self.tasks[*position])
-    }
-
-    /// The tasks that have not begun and wait, however indirectly, for one that did not succeed.
-    pub(crate) fn doomed_by(&self, failed: &TaskId) -> Vec<TaskId> {
-        let mut doomed = BTreeSet::new();
-        let mut pending = vec![failed];
-        while let Some(id) = pending.pop() {
-            for &position in self.dependants.get(id).into_iter().flatten() {
-                let task = &self.tasks[position];
-                if !task.is_over() && task.began.is_none() && doomed.insert(position) {
-                    pending.push(&task.spec.id);
-                }
-            }
-        }
-        let ids = doomed
-            .into_iter()
-            .map(|position| &self.tasks[position].spec.id);
-        ids.cloned().collect()
-    }
-
-    pub fn unfinished(&self) -> usize {
-        self.unfinished
-    }
-
-    pub fn unplanned(&self) -> impl Iterator<Item = &Task> {
-        self.tasks
-            .iter()
-            .filter(|task| !task.planned && !task.is_over())
-    }
-
-    /// How many tasks stand between the team and its goal.
-    pub fn shortfall(&self) -> usize {
-        let counts = |task: &&Task| {
-            task.status != TaskStatus::Succeeded && !task.superseded && !task.replaced
-        };
-        self.tasks.iter().filter(counts).count()
-    }
-
-    /// The tasks that were cancelled only for want of `again`, which are now to be tried again.
-    pub(crate) fn revived_by<'a>(
-        &'a self,
-        again: impl IntoIterator<Item = &'a TaskId>,
-    ) -> Vec<&'a Task> {
-        let mut coming: HashSet<&TaskId> = again.into_iter().collect();
-        let mut pending: Vec<&TaskId> = coming.iter().copied().collect();
-        pending.sort();
-        let mut revived = Vec::new();
-        while let Some(id) = pending.pop() {
-            for &position in self.dependants.get(id).into_iter().flatten() {
-                let task = &self.tasks[position];
-                let is_met = |id: &TaskId| {
-                    coming.contains(id) || self.task(id).is_some_and(|task| task.is_met)
-                };
-                if task.status == TaskStatus::Cancelled
-                    && task.planned
-                    && task.spec.after.iter().all(is_met)
-                    && coming.insert(&task.spec.id)
-                {
-                    pending.push(&task.spec.id);
-                    revived.push(task);
-                }
-            }
-        }
-        revived
-    }
-
-    /// The tasks that failed with their provider, and those that were cancelled for it.
-    pub(crate) fn resumable(&self) -> Vec<&Task> {
-        let is_resumable = |task: &&Task| task.end.as_ref().is_some_and(|end| end.resumable);
-        let mut tasks: Vec<&Task> = self.tasks.iter().filter(is_resumable).collect();
-        tasks.extend(self.revived_by(tasks.iter().map(|task| &task.spec.id)));
-        tasks
-    }
-
-    /// Whether the leader has a round of planning left.
-    pub(crate) fn may_plan(&self) -> bool {
-        let team = self.team.as_ref();
-        !self.plans_over && team.is_some_and(|team| team.planned && self.rounds <= team.replans)
-    }
-
-    /// It ran to its report, so `resume` only prints it.
-    pub fn is_finished(&self) -> bool {
-        self.report.is_some() && !self.in_turn && self.resumable().is_empty()
     }
 }

@@ -1,0 +1,91 @@
+//! `diff`, `undo`, `apply` and `branch`.
+
+use crate::args::TurnOrTask;
+use anyhow::Result;
+use troupe::{Diff, TaskAction, Troupe, UndoReport, event::Choices, text::count};
+use troupe_terminal::{
+    Exit,
+    output::{self, note},
+};
+use troupe_views::changes::{describe_skipped, describe_undo};
+
+pub async fn diff(troupe: &Troupe, TurnOrTask { at, task }: TurnOrTask) -> Result<Exit> {
+    let run = troupe.resolve_run(&at.id).await?;
+    let Diff { changes, patch } = match task {
+        Some(task) => troupe.diff_task(&run, &task).await?,
+        None => troupe.diff(&run, at.turn).await?,
+    };
+    for skipped in &changes.skipped {
+        note(&describe_skipped(skipped));
+    }
+    if patch.is_empty() && changes.skipped.is_empty() {
+        note("No files were changed.");
+    }
+    output::exact(&patch)
+}
+
+pub async fn undo(
+    troupe: &Troupe,
+    TurnOrTask { at, task }: TurnOrTask,
+    choices: Choices,
+) -> Result<Exit> {
+    let run = troupe.resolve_run(&at.id).await?;
+    let report = match task {
+        Some(task) => {
+            troupe
+                .move_task(&run, &task, TaskAction::Undo, choices)
+                .await?
+        }
+        None => troupe.undo(&run, at.turn, choices).await?,
+    };
+    conclude(&report)
+}
+
+pub async fn apply(troupe: &Troupe, typed: &str, task: &str, choices: Choices) -> Result<Exit> {
+    let run = troupe.resolve_run(typed).await?;
+    conclude(
+        &troupe
+            .move_task(&run, task, TaskAction::Apply, choices)
+            .await?,
+    )
+}
+
+fn conclude(report: &UndoReport) -> Result<Exit> {
+    output::text(&describe_undo(report))?;
+    // The description has named the others.
+    for skipped in report.skipped.iter().filter(|file| !file.unattributed) {
+        note(&format!(
+            "{} cannot be restored, since no copy was kept: {}",
+            skipped.path, skipped.reason
+        ));
+    }
+    for path in &report.kept {
+        note(&format!(
+            "troupe: {path} has changed since, and was left as it is"
+        ));
+    }
+    let was_in_vain = report.undo.files.is_empty() && !report.skipped.is_empty();
+    if was_in_vain || !report.kept.is_empty() || !report.conflicts.is_empty() {
+        return Ok(Exit::Failed);
+    }
+    Ok(Exit::Done)
+}
+
+pub async fn branch(troupe: &Troupe, typed: &str, name: &str) -> Result<Exit> {
+    let run = troupe.resolve_run(typed).await?;
+    let branch = troupe.branch(&run, name).await?;
+    output::text(&branch.commits.join("\n"))?;
+    for skipped in &branch.skipped {
+        note(&describe_skipped(skipped));
+    }
+    if branch.lacks_edits {
+        note(
+            "The run began on uncommitted edits of yours. They are not in the branch, so test it before you push it.",
+        );
+    }
+    note(&format!(
+        "Branch {name} has {} on top of HEAD. Your files, index and branch are as they were.",
+        count(branch.commits.len(), "commit")
+    ));
+    Ok(Exit::Done)
+}

@@ -1,0 +1,88 @@
+//! A member's `send_message`.
+
+use crate::{
+    graph::LEADER,
+    leader::{SendMail, TeamLeader},
+    machine::{Post, Recipient},
+};
+use actix::Addr;
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use std::{collections::HashMap, sync::Arc};
+use troupe_core::{
+    ids::{MessageId, TaskId},
+    tool::{Access, ToolSpec},
+};
+use troupe_tools::{Call, Output, Tool, ToolContext, ToolError};
+
+/// A task whose mail is refused this often for one reason, in one round, is doing nothing else.
+const MAX_REFUSALS: u32 = 5;
+
+struct SendMessage {
+    spec: ToolSpec,
+    /// How often each has been given.
+    refusals: Mutex<HashMap<String, u32>>,
+    from: TaskId,
+    leader: Addr<TeamLeader>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct MessageArguments {
+    /// A task's id, or leader
+    to: String,
+    text: String,
+}
+
+pub fn message_tool(from: TaskId, leader: Addr<TeamLeader>) -> Arc<dyn Tool> {
+    Arc::new(SendMessage {
+        spec: ToolSpec::new::<MessageArguments>(
+            "send_message",
+            "Tell a teammate something they need. No reply is awaited.",
+        ),
+        refusals: Mutex::default(),
+        from,
+        leader,
+    })
+}
+
+#[async_trait]
+impl Tool for SendMessage {
+    fn spec(&self) -> &ToolSpec {
+        &self.spec
+    }
+
+    /// Its id comes from its call, so sending it again after a crash delivers nothing twice.
+    fn access(&self, _: &Call, _: &ToolContext) -> Access {
+        Access::Read
+    }
+
+    async fn run(&self, call: &Call, context: &Arc<ToolContext>) -> Result<Output, ToolError> {
+        let MessageArguments { to, text } = call.arguments()?;
+        let id = MessageId::new(context.session.id.child(call.admitted.seq()).as_str());
+        let to = match to.trim() {
+            LEADER => Recipient::Leader,
+            task => Recipient::Task(TaskId::new(task)),
+        };
+        let from = format!("task `{}`", self.from);
+        let sent = self
+            .leader
+            .send(SendMail(Post { id, from, to, text }))
+            .await?;
+        let Err(refusal) = sent else {
+            return Ok(String::from("Sent.").into());
+        };
+        let mut refusals = self.refusals.lock();
+        let times = refusals.entry(refusal.clone()).or_default();
+        *times += 1;
+        if *times <= MAX_REFUSALS {
+            return Err(ToolError::Refused(refusal));
+        }
+        Ok(Output {
+            ends_turn: true,
+            gives_up: true,
+            ..format!("it kept sending mail that was refused ({refusal})").into()
+        })
+    }
+}
