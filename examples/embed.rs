@@ -175,7 +175,7 @@ impl Store for InMemory {
     }
 
     /// This store keeps no index.
-    async fn search(&self, _: &str, _: usize) -> Result<Vec<SearchHit>, StoreError> {
+    async fn search(&self, _: &str, _: usize, _: &[RunId]) -> Result<Vec<SearchHit>, StoreError> {
         Ok(Vec::new())
     }
 

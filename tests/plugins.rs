@@ -350,3 +350,29 @@ fn a_folder_is_refused_as_an_image() {
     let ran = Stage::new().exits(2, &["run", "--image", "../troupe", "look"]);
     has(ran.err, "directory");
 }
+
+#[test]
+fn a_guard_hook_that_crashes_or_hangs_blocks_the_call() {
+    for command in ["no-such-program", "sleep 60"] {
+        let stage = configured(&format!(
+            "hooks.g = {{ on = 'before-tool', command = '{command}', timeout_s = 1 }}"
+        ));
+        has(&stage.calls([sh(">ran")])[0], "the hook `g` failed");
+        assert_eq!(stage.get("ran"), None);
+    }
+}
+
+#[test]
+fn a_prompt_hook_that_crashes_refuses_the_prompt() {
+    let stage = configured("hooks.g = { on = 'prompt', command = 'exit 1' }");
+    has(stage.exits(1, &["run", "go"]).err, "the hook `g` failed");
+    assert!(stage.model.requests().is_empty());
+}
+
+#[test]
+fn a_hook_can_be_told_to_pass_when_it_fails() {
+    let stage =
+        configured("hooks.g = { on = 'before-tool', command = 'exit 1', on_error = 'pass' }");
+    stage.calls([sh(">ran")]);
+    assert!(stage.get("ran").is_some());
+}

@@ -129,3 +129,18 @@ fn context_lines_do_not_betray_a_match_inside_a_secret() {
     let guess = |pattern| grep(&stage, json!({"pattern": pattern, "context": 1}));
     assert_eq!(guess("hunter"), guess("wrong"));
 }
+
+#[test]
+fn history_is_searched_in_its_own_project_only() {
+    let mut stage = Stage::new();
+    stage.shell("git init -q; mkdir part; git init -q other");
+    let top = stage.work.clone();
+    for (folder, prompt) in [("other", "客户 is theirs"), ("part", "客户 is ours")] {
+        stage.work = top.join(folder);
+        stage.troupe(&["run", prompt]);
+    }
+    stage.work = top;
+    let found = stage.calls([tool("history_search", json!({"query": "客户"}))]);
+    has(&found[0], "ours");
+    lacks(&found[0], "theirs");
+}

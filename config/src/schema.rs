@@ -285,6 +285,9 @@ pub struct SandboxSettings {
     pub env: EnvGrant,
     pub writable: Vec<String>,
     pub hidden: Vec<String>,
+    /// By default, three quarters of this machine's.
+    pub memory_mb: Option<NonZeroU32>,
+    pub processes: NonZeroU32,
 }
 
 /// Variables for a child: names to pass on from troupe's own environment, or a table of values.
@@ -438,6 +441,11 @@ named_enum! {
     pub enum HookPoint { Prompt = "prompt", BeforeTool = "before-tool", AfterTool = "after-tool", TurnEnd = "turn-end" }
 }
 
+named_enum! {
+    /// What a hook that crashes or hangs does to its event.
+    pub enum HookFailure { Block = "block", Pass = "pass" }
+}
+
 /// `[hooks.NAME]`: a command that runs at a point in every turn.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -447,4 +455,15 @@ pub struct Hook {
     /// Names or patterns; every tool when absent.
     pub tools: Option<Vec<String>>,
     pub timeout_s: Option<NonZeroU32>,
+    pub on_error: Option<HookFailure>,
+}
+
+impl Hook {
+    /// One that comes before something takes effect is a guard, unless its settings say otherwise.
+    pub fn blocks_on_error(&self) -> bool {
+        match self.on_error {
+            Some(chosen) => chosen == HookFailure::Block,
+            None => matches!(self.on, HookPoint::Prompt | HookPoint::BeforeTool),
+        }
+    }
 }

@@ -2,6 +2,7 @@
 
 mod crashes;
 mod processes;
+mod prune;
 mod sessions;
 mod store;
 

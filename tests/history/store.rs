@@ -183,3 +183,80 @@ fn runs_of_format_1_are_resumed() {
         has(stage.troupe(&["resume", id]).out, "完成");
     }
 }
+
+/// Three turns, with a bit flipped in the third.
+fn flipped_in_the_third_turn() -> Stage {
+    let stage = Stage::new();
+    stage.troupe(&["run", "turn-one"]);
+    for prompt in ["第二轮", "turn-three"] {
+        stage.troupe(&["run", "--session", "last", prompt]);
+    }
+    let journal = run_file(&stage, "db/0.jnl");
+    let closed = journal.metadata().unwrap().modified().unwrap();
+    let mut bytes = fs::read(&journal).unwrap();
+    let place = bstr::ByteSlice::find(&bytes[..], "turn-three").unwrap();
+    bytes[place] ^= 1;
+    fs::write(&journal, bytes).unwrap();
+    // A failing disk changes no file's time.
+    fs::File::open(journal)
+        .unwrap()
+        .set_modified(closed)
+        .unwrap();
+    stage
+}
+
+#[test]
+fn all_before_a_flipped_bit_is_read() {
+    let stage = flipped_in_the_third_turn();
+    for command in ["log", "export"] {
+        let ran = stage.exits(1, &[command, "last"]);
+        has(&ran.out, "第二轮");
+        lacks(ran.out, "-three");
+    }
+    has(stage.replay(2), "第二轮");
+}
+
+#[test]
+fn a_damaged_run_is_forked_up_to_the_damage() {
+    let stage = flipped_in_the_third_turn();
+    has(stage.troupe(&["fork", "last"]).err, "after turn 2");
+    stage.troupe(&["run", "--session", "last", "more"]);
+    has(stage.model.last().said_by("user"), "第二轮");
+}
+
+#[test]
+fn a_damaged_run_is_listed_as_such() {
+    let listed = flipped_in_the_third_turn().troupe(&["sessions"]).out;
+    has_all(listed, &["damaged", "turn-one"]);
+}
+
+#[test]
+fn the_events_outlast_damage_to_any_other_file_of_the_database() {
+    let stage = Stage::new();
+    stage.troupe(&["run", "the-prompt"]);
+    let database = run_file(&stage, "db");
+    let others = stage.shell(&format!(
+        "find {} -type f -size +0 ! -name '*.jnl'",
+        database.display()
+    ));
+    for file in others.lines() {
+        let whole = fs::read(file).unwrap();
+        let mut bytes = whole.clone();
+        bytes[whole.len() / 2] ^= 4;
+        fs::write(file, bytes).unwrap();
+        let ran = stage.command(&["log", "last"]).output().unwrap();
+        assert!(
+            String::from_utf8_lossy(&ran.stdout).contains("the-prompt"),
+            "{file}: {ran:?}"
+        );
+        fs::write(file, whole).unwrap();
+    }
+}
+
+#[test]
+fn a_finished_run_takes_about_what_it_holds() {
+    let stage = Stage::new();
+    stage.troupe(&["run", "go"]);
+    let bytes = stage.shell("find $TROUPE_HOME/runs -type f | xargs cat | wc -c");
+    assert!(bytes.trim().parse::<u64>().unwrap() < 50_000, "{bytes}");
+}

@@ -97,8 +97,13 @@ impl Store for PanickingStore {
         self.inner.read_run(run).await
     }
 
-    async fn search(&self, query: &str, limit: usize) -> Result<Vec<SearchHit>, StoreError> {
-        self.inner.search(query, limit).await
+    async fn search(
+        &self,
+        query: &str,
+        limit: usize,
+        runs: &[RunId],
+    ) -> Result<Vec<SearchHit>, StoreError> {
+        self.inner.search(query, limit, runs).await
     }
 
     async fn delete(&self, run: &RunId) -> Result<(), StoreError> {
@@ -168,5 +173,13 @@ async fn a_reader_that_comes_after_a_teams_end_gets_every_sessions_events() {
         record.unwrap();
         count += 1;
     }
-    assert_eq!(count, troupe.export(&team.id().root()).await.unwrap().len());
+    assert_eq!(
+        count,
+        troupe
+            .export(&team.id().root())
+            .await
+            .unwrap()
+            .records
+            .len()
+    );
 }

@@ -192,3 +192,16 @@ fn a_sandbox_that_starts_while_the_model_thinks_leaves_nothing_if_unused() {
     stage.troupe(&["run", "go"]);
     assert!(!started());
 }
+
+#[test]
+fn doctor_says_why_bubblewrap_is_not_used() {
+    let mut stage = Stage::new();
+    stage.shell("mkdir ../bin; ln -s /bin/sh ../bin; printf '#!/bin/sh\\necho no uid map >&2; exit 1' >../bin/bwrap; chmod +x ../bin/bwrap");
+    let bin = stage.root.path().join("bin").display().to_string();
+    stage.env.push(("PATH".into(), bin));
+    let ran = stage.command(&["doctor"]).output().unwrap();
+    has_all(
+        String::from_utf8_lossy(&ran.stdout),
+        &["Landlock", "no uid map", "namespaces"],
+    );
+}

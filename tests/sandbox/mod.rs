@@ -1,4 +1,6 @@
 //! Both sandboxes, and secrets.
 
 mod confinement;
+mod nested;
+mod quota;
 mod secrets;

@@ -6,7 +6,7 @@ mod notify;
 pub use crate::error::InvalidAutomation;
 pub use troupe_actors::automation::{
     AutomationError, AutomationRule, AutomationTask, Firing, FiringStatus, MissedFirings, Schedule,
-    ScheduleError, ScheduleKind,
+    ScheduleError, ScheduleKind, parse_duration,
 };
 
 use crate::{error::Result, project::Project, troupe::Troupe};
@@ -15,7 +15,7 @@ use launcher::RuleLauncher;
 use serde::Deserialize;
 use std::{path::PathBuf, sync::Arc};
 use tokio_util::sync::CancellationToken;
-use troupe_actors::automation::{AutomationStore, Scheduler, parse_duration};
+use troupe_actors::automation::{AutomationStore, Scheduler};
 use troupe_config::Config;
 use troupe_core::policy::{Approval, SandboxLevel};
 use troupe_task::blocking;

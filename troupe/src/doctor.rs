@@ -92,7 +92,7 @@ impl Troupe {
         if let Err(error) = written.and(removed) {
             return Err(Problem::HomeUnwritable(home.clone(), error));
         }
-        let runs = self.runs().await?;
+        let runs = self.checked_runs().await?;
         if let Some(fault) = runs.iter().find_map(|run| run.fault.clone()) {
             return Err(Problem::DamagedRun(fault));
         }
@@ -147,10 +147,17 @@ async fn try_sandbox(config: &Config) -> Result<String, Problem> {
     };
     let copies = CopyKind::find(&layout, backends_for(config), scratch.join("copy")).await;
     let sandbox = Sandbox::new(layout, backends_for(config));
+    let passed_over = backends_for(config).why_not_bubblewrap().await;
     let tried = try_command(&sandbox, copies.unwrap_or(CopyKind::Moved)).await;
     sandbox.close().await;
     remove_tree(&scratch).or_trace("removing the scratch folder");
-    tried
+    match passed_over {
+        Some(why) => Ok(format!(
+            "{}. The stronger sandbox is not in use: {why}",
+            tried?
+        )),
+        None => tried,
+    }
 }
 
 async fn try_command(plain: &Sandbox, copies: CopyKind) -> Result<String, Problem> {
@@ -171,12 +178,5 @@ async fn try_command(plain: &Sandbox, copies: CopyKind) -> Result<String, Proble
         CopyKind::Mounted => "real copies, which are slower than overlays",
         CopyKind::Moved => "real copies at another path; allowing user namespaces gives overlays",
     };
-    let weaker = if backend == Backend::Landlock {
-        " (install bubblewrap for the stronger one)"
-    } else {
-        ""
-    };
-    Ok(format!(
-        "{backend}{weaker}; a team's private copies are {copies}"
-    ))
+    Ok(format!("{backend}; a team's private copies are {copies}"))
 }

@@ -23,6 +23,19 @@ impl Troupe {
         Ok(runs)
     }
 
+    /// The same, with the fault of each whose log shows damage.
+    pub async fn checked_runs(&self) -> Result<Vec<RunInfo>> {
+        let mut runs = self.runs().await?;
+        let ids: Vec<RunId> = runs.iter().map(|run| run.id.clone()).collect();
+        let faults = self.store()?.find_damage(&ids).await?;
+        for (run, fault) in runs.iter_mut().zip(faults) {
+            if let Some(fault) = fault {
+                run.fault = Some(fault.to_string());
+            }
+        }
+        Ok(runs)
+    }
+
     /// One run as it is listed, if it exists.
     pub async fn run_info(&self, id: &RunId) -> Result<Option<RunInfo>> {
         let Some(mut run) = self.store()?.info(id).await? else {
@@ -95,26 +108,30 @@ impl Troupe {
     }
 
     /// A child's events, or a root's with those of every session in its run, a session at a time.
-    pub async fn export(&self, session: &SessionId) -> Result<Vec<Record>> {
+    pub async fn export(&self, session: &SessionId) -> Result<Reading> {
         if !session.is_root() {
-            return self.records(session).await;
+            return self.read(session).await;
         }
-        Ok(self.store()?.read_run(&session.run()).await?.whole()?)
+        Ok(self.store()?.read_run(&session.run()).await?)
     }
 
     /// A session's request of this number, from 1, exactly as it was made.
     pub async fn replay(&self, session: &SessionId, number: u32) -> Result<Request> {
-        let records = self.records(session).await?;
-        replay(&records, number).ok_or_else(|| {
-            let events = records.iter().map(|record| &record.event);
-            let requests = events.filter(|event| matches!(event, Event::Request(_)));
-            let made = requests.count();
-            Error::NoSuchRequest { number, made }
-        })
+        let reading = self.read(session).await?;
+        if let Some(request) = replay(&reading.records, number) {
+            return Ok(request);
+        }
+        let records = reading.whole()?;
+        let events = records.iter().map(|record| &record.event);
+        let requests = events.filter(|event| matches!(event, Event::Request(_)));
+        let made = requests.count();
+        Err(Error::NoSuchRequest { number, made })
     }
 
     /// The events that hold every word of `query`, newest run first.
     pub async fn search(&self, query: &str, limit: usize) -> Result<Vec<SearchHit>> {
-        Ok(self.store()?.search(query, limit).await?)
+        let store = self.store()?;
+        let runs: Vec<RunId> = store.list().await?.into_iter().map(|run| run.id).collect();
+        Ok(store.search(query, limit, &runs).await?)
     }
 }

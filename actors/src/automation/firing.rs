@@ -37,6 +37,9 @@ pub trait Launcher: Send + Sync {
     /// Runs the rule's `notify` command, if it has one.
     async fn notify(&self, rule: &AutomationRule, firing: &Firing, text: &str);
 
+    /// Removes the run of a firing that is no longer listed.
+    async fn discard(&self, run: &RunId);
+
     /// Tells whoever runs the scheduler of a fault that has no firing to be recorded in.
     fn warn(&self, fault: &str);
 }
@@ -92,8 +95,11 @@ impl FiringRunner {
         }
         let note = (status != FiringStatus::Done).then(|| text::one_line(&text, 300));
         let store = self.store.clone();
-        let firing = blocking(move || store.close(claim, status, note)).await??;
+        let (firing, expired) = blocking(move || store.close(claim, status, note)).await??;
         self.launcher.notify(&rule, &firing, &text).await;
+        for run in &expired {
+            self.launcher.discard(run).await;
+        }
         Ok((firing, text))
     }
 }

@@ -54,6 +54,9 @@ pub(super) struct FiringHistory {
     /// How often the running firing has been taken up after a crash.
     resumes: u32,
     pub firings: Vec<Firing>,
+    /// The runs of forgotten firings, which go when the next firing ends.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub expired: Vec<RunId>,
 }
 
 impl FiringHistory {
@@ -138,6 +141,7 @@ impl FiringHistory {
                 return true;
             }
             excess -= 1;
+            self.expired.extend(firing.session.clone());
             false
         });
     }

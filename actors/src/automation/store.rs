@@ -191,13 +191,13 @@ impl AutomationStore {
         Ok(claim)
     }
 
-    /// Records how a claimed firing ended, and gives up the claim.
+    /// Records how a claimed firing ended, and gives up the claim. Also gives the runs that are no longer listed.
     pub(super) fn close(
         &self,
         claim: Claim,
         status: FiringStatus,
         note: Option<String>,
-    ) -> Result<Firing> {
+    ) -> Result<(Firing, Vec<RunId>)> {
         let ended = Firing {
             status,
             note,
@@ -206,7 +206,7 @@ impl AutomationStore {
         let name = &claim.rule.name;
         // The rule may have been removed meanwhile.
         let Ok(_history) = self.lock(name, HISTORY_LOCK) else {
-            return Ok(ended);
+            return Ok((ended, Vec::new()));
         };
         let mut history = self.history(name)?;
         for firing in &mut history.firings {
@@ -214,10 +214,11 @@ impl AutomationStore {
                 *firing = ended.clone();
             }
         }
+        let expired = std::mem::take(&mut history.expired);
         self.save(name, history)?;
         // Before the history's lock, so that the next claim finds the rule free.
         drop(claim);
-        Ok(ended)
+        Ok((ended, expired))
     }
 
     fn file(&self, rule: &str, name: &str) -> PathBuf {

@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 use troupe_config::{BackendChoice, Config};
-use troupe_sandbox::{Backends, Layout, credential_paths};
+use troupe_sandbox::{Backends, Layout, Quota, credential_paths, default_memory_mb};
 use troupe_workspace::{Limits, Workspace};
 
 /// A path with the links resolved in as much of it as exists.
@@ -46,7 +46,15 @@ pub fn hidden_paths(config: &Config, cwd: &Path) -> Vec<PathBuf> {
 pub fn layout_for(config: &Config, cwd: &Path) -> Layout {
     let sandbox = &config.settings.sandbox;
     let secrets = config.secrets().into_iter();
+    let quota = Quota {
+        memory_mb: match sandbox.memory_mb {
+            Some(chosen) => chosen.get().into(),
+            None => default_memory_mb(),
+        },
+        processes: sandbox.processes.get().into(),
+    };
     Layout {
+        quota: Some(quota),
         workspace: cwd.into(),
         home: config.dirs.user.clone().map(resolve),
         hidden: hidden_paths(config, cwd),

@@ -118,6 +118,7 @@ impl Run {
         Layout {
             state: self.session_folder(session),
             readable: vec![self.spill_folder(session)],
+            survey: self.secrets.survey(),
             ..self.environment().layout.clone()
         }
     }

@@ -101,6 +101,7 @@ impl Plugins {
                 tools: settings.tools.clone(),
                 command: settings.command.clone(),
                 timeout: settings.timeout_s.map_or(HOOK_TIMEOUT, seconds),
+                blocks_on_error: settings.blocks_on_error(),
             };
             let origin = config.source_of(&["hooks", name]);
             let registration = self

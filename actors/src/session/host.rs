@@ -17,8 +17,10 @@ use troupe_core::{
     model::{Image, Purpose},
     policy::{Approval, Mode, SandboxLevel},
     session::{Delivery, Envelope, fork},
-    store::SearchHit,
+    store::{RunInfo, SearchHit},
 };
+use troupe_sandbox::repository_top;
+use troupe_task::blocking;
 use troupe_tools::{Call, Delegation, Output, Tool, ToolError, TurnHost};
 
 const HISTORY_HITS: usize = 30;
@@ -128,7 +130,19 @@ impl TurnHost for SessionHost {
 
     async fn search_history(&self, query: &str) -> Result<Vec<SearchHit>, ToolError> {
         let store = self.turn.run.services.store()?;
-        Ok(store.search(query, HISTORY_HITS).await?)
+        let all = store.list().await?;
+        let cwd = self.turn.run.cwd.clone();
+        let own = move || {
+            let project = repository_top(&cwd).unwrap_or(&cwd);
+            let is_own = |run: &RunInfo| repository_top(&run.cwd).unwrap_or(&run.cwd) == project;
+            let runs = all
+                .into_iter()
+                .filter(|run| run.cwd.starts_with(project) && is_own(run));
+            runs.map(|run| run.id).collect::<Vec<_>>()
+        };
+        Ok(store
+            .search(query, HISTORY_HITS, &blocking(own).await?)
+            .await?)
     }
 
     async fn search_knowledge(&self, query: &str) -> Result<Vec<Hit>, ToolError> {

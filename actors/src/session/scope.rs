@@ -66,12 +66,13 @@ impl SessionScope {
         current.insert(Arc::new(session)).clone()
     }
 
-    /// Ends the commands of a sandbox that is the session's own. Gives any breach that its last audit found.
+    /// Ends its jobs, and all commands of a sandbox that is its own. Gives any breach that its last audit found.
     pub async fn close_sandbox(&self) -> Option<String> {
         let session = self.tool_session.lock().await.take()?;
         if self.owns_sandbox() {
             session.sandbox.close().await
         } else {
+            session.end_jobs().await;
             None
         }
     }

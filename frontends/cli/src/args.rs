@@ -330,6 +330,16 @@ pub enum Command {
     },
     /// Remove a run and its snapshots
     Delete { id: String },
+    /// Remove old runs, and what only they used
+    #[command(after_help = "Examples:\n  troupe prune --dry-run\n  troupe prune --older-than 90d")]
+    Prune {
+        /// How long nothing must have happened in a run
+        #[arg(long, value_name = "DURATION", default_value = "30d", value_parser = troupe::automations::parse_duration)]
+        older_than: std::time::Duration,
+        /// Only list them
+        #[arg(long)]
+        dry_run: bool,
+    },
     /// Knowledge bases: your notes and papers, searched on this machine
     #[command(subcommand)]
     Kb(super::kb::Kb),

@@ -1,13 +1,15 @@
-//! The commands that read, fork and delete stored runs.
+//! The commands that read, fork and remove stored runs.
 
 use anyhow::Result;
 use jiff::tz::TimeZone;
+use std::time::Duration;
 use troupe::{
     Troupe,
-    event::{Record, is_team, start_of},
+    event::{Event, Record, is_team, start_of},
     model::request_body,
     store::{RunInfo, StoreError},
     team::Board,
+    text::count,
 };
 use troupe_terminal::{
     Exit,
@@ -16,7 +18,7 @@ use troupe_terminal::{
 use troupe_views::{describe_usage, explain, fit, table, trace::Trace, transcript::entry};
 
 pub async fn sessions(troupe: &Troupe, json: bool) -> Result<Exit> {
-    let runs = troupe.runs().await?;
+    let runs = troupe.checked_runs().await?;
     for fault in runs.iter().flat_map(|run| &run.fault) {
         note(fault);
     }
@@ -26,6 +28,10 @@ pub async fn sessions(troupe: &Troupe, json: bool) -> Result<Exit> {
     if runs.is_empty() {
         note("There are no runs yet; start one with `troupe run PROMPT`.");
     }
+    print_runs(&runs)
+}
+
+fn print_runs(runs: &[RunInfo]) -> Result<Exit> {
     let zone = TimeZone::system();
     let row = |run: &RunInfo| {
         let created = run.created.to_zoned_datetime(zone.clone());
@@ -33,7 +39,10 @@ pub async fn sessions(troupe: &Troupe, json: bool) -> Result<Exit> {
             run.id.to_string(),
             created.strftime("%Y-%m-%d %H:%M").to_string(),
             run.kind.to_string(),
-            run.status.to_string(),
+            match run.fault {
+                Some(_) => "damaged".into(),
+                None => run.status.to_string(),
+            },
             fit(&run.title, 44),
             run.cwd.display().to_string(),
         ]
@@ -84,11 +93,17 @@ pub async fn replay(troupe: &Troupe, typed: &str, number: u32) -> Result<Exit> {
 }
 
 pub async fn explain(troupe: &Troupe, typed: &str, tools: bool, json: bool) -> Result<Exit> {
-    let records = troupe.records(&troupe.resolve(typed).await?).await?;
-    if is_team(&records) && !json {
+    let reading = troupe.read(&troupe.resolve(typed).await?).await?;
+    print_explanation(&reading.records, tools, json)?;
+    reading.whole()?;
+    Ok(Exit::Done)
+}
+
+fn print_explanation(records: &[Record], tools: bool, json: bool) -> Result<Exit> {
+    if is_team(records) && !json {
         let mut text =
             String::from("A team makes no requests itself. Explain one of its sessions:\n");
-        for task in Board::of(&records).task_reports() {
+        for task in Board::of(records).task_reports() {
             text += &format!(
                 "{}  {}: {}\n",
                 task.session,
@@ -98,15 +113,31 @@ pub async fn explain(troupe: &Troupe, typed: &str, tools: bool, json: bool) -> R
         }
         return output::text(&text);
     }
-    let trace = Trace::of(&records);
+    let trace = Trace::of(records);
     if json {
         return output::json(&trace.requests);
     }
     output::text(&explain::render(&trace, tools))
 }
 
-pub async fn fork(troupe: &Troupe, typed: &str, turn: Option<u32>) -> Result<Exit> {
+pub async fn fork(troupe: &Troupe, typed: &str, mut turn: Option<u32>) -> Result<Exit> {
     let source = troupe.resolve(typed).await?;
+    let reading = troupe.read(&source).await?;
+    if turn.is_none() && matches!(reading.fault, Some(StoreError::Damaged { .. })) {
+        turn = reading
+            .records
+            .iter()
+            .rev()
+            .find_map(|record| match &record.event {
+                Event::TurnEnd(end) => Some(end.turn),
+                _ => None,
+            });
+        if let Some(turn) = turn {
+            note(&format!(
+                "The run is damaged after turn {turn}, so the fork ends there."
+            ));
+        }
+    }
     output::text(troupe.fork(&source, turn).await?.as_str())
 }
 
@@ -127,10 +158,17 @@ pub async fn search(troupe: &Troupe, text: &str, limit: usize, json: bool) -> Re
 }
 
 pub async fn export(troupe: &Troupe, typed: &str, json: bool) -> Result<Exit> {
-    let records = troupe.export(&troupe.resolve(typed).await?).await?;
+    let reading = troupe.export(&troupe.resolve(typed).await?).await?;
     if json {
-        return print(&records, true);
+        print(&reading.records, true)?;
+    } else {
+        print_markdown(&reading.records)?;
     }
+    reading.whole()?;
+    Ok(Exit::Done)
+}
+
+fn print_markdown(records: &[Record]) -> Result<Exit> {
     let mut markdown = String::new();
     for session in records.chunk_by(|a, b| a.session == b.session) {
         if let Some(start) = start_of(session) {
@@ -152,5 +190,20 @@ pub async fn delete(troupe: &Troupe, typed: &str) -> Result<Exit> {
     let run = troupe.resolve_run(typed).await?;
     troupe.delete(&run).await?;
     note(&format!("Deleted {run}."));
+    Ok(Exit::Done)
+}
+
+pub async fn prune(troupe: &Troupe, age: Duration, is_dry_run: bool) -> Result<Exit> {
+    let pruned = troupe.prune(age, is_dry_run).await?;
+    print_runs(&pruned.removed)?;
+    for (run, why) in &pruned.kept {
+        note(&format!("Kept {}: {why}", run.id));
+    }
+    let verb = if is_dry_run {
+        "Would remove"
+    } else {
+        "Removed"
+    };
+    note(&format!("{verb} {}.", count(pruned.removed.len(), "run")));
     Ok(Exit::Done)
 }

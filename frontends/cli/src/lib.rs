@@ -145,6 +145,10 @@ impl Invocation {
             Command::Branch { id, name } => changes::branch(troupe, &id, &name).await,
             Command::Export { id, json } => history::export(troupe, &id, json.json).await,
             Command::Delete { id } => history::delete(troupe, &id).await,
+            Command::Prune {
+                older_than,
+                dry_run,
+            } => history::prune(troupe, older_than, dry_run).await,
             Command::Kb(command) => kb::kb(troupe, command, choices).await,
             Command::Auto(command) => auto::auto(troupe, command, &choices).await,
             Command::Config { key, json } => {

@@ -24,7 +24,7 @@ pub enum StoreError {
     )]
     Busy(RunId),
     #[error(
-        "run {run} is damaged: {detail}. Its files are untouched; `troupe delete {run}` removes them"
+        "run {run} is damaged: {detail}. Its files are untouched. `troupe log {run}` shows what comes before the damage, `troupe fork {run}` goes on from there, and `troupe delete {run}` removes it"
     )]
     Damaged { run: RunId, detail: String },
     #[error("run {run} was written by a newer troupe ({what}); upgrade to open it")]
@@ -88,7 +88,13 @@ pub trait Store: Send + Sync {
     /// The events of every session in a run, a session at a time.
     async fn read_run(&self, run: &RunId) -> Result<Reading, StoreError>;
 
-    async fn search(&self, query: &str, limit: usize) -> Result<Vec<SearchHit>, StoreError>;
+    /// The events of these runs, in their order, that hold every word of `query`.
+    async fn search(
+        &self,
+        query: &str,
+        limit: usize,
+        runs: &[RunId],
+    ) -> Result<Vec<SearchHit>, StoreError>;
 
     /// Removes a run that nobody drives.
     async fn delete(&self, run: &RunId) -> Result<(), StoreError>;
@@ -120,6 +126,16 @@ pub trait Store: Send + Sync {
         }
         runs.sort_by(RunInfo::newest_first);
         Ok(runs)
+    }
+
+    /// For each of these runs, newest first, any damage that shows without reading all of them.
+    async fn find_damage(&self, runs: &[RunId]) -> Result<Vec<Option<StoreError>>, StoreError> {
+        Ok(vec![None; runs.len()])
+    }
+
+    /// Gives back room that no run needs.
+    async fn tidy(&self) -> Result<(), StoreError> {
+        Ok(())
     }
 
     /// Whether a process holds the run's lease. It must be quick.

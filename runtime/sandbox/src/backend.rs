@@ -35,10 +35,49 @@ pub struct Backends {
     pub overlays: bool,
 }
 
+static BUBBLEWRAP: OnceCell<Result<Backend, String>> = OnceCell::const_new();
+
+/// The kernel's switches that keep bubblewrap from making a user namespace: each with the value that does so, and the cure.
+const SWITCHES: [(&str, &str, &str); 3] = [
+    (
+        "kernel/apparmor_restrict_unprivileged_userns",
+        "1",
+        "AppArmor denies it user namespaces. As root, write `profile bwrap /usr/bin/bwrap flags=(unconfined) { userns, }` \
+         to /etc/apparmor.d/bwrap, and run `apparmor_parser -r /etc/apparmor.d/bwrap`",
+    ),
+    (
+        "kernel/unprivileged_userns_clone",
+        "0",
+        "User namespaces are off. As root, run `sysctl kernel.unprivileged_userns_clone=1`",
+    ),
+    (
+        "user/max_user_namespaces",
+        "0",
+        "User namespaces are off. As root, run `sysctl user.max_user_namespaces=10000`",
+    ),
+];
+
+/// What to do about a bubblewrap that fails. `read` gives the value of a switch.
+fn cure(read: impl Fn(&str) -> Option<String>) -> &'static str {
+    let is_set = |name: &str, value: &str| read(name).is_some_and(|found| found.trim() == value);
+    match SWITCHES.iter().find(|(name, value, _)| is_set(name, value)) {
+        Some((_, _, cure)) => cure,
+        None => {
+            "It needs user namespaces and a /proc of its own, which a container must be started to allow"
+        }
+    }
+}
+
 impl Backends {
+    /// Why commands do not run under bubblewrap, with the cure, if they do not.
+    pub async fn why_not_bubblewrap(self) -> Option<String> {
+        if !self.bubblewrap {
+            return Some("`sandbox.backend` leaves bubblewrap out".into());
+        }
+        BUBBLEWRAP.get_or_init(try_bubblewrap).await.clone().err()
+    }
     /// The first of them that works. The error says what is wrong with each.
     pub async fn choose(self) -> Result<Backend, SandboxError> {
-        static BUBBLEWRAP: OnceCell<Result<Backend, String>> = OnceCell::const_new();
         let mut faults = Vec::new();
         if self.bubblewrap {
             match BUBBLEWRAP.get_or_init(try_bubblewrap).await {
@@ -58,12 +97,12 @@ impl Backends {
 }
 
 async fn try_bubblewrap() -> Result<Backend, String> {
-    let program = find_bubblewrap().ok_or("bubblewrap is not installed")?;
+    let program = find_bubblewrap()
+        .ok_or("bubblewrap is not installed; your system has a package of that name")?;
     let nests = probe(&program, true).await.is_ok();
-    if !nests {
-        probe(&program, false)
-            .await
-            .map_err(|fault| format!("bubblewrap fails: {fault}"))?;
+    if !nests && let Err(fault) = probe(&program, false).await {
+        let cure = cure(|name| std::fs::read_to_string(Path::new("/proc/sys").join(name)).ok());
+        return Err(format!("bubblewrap fails ({fault}). {cure}"));
     }
     Ok(Backend::Bubblewrap { program, nests })
 }
@@ -99,5 +138,18 @@ async fn probe(program: &Path, nested: bool) -> Result<(), String> {
         Ok(())
     } else {
         Err(String::from_utf8_lossy(&output.stderr).trim().to_owned())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_cure_is_that_of_the_switch_that_is_set() {
+        let ubuntu = |name: &str| name.starts_with("kernel/").then(|| "1\n".to_owned());
+        assert!(cure(ubuntu).contains("apparmor_parser"));
+        assert!(cure(|_| Some("0\n".into())).contains("sysctl"));
+        assert!(cure(|_| None).contains("container"));
     }
 }

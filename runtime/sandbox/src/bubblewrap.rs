@@ -161,7 +161,12 @@ fn mount_workspace(
 }
 
 fn mount_protected(arguments: &mut Arguments, layout: &Layout, rights: &Rights) {
-    for path in layout.protected(rights) {
+    let protection = layout.protection(rights);
+    // A mount point cannot be renamed, and another put in its place.
+    for folder in &protection.pinned {
+        arguments.mount_in_place("--bind-try", folder);
+    }
+    for path in protection.mounted() {
         if let Ok(real) = path.canonicalize()
             && !layout.hides(&real)
         {

@@ -211,6 +211,8 @@ fn forbidden_calls(limits: &Limits) -> Vec<i64> {
     ];
     if limits.files.as_ref().is_some_and(|files| files.frozen) {
         const FCHMODAT2: i64 = 452;
+        const SETXATTRAT: i64 = 463;
+        const REMOVEXATTRAT: i64 = 466;
         calls.extend([
             libc::SYS_fchmod,
             libc::SYS_fchmodat,
@@ -224,6 +226,10 @@ fn forbidden_calls(limits: &Limits) -> Vec<i64> {
             libc::SYS_lsetxattr,
             libc::SYS_fsetxattr,
             libc::SYS_removexattr,
+            libc::SYS_lremovexattr,
+            libc::SYS_fremovexattr,
+            SETXATTRAT,
+            REMOVEXATTRAT,
         ]);
         #[cfg(target_arch = "x86_64")]
         calls.extend([

@@ -3,7 +3,7 @@
 //! A path is resolved link by link and judged, and then opened in a way that fails if any part of it has
 //! become a link since, so a command in the background cannot swap one in.
 
-use crate::{Layout, layout::PROTECTED};
+use crate::{Layout, protection::PROTECTED};
 use rustix::fs::{AtFlags, Mode, OFlags, RenameFlags, ResolveFlags};
 use std::{
     ffi::OsStr,

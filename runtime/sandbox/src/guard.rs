@@ -4,12 +4,17 @@
 //! cannot mount over what does not exist, so there only a new one is watched for. Nothing is deleted: the
 //! change may have been a person's own, so what is taken out is kept in `displaced`.
 
-use crate::{layout::GIT_CONTROL, private_dir, remove_tree};
+use crate::{
+    private_dir,
+    protection::{GIT_CONTROL, Protection},
+    remove_tree,
+};
 use std::{
     collections::BTreeMap,
     fs, io,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
+    time::SystemTime,
 };
 use troupe_core::{event::Event, text};
 use troupe_task::OrTrace;
@@ -27,6 +32,14 @@ enum Fingerprint {
 }
 
 type Fingerprints = BTreeMap<PathBuf, Fingerprint>;
+
+/// An inode's number, which may be used again, and when it was made.
+type Identity = (u64, Option<SystemTime>);
+
+fn identity(path: &Path) -> Option<Identity> {
+    let metadata = fs::symlink_metadata(path).ok()?;
+    Some((metadata.ino(), metadata.created().ok()))
+}
 
 /// What the guard found when a command ended.
 #[derive(Default)]
@@ -57,6 +70,8 @@ pub struct Guard {
     safety: PathBuf,
     displaced: PathBuf,
     watched: Vec<PathBuf>,
+    /// The `.git` of each repository that may be replaced whole, and which one it was when the watch began.
+    replaceable: BTreeMap<PathBuf, Option<Identity>>,
     /// What the safety copy holds.
     copied: Fingerprints,
     expected: Fingerprints,
@@ -160,7 +175,7 @@ fn breach_report(touched: &[&PathBuf], failure: Option<&io::Error>, kept: &Path)
     let names = names.join(", ");
     let kept = kept.display();
     format!(
-        "Commands may not change .git or .troupe without the `git` grant. {count} changed and {outcome}: {names}. What was taken out is in {kept}."
+        "Commands may not change .troupe, git's config and hooks, or the rest of .git without the `git` grant. {count} changed and {outcome}: {names}. What was taken out is in {kept}."
     )
 }
 
@@ -170,6 +185,7 @@ impl Guard {
             safety: state.join("safety"),
             displaced: state.join("displaced"),
             watched: Vec::new(),
+            replaceable: BTreeMap::new(),
             copied: Fingerprints::new(),
             expected: Fingerprints::new(),
             rounds: 0,
@@ -180,28 +196,34 @@ impl Guard {
         }
     }
 
-    /// Watches `paths` for one more command, which must not run if this fails.
-    pub fn arm(&mut self, paths: Vec<PathBuf>, existing_too: bool) -> io::Result<()> {
+    /// Watches the protected paths for one more command, which must not run if this fails.
+    pub fn arm(&mut self, protection: Protection) -> io::Result<()> {
+        let paths = protection.paths;
         // A command with other rights than those still running, as under the `git` grant, has the watch for its time.
-        if self.armed && existing_too && paths != self.watched {
+        if self.armed && paths != self.watched {
             self.resumed = Some(self.watched.clone());
             self.armed = false;
             self.news = self.restore().or(self.news.take());
         }
         if !self.armed {
-            self.watch(paths, existing_too)?;
+            self.replaceable = protection
+                .replaceable
+                .into_iter()
+                .map(|git| (git, None))
+                .collect();
+            self.watch(paths)?;
         }
         self.holders += 1;
         Ok(())
     }
 
     /// Takes `paths` as they are now for how they must stay. Only what changed since the last time is copied.
-    fn watch(&mut self, mut paths: Vec<PathBuf>, existing_too: bool) -> io::Result<()> {
+    fn watch(&mut self, paths: Vec<PathBuf>) -> io::Result<()> {
         if self.copied.is_empty() && self.safety.exists() {
             self.after_crash(&paths)?;
         }
-        if !existing_too {
-            paths.retain(|path| fs::symlink_metadata(path).is_err());
+        for (git, known) in &mut self.replaceable {
+            *known = identity(git);
         }
         let expected = scan(&paths);
         for (path, fingerprint) in &expected {
@@ -271,7 +293,7 @@ impl Guard {
         };
         self.armed = false;
         if self.holders > 0 || matches!(ended, Ended::One { survivors: true }) {
-            self.watch(watched, true)
+            self.watch(watched)
                 .or_trace("watching .git and .troupe again");
         }
         Audit {
@@ -285,6 +307,12 @@ impl Guard {
         let watched = std::mem::take(&mut self.watched);
         let mut expected = std::mem::take(&mut self.expected);
         let mut now = scan(&watched);
+        for (git, known) in &self.replaceable {
+            if identity(git) != *known {
+                now.retain(|path, _| !path.starts_with(git));
+                expected.retain(|path, _| !path.starts_with(git));
+            }
+        }
         for git in watched.iter().filter(|path| path.ends_with(".git")) {
             self.leave_out_allowed_changes(git, &mut now, &mut expected);
         }

@@ -6,7 +6,10 @@
 use crate::{
     Exit, SandboxError,
     confine::{Confinement, Limits},
-    mount, open_files, renames,
+    mount, open_files,
+    processes::{children_of, descendants, processes_of, signal},
+    quota::{self, Exceeded, Quota},
+    renames,
 };
 use parking_lot::{Condvar, Mutex};
 use rustix::{
@@ -46,6 +49,7 @@ pub struct CommandSpec {
     pub in_overlay: bool,
     /// The soft limit on open files, if it is not to be the helper's.
     pub open_files: Option<u64>,
+    pub quota: Option<Quota>,
 }
 
 /// This program, as it was at its start: a long-running troupe outlives its own upgrade.
@@ -87,6 +91,10 @@ pub fn run_helper_if_asked() {
 struct Running {
     sockets: Mutex<HashMap<Pid, UnixStream>>,
     started: Condvar,
+    /// Set by the first command that has one.
+    quota: OnceLock<Quota>,
+    /// The commands that are being killed for it.
+    exceeded: Mutex<HashMap<Pid, Exceeded>>,
 }
 
 /// Starts each command that arrives, until troupe hangs up.
@@ -99,6 +107,8 @@ fn serve() -> io::Result<()> {
     let stdin = io::stdin();
     let running = Arc::new(Running::default());
     let control = stdin.as_fd();
+    // When memory runs out all the same, the kernel is to end a command, and not troupe or the person's editor.
+    std::fs::write("/proc/self/oom_score_adj", "500").ok();
     // A holder's files are reached through /proc. The first process of a sandbox is to be out of its commands' reach.
     if process::getpid().is_init() {
         process::set_dumpable_behavior(process::DumpableBehavior::NotDumpable)?;
@@ -107,6 +117,10 @@ fn serve() -> io::Result<()> {
     thread::Builder::new().spawn({
         let running = running.clone();
         move || reap(&running)
+    })?;
+    thread::Builder::new().spawn({
+        let running = running.clone();
+        move || enforce_quota(&running)
     })?;
     loop {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(4))];
@@ -130,9 +144,12 @@ fn serve() -> io::Result<()> {
         }
         if let Ok([socket, stdin, stdout, stderr]) = <[OwnedFd; 4]>::try_from(fds) {
             let running = running.clone();
-            thread::Builder::new().spawn(move || {
-                supervise(&UnixStream::from(socket), [stdin, stdout, stderr], &running)
-            })?;
+            let socket = Arc::new(UnixStream::from(socket));
+            let own = socket.clone();
+            let work = move || supervise(&own, [stdin, stdout, stderr], &running);
+            if let Err(error) = thread::Builder::new().spawn(work) {
+                report(&socket, &Exit::NotStarted(error.to_string()));
+            }
         }
     }
 }
@@ -171,7 +188,9 @@ fn start(
         limits,
         in_overlay,
         open_files,
+        quota,
     } = serde_json::from_str(&json)?;
+    let threads = quota.map(|quota| running.quota.get_or_init(|| quota).thread_limit());
     if in_overlay {
         // Where the kernel cannot tell of renames, the command still runs, and `mv` still works.
         renames::watch(cwd.as_ref()).ok();
@@ -194,6 +213,9 @@ fn start(
         if open_files.is_some() {
             open_files::set(open_files)?;
         }
+        if let Some(threads) = threads {
+            quota::set_thread_limit(threads)?;
+        }
         confinement.as_mut().map_or(Ok(()), Confinement::apply)
     };
     // SAFETY: the closure only makes system calls, on data prepared before the fork.
@@ -205,7 +227,7 @@ fn start(
         .map_err(|error| io::Error::other(format!("{}: {error}", program.display())))?;
     let pid = Pid::from_child(&child);
     sockets.insert(pid, socket);
-    running.started.notify_one();
+    running.started.notify_all();
     Ok(pid)
 }
 
@@ -217,9 +239,10 @@ fn reap(running: &Running) {
         let seen = process::waitid(process::WaitId::All, options);
         let mut sockets = running.sockets.lock();
         while let Ok(Some((pid, status))) = process::wait(WaitOptions::NOHANG) {
-            let exit = match status.exit_status() {
-                Some(code) => Exit::Code(code),
-                None => Exit::Signal(status.terminating_signal().unwrap_or(0)),
+            let exit = match (running.exceeded.lock().remove(&pid), status.exit_status()) {
+                (Some(limit), _) => Exit::Exceeded(limit),
+                (None, Some(code)) => Exit::Code(code),
+                (None, None) => Exit::Signal(status.terminating_signal().unwrap_or(0)),
             };
             if let Some(socket) = sockets.remove(&pid) {
                 report(&socket, &exit);
@@ -231,82 +254,32 @@ fn reap(running: &Running) {
     }
 }
 
-/// A living process, as `/proc` describes it.
-#[derive(Clone, Copy, PartialEq)]
-struct ProcessInfo {
-    pid: i32,
-    parent: i32,
-    session: i32,
-}
-
-impl ProcessInfo {
-    /// Reads an entry of `/proc`. A zombie gives `None`.
-    fn read(entry: std::fs::DirEntry) -> Option<Self> {
-        let pid = entry.file_name().to_str()?.parse().ok()?;
-        let stat = std::fs::read(entry.path().join("stat")).ok()?;
-        let stat = String::from_utf8_lossy(&stat);
-        // After the name come the state, the parent, the group and the session.
-        let fields: Vec<&str> = stat.rsplit_once(") ")?.1.split(' ').take(4).collect();
-        if fields[0] == "Z" {
-            return None;
+/// Kills the command that uses most whenever all of them together use too much. It sleeps while there is none.
+fn enforce_quota(running: &Running) {
+    let quota = running.quota.wait();
+    loop {
+        thread::sleep(quota::INTERVAL);
+        let mut sockets = running.sockets.lock();
+        if sockets.is_empty() && children_of(process::getpid().as_raw_pid()).is_empty() {
+            running.started.wait(&mut sockets);
+            continue;
         }
-        Some(Self {
-            pid,
-            parent: fields.get(1)?.parse().ok()?,
-            session: fields.get(3)?.parse().ok()?,
-        })
-    }
-}
-
-/// Every living process below this one.
-fn descendants() -> Vec<ProcessInfo> {
-    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
-    let all: Vec<ProcessInfo> = entries.filter_map(ProcessInfo::read).collect();
-    let children = all
-        .iter()
-        .filter(|info| info.parent as u32 == std::process::id())
-        .copied()
-        .collect();
-    with_descendants(&all, children)
-}
-
-/// `found`, and those of `all` that are below any of them.
-fn with_descendants(all: &[ProcessInfo], mut found: Vec<ProcessInfo>) -> Vec<ProcessInfo> {
-    let mut next = 0;
-    while next < found.len() {
-        let parent = found[next].pid;
-        for info in all {
-            if info.parent == parent && !found.contains(info) {
-                found.push(*info);
-            }
+        drop(sockets);
+        let Some((session, limit)) = quota.offender() else {
+            continue;
+        };
+        if let Some(leader) = Pid::from_raw(session)
+            && running.sockets.lock().contains_key(&leader)
+        {
+            running.exceeded.lock().insert(leader, limit);
         }
-        next += 1;
+        quota::kill_command(session);
     }
-    found
-}
-
-fn signal(processes: &[ProcessInfo], signal: Signal) {
-    for info in processes {
-        if let Some(pid) = Pid::from_raw(info.pid) {
-            process::kill_process(pid, signal).ok();
-        }
-    }
-}
-
-/// What is alive of a command: the processes of its session, those `known` to be its own, and all below them.
-fn processes_of(leader: Pid, known: &[ProcessInfo]) -> Vec<ProcessInfo> {
-    let all = descendants();
-    let session = leader.as_raw_nonzero().get();
-    let own = all
-        .iter()
-        .filter(|info| info.session == session || known.iter().any(|old| old.pid == info.pid))
-        .copied()
-        .collect();
-    with_descendants(&all, own)
 }
 
 /// Asks a command and all that it started to end, and kills what is left after [`GRACE`].
 fn end_command(leader: Pid) {
+    let leader = leader.as_raw_pid();
     let mut living = processes_of(leader, &[]);
     signal(&living, Signal::TERM);
     let asked = Instant::now();

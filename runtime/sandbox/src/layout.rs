@@ -1,6 +1,6 @@
 //! What a session's commands may see and change, apart from how that is enforced.
 
-use crate::Mount;
+use crate::{Mount, Quota, Survey};
 use std::{
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
@@ -74,10 +74,6 @@ const CACHES: &[&str] = &[
 /// Without these files, cargo goes on unlocked, and two downloads at once spoil each other.
 const CARGO_LOCKS: [&str; 2] = [".package-cache", ".package-cache-mutate"];
 
-/// In `.git`, what would let a command run code outside the sandbox later.
-pub(crate) const GIT_CONTROL: &[&str] = &["config", "config.worktree", "hooks", "commondir"];
-pub(crate) const PROTECTED: [&str; 2] = [".git", ".troupe"];
-
 /// The usual places of credentials, for a user with this home.
 pub fn credential_paths(home: &Path) -> Vec<PathBuf> {
     CREDENTIALS
@@ -118,6 +114,8 @@ pub struct Layout {
     pub moved: Option<(PathBuf, PathBuf)>,
     /// Open to commands for reading although they lie in a hidden folder: git's objects, for a moved copy.
     pub borrowed: Vec<PathBuf>,
+    pub quota: Option<Quota>,
+    pub survey: Survey,
 }
 
 /// The rights of one command.
@@ -174,12 +172,12 @@ impl Layout {
             .any(|hidden| path.starts_with(hidden) && !opened(hidden))
     }
 
-    /// The inode of each path that bubblewrap mounts over. When one appears or is replaced, a new sandbox is due.
+    /// The inode of each path that bubblewrap mounts over. When one appears or is replaced, a new sandbox is due. It blocks.
     pub(crate) fn mounted_inodes(&self, rights: &Rights) -> Vec<Option<u64>> {
         let inode = |path: &PathBuf| Some(path.metadata().ok()?.ino());
         self.hidden
             .iter()
-            .chain(&self.protected(rights))
+            .chain(self.protection(rights).mounted())
             .map(inode)
             .collect()
     }
@@ -247,35 +245,6 @@ impl Layout {
             .into_iter()
             .filter_map(|folder| folder.canonicalize().ok())
             .collect()
-    }
-
-    /// What no command with these rights may change in the workspace.
-    pub(crate) fn protected(&self, rights: &Rights) -> Vec<PathBuf> {
-        if !rights.git {
-            return PROTECTED
-                .iter()
-                .map(|name| self.workspace.join(name))
-                .collect();
-        }
-        let mut folders: Vec<PathBuf> = self.git_folders().collect();
-        let submodules: Vec<PathBuf> = folders
-            .iter()
-            .filter_map(|folder| std::fs::read_dir(folder.join("modules")).ok())
-            .flatten()
-            .flatten()
-            .map(|entry| entry.path())
-            .collect();
-        folders.extend(submodules);
-        let mut paths = Vec::new();
-        for folder in &folders {
-            paths.extend(GIT_CONTROL.iter().map(|name| folder.join(name)));
-        }
-        paths.push(self.workspace.join(".troupe"));
-        let git = self.workspace.join(".git");
-        if git.is_file() {
-            paths.push(git);
-        }
-        paths
     }
 }
 

@@ -20,9 +20,13 @@ mod layout;
 mod loopback;
 mod mount;
 mod open_files;
+mod processes;
+mod protection;
+mod quota;
 mod renames;
 mod runner;
 mod sandbox;
+mod survey;
 
 pub use backend::{Backend, Backends};
 pub use files::{FileError, Files, PathArea, ResolvedPath, replace};
@@ -32,8 +36,10 @@ pub use layout::{Layout, Rights, credential_paths, repository_top};
 pub use loopback::EarlyLoopback;
 pub use mount::Mount;
 pub use open_files::raise_open_file_limit;
+pub use quota::{Exceeded, Quota, default_memory_mb};
 pub use runner::{Exit, Process};
 pub use sandbox::{Launch, Sandbox};
+pub use survey::Survey;
 
 use std::{
     fs, io,

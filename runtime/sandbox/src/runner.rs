@@ -1,6 +1,6 @@
 //! Troupe's side of a helper, and of the commands that it starts.
 
-use crate::{SandboxError, helper};
+use crate::{Exceeded, SandboxError, helper, processes::children_of};
 use rustix::net::{
     AddressFamily, SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketFlags, SocketType,
 };
@@ -31,6 +31,7 @@ pub enum Exit {
     Code(i32),
     Signal(i32),
     NotStarted(String),
+    Exceeded(Exceeded),
 }
 
 impl std::fmt::Display for Exit {
@@ -39,6 +40,7 @@ impl std::fmt::Display for Exit {
             Self::Code(code) => write!(f, "exit code {code}"),
             Self::Signal(signal) => write!(f, "ended by signal {signal}"),
             Self::NotStarted(cause) => write!(f, "could not start: {cause}"),
+            Self::Exceeded(limit) => write!(f, "killed at {limit}"),
         }
     }
 }
@@ -83,6 +85,7 @@ impl Runner {
                     limits: None,
                     in_overlay: false,
                     open_files: None,
+                    quota: None,
                 };
                 let process = outer.spawn(&spec, [theirs, null()?, stderr]).await?;
                 Handle::Nested(Box::new(process))
@@ -116,13 +119,7 @@ impl Runner {
 
     /// Whether anything that it started is still there. Only for a helper that shares troupe's process ids.
     pub fn has_children(&self) -> bool {
-        let threads = std::fs::read_dir(format!("/proc/{}/task", self.pid))
-            .into_iter()
-            .flatten()
-            .flatten();
-        threads
-            .filter_map(|thread| std::fs::read(thread.path().join("children")).ok())
-            .any(|listed| !listed.is_empty())
+        !children_of(self.pid.cast_signed()).is_empty()
     }
 
     /// Has the helper start a command, with these as its standard streams.

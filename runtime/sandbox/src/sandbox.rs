@@ -163,10 +163,15 @@ impl Sandbox {
         alone: bool,
     ) -> Result<Arc<Runner>, SandboxError> {
         let key = match backend {
-            Some(Backend::Bubblewrap { .. }) => Some(HelperKey {
-                rights: rights.clone(),
-                inodes: self.layout.mounted_inodes(rights),
-            }),
+            Some(Backend::Bubblewrap { .. }) => {
+                let layout = self.layout.clone();
+                let rights = rights.clone();
+                let key = move || HelperKey {
+                    inodes: layout.mounted_inodes(&rights),
+                    rights,
+                };
+                Some(blocking(key).await.map_err(task_failed)?)
+            }
             _ => None,
         };
         if !alone && let Some(runner) = living(helpers.by_rights.get(&key)) {
@@ -372,7 +377,11 @@ fn prepare_command(
     }
     let guarded = !rights.unconfined && (rights.write || rights.git) && !layout.private;
     if guarded {
-        guard.lock().arm(layout.protected(&rights), landlock)?;
+        let mut protection = layout.protection(&rights);
+        if !landlock {
+            protection = protection.without_mounted();
+        }
+        guard.lock().arm(protection)?;
     }
     let tmp = if landlock {
         layout.tmp()
@@ -392,6 +401,7 @@ fn prepare_command(
     let spec = CommandSpec {
         in_overlay: is_overlay && rights.write,
         open_files: open_files::original(),
+        quota: layout.quota,
         argv: launch.argv,
         env,
         cwd: layout.workspace.clone().into(),

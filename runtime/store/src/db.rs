@@ -1,6 +1,10 @@
 //! A run's database: its keys, and reading it without changing it.
 
-use crate::{FORMAT, RunFolder, head, private_dir};
+use crate::{
+    FORMAT, RunFolder, head,
+    journal::{Prefix, journals},
+    private_dir,
+};
 use fjall::{Database, Keyspace, KeyspaceCreateOptions, PersistMode};
 use rustix::fs::{SeekFrom, seek};
 use std::{
@@ -240,7 +244,41 @@ pub fn read_copy(folder: &RunFolder, read: impl Fn(&Db) -> Reading) -> Result<Re
         }
         result = attempt();
     }
-    result
+    match result {
+        Err(fault @ StoreError::Damaged { .. }) => {
+            let saved = salvage(folder, &read).or_trace("reading a damaged run");
+            Ok(Reading {
+                records: saved.unwrap_or_default(),
+                fault: Some(fault),
+            })
+        }
+        other => other,
+    }
+}
+
+/// What can be read of a database that does not open. fjall refuses all of one for a bad checksum in its journal.
+fn salvage(folder: &RunFolder, read: &impl Fn(&Db) -> Reading) -> io::Result<Vec<Record>> {
+    let original = folder.file("db");
+    let prefixes = Prefix::all(&original)?;
+    let read_prefix = |prefix: &Prefix| {
+        let copy = copy_database(folder, &folder.scratch).ok()?;
+        prefix.keep_only(copy.path()).ok()?;
+        let db = open_copy(folder, copy.path()).ok()?;
+        Some(read(&db).records)
+    };
+    let sound = prefixes.partition_point(|prefix| read_prefix(prefix).is_some());
+    if let Some(records) = prefixes[..sound].last().and_then(read_prefix) {
+        return Ok(records);
+    }
+    // The damage may be in the files around the journals, which a new database has too.
+    let fresh = empty_copy(&folder.scratch)?;
+    drop(Db::open(folder, fresh.path()).map_err(io::Error::other)?);
+    for journal in journals(&original)? {
+        let target = fresh.path().join(journal.file_name().unwrap_or_default());
+        copy_sparse(File::open(journal)?, File::create(target)?)?;
+    }
+    let db = open_copy(folder, fresh.path()).map_err(io::Error::other)?;
+    Ok(read(&db).records)
 }
 
 /// Fails unless the stored run is whole, leaving its files as they are. Says whether its journal ends in part of a record.
@@ -258,18 +296,10 @@ pub fn check(folder: &RunFolder) -> Result<bool, StoreError> {
 
 /// Whether opening the copy cut more than unused room from a journal.
 fn was_cut(original: &Path, copy: &Path) -> io::Result<bool> {
-    for entry in fs::read_dir(copy)? {
-        let entry = entry?;
-        if entry
-            .path()
-            .extension()
-            .is_none_or(|extension| extension != "jnl")
-        {
-            continue;
-        }
-        let journal = File::open(original.join(entry.file_name()))?;
+    for opened in journals(copy)? {
+        let journal = File::open(original.join(opened.file_name().unwrap_or_default()))?;
         let mut next = [0];
-        journal.read_at(&mut next, entry.metadata()?.len())?;
+        journal.read_at(&mut next, opened.metadata()?.len())?;
         if next != [0] {
             return Ok(true);
         }
@@ -295,13 +325,17 @@ fn read_copy_in(
     Ok(reading)
 }
 
-fn copy_database(folder: &RunFolder, scratch: &Path) -> io::Result<TempDir> {
+fn empty_copy(scratch: &Path) -> io::Result<TempDir> {
     private_dir(scratch)?;
     remove_stale_copies(scratch);
-    let copy = tempfile::Builder::new()
+    tempfile::Builder::new()
         .prefix(COPY_PREFIX)
         .permissions(fs::Permissions::from_mode(0o700))
-        .tempdir_in(scratch)?;
+        .tempdir_in(scratch)
+}
+
+fn copy_database(folder: &RunFolder, scratch: &Path) -> io::Result<TempDir> {
+    let copy = empty_copy(scratch)?;
     copy_tree(&folder.file("db"), copy.path())?;
     Ok(copy)
 }

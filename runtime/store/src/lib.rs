@@ -5,6 +5,7 @@
 
 mod db;
 mod head;
+mod journal;
 mod listing;
 mod search;
 mod socket;
@@ -29,6 +30,11 @@ use troupe_task::{OrTrace, blocking};
 pub const FORMAT: u32 = 1;
 /// A file that is present until a run's first events are stored, so that a kill during creation leaves nothing to report.
 const PENDING_MARKER: &str = "unborn";
+
+/// How much of the newest runs' logs is read to find damage that has changed no file's time.
+const VERIFIED_BYTES: u64 = 8_000_000;
+/// What a kill left of a run's creation or removal is cleared away after this long.
+const ABANDONED_AFTER: Duration = Duration::from_secs(3600);
 
 /// The runs that are kept in troupe's home.
 #[derive(Clone, Debug)]
@@ -132,6 +138,24 @@ impl FjallStore {
         Ok(runs)
     }
 
+    /// Trims the logs that were not closed in good order, and removes folders that never became a run.
+    fn tidy_folders(&self) -> Result<(), StoreError> {
+        for folder in self.folders()? {
+            let changed = folder.path.metadata().and_then(|folder| folder.modified());
+            let age = changed.ok().and_then(|time| time.elapsed().ok());
+            if folder.file(PENDING_MARKER).exists() && age > Some(ABANDONED_AFTER) {
+                self.remove(&folder.run)
+                    .or_trace("removing what a kill left");
+            } else if folder.holds_run()
+                && head::synced(&folder).is_ok()
+                && let Ok(_lease) = head::Head::acquire(&folder)
+            {
+                journal::trim(&folder.file("db")).or_trace("trimming a journal");
+            }
+        }
+        Ok(())
+    }
+
     /// Removes a run that nobody drives, damaged or not.
     fn remove(&self, run: &RunId) -> Result<(), StoreError> {
         let folder = self.folder(run);
@@ -200,10 +224,32 @@ impl Store for FjallStore {
         blocking(move || db::read_copy(&folder, db::Db::read_all)).await?
     }
 
-    async fn search(&self, query: &str, limit: usize) -> Result<Vec<SearchHit>, StoreError> {
-        let store = self.clone();
+    async fn search(
+        &self,
+        query: &str,
+        limit: usize,
+        runs: &[RunId],
+    ) -> Result<Vec<SearchHit>, StoreError> {
+        let folders: Vec<RunFolder> = runs.iter().map(|run| self.folder(run)).collect();
         let query = query.to_owned();
-        blocking(move || store.find(&query, limit)).await?
+        Ok(blocking(move || search::find(&folders, &query, limit)).await?)
+    }
+
+    async fn find_damage(&self, runs: &[RunId]) -> Result<Vec<Option<StoreError>>, StoreError> {
+        let folders: Vec<RunFolder> = runs.iter().map(|run| self.folder(run)).collect();
+        let mut allowance = VERIFIED_BYTES;
+        let look = move || {
+            folders
+                .iter()
+                .map(|folder| folder.damage(&mut allowance))
+                .collect()
+        };
+        Ok(blocking(look).await?)
+    }
+
+    async fn tidy(&self) -> Result<(), StoreError> {
+        let store = self.clone();
+        blocking(move || store.tidy_folders()).await?
     }
 
     async fn delete(&self, run: &RunId) -> Result<(), StoreError> {

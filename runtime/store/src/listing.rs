@@ -1,6 +1,6 @@
 //! The list of runs, from a small file beside each log that can be rebuilt from it.
 
-use crate::{RunFolder, db};
+use crate::{RunFolder, db, head, journal};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use std::{fs, io, path::PathBuf};
@@ -22,6 +22,9 @@ pub struct Meta {
     status: RunStatus,
     /// The size of the search text when the run was last closed in good order.
     pub indexed: Option<u64>,
+    /// The hash of its journals then, which shows damage without opening them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub checksum: Option<String>,
 }
 
 impl Default for Meta {
@@ -34,6 +37,7 @@ impl Default for Meta {
             created: Timestamp::UNIX_EPOCH,
             status: RunStatus::Done,
             indexed: None,
+            checksum: None,
         }
     }
 }
@@ -94,6 +98,31 @@ impl RunFolder {
             created: meta.created,
             fault,
         }
+    }
+
+    /// The damage that the log has taken since it was closed. The journals are read if they have been written to
+    /// since, or if they fit in `allowance`, which is reduced by their size.
+    pub(crate) fn damage(&self, allowance: &mut u64) -> Option<StoreError> {
+        let database = self.file("db");
+        let closed = self.file(META).metadata().ok()?.modified().ok()?;
+        let mut bytes = 0;
+        let mut is_newer = false;
+        for path in journal::journals(&database).unwrap_or_default() {
+            let metadata = path.metadata().ok()?;
+            bytes += metadata.len();
+            is_newer |= metadata.modified().ok()? > closed;
+        }
+        if bytes > *allowance && !is_newer {
+            return None;
+        }
+        *allowance = allowance.saturating_sub(bytes);
+        let expected = Meta::read(self)?.checksum?;
+        if journal::checksum(&database).is_ok_and(|found| found == expected) || head::is_held(self)
+        {
+            return None;
+        }
+        let fault = db::check(self).err()?;
+        matches!(fault, StoreError::Damaged { .. }).then_some(fault)
     }
 
     /// What `meta.json` says, or else what the log does.

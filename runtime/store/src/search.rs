@@ -1,7 +1,7 @@
 //! Search across runs. Each keeps its text in a plain file, a line for each event, which is scanned:
 //! a substring needs no word boundaries, so two Chinese characters are found like anything else.
 
-use crate::{FjallStore, RunFolder, db, listing::Meta};
+use crate::{RunFolder, db, listing::Meta};
 use regex::bytes::{Regex, RegexBuilder};
 use serde_json::Value;
 use std::{
@@ -13,7 +13,7 @@ use std::{
 use troupe_core::{
     event::{Event, Origin, Record},
     ids::SessionId,
-    store::{SearchHit, StoreError},
+    store::SearchHit,
     text,
 };
 use troupe_task::OrTrace;
@@ -172,27 +172,22 @@ fn hit_in(line: &str, words: &[Regex]) -> Option<SearchHit> {
     })
 }
 
-impl FjallStore {
-    /// The events that hold every word of `query`, newest run first.
-    pub(crate) fn find(&self, query: &str, limit: usize) -> Result<Vec<SearchHit>, StoreError> {
-        let query: String = query.chars().take(MAX_QUERY_CHARS).collect();
-        let mut words: Vec<&str> = query.split_whitespace().collect();
-        // The longest word is the likeliest to be rare.
-        words.sort_by_key(|word| std::cmp::Reverse(word.len()));
-        let words: Vec<Regex> = words.into_iter().filter_map(pattern).collect();
-        let mut found = Vec::new();
-        if words.is_empty() {
-            return Ok(found);
+/// The events of these runs, in their order, that hold every word of `query`.
+pub fn find(runs: &[RunFolder], query: &str, limit: usize) -> Vec<SearchHit> {
+    let query: String = query.chars().take(MAX_QUERY_CHARS).collect();
+    let mut words: Vec<&str> = query.split_whitespace().collect();
+    // The longest word is the likeliest to be rare.
+    words.sort_by_key(|word| std::cmp::Reverse(word.len()));
+    let words: Vec<Regex> = words.into_iter().filter_map(pattern).collect();
+    let mut found = Vec::new();
+    for run in runs {
+        if words.is_empty() || found.len() >= limit {
+            break;
         }
-        for run in self.runs()? {
-            if found.len() >= limit {
-                break;
-            }
-            collect_hits(&text_of(&self.folder(&run.id)), &words, &mut found);
-        }
-        found.truncate(limit);
-        Ok(found)
+        collect_hits(&text_of(run), &words, &mut found);
     }
+    found.truncate(limit);
+    found
 }
 
 #[cfg(test)]

@@ -4,6 +4,7 @@ use crate::{
     PENDING_MARKER, RunFolder,
     db::{self, Db, describe},
     head::Head,
+    journal,
     listing::Meta,
     private_dir,
     search::TextIndex,
@@ -127,7 +128,8 @@ impl Writer {
         Ok(writer)
     }
 
-    fn start(folder: RunFolder, head: Head, db: Db, meta: Meta) -> Result<Self, StoreError> {
+    fn start(folder: RunFolder, head: Head, db: Db, mut meta: Meta) -> Result<Self, StoreError> {
+        meta.checksum = None;
         let lengths = db.lengths()?;
         let stored: u64 = lengths.values().sum();
         let index = TextIndex::open(&folder).map_err(|error| folder.write_error(error))?;
@@ -383,6 +385,10 @@ impl Appender {
         }
         self.sync()?;
         self.meta.indexed = self.index.finish();
+        drop(self.db);
+        let database = self.folder.file("db");
+        journal::trim(&database).or_trace("trimming a journal");
+        self.meta.checksum = journal::checksum(&database).or_trace("hashing a journal");
         self.meta
             .write(&self.folder)
             .or_trace("writing a run's meta.json");

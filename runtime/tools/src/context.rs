@@ -136,6 +136,11 @@ impl ToolSession {
         ))
     }
 
+    /// Ends its jobs, which in a shared sandbox would outlive it.
+    pub async fn end_jobs(&self) {
+        self.jobs.end_all().await;
+    }
+
     /// The files that the session has read or written, as the model writes their paths.
     pub(crate) fn seen_paths(&self) -> Vec<String> {
         self.seen.lock().keys().cloned().collect()

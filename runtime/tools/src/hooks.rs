@@ -88,7 +88,7 @@ pub async fn consult(
     Ok(added)
 }
 
-/// A filter that runs a command in the sandbox. One that fails is passed over, with a notice.
+/// A filter that runs a command in the sandbox.
 pub struct CommandHook {
     pub name: String,
     /// The kind of [`FilterEvent`] that it is for, as the `event` field spells it.
@@ -97,6 +97,8 @@ pub struct CommandHook {
     pub tools: Option<Vec<String>>,
     pub command: String,
     pub timeout: Duration,
+    /// If it crashes or hangs it objects. Otherwise it is passed over, with a notice.
+    pub blocks_on_error: bool,
 }
 
 /// Why a hook gave no decision.
@@ -214,8 +216,19 @@ impl Filter for CommandHook {
             Ok((exit, errors)) => format!("{exit}: {errors}"),
             Err(error) => error.to_string(),
         };
-        let notice = format!("the hook `{name}` failed and was passed over: {cause}");
-        context.log(Event::notice(context.secrets().known().mask(&notice)));
-        FilterDecision::Pass
+        let tell =
+            |notice: String| context.log(Event::notice(context.secrets().known().mask(&notice)));
+        if !self.blocks_on_error {
+            tell(format!(
+                "the hook `{name}` failed and was passed over: {cause}"
+            ));
+            return FilterDecision::Pass;
+        }
+        tell(format!(
+            "the hook `{name}` failed, and so blocks. Mend it, or set its `on_error` to \"pass\": {cause}"
+        ));
+        FilterDecision::Block(format!(
+            "Blocked, because the hook `{name}` failed: {cause}"
+        ))
     }
 }

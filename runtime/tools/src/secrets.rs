@@ -2,7 +2,7 @@
 
 use parking_lot::Mutex;
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::BTreeMap,
     fs,
     io::Read,
     path::{Path, PathBuf},
@@ -10,29 +10,17 @@ use std::{
     time::SystemTime,
 };
 use troupe_core::secrets::{Masker, is_env_file};
+use troupe_sandbox::Survey;
 use troupe_task::OrTrace;
 
 const MAX_FILE_BYTES: u64 = 16_000_000;
-const MAX_FOLDERS: usize = 20_000;
-/// Large folders that programs fill, which are not searched.
-const SKIPPED_FOLDERS: &[&str] = &[
-    ".git",
-    "node_modules",
-    "target",
-    ".venv",
-    "venv",
-    "__pycache__",
-    ".cache",
-];
-
 /// The secrets that are known of one workspace, and the [`Masker`] that hides them.
 pub struct Secrets {
     root: PathBuf,
     masker: Mutex<Arc<Masker>>,
     /// Each file that was read, with its time and size then.
     files: Mutex<BTreeMap<PathBuf, Option<(SystemTime, u64)>>>,
-    /// Whether the whole tree has been searched since `forget_search`. Held while it is.
-    searched: Mutex<bool>,
+    survey: Survey,
 }
 
 fn has_env_name(path: &Path) -> bool {
@@ -46,7 +34,7 @@ impl Secrets {
             root: root.into(),
             masker: Mutex::default(),
             files: Mutex::default(),
-            searched: false.into(),
+            survey: Survey::new(root),
         }
     }
 
@@ -113,36 +101,19 @@ impl Secrets {
 
     /// Makes the next call of [`Self::current`] search the whole tree again.
     pub fn forget_search(&self) {
-        *self.searched.lock() = false;
+        self.survey.forget();
+    }
+
+    /// The search of the tree, for a sandbox to share.
+    pub fn survey(&self) -> Survey {
+        self.survey.clone()
     }
 
     /// The masker for a result. The first call searches the whole tree, and later ones look nearby.
     pub fn current(&self) -> Arc<Masker> {
-        let mut searched = self.searched.lock();
-        if !*searched {
-            *searched = true;
-            self.search_tree();
+        for file in &self.survey.findings().env_files {
+            self.notice(file);
         }
-        drop(searched);
         self.nearby()
-    }
-
-    fn search_tree(&self) {
-        let mut pending = VecDeque::from([self.root.clone()]);
-        for _ in 0..MAX_FOLDERS {
-            let Some(folder) = pending.pop_front() else {
-                break;
-            };
-            for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-                let name = entry.file_name();
-                if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-                    if !SKIPPED_FOLDERS.iter().any(|skipped| name == *skipped) {
-                        pending.push_back(entry.path());
-                    }
-                } else if has_env_name(Path::new(&name)) {
-                    self.notice(&entry.path());
-                }
-            }
-        }
     }
 }

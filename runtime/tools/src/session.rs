@@ -30,7 +30,7 @@ pub fn tools() -> Vec<Arc<dyn Tool>> {
         ))),
         Arc::new(HistorySearch(ToolSpec::new::<Query>(
             "history_search",
-            "Search this and earlier sessions for text.",
+            "Search this project's sessions for text.",
         ))),
         Arc::new(KnowledgeSearch(ToolSpec::new::<Query>(
             "kb_search",

@@ -62,6 +62,11 @@ impl Launcher for RuleLauncher {
         }
     }
 
+    async fn discard(&self, run: &RunId) {
+        let discarded = self.troupe.discard_firing(run).await;
+        troupe_task::OrTrace::or_trace(discarded, "removing an old firing's run");
+    }
+
     fn warn(&self, fault: &str) {
         (self.warn)(fault);
     }

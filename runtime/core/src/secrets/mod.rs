@@ -119,7 +119,7 @@ impl Masker {
                 continue;
             }
             let is_secret = is_secret_name(name) || looks_secret(value);
-            let is_stock = STOCK_PASSWORDS.contains(&value.to_lowercase().as_str());
+            let is_stock = is_stock(value);
             let is_short = value.len() < SHORTEST;
             if !is_secret && (is_stock || is_short) {
                 continue;
@@ -226,9 +226,20 @@ fn parts_shown_alone(value: &str) -> impl Iterator<Item = &str> {
         .lines()
         .flat_map(|line| line.split("\\n"))
         .map(str::trim)
-        .chain(url_password(value))
+        .chain(url_password(value).filter(|password| !is_ordinary_in(value, password)))
         .chain(value.strip_suffix([';', ',']))
         .filter(|part| part.len() >= SHORTEST && !part.starts_with("-----"))
+}
+
+fn is_stock(password: &str) -> bool {
+    STOCK_PASSWORDS.contains(&password.to_lowercase().as_str())
+}
+
+/// Whether a URL's password is a word of the project's: a stock one, or also the URL's scheme, user, host or database.
+fn is_ordinary_in(url: &str, password: &str) -> bool {
+    let parts = url.split([':', '/', '@', '?', '+']);
+    let is_repeated = parts.filter(|part| *part == password).count() > 1;
+    is_stock(password) || (is_repeated && !looks_secret(password))
 }
 
 fn is_switch(value: &str) -> bool {
@@ -330,6 +341,15 @@ mod tests {
     fn a_url_s_password_is_masked_on_its_own() {
         let masker = Masker::default().with_env_file(ENV);
         assert_eq!(masker.mask("login Xy7pQ2mLk9"), "login [secret:DB]");
+    }
+
+    #[test]
+    fn a_url_s_password_that_is_an_ordinary_word_is_masked_only_in_the_url() {
+        let env = "A=postgres://postgres:postgres@db/app\nB=mysql://root:password@db/a\nC=amqp://bookshop:bookshop@mq";
+        let masker = Masker::default().with_env_file(env);
+        assert_eq!(masker.mask(env), "A=[secret:A]\nB=[secret:B]\nC=[secret:C]");
+        let prose = "the bookshop keeps each password in postgres";
+        assert_eq!(masker.mask(prose), prose);
     }
 
     #[test]

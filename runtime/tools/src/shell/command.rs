@@ -9,6 +9,8 @@ use troupe_sandbox::{Exit, Files, Launch, Process};
 use troupe_task::{OrTrace, blocking};
 
 const CHUNK: usize = 64 << 10;
+/// A shell's exit code for SIGKILL.
+const KILLED: i32 = 137;
 
 /// A finished command.
 pub struct CommandOutput {
@@ -122,6 +124,7 @@ pub async fn run_command(
     let exit_code = match exit {
         Exit::Code(code) if !stopped => Some(code),
         Exit::Signal(signal) if !stopped => Some(128 + signal),
+        Exit::Exceeded(_) if !stopped => Some(KILLED),
         _ => None,
     };
     Ok(CommandOutput {

@@ -16,6 +16,12 @@ const NO_NETWORK: &[&str] = &[
     "failed to establish a new connection",
     "unknownhostexception",
 ];
+const NO_PROCESSES: &[&str] = &[
+    "fork: resource temporarily",
+    "fork: retry",
+    "cannot fork",
+    "can't start new thread",
+];
 const NO_WRITING: &[&str] = &[
     "read-only file system",
     "erofs",
@@ -37,6 +43,12 @@ pub fn hint(output: &str, rights: &Rights, read_only: bool, may_ask: bool) -> Op
     };
     if !rights.network && line_with(NO_NETWORK).is_some() {
         return Some(advice("has no network", "network", may_ask));
+    }
+    if line_with(NO_PROCESSES).is_some() {
+        return Some(
+            "Commands have reached the limit on processes. Kill a job, or run fewer at once."
+                .into(),
+        );
     }
     // The shell also says "permission denied" of a script that is not executable.
     if output.ends_with("[exit code 126]") {

@@ -1,4 +1,4 @@
-//! Commands in the background, and the `job` tool. A job ends with its session's process.
+//! Commands in the background, and the `job` tool. A job ends when its session is closed.
 
 use super::command::pump;
 use crate::{
@@ -106,6 +106,17 @@ pub async fn start(
 }
 
 impl Jobs {
+    /// Kills those that are running, and waits for them to end.
+    pub(crate) async fn end_all(&self) {
+        let jobs = self.0.lock().clone();
+        for job in &jobs {
+            job.kill.cancel();
+        }
+        for job in jobs {
+            job.exit.subscribe().wait_for(Option::is_some).await.ok();
+        }
+    }
+
     fn running(&self) -> usize {
         let jobs = self.0.lock();
         jobs.iter()

@@ -1,0 +1,116 @@
+//! Finds what needs guarding in a workspace: its `.env` files, and the repositories inside it.
+
+use ignore::gitignore::Gitignore;
+use parking_lot::Mutex;
+use std::{
+    collections::VecDeque,
+    fs,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+use troupe_core::secrets::is_env_file;
+
+const MAX_FOLDERS: usize = 20_000;
+/// Large folders that programs fill, which are not searched.
+const SKIPPED_FOLDERS: &[&str] = &[
+    "node_modules",
+    "target",
+    ".venv",
+    "venv",
+    "__pycache__",
+    ".cache",
+];
+
+/// A repository inside the workspace.
+#[derive(Debug)]
+pub struct NestedRepository {
+    /// Its `.git`, which may be a file that points elsewhere.
+    pub git: PathBuf,
+    /// The workspace's `.gitignore` covers it, so a build may have made it, and may replace it.
+    pub is_ignored: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct Findings {
+    pub env_files: Vec<PathBuf>,
+    pub repositories: Vec<NestedRepository>,
+}
+
+/// The search of one workspace, which its clones share. By default there is no workspace.
+#[derive(Clone, Debug, Default)]
+pub struct Survey {
+    root: PathBuf,
+    /// Held while the tree is searched.
+    findings: Arc<Mutex<Option<Arc<Findings>>>>,
+}
+
+impl PartialEq for Survey {
+    fn eq(&self, other: &Self) -> bool {
+        self.root == other.root
+    }
+}
+
+impl Survey {
+    pub fn new(root: &Path) -> Self {
+        Self {
+            root: root.into(),
+            findings: Arc::default(),
+        }
+    }
+
+    /// The first call since [`Self::forget`] searches the tree. It blocks.
+    pub fn findings(&self) -> Arc<Findings> {
+        let mut findings = self.findings.lock();
+        findings
+            .get_or_insert_with(|| Arc::new(self.search()))
+            .clone()
+    }
+
+    pub fn forget(&self) {
+        self.findings.lock().take();
+    }
+
+    fn search(&self) -> Findings {
+        let mut env_files = Vec::new();
+        let mut nested = Vec::new();
+        let mut pending = VecDeque::from([self.root.clone()]);
+        for _ in 0..MAX_FOLDERS {
+            let Some(folder) = pending.pop_front() else {
+                break;
+            };
+            for entry in fs::read_dir(&folder).into_iter().flatten().flatten() {
+                let name = entry.file_name();
+                if name == ".git" {
+                    if folder != self.root {
+                        nested.push(entry.path());
+                    }
+                } else if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                    if !SKIPPED_FOLDERS.iter().any(|skipped| name == *skipped) {
+                        pending.push_back(entry.path());
+                    }
+                } else if is_env_file(&name.to_string_lossy()) {
+                    env_files.push(entry.path());
+                }
+            }
+        }
+        Findings {
+            env_files,
+            repositories: self.describe(nested),
+        }
+    }
+
+    fn describe(&self, nested: Vec<PathBuf>) -> Vec<NestedRepository> {
+        if nested.is_empty() {
+            return Vec::new();
+        }
+        // With no such file, nothing is ignored.
+        let (rules, _) = Gitignore::new(self.root.join(".gitignore"));
+        let describe = |git: PathBuf| NestedRepository {
+            is_ignored: git
+                .parent()
+                .is_some_and(|top| rules.matched_path_or_any_parents(top, true).is_ignore()),
+            git,
+        };
+        nested.into_iter().map(describe).collect()
+    }
+}
