@@ -109,9 +109,8 @@ fn a_remembered_rule_is_listed() {
 #[test]
 fn the_network_grant_gives_only_the_network() {
     let stage = Stage::new();
-    let port = stage.model.port();
-    let command = format!("exec 3<>/dev/tcp/127.0.0.1/{port} && >online; >~/a");
-    let mut terminal = ask(&stage, [escalated(&command, "network")]);
+    let command = "test -n $HTTPS_PROXY && >online; >~/a";
+    let mut terminal = ask(&stage, [escalated(command, "network")]);
     terminal.sees("the network").sees("[n] deny").types("y");
     assert_eq!(terminal.process.code(), Some(0));
     assert_eq!(stage.get("online").unwrap(), "");

@@ -26,7 +26,8 @@ fn a_killed_team_lands_its_work_without_asking_the_model_again() {
     let stage = released();
     assert_eq!(stage.get("b.txt"), None);
     stage.put("../go", "");
-    stage.troupe(&["resume", KILLED_TEAM]);
+    // Its check waits for that file.
+    stage.troupe(&["resume", KILLED_TEAM, "-c", "sandbox.readable=['/mnt/go']"]);
     assert_eq!(stage.get("b.txt").unwrap(), "乙\n");
     assert_eq!(stage.get("log.txt").unwrap(), "a\nb\n");
     assert!(stage.model.requests().is_empty());

@@ -37,8 +37,8 @@ pub use registry::{
     BUILT_IN, Extensions, PluginInfo, PromptSection, Provider, Registration, Registry, Route,
 };
 pub use run::{
-    ApprovalOutcome, ApprovalRequest, EventStream, Run, backends_for, configured_plugins,
-    hidden_paths, layout_for, secrets_for, workspace_for,
+    ApprovalOutcome, ApprovalRequest, EventStream, NetworkGrant, Run, backends_for,
+    configured_plugins, hidden_paths, layout_for, secrets_for, workspace_for,
 };
 pub use runtime::{RunOptions, Runtime};
 pub use services::PendingPrompts;

@@ -285,6 +285,11 @@ pub struct SandboxSettings {
     pub env: EnvGrant,
     pub writable: Vec<String>,
     pub hidden: Vec<String>,
+    pub readable: Vec<String>,
+    /// Those that a `network` grant always covers.
+    pub hosts: Vec<String>,
+    /// Every command sees the real values of `.env` files.
+    pub secrets: bool,
     /// By default, three quarters of this machine's.
     pub memory_mb: Option<NonZeroU32>,
     pub processes: NonZeroU32,
@@ -432,6 +437,7 @@ pub struct McpServer {
     pub env: EnvGrant,
     pub network: bool,
     pub writable: Vec<String>,
+    pub readable: Vec<String>,
     pub timeout_s: Option<NonZeroU32>,
     pub disabled: bool,
 }

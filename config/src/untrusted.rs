@@ -57,7 +57,7 @@ fn is_harmless(path: &[&str], value: &Value, below: &Table) -> bool {
         ["modes", _, "tools"] => {
             names(Some(value)).all(|name| names(old).any(|pattern| matches(pattern, name)))
         }
-        ["sandbox", "network"] | ["web", "fetch"] => value.as_bool() == Some(false),
+        ["sandbox", "network" | "secrets"] | ["web", "fetch"] => value.as_bool() == Some(false),
         _ => false,
     }
 }

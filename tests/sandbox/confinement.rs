@@ -141,40 +141,39 @@ fn a_repository_that_appears_during_a_session_is_protected() {
 }
 
 #[test]
-fn under_landlock_only_a_command_s_commit_is_taken_back() {
+fn under_landlock_what_a_command_left_running_is_held_too() {
     let stage = Stage::on("landlock");
     stage.commit();
-    stage.model.script([
-        call([sh(&stage.nap), sh("git commit -q --allow-empty -m agent")]),
-        say("done"),
-    ]);
-    let mut process = stage.start(&["run", "go"]);
-    stage.wait_for_nap();
-    stage.shell("git commit -q --allow-empty -m person");
-    stage.wake();
-    assert_eq!(process.code(), Some(0));
-    assert_eq!(stage.shell("git log --format=%s"), "person\nstart\n");
-    has(&stage.model.last().results()[1], "put back");
-}
-
-#[test]
-fn under_landlock_what_a_command_left_running_is_guarded_against_too() {
-    let stage = Stage::on("landlock");
-    stage.commit();
-    let late = stage.work.join(".git/hooks/late");
+    let tried = stage.work.join("tried");
     let leaves = sh(format!(
-        "({}; >.git/hooks/late) >/dev/null 2>&1 &",
+        "({}; touch .git/hooks/late; >tried) >/dev/null 2>&1 &",
         stage.nap
     ));
     stage
         .model
-        .script([call([leaves]), say("done").when(move || late.exists())]);
+        .script([call([leaves]), say("done").when(move || tried.exists())]);
     let mut process = stage.start(&["run", "go"]);
     until(|| stage.model.requests().len() == 2);
     stage.wait_for_nap();
     stage.wake();
     assert_eq!(process.code(), Some(0));
     assert_eq!(stage.get(".git/hooks/late"), None);
+}
+
+#[test]
+fn the_git_grant_lets_a_branch_track_another_but_sets_no_program() {
+    for backend in BACKENDS {
+        let stage = Stage::on(backend);
+        stage.commit();
+        let calls = [
+            escalated("git switch -c 新 --track main", "git"),
+            escalated("git config core.pager x", "git"),
+        ];
+        super::answering(&stage, calls, &[("git switch", "y"), ("core.pager", "y")]);
+        let config = stage.get(".git/config").unwrap();
+        has(&config, "refs/heads/main");
+        lacks(config, "pager");
+    }
 }
 
 #[test]

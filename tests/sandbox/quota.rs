@@ -77,3 +77,13 @@ fn a_childs_jobs_end_with_it() {
     stage.troupe(&["run", "TOP"]);
     assert_eq!(stage.model.last().results().last().unwrap(), "free\n");
 }
+
+#[test]
+fn commands_leave_troupe_a_part_of_the_persons_limit_on_processes() {
+    for backend in BACKENDS {
+        let mut stage = Stage::on(backend);
+        stage.launcher = ["prlimit", "--nproc=10000"].map(String::from).into();
+        let limit: u32 = stage.calls([sh("ulimit -Hu")])[0].trim().parse().unwrap();
+        assert!(limit <= 9_500, "{backend}: {limit}");
+    }
+}

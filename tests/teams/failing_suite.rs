@@ -112,7 +112,7 @@ fn the_leader_can_plan_what_the_staged_work_still_lacks() {
 fn check_stops_unblamed(head: &str, own: &str, words: &str, cure: &str) {
     let mut stage = Stage::new();
     let path = format!(
-        "{}:{}",
+        "{}/bin:{}",
         stage.user.display(),
         std::env::var("PATH").unwrap()
     );
@@ -127,7 +127,7 @@ fn check_stops_unblamed(head: &str, own: &str, words: &str, cure: &str) {
 
 #[test]
 fn a_check_whose_program_is_missing_blames_no_member() {
-    let install = "ln -s /bin/true ~/runner";
+    let install = "mkdir ~/bin; ln -s /bin/true ~/bin/runner";
     check_stops_unblamed("check = 'runner'", "", "Install what it needs", install);
     check_stops_unblamed("", "check = 'runner'", "Install what it needs", install);
 }
@@ -144,18 +144,18 @@ fn a_check_whose_script_is_missing_blames_no_member() {
 
 #[test]
 fn a_setup_that_fails_without_any_work_blames_no_member() {
-    let head = "setup = 'test -f ~/online'";
+    let head = "setup = 'test -f ../online'";
     check_stops_unblamed(
         head,
         "check = 'true'",
         "`setup` fails on your own files",
-        ">~/online",
+        ">../online",
     );
     check_stops_unblamed(
         &format!("{head}\ncheck = 'true'"),
         "",
         "`setup` fails",
-        ">~/online",
+        ">../online",
     );
 }
 

@@ -4,9 +4,9 @@ use super::{RUN, does, statuses, team};
 use crate::support::*;
 
 /// Runs three tasks in a row with no budget to speak of, and gives the report. Each task appends to `f`. The check of
-/// `b` hangs until `~/go` exists, and the provider fails `c` once.
+/// `b` hangs until `../go` exists, and the provider fails `c` once.
 fn stop_at_the_budget(stage: &Stage) -> Value {
-    let slow = format!("after = ['a']\ncheck = 'test -f ~/go || {}'", stage.nap);
+    let slow = format!("after = ['a']\ncheck = 'test -f ../go || {}'", stage.nap);
     let tasks = [("a", ""), ("b", slow.as_str()), ("c", "after = ['b']")];
     team(
         stage,
@@ -34,7 +34,7 @@ fn kill_in_a_check(stage: &Stage) {
 /// Resumes it again as far as the provider's failure, and gives the report.
 fn stop_at_the_failure(stage: &Stage) -> Value {
     kill_in_a_check(stage);
-    stage.put(stage.user.join("go"), "");
+    stage.put("../go", "");
     stage.json(3, &["resume", "last"])
 }
 

@@ -114,6 +114,8 @@ impl Project {
         }
         self.with_files(move |project, files| {
             let secrets = secrets_for(&project.config, &project.cwd);
+            // The person has named them.
+            let files = &files.opening(&["/".into()]);
             let mut attachments = Attachments::default();
             for name in &names {
                 let found = files.locate(name, false);

@@ -121,9 +121,21 @@ impl Project {
         suggest(prompt).filter(|suggested| *suggested != in_force)
     }
 
+    /// Fails for an entry of the sandbox's lists that could never match.
+    pub(crate) fn check_sandbox(&self) -> Result<()> {
+        for host in &self.config.settings.sandbox.hosts {
+            if let Some(cure) = troupe_sandbox::fault_of_host(host) {
+                let key = "sandbox.hosts";
+                let fault = format!("`{host}` is no host; {cure}");
+                return Err(troupe_config::ConfigError::BadValue { key, fault }.into());
+            }
+        }
+        Ok(self.config.check_hidden()?)
+    }
+
     /// Fails unless a session could start here: its preset, model and knowledge bases must exist.
     pub async fn check(&self) -> Result<()> {
-        self.config.check_hidden()?;
+        self.check_sandbox()?;
         self.check_model(&self.options.choices)?;
         self.troupe.check_bases(&self.options.choices).await
     }

@@ -79,7 +79,7 @@ impl Project {
 
     /// Fails unless the settings here serve the team too, which needs a model for each role that names none.
     pub fn check_settings_for(&self, team: &TeamFile) -> Result<()> {
-        self.config.check_hidden()?;
+        self.check_sandbox()?;
         for own in own_choices(team) {
             self.check_model(&own.over(&self.options.choices))?;
         }

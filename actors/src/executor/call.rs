@@ -68,7 +68,9 @@ impl QueuedCall {
             slot = cancel.run_until_cancelled(pools.commands.enter()).await?;
         }
         self.log_start().await?;
-        let output = tool.run(&self.call, &self.context.for_tools).await;
+        let output = tool
+            .run(&self.call, &self.context.for_tools.for_call(&self.call))
+            .await;
         let output = output.unwrap_or_else(Output::from);
         drop(slot);
         let status = if cancel.is_cancelled() && output.is_error {

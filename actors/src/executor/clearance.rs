@@ -1,7 +1,7 @@
 //! Everything that comes before a call may start: its tool, the checkpoint, the hooks and the approvals.
 
 use crate::{
-    run::ApprovalRequest,
+    run::{ApprovalRequest, NetworkGrant},
     turn::{Turn, TurnContext, servers},
 };
 use std::sync::Arc;
@@ -92,10 +92,21 @@ pub(super) async fn clear(
         remarks.extend(added.await.map_err(NotRun::denied)?);
     }
     remarks.dedup();
-    for ask in tool.review(call, &context.for_tools).await? {
+    for ask in tool.review(call, &context.for_tools.for_call(call)).await? {
         let need = ask.need;
-        approve(call, ask, turn).await?;
-        if need != Need::Destroy {
+        let granted = approve(call, ask, turn).await?;
+        call.opened.extend(granted.ask.paths());
+        if need == Need::Network {
+            let reporter = turn.tool_session.reporter.clone();
+            call.hosts = Some(Arc::new(NetworkGrant {
+                run: turn.run.clone(),
+                session: turn.spec.id.clone(),
+                tool: call.admitted.name().into(),
+                granted,
+                log: Box::new(move |event| reporter.log(event)),
+            }));
+        }
+        if !matches!(need, Need::Destroy | Need::Read) {
             call.granted = Some(need);
         }
     }
@@ -157,7 +168,7 @@ async fn hook_calls(call: &Call, tool: &Arc<dyn Tool>, context: &TurnContext) ->
     }
 }
 
-async fn approve(call: &Call, mut ask: Ask, turn: &Turn) -> Result<(), NotRun> {
+async fn approve(call: &Call, mut ask: Ask, turn: &Turn) -> Result<ApprovalDecided, NotRun> {
     ask.subject = turn.mask(&ask.subject);
     let mut logged = LogOnDrop {
         turn,
@@ -180,7 +191,7 @@ async fn approve(call: &Call, mut ask: Ask, turn: &Turn) -> Result<(), NotRun> {
     logged.approval.decision = outcome.decision;
     logged.approval.by = outcome.by;
     if outcome.decision != Decision::Deny {
-        return Ok(());
+        return Ok(logged.approval.clone());
     }
     let who = if outcome.by == DecidedBy::Person {
         "The user refused"

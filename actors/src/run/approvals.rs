@@ -63,7 +63,10 @@ impl Approvals {
 
     /// Grants these for as long as the run lasts.
     pub(crate) fn grant(&self, rules: &[Rule]) {
-        self.session_rules.lock().extend_from_slice(rules);
+        let mut granted = self.session_rules.lock();
+        for rule in rules {
+            rule.clone().add_to(&mut granted);
+        }
     }
 
     /// Waits for a person's answer. `None` when nobody is there, or it is cancelled.
@@ -127,7 +130,11 @@ impl Approvals {
     }
 
     /// Keeps a grant for as long as it was meant, if that can be done. Gives what it came to.
-    async fn remember(&self, decision: Decision, request: &ApprovalRequest<'_>) -> Decision {
+    pub(super) async fn remember(
+        &self,
+        decision: Decision,
+        request: &ApprovalRequest<'_>,
+    ) -> Decision {
         if decision <= Decision::Once || !request.ask.can_be_remembered() {
             return decision.min(Decision::Once);
         }
@@ -146,7 +153,12 @@ impl Approvals {
 }
 
 fn add_rules(project: &ProjectStore, granted: Vec<Rule>) -> Result<(), ConfigError> {
+    // A command may reach several hosts at once.
+    static WRITING: Mutex<()> = Mutex::new(());
+    let _writing = WRITING.lock();
     let mut rules = project.rules()?;
-    rules.extend(granted);
+    for rule in granted {
+        rule.add_to(&mut rules);
+    }
     project.set_rules(rules)
 }

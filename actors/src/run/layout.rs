@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 use troupe_config::{BackendChoice, Config};
-use troupe_sandbox::{Backends, Layout, Quota, credential_paths, default_memory_mb};
+use troupe_sandbox::{Backends, Layout, Quota, Toolchains, credential_paths, default_memory_mb};
 use troupe_workspace::{Limits, Workspace};
 
 /// A path with the links resolved in as much of it as exists.
@@ -42,6 +42,17 @@ pub fn hidden_paths(config: &Config, cwd: &Path) -> Vec<PathBuf> {
     hidden
 }
 
+/// The home folder, other people's, and removable disks. None holds another.
+fn private_folders(home: Option<&Path>) -> Vec<PathBuf> {
+    let mut folders = Vec::from(["/home", "/media", "/mnt"].map(PathBuf::from));
+    folders.extend(home.map(Path::to_owned));
+    let mut folders: Vec<PathBuf> = folders.into_iter().map(resolve).collect();
+    folders.retain(|folder| folder.parent().is_some() && folder != Path::new("/tmp"));
+    folders.sort();
+    folders.dedup_by(|later, earlier| later.starts_with(earlier));
+    folders
+}
+
 /// The limits of a session in `cwd`, but for its own folder.
 pub fn layout_for(config: &Config, cwd: &Path) -> Layout {
     let sandbox = &config.settings.sandbox;
@@ -53,11 +64,28 @@ pub fn layout_for(config: &Config, cwd: &Path) -> Layout {
         },
         processes: sandbox.processes.get().into(),
     };
+    let home = config.dirs.user.clone().map(resolve);
+    let private_folders = private_folders(home.as_deref());
+    let mut toolchains = Toolchains::default();
+    if let Some(home) = &home {
+        toolchains = Toolchains::find(home, &private_folders, cwd);
+    }
+    toolchains
+        .open
+        .extend(resolve_all(&sandbox.readable, config, cwd));
+    let hidden = hidden_paths(config, cwd);
+    toolchains
+        .open
+        .retain(|path| !hidden.iter().any(|hidden| path.starts_with(hidden)));
     Layout {
+        private_folders,
+        toolchains,
+        caches: Some(resolve(config.project.private_dir().join("caches"))),
+        shows_secrets: sandbox.secrets,
         quota: Some(quota),
         workspace: cwd.into(),
-        home: config.dirs.user.clone().map(resolve),
-        hidden: hidden_paths(config, cwd),
+        home,
+        hidden,
         writable: resolve_all(&sandbox.writable, config, cwd),
         network: sandbox.network,
         env: sandbox.env.resolve(),

@@ -4,6 +4,7 @@ mod approvals;
 mod environment;
 mod events;
 mod layout;
+mod network;
 mod plugins;
 mod tool_usage;
 
@@ -12,6 +13,7 @@ pub(crate) use environment::Environment;
 pub use environment::secrets_for;
 pub use events::EventStream;
 pub use layout::{backends_for, hidden_paths, layout_for, workspace_for};
+pub use network::NetworkGrant;
 pub use plugins::configured_plugins;
 
 use crate::{error::RunError, ids::random_id, services::Services};
@@ -134,6 +136,7 @@ impl Run {
     pub fn check_layout(&self) -> Layout {
         Layout {
             state: self.folder.join(CHECKS).join(random_id()),
+            survey: self.secrets.survey(),
             ..self.environment().layout.clone()
         }
     }

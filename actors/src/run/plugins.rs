@@ -2,7 +2,13 @@
 
 use super::layout::{backends_for, layout_for, resolve, resolve_all};
 use crate::registry::{PluginInfo, Registration, Registry};
-use std::{collections::BTreeMap, num::NonZeroU32, path::Path, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    num::NonZeroU32,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
 use troupe_config::{Config, McpServer, SearchEngine, expand_variables};
 use troupe_core::event::Digest;
 use troupe_sandbox::{Layout, Sandbox, private_dir};
@@ -170,11 +176,23 @@ fn server_layout(
         writable.push(cache);
     }
     env.extend(settings.env.resolve());
+    // The person has named these: its program, its script, the folders that it is to serve.
+    let mut toolchains = layout.toolchains.clone();
+    for word in settings.command.iter().chain(&settings.args) {
+        let path = PathBuf::from(expand_variables(word));
+        if path.is_absolute() && path.exists() && !layout.hides(&resolve(path.clone())) {
+            toolchains.open.push(resolve(path));
+        }
+    }
+    toolchains
+        .open
+        .extend(resolve_all(&settings.readable, config, &layout.workspace));
     Layout {
         state: folder.join(format!("mcp-{digest}")),
         writable,
         env,
         network: settings.network,
+        toolchains,
         ..layout.clone()
     }
 }

@@ -248,6 +248,8 @@ impl SessionActor {
                 admitted,
                 policy: context.turn.policy.clone(),
                 granted: None,
+                opened: Vec::new(),
+                hosts: None,
                 page_bytes,
                 style: self.tool_style(),
                 cancel: work.clone(),

@@ -250,6 +250,7 @@ impl Preparation {
             host: host.clone(),
             skills,
             encodings: Arc::new(encodings),
+            opened: Vec::new(),
         });
         Prepared {
             context: TurnContext { turn, for_tools },

@@ -5,7 +5,12 @@ use troupe::approval::{Ask, Need};
 /// What saying yes would allow.
 pub fn describe_need(ask: &Ask) -> &'static str {
     match ask.need {
-        Need::Network => "the network, and the package managers' caches",
+        Need::Network if ask.rules.iter().any(|rule| !rule.hosts.is_empty()) => {
+            "the network, for this host"
+        }
+        Need::Network => "the network, but not this machine or your private network",
+        Need::Read => "reading these files of yours",
+        Need::Secrets => "the real values in your .env files",
         Need::Git => "writing in .git, but not its config or hooks",
         Need::Full => "NO SANDBOX: all your files, your credentials and the network",
         Need::Write => "writing this one file",

@@ -1,6 +1,6 @@
 //! bubblewrap's command lines, built apart from running them.
 
-use crate::{Layout, Rights};
+use crate::{Layout, Rights, caches::Caches, sandbox::Provisions};
 use std::{
     collections::BTreeSet,
     ffi::{OsStr, OsString},
@@ -64,6 +64,7 @@ pub fn sandbox(
     bwrap: &Path,
     layout: &Layout,
     rights: &Rights,
+    provisions: &Provisions,
     own_network: bool,
     program: &Path,
 ) -> Vec<OsString> {
@@ -73,20 +74,40 @@ pub fn sandbox(
         arguments.flags("--unshare-net");
     }
     mount_system(&mut arguments, layout);
+    let closed: Vec<&PathBuf> = layout
+        .closed_folders()
+        .filter(|folder| folder.is_dir())
+        .collect();
+    mount_private(&mut arguments, &closed, layout, rights, &provisions.caches);
     // A hidden folder that holds the workspace is covered before the workspace is mounted, and the others after.
-    let (around_workspace, hidden): (Vec<&PathBuf>, Vec<&PathBuf>) = layout
+    let (around_workspace, mut hidden): (Vec<&PathBuf>, Vec<&PathBuf>) = layout
         .hidden
         .iter()
         .partition(|path| layout.workspace.starts_with(path) && layout.workspace != **path);
+    // Most of them are out of sight already.
+    hidden.retain(|path| {
+        !layout.is_private(path) || layout.opened(rights).any(|open| path.starts_with(open))
+    });
     for path in around_workspace {
         arguments.flags("--tmpfs").path(path);
     }
     for folder in layout.repository() {
         arguments.mount_in_place("--ro-bind", &folder);
     }
-    mount_workspace(&mut arguments, layout, rights, &hidden);
+    let mut pinned = hidden.clone();
+    pinned.extend(provisions.covers.iter().map(|cover| &cover.path));
+    mount_workspace(&mut arguments, layout, rights, &pinned);
     mount_protected(&mut arguments, layout, rights);
-    cover_hidden(&mut arguments, layout, rights, &hidden);
+    for cover in &provisions.covers {
+        arguments
+            .flags("--ro-bind")
+            .path(&cover.stand_in)
+            .path(&cover.path);
+    }
+    cover_hidden(&mut arguments, layout, rights, &hidden, &provisions.caches);
+    for folder in closed {
+        arguments.flags("--remount-ro").path(folder);
+    }
     arguments
         .flags("--ro-bind")
         .path(program)
@@ -120,6 +141,43 @@ fn mount_system(arguments: &mut Arguments, layout: &Layout) {
     for path in &needed {
         if is_below_tmp_or_run(path) {
             arguments.mount_in_place("--ro-bind-try", path);
+        }
+    }
+}
+
+/// Empties the private folders, but for what commands need of them.
+fn mount_private(
+    arguments: &mut Arguments,
+    closed: &[&PathBuf],
+    layout: &Layout,
+    rights: &Rights,
+    caches: &Caches,
+) {
+    for folder in closed {
+        arguments.flags("--tmpfs").path(folder);
+    }
+    if let Some(home) = layout
+        .home
+        .as_ref()
+        .filter(|home| layout.is_private(home) && home.is_dir())
+    {
+        arguments.flags("--dir").path(home);
+    }
+    let mut opened: Vec<&PathBuf> = layout.opened(rights).collect();
+    opened.sort();
+    opened.dedup_by(|later, earlier| later.starts_with(earlier));
+    for path in opened {
+        if closed.iter().any(|folder| path.starts_with(folder)) || is_below_tmp_or_run(path) {
+            arguments.mount_in_place("--ro-bind-try", path);
+        }
+    }
+    if let Some((projects, own)) = &caches.cargo {
+        arguments.flags("--bind").path(projects).path(own);
+        for path in Caches::own_in_cargo(own) {
+            arguments.mount_in_place("--ro-bind-try", &path);
+        }
+        if !rights.downloads {
+            arguments.flags("--remount-ro").path(own);
         }
     }
 }
@@ -177,7 +235,13 @@ fn mount_protected(arguments: &mut Arguments, layout: &Layout, rights: &Rights) 
 }
 
 /// Mounts something empty over each hidden path, and opens the writable folders that lie inside one.
-fn cover_hidden(arguments: &mut Arguments, layout: &Layout, rights: &Rights, hidden: &[&PathBuf]) {
+fn cover_hidden(
+    arguments: &mut Arguments,
+    layout: &Layout,
+    rights: &Rights,
+    hidden: &[&PathBuf],
+    caches: &Caches,
+) {
     let is_inside_hidden = |path: &Path| {
         hidden
             .iter()
@@ -204,7 +268,10 @@ fn cover_hidden(arguments: &mut Arguments, layout: &Layout, rights: &Rights, hid
             arguments.mount_in_place("--bind-try", folder);
         }
     }
-    for folder in &layout.borrowed {
+    for folder in &caches.writable {
+        arguments.mount_in_place("--bind", folder);
+    }
+    for folder in layout.borrowed.iter().chain(&caches.readable) {
         arguments.mount_in_place("--ro-bind-try", folder);
     }
     for path in covered_folders {

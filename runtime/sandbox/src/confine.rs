@@ -1,8 +1,9 @@
 //! Landlock and seccomp for one command, applied between fork and exec.
 
+use crate::intercept::FileRules;
 use landlock::{
-    ABI, Access, AccessFs, BitFlags, Ruleset, RulesetAttr, RulesetCreated, RulesetCreatedAttr,
-    RulesetStatus, Scope, path_beneath_rules,
+    ABI, Access, AccessFs, AccessNet, BitFlags, Ruleset, RulesetAttr, RulesetCreated,
+    RulesetCreatedAttr, RulesetStatus, Scope, path_beneath_rules,
 };
 use seccompiler::{
     BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition,
@@ -35,6 +36,7 @@ pub struct Limits {
     pub files: Option<FileLimits>,
     /// Where a command may write, and reach Unix sockets.
     pub writable: Vec<OsString>,
+    /// It may use the network that it is in. Otherwise it has TCP sockets alone, which the helper connects.
     pub internet_sockets: bool,
 }
 
@@ -42,7 +44,10 @@ pub struct Limits {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct FileLimits {
     pub hidden: Vec<OsString>,
+    /// The hidden folders whose names are hidden too.
+    pub private: Vec<OsString>,
     pub readable: Vec<OsString>,
+    pub rules: FileRules,
     /// Landlock does not cover modes and times, so a command that claims only to read is denied them everywhere.
     pub frozen: bool,
 }
@@ -53,6 +58,11 @@ pub fn landlock_abi() -> i64 {
     unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, 0usize, 0usize, 1u32) }.max(0)
 }
 
+/// Whether Landlock can keep a command from the sockets of the person's services, so that it may have its own.
+pub fn guards_unix_sockets() -> bool {
+    landlock_abi() >= UNIX_SOCKET_ABI
+}
+
 /// [`Limits`], ready to be applied. It is made before the fork, so that the child only makes system calls.
 pub struct Confinement {
     ruleset: Option<RulesetCreated>,
@@ -61,7 +71,7 @@ pub struct Confinement {
 
 impl Confinement {
     pub fn prepare(limits: &Limits) -> io::Result<Self> {
-        let guards_sockets = landlock_abi() >= UNIX_SOCKET_ABI;
+        let guards_sockets = guards_unix_sockets();
         let ruleset = if limits.files.is_some() || guards_sockets {
             Some(ruleset(limits).map_err(io::Error::other)?)
         } else {
@@ -123,11 +133,19 @@ fn ruleset(limits: &Limits) -> Result<RulesetCreated, landlock::RulesetError> {
         .writable
         .iter()
         .flat_map(|folder| visible_parts(Path::new(folder), &hidden));
-    Ruleset::default()
+    let private: Vec<&Path> = files.private.iter().map(Path::new).collect();
+    let mut listed = visible_parts(Path::new("/"), &private);
+    listed.extend(files.readable.iter().map(PathBuf::from));
+    listed.retain(|path| path.is_dir());
+    let mut ruleset = Ruleset::default()
         .handle_access(all)?
-        .scope(Scope::from_all(ABI::V9))?
+        .scope(Scope::from_all(ABI::V9))?;
+    if !limits.internet_sockets {
+        ruleset = ruleset.handle_access(AccessNet::ConnectTcp | AccessNet::BindTcp)?;
+    }
+    ruleset
         .create()?
-        .add_rules(path_beneath_rules(["/"], AccessFs::ReadDir))?
+        .add_rules(path_beneath_rules(listed, AccessFs::ReadDir))?
         .add_rules(path_beneath_rules(
             visible_parts(Path::new("/"), &hidden),
             read,
@@ -166,6 +184,24 @@ fn filter(limits: &Limits, guards_sockets: bool) -> Result<BpfProgram, BackendEr
             vec![SeccompRule::new(vec![is_datagram])?],
         );
     }
+    if !limits.internet_sockets {
+        // It connects without a `connect`.
+        for (call, flags) in [
+            (libc::SYS_sendto, 3),
+            (libc::SYS_sendmsg, 2),
+            (libc::SYS_sendmmsg, 3),
+        ] {
+            let fast_open = SeccompCmpOp::MaskedEq(libc::MSG_FASTOPEN as u64);
+            denied.insert(
+                call,
+                vec![SeccompRule::new(vec![condition(
+                    flags,
+                    fast_open,
+                    libc::MSG_FASTOPEN,
+                )?])?],
+            );
+        }
+    }
     for call in forbidden_calls(limits) {
         denied.insert(call, Vec::new());
     }
@@ -184,21 +220,37 @@ fn condition(argument: u8, op: SeccompCmpOp, value: i32) -> Result<SeccompCondit
 
 /// The rules that deny `socket` for every family that is not allowed.
 fn socket_rules(limits: &Limits, guards_sockets: bool) -> Result<Vec<SeccompRule>, BackendError> {
-    let mut allowed = Vec::new();
+    let mut allowed = vec![libc::AF_INET, libc::AF_INET6];
     if guards_sockets {
         allowed.push(libc::AF_UNIX);
     }
     if limits.internet_sockets {
-        allowed.extend([libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK]);
-    }
-    if allowed.is_empty() {
-        return Ok(Vec::new());
+        allowed.push(libc::AF_NETLINK);
     }
     let mut is_another_family = Vec::new();
     for family in allowed {
         is_another_family.push(condition(0, SeccompCmpOp::Ne, family)?);
     }
-    Ok(vec![SeccompRule::new(is_another_family)?])
+    let mut rules = vec![SeccompRule::new(is_another_family)?];
+    if limits.internet_sockets {
+        return Ok(rules);
+    }
+    for family in [libc::AF_INET, libc::AF_INET6] {
+        let is_family = condition(0, SeccompCmpOp::Eq, family)?;
+        for kind in [
+            libc::SOCK_DGRAM,
+            libc::SOCK_RAW,
+            libc::SOCK_SEQPACKET,
+            libc::SOCK_DCCP,
+        ] {
+            let is_kind = condition(1, SeccompCmpOp::MaskedEq(0xf), kind)?;
+            rules.push(SeccompRule::new(vec![is_family.clone(), is_kind])?);
+        }
+        let is_chosen = condition(2, SeccompCmpOp::Ne, 0)?;
+        let is_not_tcp = condition(2, SeccompCmpOp::Ne, libc::IPPROTO_TCP)?;
+        rules.push(SeccompRule::new(vec![is_family, is_chosen, is_not_tcp])?);
+    }
+    Ok(rules)
 }
 
 /// The calls that are denied whatever their arguments.

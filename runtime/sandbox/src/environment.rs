@@ -1,7 +1,7 @@
 //! The variables that a command starts with.
 
-use crate::{Layout, Rights, guard::REFLOG_MARK};
-use std::{ffi::OsString, path::Path};
+use crate::{Layout, Rights, caches::Caches, network};
+use std::{ffi::OsString, fs, path::Path};
 use troupe_core::secrets::is_secret_name;
 
 /// Set for every command, since nobody is there to see colours, turn pages or answer prompts.
@@ -17,7 +17,7 @@ const NON_INTERACTIVE: [(&str, &str); 8] = [
 ];
 
 /// Git's settings in a private copy. Its files keep their sizes and times but not their inodes, and git
-/// would otherwise read them all again. LFS needs a folder that it can write in.
+/// would otherwise read them all again.
 const PRIVATE_GIT: &str = "'core.checkStat=minimal' 'core.trustctime=false'";
 
 pub(crate) const GO_CACHE: &str = "go-build";
@@ -33,9 +33,94 @@ fn append(env: &mut Vec<(OsString, OsString)>, name: &str, separator: &str, valu
     }
 }
 
+/// The registries that the person's `.npmrc` names, as variables. The file is hidden, since it often holds a token.
+fn npm_registries(home: &Path) -> Vec<(OsString, OsString)> {
+    let bytes = fs::read(home.join(".npmrc")).unwrap_or_default();
+    let text = String::from_utf8_lossy(&bytes);
+    let mut variables = Vec::new();
+    for (key, value) in text
+        .trim_start_matches('\u{feff}')
+        .lines()
+        .filter_map(|line| line.split_once('='))
+    {
+        let key = key.trim();
+        let value = value.trim().trim_matches(['"', '\'']);
+        let is_registry = key == "registry" || (key.starts_with('@') && key.ends_with(":registry"));
+        if is_registry && !value.contains(['@', '\0']) {
+            variables.push((format!("npm_config_{key}").into(), value.into()));
+        }
+    }
+    variables
+}
+
 impl Layout {
+    /// Points tools at the temporary folder, the caches and the proxy.
+    fn redirect(
+        &self,
+        env: &mut Vec<(OsString, OsString)>,
+        rights: &Rights,
+        caches: &Caches,
+        tmp: &Path,
+    ) {
+        env.push(("TMPDIR".into(), tmp.into()));
+        env.push(("GOCACHE".into(), tmp.join(GO_CACHE).into()));
+        // A link would let an edit in an environment change the cache.
+        env.push(("UV_LINK_MODE".into(), "copy".into()));
+        for (name, folder) in &caches.variables {
+            env.push((name.into(), folder.into()));
+        }
+        if let Some(maven) = &caches.maven {
+            append(
+                env,
+                "MAVEN_OPTS",
+                " ",
+                &format!("-Dmaven.repo.local={}", maven.display()),
+            );
+        }
+        // LFS needs a folder that it can write in, even for `git status`.
+        if !rights.git {
+            let lfs = tmp.join("lfs").to_string_lossy().replace('\'', "'\\''");
+            append(
+                env,
+                "GIT_CONFIG_PARAMETERS",
+                " ",
+                &format!("'lfs.storage={lfs}'"),
+            );
+        }
+        // A variable would come before the project's own file.
+        if rights.downloads
+            && !self.workspace.join(".npmrc").exists()
+            && let Some(home) = &self.home
+        {
+            env.splice(0..0, npm_registries(home));
+        }
+        // Under Landlock these exist and cannot be read, which git takes for a fault and pnpm warns of.
+        env.push(("npm_config_userconfig".into(), tmp.join("npmrc").into()));
+        let withholds_git = self.toolchains.with_passwords.iter().any(|path| {
+            let name = path.file_name().unwrap_or_default();
+            path.ends_with("git/config") || name.as_encoded_bytes().starts_with(b".gitconfig")
+        });
+        if withholds_git && !rights.downloads && !rights.git {
+            env.push(("GIT_CONFIG_GLOBAL".into(), "/dev/null".into()));
+        }
+        if rights.downloads && !rights.network {
+            let proxy = format!("'http.proxy=http://127.0.0.1:{}'", network::PROXY_PORT);
+            append(env, "GIT_CONFIG_PARAMETERS", " ", &proxy);
+            for (name, value) in network::variables() {
+                env.push((name.into(), value.into()));
+            }
+            for name in ["MAVEN_OPTS", "GRADLE_OPTS"] {
+                append(env, name, " ", &network::java_options());
+            }
+        }
+    }
     /// A command's variables. Of two with one name, the later holds.
-    pub(crate) fn environment(&self, rights: &Rights, tmp: &Path) -> Vec<(OsString, OsString)> {
+    pub(crate) fn environment(
+        &self,
+        rights: &Rights,
+        caches: &Caches,
+        tmp: &Path,
+    ) -> Vec<(OsString, OsString)> {
         let mut env: Vec<(OsString, OsString)> = std::env::vars_os()
             .filter(|(name, value)| {
                 self.is_inherited(rights, &name.to_string_lossy(), &value.to_string_lossy())
@@ -45,18 +130,12 @@ impl Layout {
             env.push((name.into(), value.into()));
         }
         if !rights.unconfined {
-            env.push(("TMPDIR".into(), tmp.into()));
-            env.push(("GOCACHE".into(), tmp.join(GO_CACHE).into()));
-            if !rights.git {
-                env.push(("GIT_REFLOG_ACTION".into(), REFLOG_MARK.into()));
-            }
+            self.redirect(&mut env, rights, caches, tmp);
         }
         // A private copy is a mount of its own, and its repository may lie above it.
         env.push(("GIT_DISCOVERY_ACROSS_FILESYSTEM".into(), "1".into()));
         if self.private {
-            let lfs = tmp.join("lfs").to_string_lossy().replace('\'', "'\\''");
-            let settings = format!("{PRIVATE_GIT} 'lfs.storage={lfs}'");
-            append(&mut env, "GIT_CONFIG_PARAMETERS", " ", &settings);
+            append(&mut env, "GIT_CONFIG_PARAMETERS", " ", PRIVATE_GIT);
         }
         if let Some((from, to)) = &self.moved
             && let Some(from) = from.to_str()
@@ -96,7 +175,7 @@ impl Layout {
             return false;
         }
         let is_url_with_user = value.contains("://") && value.contains('@');
-        if is_url_with_user && !rights.network {
+        if is_url_with_user && !rights.network && !rights.downloads {
             return false;
         }
         // It points outside the workspace, where a build could not write.

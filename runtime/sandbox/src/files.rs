@@ -25,6 +25,8 @@ const MAX_LINKS: usize = 40;
 pub enum FileError {
     #[error("{0} is hidden from tools: it holds credentials or troupe's own files")]
     Hidden(PathBuf),
+    #[error("{0} is among the user's own files, outside the project; read_file asks them for it")]
+    Private(PathBuf),
     #[error("{0} does not exist")]
     Missing(PathBuf),
     #[error("{0} is not a regular file")]
@@ -61,6 +63,8 @@ pub struct Files {
     root: Option<PathBuf>,
     /// Landlock cannot guard the credentials in this workspace, so all of it is read-only.
     read_only: bool,
+    /// What the person has allowed of their private folders.
+    opened: Vec<PathBuf>,
 }
 
 impl Files {
@@ -69,11 +73,37 @@ impl Files {
             layout,
             root,
             read_only,
+            opened: Vec::new(),
         }
+    }
+
+    /// The same files, with these paths open although they are private. What is hidden stays so.
+    #[must_use]
+    pub fn opening(&self, paths: &[PathBuf]) -> Self {
+        let mut files = self.clone();
+        files.opened.extend_from_slice(paths);
+        files
+    }
+
+    /// The same files, as commands see them: with nothing opened.
+    #[must_use]
+    pub fn closed(&self) -> Self {
+        Self {
+            opened: Vec::new(),
+            ..self.clone()
+        }
+    }
+
+    fn is_private(&self, path: &Path) -> bool {
+        self.layout.is_private(path) && !self.opened.iter().any(|open| path.starts_with(open))
     }
 
     pub fn workspace(&self) -> &Path {
         &self.layout.workspace
+    }
+
+    pub fn home(&self) -> Option<&Path> {
+        self.layout.home.as_deref()
     }
 
     /// The name under which this process reaches a path.
@@ -104,6 +134,10 @@ impl Files {
 
     /// Whether a path, free of links, is out of the tools' reach.
     pub fn hides(&self, path: &Path) -> bool {
+        self.is_hidden(path) || self.is_private(path)
+    }
+
+    fn is_hidden(&self, path: &Path) -> bool {
         // /proc shows troupe's own environment, keys included.
         self.layout.hides(path)
             || ["/proc", "/sys", "/dev"]
@@ -115,6 +149,10 @@ impl Files {
     pub fn locate(&self, typed: &str, to_write: bool) -> Result<ResolvedPath, FileError> {
         let start = self.absolute(typed, to_write);
         let path = self.resolve(&start)?;
+        // Writing a new file shows nothing, and needs leave of its own.
+        if self.is_private(&path) && (!to_write || self.reach(&path).exists()) {
+            return Err(FileError::Private(path));
+        }
         let area = self.area(&path, to_write);
         Ok(ResolvedPath { path, area })
     }
@@ -201,7 +239,7 @@ impl Files {
                     if links == MAX_LINKS {
                         return Err(FileError::Io(start.into(), rustix::io::Errno::LOOP.into()));
                     }
-                    if self.hides(&next) {
+                    if self.is_hidden(&next) {
                         return Err(FileError::Hidden(start.into()));
                     }
                     links += 1;
@@ -211,7 +249,7 @@ impl Files {
                 _ => {}
             }
         }
-        if self.hides(&resolved) {
+        if self.is_hidden(&resolved) {
             Err(FileError::Hidden(start.into()))
         } else {
             Ok(resolved)

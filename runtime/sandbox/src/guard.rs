@@ -1,14 +1,9 @@
-//! Undoes what commands do to `.git` and `.troupe`, where mounts cannot prevent it.
+//! Undoes what commands do to `.troupe` and to git's config and hooks, where that cannot be wholly prevented.
 //!
-//! Landlock cannot take rights away inside a writable tree, so there a safety copy is kept. bubblewrap
-//! cannot mount over what does not exist, so there only a new one is watched for. Nothing is deleted: the
-//! change may have been a person's own, so what is taken out is kept in `displaced`.
+//! Under Landlock a safety copy is kept of all of them. Under bubblewrap, only those are watched that no mount
+//! covers. Nothing is deleted: the change may have been a person's own, so what is taken out is kept in `displaced`.
 
-use crate::{
-    private_dir,
-    protection::{GIT_CONTROL, Protection},
-    remove_tree,
-};
+use crate::{git_config, private_dir, protection::Protection, remove_tree};
 use std::{
     collections::BTreeMap,
     fs, io,
@@ -46,6 +41,8 @@ fn identity(path: &Path) -> Option<Identity> {
 pub struct Audit {
     /// What the command changed that it must not.
     pub breach: Option<String>,
+    /// The hosts that it was not let reach.
+    pub refused: Vec<String>,
     news: Option<String>,
 }
 
@@ -85,9 +82,6 @@ pub struct Guard {
     /// What to say at the next audit.
     news: Option<String>,
 }
-
-/// Set for every command, so that git itself writes in the reflog which changes were a command's.
-pub const REFLOG_MARK: &str = "troupe-sandbox";
 
 /// The fingerprint of everything at or below `roots`.
 fn scan(roots: &[PathBuf]) -> Fingerprints {
@@ -175,7 +169,7 @@ fn breach_report(touched: &[&PathBuf], failure: Option<&io::Error>, kept: &Path)
     let names = names.join(", ");
     let kept = kept.display();
     format!(
-        "Commands may not change .troupe, git's config and hooks, or the rest of .git without the `git` grant. {count} changed and {outcome}: {names}. What was taken out is in {kept}."
+        "Commands may not change .troupe, or git's config and hooks. {count} changed and {outcome}: {names}. What was taken out is in {kept}."
     )
 }
 
@@ -252,13 +246,10 @@ impl Guard {
     /// Sets aside the safety copy that a killed troupe left. A person may have used git since, so only what
     /// no repository can lack is put back.
     fn after_crash(&mut self, paths: &[PathBuf]) -> io::Result<()> {
-        for path in paths {
-            for name in ["HEAD", "config"] {
-                let vital = path.join(name);
-                let saved = mirrored(&self.safety, &vital);
-                if !vital.exists() && saved.exists() {
-                    copy(&saved, &vital)?;
-                }
+        for vital in paths.iter().filter(|path| path.ends_with("config")) {
+            let saved = mirrored(&self.safety, vital);
+            if !vital.exists() && saved.exists() {
+                copy(&saved, vital)?;
             }
         }
         let kept = self
@@ -271,16 +262,6 @@ impl Guard {
             kept.display()
         ));
         Ok(())
-    }
-
-    /// Whether the reflog has grown, and only by a person's own use of git.
-    fn person_used_git(&self, git: &Path) -> bool {
-        let log = git.join("logs/HEAD");
-        let old = fs::read(mirrored(&self.safety, &log)).unwrap_or_default();
-        let new = fs::read(&log).unwrap_or_default();
-        new.strip_prefix(&old[..]).is_some_and(|added| {
-            !added.is_empty() && !String::from_utf8_lossy(added).contains(REFLOG_MARK)
-        })
     }
 
     /// Puts back what has changed, and goes on watching if anything is still running.
@@ -298,6 +279,7 @@ impl Guard {
         }
         Audit {
             breach,
+            refused: Vec::new(),
             news: self.news.take(),
         }
     }
@@ -312,9 +294,6 @@ impl Guard {
                 now.retain(|path, _| !path.starts_with(git));
                 expected.retain(|path, _| !path.starts_with(git));
             }
-        }
-        for git in watched.iter().filter(|path| path.ends_with(".git")) {
-            self.leave_out_allowed_changes(git, &mut now, &mut expected);
         }
         let kept = self
             .displaced
@@ -349,30 +328,6 @@ impl Guard {
         Some(breach_report(&touched, failures.first(), &kept))
     }
 
-    /// Takes out of the comparison what may change in the git folder `git`.
-    fn leave_out_allowed_changes(
-        &self,
-        git: &Path,
-        now: &mut Fingerprints,
-        expected: &mut Fingerprints,
-    ) {
-        // A new object harms nothing, and may be the only copy of a commit.
-        if expected.contains_key(git) {
-            let objects = git.join("objects");
-            now.retain(|path, _| expected.contains_key(path) || !path.starts_with(&objects));
-        }
-        if self.person_used_git(git) {
-            let is_guarded = |path: &Path| {
-                !path.starts_with(git)
-                    || GIT_CONTROL
-                        .iter()
-                        .any(|name| path.starts_with(git.join(name)))
-            };
-            now.retain(|path, _| is_guarded(path));
-            expected.retain(|path, _| is_guarded(path));
-        }
-    }
-
     fn is_unchanged(
         &self,
         path: &Path,
@@ -382,7 +337,13 @@ impl Guard {
         if expected.get(path) == Some(fingerprint) {
             return true;
         }
-        *fingerprint != Fingerprint::Folder && same_file(path, &mirrored(&self.safety, path))
+        let saved = mirrored(&self.safety, path);
+        let is_config = path.ends_with("config")
+            && !path.is_symlink()
+            && !path.iter().any(|part| part == "hooks");
+        *fingerprint != Fingerprint::Folder
+            && (same_file(path, &saved)
+                || (is_config && git_config::differ_harmlessly(path, &saved)))
     }
 
     fn put_back(&self, path: &Path, fingerprint: &Fingerprint) -> io::Result<()> {

@@ -1,27 +1,24 @@
 //! The helper process: it starts commands for troupe, and ends them all when troupe is gone.
 //!
 //! Its standard input is a socket on which each command arrives as four descriptors: a socket to troupe,
-//! and the command's standard streams.
+//! and the command's standard streams. A fifth takes its connections to the proxy.
 
 use crate::{
     Exit, SandboxError,
     confine::{Confinement, Limits},
-    mount, open_files,
+    intercept::{Interception, OwnPorts},
+    mount, network, open_files,
     processes::{children_of, descendants, processes_of, signal},
     quota::{self, Exceeded, Quota},
-    renames,
+    runner::receive_descriptors,
 };
 use parking_lot::{Condvar, Mutex};
-use rustix::{
-    net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg},
-    process::{self, Pid, Signal, WaitOptions},
-};
+use rustix::process::{self, Pid, Signal, WaitOptions};
 use serde::{Deserialize, Serialize};
 use std::{
     collections::HashMap,
     ffi::OsString,
-    io::{self, BufRead, BufReader, IoSliceMut, Read, Write},
-    mem::MaybeUninit,
+    io::{self, BufRead, BufReader, Read, Write},
     os::{
         fd::{AsFd, OwnedFd},
         unix::{net::UnixStream, process::CommandExt},
@@ -91,6 +88,7 @@ pub fn run_helper_if_asked() {
 struct Running {
     sockets: Mutex<HashMap<Pid, UnixStream>>,
     started: Condvar,
+    ports: Arc<OwnPorts>,
     /// Set by the first command that has one.
     quota: OnceLock<Quota>,
     /// The commands that are being killed for it.
@@ -122,36 +120,19 @@ fn serve() -> io::Result<()> {
         let running = running.clone();
         move || enforce_quota(&running)
     })?;
-    loop {
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(4))];
-        let mut ancillary = RecvAncillaryBuffer::new(&mut space);
-        let received = rustix::io::retry_on_intr(|| {
-            recvmsg(
-                control,
-                &mut [IoSliceMut::new(&mut [0])],
-                &mut ancillary,
-                RecvFlags::CMSG_CLOEXEC,
-            )
-        });
-        if !received.is_ok_and(|message| message.bytes > 0) {
-            return Ok(());
-        }
-        let mut fds: Vec<OwnedFd> = Vec::new();
-        for message in ancillary.drain() {
-            if let RecvAncillaryMessage::ScmRights(rights) = message {
-                fds.extend(rights);
-            }
-        }
+    while let Ok(mut fds) = receive_descriptors(control) {
+        let proxy = fds.split_off(fds.len().min(4)).pop();
         if let Ok([socket, stdin, stdout, stderr]) = <[OwnedFd; 4]>::try_from(fds) {
             let running = running.clone();
             let socket = Arc::new(UnixStream::from(socket));
             let own = socket.clone();
-            let work = move || supervise(&own, [stdin, stdout, stderr], &running);
+            let work = move || supervise(&own, [stdin, stdout, stderr], proxy, &running);
             if let Err(error) = thread::Builder::new().spawn(work) {
                 report(&socket, &Exit::NotStarted(error.to_string()));
             }
         }
     }
+    Ok(())
 }
 
 fn report(mut socket: &UnixStream, exit: &Exit) {
@@ -161,9 +142,14 @@ fn report(mut socket: &UnixStream, exit: &Exit) {
 }
 
 /// Starts one command, and ends it when troupe asks.
-fn supervise(socket: &UnixStream, streams: [OwnedFd; 3], running: &Running) {
+fn supervise(
+    socket: &UnixStream,
+    streams: [OwnedFd; 3],
+    proxy: Option<OwnedFd>,
+    running: &Running,
+) {
     let mut reader = BufReader::new(socket);
-    let pid = match start(&mut reader, streams, running) {
+    let pid = match start(&mut reader, streams, proxy, running) {
         Ok(pid) => pid,
         Err(error) => return report(socket, &Exit::NotStarted(error.to_string())),
     };
@@ -177,6 +163,7 @@ fn supervise(socket: &UnixStream, streams: [OwnedFd; 3], running: &Running) {
 fn start(
     reader: &mut BufReader<&UnixStream>,
     [stdin, stdout, stderr]: [OwnedFd; 3],
+    proxy: Option<OwnedFd>,
     running: &Running,
 ) -> io::Result<Pid> {
     let mut json = String::new();
@@ -191,12 +178,10 @@ fn start(
         quota,
     } = serde_json::from_str(&json)?;
     let threads = quota.map(|quota| running.quota.get_or_init(|| quota).thread_limit());
-    if in_overlay {
-        // Where the kernel cannot tell of renames, the command still runs, and `mv` still works.
-        renames::watch(cwd.as_ref()).ok();
-    }
     let (program, arguments) = argv.split_first().ok_or(io::ErrorKind::InvalidInput)?;
     let mut confinement = limits.as_ref().map(Confinement::prepare).transpose()?;
+    let overlay = in_overlay.then(|| PathBuf::from(&cwd));
+    intercept(limits, overlay, proxy, running)?;
     let mut command = Command::new(program);
     command
         .args(arguments)
@@ -229,6 +214,40 @@ fn start(
     sockets.insert(pid, socket);
     running.started.notify_all();
     Ok(pid)
+}
+
+/// Arranges, for what this thread starts, all that the kernel cannot enforce alone.
+fn intercept(
+    limits: Option<Limits>,
+    overlay: Option<PathBuf>,
+    proxy: Option<OwnedFd>,
+    running: &Running,
+) -> io::Result<()> {
+    let mut interception = Interception {
+        overlay,
+        ..Interception::default()
+    };
+    let Some(Limits {
+        files: Some(files),
+        internet_sockets,
+        ..
+    }) = limits
+    else {
+        // Where the kernel cannot tell of renames, the command still runs, and `mv` still works.
+        let listening = proxy.map_or(Ok(()), network::listen);
+        interception.install().ok();
+        return listening;
+    };
+    interception.files = Some(files.rules);
+    if !internet_sockets {
+        interception.ports = Some(running.ports.clone());
+        interception.proxy = proxy;
+    }
+    interception.install().map_err(|error| {
+        io::Error::other(format!(
+            "Landlock needs seccomp's notifications, which fail here ({error}); install bubblewrap"
+        ))
+    })
 }
 
 /// Collects every child, and the orphans that commands leave.

@@ -1,6 +1,6 @@
 //! What a session's commands may see and change, apart from how that is enforced.
 
-use crate::{Mount, Quota, Survey};
+use crate::{Mount, Quota, Survey, Toolchains};
 use std::{
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
@@ -56,24 +56,6 @@ const CREDENTIALS: &[&str] = &[
     ".Xauthority",
 ];
 
-/// Where package managers keep downloads. Nothing here is on anyone's `PATH`.
-const CACHES: &[&str] = &[
-    ".cargo/registry",
-    ".cargo/git",
-    ".npm",
-    ".cache/pip",
-    ".cache/uv",
-    ".cache/yarn",
-    ".cache/pnpm",
-    ".local/share/pnpm/store",
-    "go/pkg",
-    ".m2/repository",
-    ".gradle/caches",
-];
-
-/// Without these files, cargo goes on unlocked, and two downloads at once spoil each other.
-const CARGO_LOCKS: [&str; 2] = [".package-cache", ".package-cache-mutate"];
-
 /// The usual places of credentials, for a user with this home.
 pub fn credential_paths(home: &Path) -> Vec<PathBuf> {
     CREDENTIALS
@@ -98,8 +80,17 @@ pub struct Layout {
     pub state: PathBuf,
     pub home: Option<PathBuf>,
     pub hidden: Vec<PathBuf>,
+    /// Where the person's papers are. Only what is named elsewhere in the layout is open in them. None holds another.
+    pub private_folders: Vec<PathBuf>,
+    /// With what the settings open for reading.
+    pub toolchains: Toolchains,
+    /// The project's own folder for caches.
+    pub caches: Option<PathBuf>,
     pub writable: Vec<PathBuf>,
+    /// Every command shares this machine's network.
     pub network: bool,
+    /// Every command sees the real values of `.env` files.
+    pub shows_secrets: bool,
     /// Passed on, whatever their names.
     pub env: Vec<(String, String)>,
     /// A variable that holds one of these is in no child's environment.
@@ -122,10 +113,15 @@ pub struct Layout {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Rights {
     pub write: bool,
+    /// It shares this machine's network.
     pub network: bool,
-    pub caches: bool,
+    /// It may add to the project's stores of dependencies. Unless it has `network`, it has the proxy.
+    pub downloads: bool,
     pub git: bool,
+    pub secrets: bool,
     pub unconfined: bool,
+    /// In the private folders.
+    pub readable: Vec<PathBuf>,
     pub writable: Vec<PathBuf>,
 }
 
@@ -136,8 +132,10 @@ impl Layout {
         let network_granted = granted == Some(Need::Network);
         Rights {
             write,
-            network: self.network || network_granted,
-            caches: (write && self.network) || network_granted,
+            network: self.network,
+            downloads: (write && self.network) || network_granted,
+            secrets: self.shows_secrets || granted == Some(Need::Secrets),
+            readable: Vec::new(),
             git: granted == Some(Need::Git),
             unconfined: level == SandboxLevel::FullAccess || granted == Some(Need::Full),
             writable: if write {
@@ -172,6 +170,43 @@ impl Layout {
             .any(|hidden| path.starts_with(hidden) && !opened(hidden))
     }
 
+    /// The private folders that commands do not see into. One inside the workspace is open.
+    pub(crate) fn closed_folders(&self) -> impl Iterator<Item = &PathBuf> {
+        self.private_folders
+            .iter()
+            .filter(|folder| !folder.starts_with(&self.workspace))
+    }
+
+    /// What a command with these rights may read in the private folders, beyond its workspace and repository.
+    pub(crate) fn opened<'a>(&'a self, rights: &'a Rights) -> impl Iterator<Item = &'a PathBuf> {
+        let mut with_passwords = &[][..];
+        if rights.downloads || rights.git {
+            with_passwords = &self.toolchains.with_passwords;
+        }
+        self.toolchains
+            .open
+            .iter()
+            .chain(with_passwords)
+            .chain(&rights.readable)
+    }
+
+    /// Whether `path` is among the person's papers, which tools read only with their leave.
+    pub fn is_private(&self, path: &Path) -> bool {
+        let is_in = |folder: &PathBuf| path.starts_with(folder);
+        let mut open = self
+            .toolchains
+            .open
+            .iter()
+            .chain(&self.writable)
+            .chain(&self.readable);
+        !is_in(&self.workspace)
+            && self.closed_folders().any(is_in)
+            && !is_in(&self.tmp())
+            && !open.any(is_in)
+            && !self.caches.as_ref().is_some_and(is_in)
+            && !self.repository().iter().any(is_in)
+    }
+
     /// The inode of each path that bubblewrap mounts over. When one appears or is replaced, a new sandbox is due. It blocks.
     pub(crate) fn mounted_inodes(&self, rights: &Rights) -> Vec<Option<u64>> {
         let inode = |path: &PathBuf| Some(path.metadata().ok()?.ino());
@@ -190,7 +225,11 @@ impl Layout {
 
     /// The folders that git reads for this workspace: the top of the repository, then its git folders.
     pub(crate) fn repository(&self) -> Vec<PathBuf> {
-        let Some(top) = repository_top(&self.workspace) else {
+        // A repository of the home folder's own files is not the project's.
+        let holds_home = |top: &Path| self.home.as_ref().is_some_and(|home| home.starts_with(top));
+        let top = repository_top(&self.workspace)
+            .filter(|top| *top == self.workspace || !holds_home(top));
+        let Some(top) = top else {
             return Vec::new();
         };
         let git = follow_pointer(&top.join(".git"), top, "gitdir:")
@@ -216,28 +255,6 @@ impl Layout {
     /// The folders and files beyond the workspace that a command with these rights may write in.
     pub(crate) fn extra_writable(&self, rights: &Rights) -> Vec<PathBuf> {
         let mut folders = rights.writable.clone();
-        if rights.caches
-            && let Some(home) = &self.home
-        {
-            let cargo = match std::env::var_os("CARGO_HOME") {
-                Some(cargo) => PathBuf::from(cargo),
-                None => home.join(".cargo"),
-            };
-            for name in CACHES {
-                let cache = match name.strip_prefix(".cargo/") {
-                    Some(rest) => cargo.join(rest),
-                    None => home.join(name),
-                };
-                // A first download has no cache yet, and the command could not make one.
-                std::fs::create_dir_all(&cache).ok();
-                folders.push(cache);
-            }
-            for lock in CARGO_LOCKS.map(|name| cargo.join(name)) {
-                // It usually exists.
-                std::fs::File::create_new(&lock).ok();
-                folders.push(lock);
-            }
-        }
         if rights.git {
             folders.extend(self.git_folders());
         }

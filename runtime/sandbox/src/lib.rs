@@ -11,22 +11,28 @@ compile_error!(
 
 mod backend;
 mod bubblewrap;
+mod caches;
+mod command;
 mod confine;
 mod environment;
 mod files;
+mod git_config;
 mod guard;
 mod helper;
+mod intercept;
 mod layout;
 mod loopback;
 mod mount;
+mod network;
 mod open_files;
 mod processes;
 mod protection;
 mod quota;
-mod renames;
 mod runner;
 mod sandbox;
+mod stand_ins;
 mod survey;
+mod toolchains;
 
 pub use backend::{Backend, Backends};
 pub use files::{FileError, Files, PathArea, ResolvedPath, replace};
@@ -40,6 +46,8 @@ pub use quota::{Exceeded, Quota, default_memory_mb};
 pub use runner::{Exit, Process};
 pub use sandbox::{Launch, Sandbox};
 pub use survey::Survey;
+pub use toolchains::Toolchains;
+pub use troupe_proxy::{HostGate, Target, fault_of as fault_of_host};
 
 use std::{
     fs, io,

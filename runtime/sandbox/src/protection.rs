@@ -20,12 +20,31 @@ pub(crate) struct Protection {
     pub pinned: Vec<PathBuf>,
     /// The `.git` of each repository that a command may delete or replace whole, but not alter.
     pub replaceable: Vec<PathBuf>,
+    /// The config files that a command may rewrite, as long as it changes only what is harmless.
+    pub rewritable: Vec<PathBuf>,
 }
 
 impl Protection {
-    /// The paths that bubblewrap mounts read-only, if they exist. A mount would keep a repository from being deleted.
+    /// The paths that cannot be written at all. The others are put back afterwards.
     pub fn mounted(&self) -> impl Iterator<Item = &PathBuf> {
-        self.paths.iter().filter(|path| !self.is_replaceable(path))
+        self.paths.iter().filter(|path| !self.is_writable(path))
+    }
+
+    fn is_writable(&self, path: &PathBuf) -> bool {
+        self.is_replaceable(path) || self.rewritable.contains(path)
+    }
+
+    /// Leaves of each whole `.git` only its config and hooks. The rest is the person's to change meanwhile.
+    pub fn without_git_data(mut self) -> Self {
+        let (whole, others) = self
+            .paths
+            .into_iter()
+            .partition::<Vec<_>, _>(|path| path.ends_with(".git") && path.is_dir());
+        self.paths = others;
+        for git in whole {
+            self.add_controls(&git);
+        }
+        self
     }
 
     fn is_replaceable(&self, path: &Path) -> bool {
@@ -35,7 +54,7 @@ impl Protection {
     /// Leaves out what bubblewrap's mounts protect.
     pub fn without_mounted(mut self) -> Self {
         let mut paths = std::mem::take(&mut self.paths);
-        paths.retain(|path| self.is_replaceable(path) || fs::symlink_metadata(path).is_err());
+        paths.retain(|path| self.is_writable(path) || fs::symlink_metadata(path).is_err());
         Self { paths, ..self }
     }
 
@@ -70,7 +89,17 @@ impl Layout {
         let mut protection = Protection::default();
         if rights.git {
             for folder in self.git_folders() {
+                // So that `git worktree remove` works.
+                let worktrees = fs::read_dir(folder.join("worktrees"))
+                    .into_iter()
+                    .flatten()
+                    .flatten();
+                let others = worktrees
+                    .map(|entry| entry.path())
+                    .filter(|path| self.git_folders().all(|own| own != *path));
+                protection.replaceable.extend(others);
                 protection.add_controls(&folder);
+                protection.rewritable.push(folder.join("config"));
             }
             protection.paths.push(self.workspace.join(".troupe"));
             let git = self.workspace.join(".git");
@@ -90,7 +119,8 @@ impl Layout {
             if self.hides(&nested.git) {
                 continue;
             }
-            if nested.is_ignored {
+            // Git removes the link of a worktree or a submodule with it.
+            if nested.is_ignored || (rights.git && nested.git.is_file()) {
                 protection.replaceable.push(nested.git.clone());
             }
             if nested.git.is_dir() {

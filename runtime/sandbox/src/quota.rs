@@ -14,6 +14,7 @@ pub const INTERVAL: Duration = Duration::from_millis(100);
 const THREADS_A_PROCESS: u64 = 4;
 /// Of the person's own limit on processes, commands leave a quarter to troupe, up to this many.
 const MOST_RESERVED: u64 = 512;
+const LOW_LIMIT: u64 = 20_000;
 
 /// What all the commands of one helper may use together.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -116,11 +117,20 @@ impl Quota {
             .and_then(|total| total.parse().ok())
             .unwrap_or(u64::MAX);
         let wanted = present.saturating_add(self.processes * THREADS_A_PROCESS);
-        match getrlimit(Resource::Nproc).current {
-            Some(own) => wanted.min(own - (own / 4).min(MOST_RESERVED)),
-            None => wanted,
-        }
+        wanted.min(unreserved().unwrap_or(u64::MAX))
     }
+}
+
+/// The person's own limit, less what is left to troupe.
+fn unreserved() -> Option<u64> {
+    let own = getrlimit(Resource::Nproc).current?;
+    Some(own - (own / 4).min(MOST_RESERVED))
+}
+
+/// The kernel's limit for a helper, where the person's is low enough for several to use it up. Each user namespace is
+/// counted apart, and all together only against the limit under which it was made.
+pub(crate) fn helper_thread_limit() -> Option<u64> {
+    unreserved().filter(|limit| *limit < LOW_LIMIT)
 }
 
 /// It runs in the forked child.

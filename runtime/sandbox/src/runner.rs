@@ -1,15 +1,19 @@
 //! Troupe's side of a helper, and of the commands that it starts.
 
-use crate::{Exceeded, SandboxError, helper, processes::children_of};
+use crate::{
+    Exceeded, SandboxError, helper, network::OwnProxy, processes::children_of, quota,
+    stand_ins::EnvFile,
+};
 use rustix::net::{
-    AddressFamily, SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketFlags, SocketType,
+    AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags, SocketFlags, SocketType,
 };
 use serde::{Deserialize, Serialize};
 use std::{
     ffi::OsString,
-    io::{self, IoSlice},
+    io::{self, IoSlice, IoSliceMut},
     mem::MaybeUninit,
-    os::fd::{AsFd, OwnedFd},
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
     process::Stdio,
     sync::Arc,
     time::Duration,
@@ -24,6 +28,49 @@ use troupe_task::OrTrace;
 
 /// How long a helper may take to start, or to end.
 const HELPER_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// The most that go in one message.
+const MAX_DESCRIPTORS: usize = 5;
+
+pub(crate) fn send_descriptors(
+    socket: BorrowedFd<'_>,
+    descriptors: &[BorrowedFd<'_>],
+) -> io::Result<()> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
+    let mut ancillary = SendAncillaryBuffer::new(&mut space);
+    ancillary.push(SendAncillaryMessage::ScmRights(descriptors));
+    rustix::net::sendmsg(
+        socket,
+        &[IoSlice::new(&[0])],
+        &mut ancillary,
+        SendFlags::NOSIGNAL,
+    )?;
+    Ok(())
+}
+
+/// Fails when the other side has hung up.
+pub(crate) fn receive_descriptors(socket: BorrowedFd<'_>) -> io::Result<Vec<OwnedFd>> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
+    let mut ancillary = RecvAncillaryBuffer::new(&mut space);
+    let received = rustix::io::retry_on_intr(|| {
+        rustix::net::recvmsg(
+            socket,
+            &mut [IoSliceMut::new(&mut [0])],
+            &mut ancillary,
+            RecvFlags::CMSG_CLOEXEC,
+        )
+    })?;
+    if received.bytes == 0 {
+        return Err(io::ErrorKind::UnexpectedEof.into());
+    }
+    let mut descriptors = Vec::new();
+    for message in ancillary.drain() {
+        if let RecvAncillaryMessage::ScmRights(rights) = message {
+            descriptors.extend(rights);
+        }
+    }
+    Ok(descriptors)
+}
 
 /// How a command ended.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -87,7 +134,7 @@ impl Runner {
                     open_files: None,
                     quota: None,
                 };
-                let process = outer.spawn(&spec, [theirs, null()?, stderr]).await?;
+                let process = outer.spawn(&spec, [theirs, null()?, stderr], None).await?;
                 Handle::Nested(Box::new(process))
             }
             None => Handle::Child(spawn_helper(&argv, theirs, stderr)?),
@@ -122,32 +169,26 @@ impl Runner {
         !children_of(self.pid.cast_signed()).is_empty()
     }
 
-    /// Has the helper start a command, with these as its standard streams.
+    /// Has the helper start a command, with these as its standard streams. Its connections to the proxy go to `proxy`.
     pub async fn spawn(
         self: &Arc<Self>,
         spec: &helper::CommandSpec,
         [stdin, stdout, stderr]: [OwnedFd; 3],
+        proxy: Option<OwnedFd>,
     ) -> Result<Process, SandboxError> {
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
         let send = |control: &OwnedFd| {
-            let fds = [
+            let mut descriptors = vec![
                 theirs.as_fd(),
                 stdin.as_fd(),
                 stdout.as_fd(),
                 stderr.as_fd(),
             ];
-            let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(4))];
-            let mut ancillary = SendAncillaryBuffer::new(&mut space);
-            ancillary.push(SendAncillaryMessage::ScmRights(&fds));
-            Ok(rustix::net::sendmsg(
-                control,
-                &[IoSlice::new(&[0])],
-                &mut ancillary,
-                SendFlags::NOSIGNAL,
-            )?)
+            descriptors.extend(proxy.as_ref().map(AsFd::as_fd));
+            send_descriptors(control.as_fd(), &descriptors)
         };
         self.control.async_io(Interest::WRITABLE, send).await?;
-        drop((theirs, stdin, stdout, stderr));
+        drop((theirs, stdin, stdout, stderr, proxy));
         ours.set_nonblocking(true)?;
         let mut socket = UnixStream::from_std(ours)?;
         let mut request = serde_json::to_vec(spec).map_err(io::Error::from)?;
@@ -160,6 +201,8 @@ impl Runner {
             runner: self.clone(),
             owns_runner: false,
             guarded: false,
+            proxy: None,
+            uncovered: Vec::new(),
         })
     }
 
@@ -191,6 +234,10 @@ fn spawn_helper(
         .stdin(control)
         .stdout(Stdio::null())
         .stderr(stderr);
+    if let Some(threads) = quota::helper_thread_limit() {
+        // SAFETY: the closure makes one system call.
+        unsafe { command.pre_exec(move || quota::set_thread_limit(threads)) };
+    }
     command
         .spawn()
         .map_err(|error| SandboxError::Launch(format!("{}: {error}", argv[0].display())))
@@ -236,6 +283,9 @@ pub struct Process {
     runner: Arc<Runner>,
     pub(crate) owns_runner: bool,
     pub(crate) guarded: bool,
+    pub(crate) proxy: Option<OwnProxy>,
+    /// The files with secrets that it may write, as they were before it.
+    pub(crate) uncovered: Vec<EnvFile>,
 }
 
 impl Process {

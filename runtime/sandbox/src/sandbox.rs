@@ -1,21 +1,23 @@
 //! One session's sandbox: a helper for each set of rights, and the commands that they start.
 
 use crate::{
-    Backend, Backends, EarlyLoopback, Files, Layout, Mount, Process, Rights, SandboxError,
+    Backend, Backends, EarlyLoopback, Files, HostGate, Layout, Process, Rights, SandboxError,
     bubblewrap,
-    confine::{FileLimits, Limits},
+    caches::Caches,
+    command::{Prepared, prepare_command},
     environment::{PYTHON_FOLDER, SITE_CUSTOMIZE},
     guard::{Audit, Ended, Guard},
-    helper::{CommandSpec, own_program},
-    open_files, private_dir, remove_tree,
+    helper::own_program,
+    network, private_dir, remove_tree,
     runner::{self, Runner},
+    stand_ins::{self, Cover, EnvFile, EnvFiles},
 };
 use std::{
     collections::HashMap,
     ffi::OsString,
     fs, io,
     os::{fd::OwnedFd, unix::fs::OpenOptionsExt},
-    path::{Path, PathBuf},
+    path::Path,
     sync::Arc,
 };
 use tokio::{net::unix::pipe, sync::Mutex};
@@ -30,6 +32,17 @@ pub struct Launch {
     pub env: Vec<(String, String)>,
     /// Its rights end with it, so nothing that it starts may stay behind.
     pub alone: bool,
+    /// Decides which hosts it reaches through the proxy, if its rights give it that.
+    pub hosts: Option<Arc<dyn HostGate>>,
+}
+
+/// What is made ready for a command outside the sandbox.
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Provisions {
+    pub caches: Caches,
+    pub covers: Vec<Cover>,
+    /// Of what bubblewrap mounts over.
+    inodes: Vec<Option<u64>>,
 }
 
 impl Launch {
@@ -44,6 +57,7 @@ impl Launch {
             rights,
             env: Vec::new(),
             alone: false,
+            hosts: None,
         }
     }
 }
@@ -60,8 +74,7 @@ pub struct Sandbox {
 #[derive(PartialEq, Eq, Hash)]
 struct HelperKey {
     rights: Rights,
-    /// What existed to be mounted over.
-    inodes: Vec<Option<u64>>,
+    provisions: Provisions,
 }
 
 #[derive(Default)]
@@ -107,13 +120,17 @@ impl Sandbox {
 
     /// The files as this session's commands see them.
     pub async fn files(&self) -> Result<Files, SandboxError> {
-        let holder = match self.layout.mount {
-            Some(_) => self.mount(&mut *self.helpers.lock().await).await?,
-            None => None,
-        };
+        if self.layout.mount.is_none() {
+            return Ok(self.files_in(None).await);
+        }
+        let holder = self.mount(&mut *self.helpers.lock().await).await?;
+        Ok(self.files_in(holder).await)
+    }
+
+    async fn files_in(&self, holder: Option<Arc<Runner>>) -> Files {
         let root = holder.map(|holder| format!("/proc/{}/root", holder.pid).into());
         let read_only = self.layout.workspace_holds_secrets() && self.uses_landlock().await;
-        Ok(Files::new(self.layout.clone(), root, read_only))
+        Files::new(self.layout.clone(), root, read_only)
     }
 
     /// The helper that holds the layout's mount, if it has one. It is started if it is not running.
@@ -148,10 +165,50 @@ impl Sandbox {
             }
             let backend = sandbox.backend().await?;
             let rights = sandbox.layout.rights(SandboxLevel::ReadOnly, None);
+            let (provisions, _) = sandbox
+                .provide(&mut helpers, Some(&backend), &rights)
+                .await?;
             sandbox
-                .runner(&mut helpers, Some(&backend), &rights, false)
+                .runner(&mut helpers, Some(&backend), &rights, &provisions, false)
                 .await
         });
+    }
+
+    /// Makes ready what a command needs. Also gives the files whose secrets it is to see.
+    async fn provide(
+        &self,
+        helpers: &mut Helpers,
+        backend: Option<&Backend>,
+        rights: &Rights,
+    ) -> Result<(Provisions, Vec<EnvFile>), SandboxError> {
+        let files = self.files_in(self.mount(helpers).await?).await;
+        let has_mounts = matches!(backend, Some(Backend::Bubblewrap { .. }));
+        let is_prepared = helpers.prepared;
+        let layout = self.layout.clone();
+        let rights = rights.clone();
+        let provide = move || {
+            if !is_prepared {
+                prepare_state(&layout)?;
+            }
+            let EnvFiles { covers, uncovered } = EnvFiles::prepare(&layout, &rights, &files)?;
+            let mut provisions = Provisions {
+                caches: Caches::prepare(
+                    &layout,
+                    &rights,
+                    &layout.tmp_inside(has_mounts),
+                    has_mounts,
+                )?,
+                covers,
+                inodes: Vec::new(),
+            };
+            if has_mounts {
+                provisions.inodes = layout.mounted_inodes(&rights);
+            }
+            io::Result::Ok((provisions, uncovered))
+        };
+        let provided = blocking(provide).await.map_err(task_failed)??;
+        helpers.prepared = true;
+        Ok(provided)
     }
 
     /// The helper for a set of rights: a running one unless `alone`, or else a new one. No backend means unconfined.
@@ -160,46 +217,40 @@ impl Sandbox {
         helpers: &mut Helpers,
         backend: Option<&Backend>,
         rights: &Rights,
+        provisions: &Provisions,
         alone: bool,
     ) -> Result<Arc<Runner>, SandboxError> {
         let key = match backend {
-            Some(Backend::Bubblewrap { .. }) => {
-                let layout = self.layout.clone();
-                let rights = rights.clone();
-                let key = move || HelperKey {
-                    inodes: layout.mounted_inodes(&rights),
-                    rights,
-                };
-                Some(blocking(key).await.map_err(task_failed)?)
-            }
+            Some(Backend::Bubblewrap { .. }) => Some(HelperKey {
+                rights: rights.clone(),
+                provisions: provisions.clone(),
+            }),
             _ => None,
         };
         if !alone && let Some(runner) = living(helpers.by_rights.get(&key)) {
             return Ok(runner);
         }
-        if !helpers.prepared {
-            let layout = self.layout.clone();
-            blocking(move || prepare_state(&layout))
-                .await
-                .map_err(task_failed)??;
-            helpers.prepared = true;
-        }
         let own = own_program()?;
         let mut inside = self.mount(helpers).await?;
         let mut argv = vec![own.as_os_str().to_owned()];
         if let Some(Backend::Bubblewrap { program, nests }) = backend {
-            if *nests && !rights.network {
+            // On the session's loopback, every other command could use its proxy.
+            let shares_loopback = *nests && !rights.network && !rights.downloads;
+            if shares_loopback {
                 if living(helpers.loopback.as_ref()).is_none() {
                     let holder = bubblewrap::holder(program, own);
                     helpers.loopback = Some(Runner::start(holder, &[], inside.as_ref()).await?);
                 }
                 inside.clone_from(&helpers.loopback);
             }
-            let own_network = !nests && !rights.network;
+            let own_network = !shares_loopback && !rights.network;
+            let provisions = provisions.clone();
             let layout = self.layout.clone();
             let rights = rights.clone();
             let program = program.clone();
-            let build = move || bubblewrap::sandbox(&program, &layout, &rights, own_network, own);
+            let build = move || {
+                bubblewrap::sandbox(&program, &layout, &rights, &provisions, own_network, own)
+            };
             argv = blocking(build).await.map_err(task_failed)?;
         }
         let runner = Runner::start(argv, &[], inside.as_ref()).await?;
@@ -232,7 +283,7 @@ impl Sandbox {
 
     async fn spawn_with(
         &self,
-        launch: Launch,
+        mut launch: Launch,
         streams: [OwnedFd; 3],
     ) -> Result<Process, SandboxError> {
         let alone = launch.alone;
@@ -242,36 +293,81 @@ impl Sandbox {
             Some(self.backend().await?)
         };
         let landlock = backend == Some(Backend::Landlock);
-        let runner = self
-            .runner(
-                &mut *self.helpers.lock().await,
-                backend.as_ref(),
-                &launch.rights,
-                alone,
-            )
+        let mut helpers = self.helpers.lock().await;
+        let (provisions, uncovered) = self
+            .provide(&mut helpers, backend.as_ref(), &launch.rights)
             .await?;
+        if launch.rights.secrets {
+            // One may be a link into the home folder.
+            let outside = uncovered
+                .iter()
+                .map(EnvFile::path)
+                .filter(|path| !path.starts_with(&self.layout.workspace));
+            launch.rights.readable.extend(outside.map(Path::to_owned));
+        }
+        let rights = &launch.rights;
+        let runner = self
+            .runner(&mut helpers, backend.as_ref(), rights, &provisions, alone)
+            .await?;
+        drop(helpers);
+        let has_proxy = rights.downloads && !rights.network && !rights.unconfined;
+        let (proxy, channel) = match launch.hosts.take() {
+            Some(gate) if has_proxy => Some(network::start_proxy(gate)?).unzip(),
+            _ => (None, None),
+        };
         let layout = self.layout.clone();
         let guard = self.guard.clone();
-        let prepare = move || prepare_command(&layout, &guard, launch, landlock);
-        let (spec, guarded) = blocking(prepare).await.map_err(task_failed)??;
-        let spawned = runner.spawn(&spec, streams).await;
+        let prepare = move || prepare_command(&layout, &guard, launch, &provisions, landlock);
+        let Prepared { spec, guarded } = blocking(prepare).await.map_err(task_failed)??;
+        let spawned = runner.spawn(&spec, streams, channel).await;
         if spawned.is_err() && guarded {
             self.guard.lock().release(Ended::One { survivors: false });
         }
         let mut process = spawned?;
         process.owns_runner = alone;
         process.guarded = guarded;
+        process.proxy = proxy;
+        process.uncovered = uncovered;
         Ok(process)
     }
 
     /// Call it when a command has ended. Puts back what it did to `.git` and `.troupe`, and ends any
     /// helper that was started for it alone, so that nothing is left to use its grant.
-    pub async fn release(&self, process: Process) -> Audit {
+    pub async fn release(&self, mut process: Process) -> Audit {
         let guarded = process.guarded;
+        let proxy = process.proxy.take();
+        let uncovered = std::mem::take(&mut process.uncovered);
         process.release().await;
-        if !guarded {
-            return Audit::default();
+        self.restore_secrets(uncovered).await;
+        let mut audit = Audit::default();
+        if guarded {
+            audit = self.audit_command().await;
         }
+        if let Some(proxy) = proxy {
+            audit.refused = proxy.0.refused();
+        }
+        audit
+    }
+
+    async fn restore_secrets(&self, uncovered: Vec<EnvFile>) {
+        if uncovered.is_empty() {
+            return;
+        }
+        let Some(files) = self.files().await.or_trace("reaching the .env files") else {
+            return;
+        };
+        let survey = self.layout.survey.clone();
+        let restore = move || {
+            // It may have copied them.
+            survey.forget();
+            for file in uncovered {
+                file.restore(&files).or_trace("putting back a secret");
+            }
+        };
+        blocking(restore).await.or_trace("putting back secrets");
+    }
+
+    async fn audit_command(&self) -> Audit {
         // Under Landlock nothing but the guard stands between `.git` and what a command left running.
         let shared = self.helpers.lock().await.by_rights.get(&None).cloned();
         let landlock = self.uses_landlock().await;
@@ -334,6 +430,8 @@ fn task_failed(error: TaskError) -> SandboxError {
 /// Makes the session's temporary folder, and the files that are mounted over hidden ones.
 fn prepare_state(layout: &Layout) -> io::Result<()> {
     private_dir(&layout.tmp())?;
+    // A command may have left something else there.
+    private_dir(&layout.shared_memory()).ok();
     if layout.moved.is_some() {
         // An earlier command may have left a link there.
         let python = layout.tmp().join(PYTHON_FOLDER);
@@ -357,86 +455,15 @@ fn create_empty(path: &Path, mode: u32) -> io::Result<()> {
 }
 
 fn remove_state(state: &Path) {
-    for name in ["tmp", bubblewrap::EMPTY, bubblewrap::SEALED, "safety"] {
+    for name in [
+        "tmp",
+        bubblewrap::EMPTY,
+        bubblewrap::SEALED,
+        "safety",
+        stand_ins::FOLDER,
+    ] {
         remove_tree(&state.join(name)).or_trace("removing a sandbox's files");
     }
     // It stays if it holds anything else, such as what the guard displaced.
     fs::remove_dir(state).ok();
-}
-
-/// What the helper needs to start a command, and whether the guard was armed for it.
-fn prepare_command(
-    layout: &Layout,
-    guard: &parking_lot::Mutex<Guard>,
-    launch: Launch,
-    landlock: bool,
-) -> io::Result<(CommandSpec, bool)> {
-    let mut rights = launch.rights;
-    if landlock && layout.workspace_holds_secrets() {
-        rights.write = false;
-    }
-    let guarded = !rights.unconfined && (rights.write || rights.git) && !layout.private;
-    if guarded {
-        let mut protection = layout.protection(&rights);
-        if !landlock {
-            protection = protection.without_mounted();
-        }
-        guard.lock().arm(protection)?;
-    }
-    let tmp = if landlock {
-        layout.tmp()
-    } else {
-        "/tmp".into()
-    };
-    let mut env = layout.environment(&rights, &tmp);
-    for (name, value) in launch.env {
-        env.push((name.into(), value.into()));
-    }
-    let limits = if rights.unconfined {
-        None
-    } else {
-        Some(limits(layout, &rights, landlock, tmp))
-    };
-    let is_overlay = matches!(layout.mount, Some(Mount::Overlay { .. }));
-    let spec = CommandSpec {
-        in_overlay: is_overlay && rights.write,
-        open_files: open_files::original(),
-        quota: layout.quota,
-        argv: launch.argv,
-        env,
-        cwd: layout.workspace.clone().into(),
-        limits,
-    };
-    Ok((spec, guarded))
-}
-
-fn limits(layout: &Layout, rights: &Rights, landlock: bool, tmp: PathBuf) -> Limits {
-    let mut writable = layout.extra_writable(rights);
-    writable.push(tmp);
-    if rights.write {
-        writable.push(layout.workspace.clone());
-    }
-    Limits {
-        files: landlock.then(|| file_limits(layout, rights)),
-        writable: os_strings(writable),
-        internet_sockets: rights.network || !landlock,
-    }
-}
-
-fn file_limits(layout: &Layout, rights: &Rights) -> FileLimits {
-    let mut hidden = layout.hidden.clone();
-    hidden.push("/dev".into());
-    hidden.retain(|path| path.exists());
-    let mut readable = vec![layout.workspace.clone()];
-    readable.extend(layout.repository());
-    readable.extend_from_slice(&layout.borrowed);
-    FileLimits {
-        hidden: os_strings(hidden),
-        readable: os_strings(readable),
-        frozen: !rights.write && !rights.git && !rights.caches && rights.writable.is_empty(),
-    }
-}
-
-fn os_strings(paths: Vec<PathBuf>) -> Vec<OsString> {
-    paths.into_iter().map(PathBuf::into_os_string).collect()
 }

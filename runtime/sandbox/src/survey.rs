@@ -11,6 +11,8 @@ use std::{
 use troupe_core::secrets::is_env_file;
 
 const MAX_FOLDERS: usize = 20_000;
+/// Of each folder's entries.
+const MAX_NEARBY: usize = 5000;
 /// Large folders that programs fill, which are not searched.
 const SKIPPED_FOLDERS: &[&str] = &[
     "node_modules",
@@ -70,6 +72,45 @@ impl Survey {
         self.findings.lock().take();
     }
 
+    /// The `.env` files that the search found, and those [`Self::nearby`]. It blocks.
+    pub fn env_files(&self) -> Vec<PathBuf> {
+        let mut files = self.nearby();
+        files.extend_from_slice(&self.findings().env_files);
+        files.sort();
+        files.dedup();
+        files
+    }
+
+    /// The `.env` files that are now at the top of the workspace, or above it in its repository. It blocks.
+    pub fn nearby(&self) -> Vec<PathBuf> {
+        let top = crate::repository_top(&self.root).unwrap_or(&self.root);
+        let mut files = Vec::new();
+        for folder in self
+            .root
+            .ancestors()
+            .take_while(|folder| folder.starts_with(top))
+        {
+            let entries = fs::read_dir(folder)
+                .into_iter()
+                .flatten()
+                .flatten()
+                .take(MAX_NEARBY);
+            let named = entries.filter(|entry| is_env_file(&entry.file_name().to_string_lossy()));
+            files.extend(named.map(|entry| entry.path()));
+        }
+        files
+    }
+
+    /// Whether the workspace's `.gitignore` covers a path. One above the workspace is taken to be. It blocks.
+    pub(crate) fn is_ignored(&self, path: &Path) -> bool {
+        // With no such file, nothing is ignored.
+        let (rules, _) = Gitignore::new(self.root.join(".gitignore"));
+        !path.starts_with(&self.root)
+            || rules
+                .matched_path_or_any_parents(path, path.is_dir())
+                .is_ignore()
+    }
+
     fn search(&self) -> Findings {
         let mut env_files = Vec::new();
         let mut nested = Vec::new();
@@ -100,15 +141,8 @@ impl Survey {
     }
 
     fn describe(&self, nested: Vec<PathBuf>) -> Vec<NestedRepository> {
-        if nested.is_empty() {
-            return Vec::new();
-        }
-        // With no such file, nothing is ignored.
-        let (rules, _) = Gitignore::new(self.root.join(".gitignore"));
         let describe = |git: PathBuf| NestedRepository {
-            is_ignored: git
-                .parent()
-                .is_some_and(|top| rules.matched_path_or_any_parents(top, true).is_ignore()),
+            is_ignored: git.parent().is_some_and(|top| self.is_ignored(top)),
             git,
         };
         nested.into_iter().map(describe).collect()

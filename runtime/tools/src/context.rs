@@ -9,22 +9,26 @@ use bstr::ByteSlice;
 use parking_lot::Mutex;
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 use troupe_core::{
+    approval::Ask,
     event::{Event, Hit, SeenFile},
     ids::SessionId,
     model::Image,
-    policy::Mode,
+    policy::{Mode, SandboxLevel},
     secrets::Masker,
     store::SearchHit,
 };
-use troupe_sandbox::{Files, Sandbox};
+use troupe_sandbox::{FileError, Files, Sandbox};
 use troupe_task::blocking;
 
 /// What a call, or a filter, works with during one turn.
+#[derive(Clone)]
 pub struct ToolContext {
     pub session: Arc<ToolSession>,
     pub host: Arc<dyn TurnHost>,
     pub skills: Vec<Skill>,
     pub encodings: Arc<Encodings>,
+    /// The private paths that the file tools may read.
+    pub opened: Vec<PathBuf>,
 }
 
 impl ToolContext {
@@ -41,12 +45,48 @@ impl ToolContext {
         self.session.reporter.log(event);
     }
 
+    /// The same, with the private paths that one call has been allowed. With full access, that is all of them.
+    pub fn for_call(self: &Arc<Self>, call: &Call) -> Arc<Self> {
+        let mut opened = call.opened.clone();
+        if call.policy.sandbox == SandboxLevel::FullAccess {
+            opened.push("/".into());
+        }
+        if opened.is_empty() {
+            return self.clone();
+        }
+        Arc::new(Self {
+            opened,
+            ..Self::clone(self)
+        })
+    }
+
+    /// What a person must allow before a tool reads the call's `path`.
+    pub(crate) async fn ask_to_read(self: &Arc<Self>, call: &Call) -> Result<Vec<Ask>, ToolError> {
+        let typed = call.admitted.arguments()["path"]
+            .as_str()
+            .unwrap_or(".")
+            .to_owned();
+        let look = move |_: &Self, files: &Files| {
+            let Err(FileError::Private(path)) = files.locate(&typed, false) else {
+                return Ok(Vec::new());
+            };
+            let subject = path.display().to_string();
+            let reason = "it is outside the project, and what is read goes to the model's provider";
+            Ok(vec![Ask::to_read(&[path], reason.into(), subject)])
+        };
+        self.with_files(look).await
+    }
+
     /// Runs blocking work on the session's files, as its sandbox shows them.
     pub async fn with_files<T: Send + 'static>(
         self: &Arc<Self>,
         work: impl FnOnce(&Self, &Files) -> Result<T, ToolError> + Send + 'static,
     ) -> Result<T, ToolError> {
+        // What the model has been shown once, it may go on to edit.
         let files = self.sandbox().files().await?;
+        let files = files
+            .opening(&self.opened)
+            .opening(&self.session.seen_outside());
         let context = self.clone();
         blocking(move || work(&context, &files)).await?
     }
@@ -144,6 +184,12 @@ impl ToolSession {
     /// The files that the session has read or written, as the model writes their paths.
     pub(crate) fn seen_paths(&self) -> Vec<String> {
         self.seen.lock().keys().cloned().collect()
+    }
+
+    fn seen_outside(&self) -> Vec<PathBuf> {
+        let seen = self.seen.lock();
+        let absolute = seen.range(String::from("/")..String::from("0"));
+        absolute.map(|(path, _)| path.into()).collect()
     }
 
     pub(crate) fn saw(&self, path: String, hash: String) -> SeenFile {

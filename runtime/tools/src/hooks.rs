@@ -2,7 +2,7 @@
 //!
 //! They act before anything is logged or sent, so a request can still be rebuilt from the log alone.
 
-use crate::{ToolContext, ToolError, capture::Capture};
+use crate::{ToolContext, ToolError, capture::Capture, shell::chosen_paths};
 use async_trait::async_trait;
 use serde::Serialize;
 use serde_json::Value;
@@ -108,7 +108,7 @@ enum HookError {
     Spawn(#[from] SandboxError),
     #[error("it timed out after {0} s")]
     TimedOut(u64),
-    /// What it printed could not be read.
+    /// Its paths, or what it printed, could not be read.
     #[error("{0}")]
     Output(ToolError),
 }
@@ -153,7 +153,10 @@ impl CommandHook {
         context: &Arc<ToolContext>,
     ) -> Result<(Exit, String), HookError> {
         let sandbox = context.sandbox();
-        let rights = sandbox.layout().rights(policy.sandbox, None);
+        let mut rights = sandbox.layout().rights(policy.sandbox, None);
+        let command = self.command.clone();
+        let named = context.with_files(move |_, files| Ok(chosen_paths(&command, files)));
+        rights.readable = named.await.map_err(HookError::Output)?;
         let launch = Launch::shell(&self.command, rights);
         let (mut process, mut stdin, stdout, stderr) = sandbox.spawn_piped(launch).await?;
 

@@ -108,6 +108,7 @@ impl Connection {
             rights,
             env: Vec::new(),
             alone: true,
+            hosts: None,
         };
         let (mut process, stdin, stdout, stderr) = sandbox
             .spawn_piped(launch)

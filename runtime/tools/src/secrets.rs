@@ -16,7 +16,6 @@ use troupe_task::OrTrace;
 const MAX_FILE_BYTES: u64 = 16_000_000;
 /// The secrets that are known of one workspace, and the [`Masker`] that hides them.
 pub struct Secrets {
-    root: PathBuf,
     masker: Mutex<Arc<Masker>>,
     /// Each file that was read, with its time and size then.
     files: Mutex<BTreeMap<PathBuf, Option<(SystemTime, u64)>>>,
@@ -31,7 +30,6 @@ fn has_env_name(path: &Path) -> bool {
 impl Secrets {
     pub fn new(root: &Path) -> Self {
         Self {
-            root: root.into(),
             masker: Mutex::default(),
             files: Mutex::default(),
             survey: Survey::new(root),
@@ -80,20 +78,8 @@ impl Secrets {
     /// The masker after a look only beside the workspace and above it in its repository, which is
     /// quick enough for a prompt.
     pub fn nearby(&self) -> Arc<Masker> {
-        let top = troupe_sandbox::repository_top(&self.root).unwrap_or(&self.root);
-        let folders = self
-            .root
-            .ancestors()
-            .take_while(|folder| folder.starts_with(top));
-        let listed = folders.flat_map(|folder| {
-            fs::read_dir(folder)
-                .into_iter()
-                .flatten()
-                .flatten()
-                .take(5000)
-        });
         let known: Vec<PathBuf> = self.files.lock().keys().cloned().collect();
-        for path in listed.map(|entry| entry.path()).chain(known) {
+        for path in self.survey.nearby().into_iter().chain(known) {
             self.notice(&path);
         }
         self.known()

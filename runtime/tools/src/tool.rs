@@ -60,6 +60,10 @@ pub struct Call {
     pub policy: Arc<Policy>,
     /// What a person or a rule allowed for this call.
     pub granted: Option<Need>,
+    /// The private paths that they allowed it to read.
+    pub opened: Vec<std::path::PathBuf>,
+    /// Decides which hosts it reaches, if it was granted the network.
+    pub hosts: Option<Arc<dyn troupe_sandbox::HostGate>>,
     /// The most that one page of a file or a document should hold.
     pub page_bytes: usize,
     /// The style of the model that reads the result.

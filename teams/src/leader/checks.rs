@@ -9,14 +9,14 @@ use crate::{
 use actix::Addr;
 use std::sync::Arc;
 use tokio_util::sync::CancellationToken;
-use troupe_actors::{ApprovalOutcome, ApprovalRequest};
+use troupe_actors::{ApprovalOutcome, ApprovalRequest, NetworkGrant};
 use troupe_core::{
     approval::{Ask, Decision, Need, Rule},
     event::{ApprovalDecided, Event, Role},
     ids::CallId,
     policy::SandboxLevel,
 };
-use troupe_sandbox::{Launch, Sandbox};
+use troupe_sandbox::{HostGate, Launch, Sandbox};
 use troupe_tools::{CommandOutput, ToolSession, run_command};
 use troupe_workspace::CheckCopy;
 
@@ -44,11 +44,10 @@ impl Commands<'_> {
         let asked = self
             .context
             .setup_network
-            .get_or_init(|| self.may_use_network(setup));
-        let has_network = *asked.await;
-        let ran = self
-            .run(setup, has_network.then_some(Need::Network))
-            .await?;
+            .get_or_init(|| self.network_grant(setup));
+        let hosts = asked.await.clone();
+        let has_network = hosts.is_some();
+        let ran = self.run(setup, hosts).await?;
         if ran.succeeded {
             return Ok(None);
         }
@@ -60,7 +59,12 @@ impl Commands<'_> {
         )))
     }
 
-    async fn run(&self, command: &str, granted: Option<Need>) -> Result<CommandOutput, TeamError> {
+    async fn run(
+        &self,
+        command: &str,
+        hosts: Option<Arc<dyn HostGate>>,
+    ) -> Result<CommandOutput, TeamError> {
+        let granted = hosts.as_ref().map(|_| Need::Network);
         let run = &self.context.run;
         // Only the person's own flag takes a check out of the sandbox.
         let level = self
@@ -74,6 +78,7 @@ impl Commands<'_> {
             .rights(level.max(SandboxLevel::WorkspaceWrite), granted);
         let launch = Launch {
             alone: true,
+            hosts,
             ..Launch::shell(command, rights)
         };
         let session =
@@ -93,25 +98,19 @@ impl Commands<'_> {
         Ok(ran)
     }
 
-    async fn may_use_network(&self, setup: &str) -> bool {
+    async fn network_grant(&self, setup: &str) -> Option<Arc<dyn HostGate>> {
         let TeamContext { run, cancel, .. } = self.context;
         if self.sandbox.layout().network {
-            return false;
+            return None;
         }
-        let Ok(policy) = self.context.policy(&Role::default(), None) else {
-            return false;
-        };
+        let policy = self.context.policy(&Role::default(), None).ok()?;
         let call_id = CallId::new("setup");
         let ask = Ask {
             need: Need::Network,
             reason: "the team's `setup` runs before each member starts and before each check"
                 .into(),
             subject: setup.into(),
-            rules: vec![Rule {
-                need: Need::Network,
-                words: vec![setup.into()],
-                exact: true,
-            }],
+            rules: vec![Rule::new(Need::Network, vec![setup.into()], true)],
         };
         let request = ApprovalRequest {
             session: &run.id.root(),
@@ -128,11 +127,24 @@ impl Commands<'_> {
             decision,
             by,
         };
-        let logged = self
-            .leader
-            .send(Feed(Input::Log(Event::Approval(Box::new(decided)))))
-            .await;
-        logged.is_ok() && decision != Decision::Deny
+        let event = Event::Approval(Box::new(decided.clone()));
+        self.leader.send(Feed(Input::Log(event))).await.ok()?;
+        if decision == Decision::Deny {
+            return None;
+        }
+        let leader = self.leader.downgrade();
+        let log = move |event| {
+            if let Some(leader) = leader.upgrade() {
+                leader.do_send(Feed(Input::Log(event)));
+            }
+        };
+        Some(Arc::new(NetworkGrant {
+            run: run.clone(),
+            session: run.id.root(),
+            tool: "setup".into(),
+            granted: decided,
+            log: Box::new(log),
+        }))
     }
 }
 

@@ -28,7 +28,7 @@ pub(crate) struct TeamContext {
     /// The landing lock, while the queue keeps it from one merge to the next landing.
     pub lock: Mutex<Option<LandingLock>>,
     /// Whether `setup` may use the network. A person is asked once.
-    pub setup_network: OnceCell<bool>,
+    pub setup_network: OnceCell<Option<Arc<dyn troupe_sandbox::HostGate>>>,
 }
 
 impl TeamContext {

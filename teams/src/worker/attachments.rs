@@ -23,6 +23,7 @@ pub async fn read(
     run: &Run,
     assignment: &Assignment,
     sandbox: Option<Arc<Sandbox>>,
+    is_named_by_person: bool,
 ) -> Result<Attached, TeamError> {
     let mut attached = Attached::default();
     if assignment.files.is_empty() {
@@ -34,7 +35,10 @@ pub async fn read(
             run.environment().backends,
         ))
     };
-    let files = sandbox.unwrap_or_else(own).files().await?;
+    let mut files = sandbox.unwrap_or_else(own).files().await?;
+    if is_named_by_person {
+        files = files.opening(&["/".into()]);
+    }
     let paths = assignment.files.clone();
     let secrets = run.secrets.clone();
     let read_all = move || {

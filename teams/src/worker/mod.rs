@@ -202,7 +202,9 @@ impl Worker<'_> {
 
     async fn first_message(&mut self) -> Result<String, TeamError> {
         let sandbox = self.copy.as_ref().map(|copy| copy.sandbox().clone());
-        let attached = attachments::read(&self.context.run, &self.assignment, sandbox).await?;
+        let is_from_file = !self.context.team.planned;
+        let attached =
+            attachments::read(&self.context.run, &self.assignment, sandbox, is_from_file).await?;
         self.attempt.notices.extend(attached.warning);
         let mut parts = vec![self.assignment.background.clone()];
         parts.extend(attached.texts);

@@ -141,3 +141,13 @@ pub struct ToolSearch {
     pub query: String,
     pub matches: Vec<ToolMatch>,
 }
+
+/// A command with the `network` grant has asked the proxy for a host.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct HostReached {
+    pub call_id: CallId,
+    pub host: String,
+    pub port: u16,
+    pub allowed: bool,
+}

@@ -118,6 +118,7 @@ events! {
         "agent/git-checkpoint" => Checkpoint(Box<Checkpoint>),
         "agent/restart" => Restart(Restart),
         "agent/notice" => Notice(Notice),
+        "agent/network" => Network(HostReached),
         "agent/todo" => Todo(TodoList),
         "context/summary-failed" => SummaryFailed(SummaryFailed),
         "team/check" => TeamCheck(TeamCheck),

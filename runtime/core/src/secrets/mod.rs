@@ -1,6 +1,9 @@
 //! Keeps known secrets out of text.
 
 mod assignments;
+mod stand_ins;
+
+pub use stand_ins::{STAND_IN, with_stand_ins, without_stand_ins};
 
 use aho_corasick::{AhoCorasick, MatchKind};
 use assignments::{Variable, assignments};
@@ -203,8 +206,13 @@ impl Masker {
         })
     }
 
-    /// A mask in `text` that stands for a known secret.
+    /// A mask or a stand-in in `text` that stands for a known secret.
     pub fn mask_in<'a>(&self, text: &'a str) -> Option<&'a str> {
+        if !self.masks.is_empty()
+            && let Some(start) = text.find(STAND_IN)
+        {
+            return Some(crate::text::head(&text[start..], STAND_IN.len() + 8));
+        }
         text.match_indices(MASK_OPENING).find_map(|(at, _)| {
             let found = &text[at..=at + text[at..].find(']')?];
             self.masks

@@ -203,6 +203,7 @@ impl FileChange {
                 need: Need::Write,
                 words: vec![path],
                 exact: true,
+                hosts: Vec::new(),
             }],
         })
     }

@@ -15,6 +15,7 @@ use std::{
     sync::Arc,
 };
 use troupe_core::{
+    approval::Ask,
     model::Image,
     tool::{Access, ToolKind, ToolSpec, ToolTraits},
 };
@@ -117,6 +118,10 @@ impl Tool for ViewImage {
 
     fn access(&self, _: &Call, _: &ToolContext) -> Access {
         Access::Read
+    }
+
+    async fn review(&self, call: &Call, context: &Arc<ToolContext>) -> Result<Vec<Ask>, ToolError> {
+        context.ask_to_read(call).await
     }
 
     fn hook_calls(&self, arguments: &Value, files: &Files) -> Vec<HookCall> {

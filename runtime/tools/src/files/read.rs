@@ -14,6 +14,7 @@ use std::{
     sync::Arc,
 };
 use troupe_core::{
+    approval::Ask,
     secrets::Masker,
     text,
     tool::{Access, ToolKind, ToolSpec, ToolTraits, names::READ_FILE},
@@ -58,6 +59,10 @@ impl Tool for ReadFile {
 
     fn access(&self, _: &Call, _: &ToolContext) -> Access {
         Access::Read
+    }
+
+    async fn review(&self, call: &Call, context: &Arc<ToolContext>) -> Result<Vec<Ask>, ToolError> {
+        context.ask_to_read(call).await
     }
 
     fn hook_calls(&self, arguments: &Value, files: &Files) -> Vec<HookCall> {

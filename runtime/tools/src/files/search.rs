@@ -19,6 +19,7 @@ use std::{
 };
 use tokio_util::sync::CancellationToken;
 use troupe_core::{
+    approval::Ask,
     text::some_of,
     tool::{Access, ToolKind, ToolSpec, ToolTraits, names::GREP},
 };
@@ -191,6 +192,10 @@ impl Tool for GlobTool {
         Access::Read
     }
 
+    async fn review(&self, call: &Call, context: &Arc<ToolContext>) -> Result<Vec<Ask>, ToolError> {
+        context.ask_to_read(call).await
+    }
+
     fn hook_calls(&self, arguments: &Value, files: &Files) -> Vec<HookCall> {
         vec![with_meant_path(&self.spec().name, arguments.clone(), files)]
     }
@@ -215,6 +220,10 @@ impl Tool for GrepTool {
 
     fn access(&self, _: &Call, _: &ToolContext) -> Access {
         Access::Read
+    }
+
+    async fn review(&self, call: &Call, context: &Arc<ToolContext>) -> Result<Vec<Ask>, ToolError> {
+        context.ask_to_read(call).await
     }
 
     fn hook_calls(&self, arguments: &Value, files: &Files) -> Vec<HookCall> {

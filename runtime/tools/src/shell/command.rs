@@ -112,6 +112,7 @@ pub async fn run_command(
     if exit != Exit::Code(0) {
         notes.push(exit.to_string());
     }
+    notes.extend(describe_refused(&audit.refused));
     notes.extend(audit.breach);
 
     let files = session.sandbox.files().await?;
@@ -134,6 +135,16 @@ pub async fn run_command(
         cut_short,
         full_bytes,
     })
+}
+
+pub(super) fn describe_refused(hosts: &[String]) -> Option<String> {
+    if hosts.is_empty() {
+        return None;
+    }
+    let hosts = troupe_core::text::some_of(hosts, 10);
+    Some(format!(
+        "it was not let reach {hosts}, which the user can allow when asked, or in `sandbox.hosts`"
+    ))
 }
 
 /// Learns the secrets of each `.env` file that a command names, since it may have printed them.

@@ -1,5 +1,7 @@
 //! Tells a model when the sandbox is the likely cause of a command's failure, and what to ask for.
 
+use std::path::PathBuf;
+use troupe_core::secrets::STAND_IN;
 use troupe_sandbox::Rights;
 
 const NO_NETWORK: &[&str] = &[
@@ -32,7 +34,13 @@ const NO_WRITING: &[&str] = &[
 /// Advice for a failed command whose output shows that the sandbox stopped it.
 ///
 /// `may_ask` is whether anybody could grant more.
-pub fn hint(output: &str, rights: &Rights, read_only: bool, may_ask: bool) -> Option<String> {
+pub fn hint(
+    command: &str,
+    output: &str,
+    rights: &Rights,
+    read_only: bool,
+    may_ask: bool,
+) -> Option<String> {
     if rights.unconfined {
         return None;
     }
@@ -42,7 +50,23 @@ pub fn hint(output: &str, rights: &Rights, read_only: bool, may_ask: bool) -> Op
         lines.find(|line| signs.iter().any(|sign| line.contains(sign)))
     };
     if !rights.network && line_with(NO_NETWORK).is_some() {
+        if rights.downloads {
+            return Some(advice(
+                "reaches hosts only through $HTTPS_PROXY",
+                "full",
+                may_ask,
+            ));
+        }
         return Some(advice("has no network", "network", may_ask));
+    }
+    let writes_env = (command.contains(".env") || output.contains(".env"))
+        && line_with(&["read-only file system", "resource busy"]).is_some();
+    if !rights.secrets && (writes_env || output.contains(STAND_IN)) {
+        return Some(advice(
+            "shows .env files read-only, with stand-ins for their secrets",
+            "secrets",
+            may_ask,
+        ));
     }
     if line_with(NO_PROCESSES).is_some() {
         return Some(
@@ -65,6 +89,21 @@ pub fn hint(output: &str, rights: &Rights, read_only: bool, may_ask: bool) -> Op
     } else {
         advice("is read-only", "full", may_ask)
     })
+}
+
+/// Whether a command may have failed for a path that it could not see.
+pub fn may_be_closed(output: &str, rights: &Rights) -> bool {
+    let output = output.to_lowercase();
+    !rights.unconfined
+        && ["no such file", "permission denied", "enoent", "not found"]
+            .iter()
+            .any(|sign| output.contains(sign))
+}
+
+/// Advice for a failed command that names these private paths.
+pub fn of_private(paths: &[PathBuf], may_ask: bool) -> Option<String> {
+    let cause = format!("does not show the user's own {}", paths.first()?.display());
+    Some(advice(&cause, "read", may_ask))
 }
 
 fn advice(cause: &str, need: &str, may_ask: bool) -> String {

@@ -90,7 +90,11 @@ pub async fn start(
             job.exit.send_replace(Some(exit));
             return;
         };
-        for notice in session.sandbox.release(process).await.notices() {
+        let audit = session.sandbox.release(process).await;
+        if let Some(refused) = super::command::describe_refused(&audit.refused) {
+            job.unread.lock().push(format!("\n[{refused}]").as_bytes());
+        }
+        for notice in audit.notices() {
             session.reporter.log(notice);
         }
         let awaited = job.exit.receiver_count() > 0;

@@ -92,6 +92,7 @@ fn narrowest_rule(words: &[Option<String>], need: Need) -> Option<Rule> {
             need,
             words: vec![name.into(), subcommand.into()],
             exact: false,
+            hosts: Vec::new(),
         });
     }
     if known.len() < words.len() {
@@ -101,6 +102,7 @@ fn narrowest_rule(words: &[Option<String>], need: Need) -> Option<Rule> {
         need,
         words: known.into_iter().map(str::to_owned).collect(),
         exact: true,
+        hosts: Vec::new(),
     })
 }
 

@@ -5,14 +5,17 @@ mod hint;
 mod jobs;
 mod judge;
 mod parse;
+mod private;
 
 pub use command::{CommandOutput, run_command};
 pub use jobs::Jobs;
+pub(crate) use private::chosen_paths;
 
 use crate::{
     Call, Output, Tool, ToolContext, ToolError, context::refuse_masks, refuse, text_style,
 };
 use async_trait::async_trait;
+use private::private_paths;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use std::{sync::Arc, time::Duration};
@@ -43,8 +46,8 @@ struct Arguments {
     background: Option<bool>,
     /// Why it needs more than the sandbox; the user is asked
     escalate: Option<String>,
-    /// With escalate: network to download, git to commit, full as a last resort
-    #[schemars(extend("enum" = ["network", "git", "full"]))]
+    /// With escalate: network to download, git to commit, read for the user's files that it names, secrets for .env values, full as a last resort
+    #[schemars(extend("enum" = ["network", "git", "read", "secrets", "full"]))]
     needs: Option<String>,
 }
 
@@ -105,7 +108,7 @@ impl Arguments {
         };
         match needs.map_or(Some(Need::Network), grantable) {
             Some(need) => Ok(Some((need, reason.to_owned()))),
-            None => refuse("`needs` must be network, git or full"),
+            None => refuse("`needs` must be network, git, read, secrets or full"),
         }
     }
 }
@@ -117,7 +120,33 @@ fn non_blank(text: Option<&str>) -> Option<&str> {
 /// The need of this name, if a command may ask for it.
 fn grantable(name: &str) -> Option<Need> {
     let need: Need = name.parse().ok()?;
-    matches!(need, Need::Network | Need::Git | Need::Full).then_some(need)
+    (!matches!(need, Need::Write | Need::Destroy)).then_some(need)
+}
+
+/// What a person must allow for a command that asks to read their files.
+fn approvals_to_read(
+    command: String,
+    reason: &str,
+    files: &Files,
+    private: bool,
+) -> Result<Vec<Ask>, ToolError> {
+    let paths = private_paths(&command, files);
+    if paths.is_empty() {
+        return refuse(
+            "`read` opens the user's files and folders that the command names, and it names none that is closed",
+        );
+    }
+    let names: Vec<String> = paths
+        .iter()
+        .map(|path| path.display().to_string())
+        .collect();
+    let mut asks = vec![Ask::to_read(
+        &paths,
+        format!("{reason}; it reads {}", names.join(", ")),
+        command.clone(),
+    )];
+    asks.extend(approval_for(command, None, files, private));
+    Ok(asks)
 }
 
 /// What a person must allow: the command's escalation, the work that it would destroy, or both.
@@ -192,6 +221,9 @@ impl Tool for Shell {
         if layout.network && matches!(escalation, Some((Need::Network, _))) {
             escalation = None;
         }
+        if layout.shows_secrets && matches!(escalation, Some((Need::Secrets, _))) {
+            escalation = None;
+        }
         if level == SandboxLevel::FullAccess {
             return Ok(Vec::new());
         }
@@ -203,6 +235,9 @@ impl Tool for Shell {
         let private = layout.private;
         context
             .with_files(move |_, files| {
+                if let Some((Need::Read, reason)) = &escalation {
+                    return approvals_to_read(command, reason, files, private);
+                }
                 let ask = approval_for(command, escalation, files, private);
                 Ok(Vec::from_iter(ask))
             })
@@ -212,12 +247,14 @@ impl Tool for Shell {
     async fn run(&self, call: &Call, context: &Arc<ToolContext>) -> Result<Output, ToolError> {
         let arguments = Arguments::of(call)?;
         let granted = call.granted.filter(|need| *need != Need::Destroy);
-        let rights = context
+        let mut rights = context
             .sandbox()
             .layout()
             .rights(arguments.level(call), granted);
+        rights.readable.clone_from(&call.opened);
         let launch = Launch {
-            alone: granted.is_some(),
+            alone: granted.is_some() || !call.opened.is_empty(),
+            hosts: call.hosts.clone(),
             ..Launch::shell(&arguments.command, rights.clone())
         };
         if arguments.background == Some(true) {
@@ -235,10 +272,22 @@ impl Tool for Shell {
         let may_ask = call.policy.approval == Approval::Ask;
         if !output.succeeded && call.style == ToolStyle::Text {
             output.text = text_style::condense(&output.text, &context.sandbox().layout().workspace);
-        } else if !output.succeeded
-            && let Some(hint) = hint::hint(&output.text, &rights, read_only, may_ask)
-        {
-            output.text += &format!("\n[{hint}]");
+        } else if !output.succeeded {
+            let mut hint = hint::hint(
+                &arguments.command,
+                &output.text,
+                &rights,
+                read_only,
+                may_ask,
+            );
+            if hint::may_be_closed(&output.text, &rights) {
+                let command = arguments.command;
+                let closed = context.with_files(move |_, files| Ok(private_paths(&command, files)));
+                hint = hint::of_private(&closed.await?, may_ask).or(hint);
+            }
+            if let Some(hint) = hint {
+                output.text += &format!("\n[{hint}]");
+            }
         }
         Ok(Output {
             text: output.text,

@@ -1,0 +1,140 @@
+//! Shows commands stand-ins for the secret values of `.env` files. All of it blocks.
+
+use crate::{Files, Layout, PathArea, ResolvedPath, Rights, private_dir};
+use std::{
+    fs,
+    io::{self, Read},
+    path::PathBuf,
+};
+use troupe_core::{
+    event::Digest,
+    secrets::{STAND_IN, with_stand_ins, without_stand_ins},
+};
+
+/// In the session's own folder.
+pub(crate) const FOLDER: &str = "stand-ins";
+const MAX_FILE_BYTES: u64 = 16_000_000;
+
+/// A file that holds secrets.
+pub(crate) struct EnvFile {
+    /// As commands see it, with no links.
+    path: PathBuf,
+    text: String,
+    stand_in: String,
+}
+
+/// A file, and the one that a command reads in its place.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Cover {
+    pub path: PathBuf,
+    pub stand_in: PathBuf,
+    /// Of the file. One that is saved anew sheds what was mounted over it.
+    inode: Option<u64>,
+}
+
+/// A workspace's files with secrets, for a command with certain rights.
+#[derive(Default)]
+pub(crate) struct EnvFiles {
+    pub covers: Vec<Cover>,
+    pub uncovered: Vec<EnvFile>,
+}
+
+fn read(files: &Files, path: &std::path::Path) -> Option<String> {
+    let mut bytes = Vec::new();
+    let file = files.open(path).ok()?;
+    file.take(MAX_FILE_BYTES).read_to_end(&mut bytes).ok()?;
+    Some(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+}
+
+/// Whether git neither tracks a file nor would add it. `None` if that cannot be told.
+fn is_kept_out_of_git(path: &std::path::Path) -> Option<bool> {
+    let top = crate::repository_top(path.parent()?)?;
+    let relative = path.strip_prefix(top).ok()?;
+    let repo = gix::open(top).ok()?;
+    let index = repo.index_or_empty().ok()?;
+    if index
+        .entry_by_path(relative.as_os_str().as_encoded_bytes().into())
+        .is_some()
+    {
+        return Some(false);
+    }
+    let mut excludes = repo.excludes(&index, None, Default::default()).ok()?;
+    Some(excludes.at_path(relative, None).ok()?.is_excluded())
+}
+
+impl EnvFiles {
+    /// Finds them, and writes the stand-ins that are not there yet.
+    pub fn prepare(layout: &Layout, rights: &Rights, files: &Files) -> io::Result<Self> {
+        let mut found = Self::default();
+        for named in layout.survey.env_files() {
+            let Some(file) = EnvFile::read(layout, files, named.clone()) else {
+                continue;
+            };
+            // Git would commit the stand-in.
+            let is_for_git = rights.git && is_kept_out_of_git(&named) != Some(true);
+            if rights.secrets || rights.unconfined || is_for_git {
+                found.uncovered.push(file);
+            } else if found.covers.iter().all(|cover| cover.path != file.path) {
+                found.covers.push(file.cover(layout, files)?);
+            }
+        }
+        Ok(found)
+    }
+}
+
+impl EnvFile {
+    fn read(layout: &Layout, files: &Files, mut path: PathBuf) -> Option<Self> {
+        if let Some((from, to)) = &layout.moved {
+            path = to.join(path.strip_prefix(from).ok()?);
+        }
+        // A link may lead into the home folder.
+        let files = files.opening(&layout.private_folders);
+        let path = files.locate(&path.to_string_lossy(), false).ok()?.path;
+        let text = read(&files, &path)?;
+        Some(Self {
+            stand_in: with_stand_ins(&text)?,
+            path,
+            text,
+        })
+    }
+
+    fn cover(self, layout: &Layout, files: &Files) -> io::Result<Cover> {
+        let folder = layout.state.join(FOLDER);
+        let stand_in = folder.join(format!("{:.24}", Digest::of(self.stand_in.as_bytes())));
+        if !stand_in.exists() {
+            private_dir(&folder)?;
+            let opened = fs::File::open(&folder)?.into();
+            let name = stand_in.file_name().unwrap_or_default();
+            crate::replace(&opened, name, self.stand_in.as_bytes(), None, true)?;
+        }
+        let metadata = files.reach(&self.path).metadata().ok();
+        Ok(Cover {
+            inode: metadata.as_ref().map(std::os::unix::fs::MetadataExt::ino),
+            path: self.path,
+            stand_in,
+        })
+    }
+
+    pub fn path(&self) -> &std::path::Path {
+        &self.path
+    }
+
+    /// Puts back each value that a command has overwritten with its stand-in, as from a copy that it made earlier.
+    pub fn restore(&self, files: &Files) -> Result<(), crate::FileError> {
+        let Some(now) =
+            read(files, &self.path).filter(|now| now.contains(STAND_IN) && *now != self.text)
+        else {
+            return Ok(());
+        };
+        let place = ResolvedPath {
+            path: self.path.clone(),
+            area: PathArea::Workspace,
+        };
+        let old = files.reach(&self.path).metadata().ok();
+        files.write(
+            &place,
+            without_stand_ins(&now, &self.text).as_bytes(),
+            old.as_ref(),
+        )
+    }
+}
