@@ -2,7 +2,7 @@
 # Sourced from the top of the checkout: installs what the tests need and is missing, and puts it on PATH.
 
 missing=()
-for pair in cc:build-essential bwrap:bubblewrap protoc:protobuf-compiler git:git chromium:chromium node:nodejs npm:npm python3:python3 unshare:util-linux; do
+for pair in cc:build-essential bwrap:bubblewrap protoc:protobuf-compiler git:git curl:curl chromium:chromium node:nodejs npm:npm python3:python3 unshare:util-linux; do
   command -v "${pair%%:*}" >/dev/null || missing+=("${pair##*:}")
 done
 [ -f "$(dirname "$(command -v protoc || echo /usr/bin/protoc)")/../include/google/protobuf/any.proto" ] || missing+=(libprotobuf-dev)
