@@ -83,7 +83,11 @@ fn a_task_whose_lines_have_changed_since_is_not_undone_in_part() {
 }
 
 fn failed_edit() -> Stage {
-    let stage = with_file();
+    after_a_failed_edit(with_file())
+}
+
+/// Task `a` changes the first line of `f`, and fails its check.
+pub fn after_a_failed_edit(stage: Stage) -> Stage {
     team(
         &stage,
         "attempts = 1",

@@ -2,7 +2,7 @@
 
 use super::{
     RUN,
-    afterwards::{two_edits, with_file},
+    afterwards::{after_a_failed_edit, two_edits, with_file},
     does, each_does, team,
 };
 use crate::support::*;
@@ -166,15 +166,7 @@ fn a_task_that_is_applied_after_an_undo_of_all_is_the_only_commit() {
 
 #[test]
 fn work_that_was_applied_with_a_conflict_is_refused() {
-    let stage = committed();
-    team(
-        &stage,
-        "attempts = 1",
-        "coding",
-        &[("a", "check = 'false'")],
-    );
-    each_does(&stage, "sed -i s/^a/new/ f");
-    stage.exits(1, RUN);
+    let stage = after_a_failed_edit(committed());
     stage.shell("sed -i s/^a/mine/ f; git commit -qam mine");
     stage.exits(1, &["apply", "last", "--task", "a"]);
     has(

@@ -101,16 +101,6 @@ impl Survey {
         files
     }
 
-    /// Whether the workspace's `.gitignore` covers a path. One above the workspace is taken to be. It blocks.
-    pub(crate) fn is_ignored(&self, path: &Path) -> bool {
-        // With no such file, nothing is ignored.
-        let (rules, _) = Gitignore::new(self.root.join(".gitignore"));
-        !path.starts_with(&self.root)
-            || rules
-                .matched_path_or_any_parents(path, path.is_dir())
-                .is_ignore()
-    }
-
     fn search(&self) -> Findings {
         let mut env_files = Vec::new();
         let mut nested = Vec::new();
@@ -141,8 +131,14 @@ impl Survey {
     }
 
     fn describe(&self, nested: Vec<PathBuf>) -> Vec<NestedRepository> {
+        if nested.is_empty() {
+            return Vec::new();
+        }
+        // With no such file, nothing is ignored.
+        let (rules, _) = Gitignore::new(self.root.join(".gitignore"));
+        let is_ignored = |top: &Path| rules.matched_path_or_any_parents(top, true).is_ignore();
         let describe = |git: PathBuf| NestedRepository {
-            is_ignored: git.parent().is_some_and(|top| self.is_ignored(top)),
+            is_ignored: git.parent().is_some_and(is_ignored),
             git,
         };
         nested.into_iter().map(describe).collect()
