@@ -2,7 +2,7 @@
 # Sourced from the top of the checkout: installs what the tests need and is missing, and puts it on PATH.
 
 missing=()
-for pair in cc:build-essential bwrap:bubblewrap protoc:protobuf-compiler git:git curl:curl chromium:chromium node:nodejs npm:npm python3:python3 unshare:util-linux; do
+for pair in cc:build-essential bwrap:bubblewrap protoc:protobuf-compiler git:git git-lfs:git-lfs go:golang-go curl:curl chromium:chromium node:nodejs npm:npm python3:python3 unshare:util-linux; do
   command -v "${pair%%:*}" >/dev/null || missing+=("${pair##*:}")
 done
 [ -f "$(dirname "$(command -v protoc || echo /usr/bin/protoc)")/../include/google/protobuf/any.proto" ] || missing+=(libprotobuf-dev)
@@ -20,11 +20,12 @@ if [ ${#missing[@]} -gt 0 ]; then
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq "${missing[@]}"
 fi
 
-# pytest is run inside the sandbox by a test; the linters are for `.ci/run`.
+# Tests run these inside the sandbox, but for the linters, which are for `.ci/run`.
 tools=${XDG_CACHE_HOME:-$HOME/.cache}/troupe-tools
-if [ ! -x "$tools/bin/pytest" ]; then
+if [ ! -x "$tools/bin/pnpm" ]; then
   python3 -m venv "$tools"
-  "$tools/bin/pip" install --quiet pytest ruff mypy
+  "$tools/bin/pip" install --quiet pytest uv pre-commit ruff mypy
+  npm install --global --prefix "$tools" --no-audit --no-fund pnpm@10
 fi
 export PATH=$PATH:$tools/bin
 

@@ -270,3 +270,39 @@ fn killed_indexing_is_finished_with_each_chunk_once() {
     assert_eq!(INTERRUPTED.base["files"], 13);
     assert_eq!(INTERRUPTED.base["chunks"], INTERRUPTED.distinct_chunks);
 }
+
+/// A stage whose troupe is a copy, with no second program beside it.
+fn without_the_second_program() -> (Stage, std::process::Command) {
+    let stage = Stage::new();
+    stage.put("docs/a.md", "text");
+    let copy = stage.root.path().join("copy");
+    stage.shell(&format!("cp '{}' ../copy", env!("CARGO_BIN_EXE_troupe")));
+    let mut command = stage.program(copy.to_str().unwrap());
+    command.args(["kb", "add", "notes", "docs"]);
+    (stage, command)
+}
+
+#[test]
+fn a_missing_second_program_is_named() {
+    let (_stage, mut command) = without_the_second_program();
+    let output = command.env("PATH", "/nonexistent").output().unwrap();
+    has(
+        String::from_utf8_lossy(&output.stderr),
+        "need the program `troupe-knowledge`",
+    );
+}
+
+#[test]
+fn the_second_program_is_found_on_the_path() {
+    let (_stage, mut command) = without_the_second_program();
+    let folder = std::path::Path::new(env!("CARGO_BIN_EXE_troupe-knowledge")).with_file_name("");
+    let output = command.env("PATH", folder).output().unwrap();
+    has(String::from_utf8_lossy(&output.stdout), "1 file indexed");
+}
+
+#[test]
+fn a_second_program_of_another_version_says_so() {
+    let mut command = Stage::new().program(env!("CARGO_BIN_EXE_troupe-knowledge"));
+    let output = command.current_dir("/").arg("0").output().unwrap();
+    has(String::from_utf8_lossy(&output.stdout), "another version");
+}

@@ -30,6 +30,20 @@ fn mcp_project() -> Stage {
     stage
 }
 
+#[test]
+fn a_server_in_the_home_folder_has_its_own_modules_and_no_neighbours() {
+    let stage = Stage::new();
+    stage.put(stage.user.join("paper"), "");
+    stage.put(stage.user.join("server/served.py"), SERVER);
+    let main = "import os\nassert not os.path.exists(os.path.expanduser('~/paper'))\nimport served";
+    stage.put(stage.user.join("server/main.py"), main);
+    let script = stage.user.join("server/main.py");
+    stage.configure(&format!(
+        "[mcp.s]\ncommand = 'python3'\nargs = [{script:?}]"
+    ));
+    has(&stage.calls([peek()])[0], "False");
+}
+
 fn trusted_mcp_project() -> Stage {
     let stage = mcp_project();
     stage.troupe(&["trust"]);

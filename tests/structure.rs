@@ -133,3 +133,12 @@ fn every_path_in_the_architecture_page_exists() {
     }
     assert!(checked > 40, "{checked}");
 }
+
+#[test]
+fn the_program_is_position_independent() {
+    const ET_DYN: u16 = 3;
+    let mut header = [0; 18];
+    let mut program = fs::File::open(env!("CARGO_BIN_EXE_troupe")).unwrap();
+    std::io::Read::read_exact(&mut program, &mut header).unwrap();
+    assert_eq!(u16::from_ne_bytes([header[16], header[17]]), ET_DYN);
+}

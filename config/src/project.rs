@@ -15,6 +15,8 @@ use std::{
 };
 use troupe_core::{approval::Rule, event::Digest};
 
+const PROJECTS: &str = "projects";
+const CACHES: &str = "caches";
 pub(crate) const SETTINGS_FILE: &str = ".troupe/config.toml";
 const MCP_FILE: &str = ".mcp.json";
 const FORMAT: u32 = 1;
@@ -70,13 +72,28 @@ impl ProjectStore {
         let name = format!("{:.24}", Digest::of(root.as_os_str().as_bytes()));
         Self {
             root: root.to_owned(),
-            private_dir: dirs.data.join("projects").join(name),
+            private_dir: dirs.data.join(PROJECTS).join(name),
         }
     }
 
     /// A folder in troupe's home for this project alone.
     pub fn private_dir(&self) -> &Path {
         &self.private_dir
+    }
+
+    /// Where its commands keep what they download.
+    pub fn caches(&self) -> PathBuf {
+        self.private_dir.join(CACHES)
+    }
+
+    /// The [`Self::caches`] of every project that has any. It blocks.
+    pub fn all_caches(dirs: &Dirs) -> Vec<PathBuf> {
+        let projects = std::fs::read_dir(dirs.data.join(PROJECTS))
+            .into_iter()
+            .flatten()
+            .flatten();
+        let caches = projects.map(|project| project.path().join(CACHES));
+        caches.filter(|caches| caches.exists()).collect()
     }
 
     /// The project's settings files that exist. The user's own is never one of them.

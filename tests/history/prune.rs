@@ -97,3 +97,15 @@ fn a_firing_that_a_person_took_up_is_theirs() {
     push_out_the_first_firing(&stage);
     assert_eq!(stage.sessions().len(), 2);
 }
+
+#[test]
+fn a_projects_caches_go_with_its_last_run() {
+    let stage = Stage::new();
+    let count = || stage.shell("find $TROUPE_HOME -name downloaded | wc -l");
+    stage.calls([sh("touch $XDG_CACHE_HOME/downloaded")]);
+    stage.troupe(&["prune"]);
+    assert_eq!(count(), "1\n");
+    grow_old();
+    stage.troupe(PRUNE);
+    assert_eq!(count(), "0\n");
+}

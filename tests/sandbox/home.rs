@@ -168,3 +168,39 @@ fn a_worktree_in_the_home_folder_is_not_taken_for_deleted() {
         );
     }
 }
+
+#[test]
+fn a_package_that_is_linked_from_the_home_folder_is_named() {
+    let stage = Stage::new();
+    stage.shell(
+        "mkdir -p ~/js ~/py node_modules/@me .venv/lib/python3/site-packages; touch ~/js/index.js
+        ln -s ~/js node_modules/@me/js; echo ~/py >.venv/lib/python3/site-packages/py.pth",
+    );
+    let results = stage.calls([sh("node -e 'require(\"@me/js\")'")]);
+    has_all(&results[0], &["user/js", "user/py", "sandbox.readable"]);
+}
+
+#[test]
+fn a_home_folder_that_is_named_through_a_link_is_closed_too() {
+    for backend in BACKENDS {
+        let mut stage = with_paper(backend);
+        stage.shell("ln -s ~ ../linked");
+        let linked = stage.root.path().join("linked");
+        stage
+            .env
+            .push(("HOME".into(), linked.display().to_string()));
+        let results = stage.calls([read("~/other"), sh("cat ~/other ../user/other")]);
+        lacks(results.concat(), "PRIVATE-");
+    }
+}
+
+#[test]
+fn a_check_has_caches_that_no_member_can_write() {
+    let stage = Stage::new();
+    let team = "goal = 'g'\ncheck = 'test ! -e $UV_CACHE_DIR/poison'\n[members.m]\n[[tasks]]\nid = 'a'\nmember = 'm'\nprompt = 'p'";
+    stage.put("../team.toml", team);
+    let poison = sh("mkdir -p $UV_CACHE_DIR && touch $UV_CACHE_DIR/poison work");
+    stage.model.script([call([poison]), say("ok")]);
+    stage.troupe(&["team", "run", "../team.toml"]);
+    assert!(stage.get("work").is_some());
+}

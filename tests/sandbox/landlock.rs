@@ -49,3 +49,11 @@ fn multiprocessing_works() {
     let pool = "python3 -c 'import multiprocessing as m; print(m.Pool(2).map(abs, [-7]))'";
     assert_eq!(Stage::on("landlock").calls([sh(pool)]), ["[7]\n"]);
 }
+
+#[test]
+fn a_program_that_asks_is_told_what_it_can_write() {
+    let stage = Stage::on("landlock");
+    stage.commit();
+    let ask = "for path in . $TMPDIR /dev/null .git /var/tmp; do test -w $path && echo yes || echo no; done";
+    assert_eq!(stage.calls([sh(ask)]), ["yes\nyes\nyes\nno\nno\n"]);
+}

@@ -8,6 +8,7 @@ mod network;
 mod quota;
 mod secrets;
 mod stand_ins;
+mod tools;
 
 use crate::support::*;
 

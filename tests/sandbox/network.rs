@@ -143,3 +143,28 @@ fn a_url_is_refused_as_a_host() {
     );
     has(ran.err, "write a host alone");
 }
+
+#[test]
+fn a_command_with_the_grant_reaches_its_own_server_unasked() {
+    for backend in BACKENDS {
+        let stage = Stage::on(backend);
+        stage.put("page", "own\n");
+        let script = "python3 -u -m http.server 0 >log 2>&1 & until grep -qs port log; do sleep 0.05; done
+            url=localhost:$(grep -o 'port [0-9]*' log | cut -c6-)/page; curl -s $url; curl -s --proxytunnel $url";
+        let results = answering(
+            &stage,
+            [escalated(script, "network")],
+            &[("the network", "y")],
+        );
+        assert_eq!(results, ["own\nown\n"], "{backend}");
+    }
+}
+
+#[test]
+fn git_uses_the_proxy_whatever_its_own_settings_name() {
+    let (stage, _) = behind_a_proxy();
+    stage.shell("git config --global http.proxy http://127.0.0.1:1");
+    let command = escalated("git ls-remote http://192.0.2.1/a", "network");
+    answering(&stage, [command], &[("the network", "y")]);
+    assert_eq!(stage.event_fields("agent/network", "host"), ["192.0.2.1"]);
+}

@@ -114,3 +114,63 @@ fn the_git_grant_commits_no_stand_in_and_shows_no_ignored_secret() {
     );
     assert_eq!(stage.shell("git show HEAD:.env"), ENV);
 }
+
+#[test]
+fn stand_ins_that_are_copied_to_another_env_file_are_taken_out() {
+    for backend in BACKENDS {
+        let stage = with_env(backend);
+        stage.put(".env.local", "DEBUG=1\n");
+        let results = stage.calls([sh("mkdir api; cp .env api; cat .env >>.env.local")]);
+        has_all(&results[0], &["api/.env", "`secrets`"]);
+        assert_eq!(stage.get("api/.env").unwrap(), "PORT=8123\n");
+        assert_eq!(stage.get(".env.local").unwrap(), "DEBUG=1\nPORT=8123\n");
+    }
+}
+
+#[test]
+fn a_copy_that_a_script_makes_keeps_no_stand_in_in_a_session_or_a_team() {
+    for arguments in [&["run", "go"][..], &["team", "run", "../team.toml"]] {
+        let stage = with_env("auto");
+        stage.put("copy.sh", "mkdir api; cp .env api");
+        let team = "goal = 'g'\n[members.m]\n[[tasks]]\nid = 'a'\nmember = 'm'\nprompt = 'p'";
+        stage.put("../team.toml", team);
+        stage.model.script([call([sh("sh copy.sh")]), say("ok")]);
+        stage.troupe(arguments);
+        assert_eq!(stage.get("api/.env").unwrap(), "PORT=8123\n");
+    }
+}
+
+#[test]
+fn a_builds_own_copy_keeps_its_stand_ins() {
+    let stage = with_env("auto");
+    stage.put(".gitignore", "out/\n.env\n");
+    assert_eq!(stage.calls([sh("mkdir out; cp .env out")]), ["(no output)"]);
+    has(stage.get("out/.env").unwrap(), "stand-in");
+}
+
+#[test]
+fn a_copy_made_under_the_grant_is_covered_for_the_next_command() {
+    for backend in BACKENDS {
+        let stage = with_env(backend);
+        let calls = [
+            escalated("mkdir api; cp .env api", "secrets"),
+            sh("rev api/.env"),
+        ];
+        let results = answering(&stage, calls, &[("real values", "y")]);
+        has(&results[1], "ni-dnats");
+        assert_eq!(stage.get("api/.env").unwrap(), ENV);
+    }
+}
+
+#[test]
+fn a_link_into_the_home_folder_gives_its_values_only_under_the_grant() {
+    for backend in BACKENDS {
+        let stage = Stage::on(backend);
+        stage.put(stage.user.join("keys"), ENV);
+        stage.shell("ln -s ~/keys .env");
+        let calls = [sh("rev .env"), escalated("rev .env", "secrets")];
+        let results = answering(&stage, calls, &[("real values", "y")]);
+        has(&results[0], "ni-dnats");
+        has(&results[1], REVERSED);
+    }
+}

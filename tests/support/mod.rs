@@ -135,6 +135,8 @@ fn inherited_env() -> Vec<(String, String)> {
         "PATH",
         "HF_",
         "SSL_",
+        "NODE_EXTRA_CA_CERTS",
+        "PIP_CERT",
         "RUSTUP_",
         "CARGO_HOME",
         "PYENV_",

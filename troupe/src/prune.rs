@@ -2,12 +2,15 @@
 
 use crate::{error::Result, troupe::Troupe};
 use jiff::Timestamp;
-use std::{collections::HashSet, time::Duration};
+use std::{collections::HashSet, path::PathBuf, time::Duration};
+use troupe_config::ProjectStore;
 use troupe_core::{
     event::{Event, Origin, Record, is_team},
     ids::RunId,
     store::RunInfo,
 };
+use troupe_sandbox::remove_tree;
+use troupe_task::{OrTrace, blocking};
 use troupe_teams::Board;
 
 /// What came of pruning.
@@ -69,8 +72,26 @@ impl Troupe {
         }
         if !is_dry_run {
             self.store()?.tidy().await?;
+            self.remove_unused_caches().await?;
         }
         Ok(pruned)
+    }
+
+    /// Removes the caches of each project that has no run left.
+    async fn remove_unused_caches(&self) -> Result<()> {
+        let runs = self.runs().await?;
+        let folders: HashSet<PathBuf> = runs.into_iter().map(|run| run.cwd).collect();
+        let dirs = self.dirs().clone();
+        let remove = move || {
+            let caches_of = |cwd: &PathBuf| ProjectStore::find(&dirs, cwd).caches();
+            let used: HashSet<PathBuf> = folders.iter().map(caches_of).collect();
+            for caches in ProjectStore::all_caches(&dirs) {
+                if !used.contains(&caches) {
+                    remove_tree(&caches).or_trace("removing a project's caches");
+                }
+            }
+        };
+        Ok(blocking(remove).await?)
     }
 
     async fn listed_firings(&self) -> Result<HashSet<RunId>> {

@@ -80,7 +80,7 @@ pub fn layout_for(config: &Config, cwd: &Path) -> Layout {
     Layout {
         private_folders,
         toolchains,
-        caches: Some(resolve(config.project.private_dir().join("caches"))),
+        caches: Some(resolve(config.project.caches())),
         shows_secrets: sandbox.secrets,
         quota: Some(quota),
         workspace: cwd.into(),

@@ -181,7 +181,9 @@ fn server_layout(
     for word in settings.command.iter().chain(&settings.args) {
         let path = PathBuf::from(expand_variables(word));
         if path.is_absolute() && path.exists() && !layout.hides(&resolve(path.clone())) {
-            toolchains.open.push(resolve(path));
+            toolchains
+                .open
+                .push(with_its_package(resolve(path), layout));
         }
     }
     toolchains
@@ -195,6 +197,28 @@ fn server_layout(
         toolchains,
         ..layout.clone()
     }
+}
+
+/// A script needs the modules beside it: gives the package that holds one, or else its folder. Any other path is
+/// given as it is, and so is a script that lies in the home folder itself.
+fn with_its_package(path: PathBuf, layout: &Layout) -> PathBuf {
+    const SCRIPTS: [&str; 7] = ["js", "mjs", "cjs", "ts", "py", "rb", "sh"];
+    const MANIFESTS: [&str; 3] = ["package.json", "pyproject.toml", "Gemfile"];
+    let extension = path.extension().unwrap_or_default();
+    if !path.is_file() || !SCRIPTS.iter().any(|script| extension == *script) {
+        return path;
+    }
+    let is_whole = |folder: &Path| {
+        let mut private = layout.private_folders.iter().chain(&layout.home);
+        private.any(|private| private.starts_with(folder))
+    };
+    let mut folders = path
+        .ancestors()
+        .skip(1)
+        .take_while(|folder| !is_whole(folder));
+    let is_package = |folder: &&Path| MANIFESTS.iter().any(|name| folder.join(name).exists());
+    let package = folders.clone().find(is_package).or_else(|| folders.next());
+    package.unwrap_or(&path).into()
 }
 
 /// What these settings would load, without starting any of it. It blocks.

@@ -1,6 +1,6 @@
 //! The crate's error.
 
-use lancedb::arrow::arrow_schema::ArrowError;
+use crate::protocol::PROGRAM;
 use std::{fmt::Display, io, path::PathBuf};
 use troupe_model::hub::HubError;
 use troupe_task::TaskError;
@@ -39,12 +39,16 @@ pub enum KnowledgeError {
     /// A new record could not take the old one's place.
     #[error("failed to persist temporary file: {0}")]
     ReplaceRecord(io::Error),
-    #[error("its table has the wrong columns; remove the base and add it again")]
-    WrongColumns,
+    #[error(
+        "knowledge bases need the program `{PROGRAM}`, which is installed with troupe. Put it beside this program, or on PATH ({0})"
+    )]
+    NoProgram(io::Error),
+    #[error(
+        "`{PROGRAM}` stopped without an answer; try again, and if it repeats, install troupe again"
+    )]
+    ProgramStopped,
     #[error("{}", first_line(.0))]
-    Database(Box<lancedb::Error>),
-    #[error("{}", first_line(.0))]
-    Arrow(ArrowError),
+    Database(String),
     /// A model's files could not be fetched or read.
     #[error("{}", first_line(.0))]
     Hub(HubError),
@@ -82,18 +86,6 @@ impl KnowledgeError {
 
 fn first_line(error: &impl Display) -> String {
     error.to_string().lines().next().unwrap_or_default().into()
-}
-
-impl From<lancedb::Error> for KnowledgeError {
-    fn from(error: lancedb::Error) -> Self {
-        Self::Database(Box::new(error))
-    }
-}
-
-impl From<ArrowError> for KnowledgeError {
-    fn from(error: ArrowError) -> Self {
-        Self::Arrow(error)
-    }
 }
 
 impl From<HubError> for KnowledgeError {

@@ -7,8 +7,9 @@ use crate::{
     BaseInfo, Embedder, KnowledgeError, KnowledgeStore, Result,
     base::{self, FORMAT, RECORD},
     documents::{self, Passage},
+    protocol::Row,
     sources::{Listing, Sources, Stamp},
-    table::{Passages, Row},
+    table::Passages,
 };
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
@@ -267,7 +268,7 @@ impl Indexer<'_> {
             self.catalog.mark(path);
         }
         self.catalog.save()?;
-        self.passages.replace(paths, &[]).await?;
+        self.passages.replace(paths, Vec::new()).await?;
         for path in paths {
             self.catalog.records.remove(path);
         }
@@ -291,7 +292,7 @@ impl Indexer<'_> {
             changed,
             rows,
         } = blocking(move || embed(batch, &embedder, &masker)).await??;
-        self.passages.replace(&changed, &rows).await?;
+        self.passages.replace(&changed, rows).await?;
         let indexed = changed
             .iter()
             .filter(|path| records[*path].fault.is_none())

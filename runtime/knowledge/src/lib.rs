@@ -7,6 +7,7 @@ mod embedder;
 mod encoder;
 mod error;
 mod index;
+pub mod protocol;
 mod rank;
 mod sources;
 mod table;
@@ -19,12 +20,13 @@ pub use index::{IndexOutcome, Progress};
 pub use sources::Sources;
 
 use async_trait::async_trait;
+use protocol::Row;
 use std::{
     collections::HashMap,
     path::{Path, PathBuf},
     sync::Arc,
 };
-use table::{Passages, Row};
+use table::Passages;
 use tokio::sync::Mutex;
 use troupe_core::ports::{KnowledgeBase, RankedHit, RetrievalError, Retriever};
 use troupe_task::blocking;
@@ -154,10 +156,10 @@ impl KnowledgeBase for OpenBase {
         ranked.map_err(|error| retrieval_error(&self.info.name, error))
     }
 
-    /// Whether the base still exists. A new base of the same name has another id.
+    /// Whether the base still exists, and can be searched. A new base of the same name has another id.
     async fn is_current(&self) -> bool {
         let folder = self.folder.clone();
         let record = blocking(move || base::read_record(&folder)).await;
-        matches!(record, Ok(Ok(Some(now))) if now.id == self.info.id)
+        self.passages.is_open() && matches!(record, Ok(Ok(Some(now))) if now.id == self.info.id)
     }
 }

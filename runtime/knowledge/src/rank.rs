@@ -3,7 +3,7 @@
 //! Scores are scaled and summed. Fusing ranks would throw away how far ahead a strong match is, and then
 //! does worse than words alone.
 
-use crate::table::Row;
+use crate::protocol::Row;
 use troupe_core::{event::Hit, ports::RankedHit, text::is_cjk};
 
 /// How many passages are taken from each side.

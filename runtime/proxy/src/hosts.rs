@@ -17,12 +17,18 @@ fn normal(host: &str) -> String {
     host.trim_end_matches('.').to_lowercase()
 }
 
+/// Whether a host, as it is written, is the loopback of whoever names it.
+pub fn is_loopback(host: &str) -> bool {
+    let host = normal(host);
+    let is_own = |address: IpAddr| address.is_loopback() || address.is_unspecified();
+    host == "localhost" || host.ends_with(".localhost") || host.parse().is_ok_and(is_own)
+}
+
 impl Target {
     /// `addresses` are what the name resolves to, which may be nothing.
     pub fn new(host: &str, port: u16, addresses: &[IpAddr]) -> Self {
         let host = normal(host);
-        let is_local = host == "localhost"
-            || host.ends_with(".localhost")
+        let is_local = is_loopback(&host)
             || host.parse().is_ok_and(is_local)
             || addresses.iter().copied().any(is_local);
         Self {

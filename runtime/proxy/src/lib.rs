@@ -18,6 +18,7 @@ use hyper::{
 };
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
+use route::Route;
 use std::{
     collections::HashMap,
     convert::Infallible,
@@ -49,12 +50,20 @@ impl std::fmt::Debug for dyn HostGate {
     }
 }
 
+/// The servers that a command has started, which it reaches with no grant.
+#[async_trait]
+pub trait OwnServers: Send + Sync {
+    /// A connection to the one on this port of its loopback, if there is one.
+    async fn connect(&self, port: u16) -> Option<TcpStream>;
+}
+
 /// The proxy of one command. Its clones are the same one.
 #[derive(Clone)]
 pub struct Proxy(Arc<Shared>);
 
 struct Shared {
     gate: Arc<dyn HostGate>,
+    own_servers: Box<dyn OwnServers>,
     verdicts: Mutex<HashMap<Target, Arc<OnceCell<bool>>>>,
     room: Arc<Semaphore>,
     closed: CancellationToken,
@@ -92,9 +101,10 @@ fn is_own(address: IpAddr) -> bool {
 }
 
 impl Proxy {
-    pub fn new(gate: Arc<dyn HostGate>) -> Self {
+    pub fn new(gate: Arc<dyn HostGate>, own_servers: Box<dyn OwnServers>) -> Self {
         Self(Arc::new(Shared {
             gate,
+            own_servers,
             verdicts: Mutex::default(),
             room: Arc::new(Semaphore::new(MAX_CONNECTIONS)),
             closed: CancellationToken::new(),
@@ -162,6 +172,27 @@ impl Proxy {
         }
         let host = authority.host();
         let port = authority.port_u16().unwrap_or(80);
+        let route = self.route(host, port, is_tunnel).await?;
+        if !is_tunnel {
+            return self.forward(request, route).await;
+        }
+        let mut server = route.stream;
+        self.spawn(async move {
+            let _place = place;
+            let mut client = TokioIo::new(hyper::upgrade::on(request).await.ok()?);
+            tokio::io::copy_bidirectional(&mut client, &mut server)
+                .await
+                .ok()
+        });
+        Ok(Response::new(Either::Right(Full::default())))
+    }
+
+    async fn route(&self, host: &str, port: u16, is_tunnel: bool) -> Result<Route, Fault> {
+        if hosts::is_loopback(host)
+            && let Some(stream) = self.0.own_servers.connect(port).await
+        {
+            return Ok(Route::plain(stream));
+        }
         let addresses = self.admit(host, port).await?;
         let scheme = if is_tunnel && port != 80 {
             "https"
@@ -171,20 +202,10 @@ impl Proxy {
         let url: Uri = format!("{scheme}://{host}:{port}")
             .parse()
             .map_err(|_| Fault::NoHost)?;
-        if !is_tunnel {
-            return self
-                .forward(request, route::for_request(&url, &addresses).await?)
-                .await;
+        if is_tunnel {
+            return Ok(Route::plain(route::tunnel(&url, &addresses).await?));
         }
-        let mut server = route::tunnel(&url, &addresses).await?;
-        self.spawn(async move {
-            let _place = place;
-            let mut client = TokioIo::new(hyper::upgrade::on(request).await.ok()?);
-            tokio::io::copy_bidirectional(&mut client, &mut server)
-                .await
-                .ok()
-        });
-        Ok(Response::new(Either::Right(Full::default())))
+        Ok(route::for_request(&url, &addresses).await?)
     }
 
     /// The addresses of a host that may be reached. There are none if only the person's proxy can find it.
@@ -222,7 +243,7 @@ impl Proxy {
     async fn forward(
         &self,
         mut request: Request<Incoming>,
-        route: route::Route,
+        route: Route,
     ) -> Result<Response<Body>, Fault> {
         let url = request.uri().clone();
         let headers = request.headers_mut();

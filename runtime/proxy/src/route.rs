@@ -18,11 +18,21 @@ const PROXY_TIMEOUT: Duration = Duration::from_secs(30);
 
 static OWN_PROXY: LazyLock<Matcher> = LazyLock::new(Matcher::from_env);
 
-/// A connection for one plain request.
+/// A connection for one request or tunnel.
 pub struct Route {
     pub stream: TcpStream,
     /// It leads to an HTTP proxy, which is sent the whole URL, with any credentials that it asks for.
     pub proxy: Option<Option<HeaderValue>>,
+}
+
+impl Route {
+    /// One that leads to the host itself.
+    pub fn plain(stream: TcpStream) -> Self {
+        Self {
+            stream,
+            proxy: None,
+        }
+    }
 }
 
 fn own_proxy(url: &Uri, addresses: &[SocketAddr]) -> Option<Intercept> {
@@ -58,11 +68,7 @@ pub async fn tunnel(url: &Uri, addresses: &[SocketAddr]) -> io::Result<TcpStream
 pub async fn for_request(url: &Uri, addresses: &[SocketAddr]) -> io::Result<Route> {
     let proxy = own_proxy(url, addresses).filter(|proxy| proxy.uri().scheme_str() == Some("http"));
     let Some(proxy) = proxy else {
-        let stream = tunnel(url, addresses).await?;
-        return Ok(Route {
-            stream,
-            proxy: None,
-        });
+        return Ok(Route::plain(tunnel(url, addresses).await?));
     };
     let connected = timeout(PROXY_TIMEOUT, connector().call(proxy.uri().clone())).await?;
     Ok(Route {

@@ -58,7 +58,7 @@ impl Caches {
         };
         let mut scratch = tmp.join("caches");
         if rights.write || rights.downloads {
-            scratch = top.join("scratch");
+            scratch = top.join(if layout.is_check { "checks" } else { "scratch" });
             make_scratch(top, &scratch, home, layout)?;
             caches.writable.push(scratch.clone());
         }

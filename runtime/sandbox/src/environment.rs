@@ -66,6 +66,10 @@ impl Layout {
         env.push(("GOCACHE".into(), tmp.join(GO_CACHE).into()));
         // A link would let an edit in an environment change the cache.
         env.push(("UV_LINK_MODE".into(), "copy".into()));
+        // pyenv's `pip` fails after each install if it cannot rewrite its shims. bash prefers this function.
+        if std::env::var("PATH").is_ok_and(|path| path.contains("pyenv")) {
+            env.push(("BASH_FUNC_pyenv-rehash%%".into(), "() { :\n}".into()));
+        }
         for (name, folder) in &caches.variables {
             env.push((name.into(), folder.into()));
         }

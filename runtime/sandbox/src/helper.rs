@@ -241,6 +241,10 @@ fn intercept(
     interception.files = Some(files.rules);
     if !internet_sockets {
         interception.ports = Some(running.ports.clone());
+        if let Some(proxy) = &proxy {
+            let ports = running.ports.clone();
+            network::offer_own_servers(proxy, move |port| ports.find(port).into_iter().collect())?;
+        }
         interception.proxy = proxy;
     }
     interception.install().map_err(|error| {

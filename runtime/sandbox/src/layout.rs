@@ -99,6 +99,8 @@ pub struct Layout {
     pub readable: Vec<PathBuf>,
     /// The workspace is a private copy, from which `.git` and `.troupe` never land.
     pub private: bool,
+    /// The copy is a check's, which nothing of a member's may reach but its changes.
+    pub is_check: bool,
     /// What stands at the workspace's path in its place.
     pub mount: Option<Mount>,
     /// For a copy that cannot be mounted: the original, and where it is now. Paths in the environment follow it.

@@ -1,8 +1,11 @@
 //! Troupe's side of a helper, and of the commands that it starts.
 
 use crate::{
-    Exceeded, SandboxError, helper, network::OwnProxy, processes::children_of, quota,
-    stand_ins::EnvFile,
+    Exceeded, SandboxError, helper,
+    network::OwnProxy,
+    processes::children_of,
+    quota,
+    stand_ins::{EnvFile, Sweep},
 };
 use rustix::net::{
     AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
@@ -203,6 +206,7 @@ impl Runner {
             guarded: false,
             proxy: None,
             uncovered: Vec::new(),
+            sweep: None,
         })
     }
 
@@ -286,6 +290,8 @@ pub struct Process {
     pub(crate) proxy: Option<OwnProxy>,
     /// The files with secrets that it may write, as they were before it.
     pub(crate) uncovered: Vec<EnvFile>,
+    /// Where to look for stand-ins that it has copied, if it could.
+    pub(crate) sweep: Option<Sweep>,
 }
 
 impl Process {

@@ -10,7 +10,7 @@ use crate::{
     helper::own_program,
     network, private_dir, remove_tree,
     runner::{self, Runner},
-    stand_ins::{self, Cover, EnvFile, EnvFiles},
+    stand_ins::{self, Cover, EnvFile, EnvFiles, Sweep},
 };
 use std::{
     collections::HashMap,
@@ -81,6 +81,8 @@ struct HelperKey {
 struct Helpers {
     /// The session's own folder has been set up.
     prepared: bool,
+    /// A command may have copied stand-ins to where nobody has looked.
+    needs_sweep: bool,
     mount: Option<Arc<Runner>>,
     loopback: Option<Arc<Runner>>,
     /// Under bubblewrap, one for each set of rights. Otherwise one serves all.
@@ -309,7 +311,11 @@ impl Sandbox {
         let runner = self
             .runner(&mut helpers, backend.as_ref(), rights, &provisions, alone)
             .await?;
+        let has_secrets = !provisions.covers.is_empty() || !uncovered.is_empty();
+        let may_copy = has_secrets && rights.write && !self.layout.is_check;
+        helpers.needs_sweep |= may_copy;
         drop(helpers);
+        let sweep = may_copy.then(|| self.sweep_after(&launch)).flatten();
         let has_proxy = rights.downloads && !rights.network && !rights.unconfined;
         let (proxy, channel) = match launch.hosts.take() {
             Some(gate) if has_proxy => Some(network::start_proxy(gate)?).unzip(),
@@ -328,7 +334,31 @@ impl Sandbox {
         process.guarded = guarded;
         process.proxy = proxy;
         process.uncovered = uncovered;
+        process.sweep = sweep;
         Ok(process)
+    }
+
+    /// The whole tree is otherwise searched only when the commands end, which a private copy's do before it lands.
+    fn sweep_after(&self, launch: &Launch) -> Option<Sweep> {
+        let names_one = |word: &OsString| word.to_string_lossy().contains(".env");
+        if launch.argv.iter().any(names_one) {
+            return Some(Sweep::Everywhere);
+        }
+        (!self.layout.private).then_some(Sweep::Known)
+    }
+
+    /// Says what it has taken out, if anything.
+    async fn sweep(&self, sweep: Sweep) -> Option<String> {
+        let files = self.files().await.or_trace("reaching the .env files")?;
+        let layout = self.layout.clone();
+        let swept = blocking(move || sweep.run(&layout, &files)).await;
+        let cleaned = swept.or_trace("looking for stand-ins")?;
+        (!cleaned.is_empty()).then(|| {
+            format!(
+                "the lines with stand-ins were taken out of {}; a command copies the real values only with `secrets`",
+                troupe_core::text::some_of(&cleaned, 10)
+            )
+        })
     }
 
     /// Call it when a command has ended. Puts back what it did to `.git` and `.troupe`, and ends any
@@ -337,11 +367,20 @@ impl Sandbox {
         let guarded = process.guarded;
         let proxy = process.proxy.take();
         let uncovered = std::mem::take(&mut process.uncovered);
+        let sweep = process.sweep;
         process.release().await;
         self.restore_secrets(uncovered).await;
         let mut audit = Audit::default();
         if guarded {
             audit = self.audit_command().await;
+        }
+        if let Some(sweep) = sweep
+            && let Some(swept) = self.sweep(sweep).await
+        {
+            audit.breach = Some(match audit.breach {
+                Some(breach) => format!("{breach}; {swept}"),
+                None => swept,
+            });
         }
         if let Some(proxy) = proxy {
             audit.refused = proxy.0.refused();
@@ -391,6 +430,11 @@ impl Sandbox {
         let runners = std::mem::take(&mut helpers.by_rights);
         for runner in runners.into_values().chain(helpers.loopback.take()) {
             runner.stop().await;
+        }
+        let needs_sweep = std::mem::take(&mut helpers.needs_sweep);
+        drop(helpers);
+        if needs_sweep {
+            self.sweep(Sweep::Everywhere).await;
         }
     }
 

@@ -1,15 +1,19 @@
 //! Shows commands stand-ins for the secret values of `.env` files. All of it blocks.
 
-use crate::{Files, Layout, PathArea, ResolvedPath, Rights, private_dir};
+use crate::{Files, Layout, PathArea, ResolvedPath, Rights, Survey, private_dir};
+use bstr::ByteSlice;
+use ignore::gitignore::Gitignore;
 use std::{
     fs,
     io::{self, Read},
-    path::PathBuf,
+    path::{Path, PathBuf},
 };
 use troupe_core::{
     event::Digest,
     secrets::{STAND_IN, with_stand_ins, without_stand_ins},
 };
+
+use troupe_task::OrTrace;
 
 /// In the session's own folder.
 pub(crate) const FOLDER: &str = "stand-ins";
@@ -39,15 +43,29 @@ pub(crate) struct EnvFiles {
     pub uncovered: Vec<EnvFile>,
 }
 
-fn read(files: &Files, path: &std::path::Path) -> Option<String> {
+fn read_bytes(files: &Files, path: &Path) -> Option<Vec<u8>> {
     let mut bytes = Vec::new();
     let file = files.open(path).ok()?;
     file.take(MAX_FILE_BYTES).read_to_end(&mut bytes).ok()?;
+    Some(bytes)
+}
+
+fn read(files: &Files, path: &Path) -> Option<String> {
+    let bytes = read_bytes(files, path)?;
     Some(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
 }
 
+fn rewrite(files: &Files, path: &Path, bytes: &[u8]) -> Result<(), crate::FileError> {
+    let place = ResolvedPath {
+        path: path.into(),
+        area: PathArea::Workspace,
+    };
+    let old = files.reach(path).metadata().ok();
+    files.write(&place, bytes, old.as_ref())
+}
+
 /// Whether git neither tracks a file nor would add it. `None` if that cannot be told.
-fn is_kept_out_of_git(path: &std::path::Path) -> Option<bool> {
+fn is_kept_out_of_git(path: &Path) -> Option<bool> {
     let top = crate::repository_top(path.parent()?)?;
     let relative = path.strip_prefix(top).ok()?;
     let repo = gix::open(top).ok()?;
@@ -115,7 +133,7 @@ impl EnvFile {
         })
     }
 
-    pub fn path(&self) -> &std::path::Path {
+    pub fn path(&self) -> &Path {
         &self.path
     }
 
@@ -126,15 +144,64 @@ impl EnvFile {
         else {
             return Ok(());
         };
-        let place = ResolvedPath {
-            path: self.path.clone(),
-            area: PathArea::Workspace,
-        };
-        let old = files.reach(&self.path).metadata().ok();
-        files.write(
-            &place,
+        rewrite(
+            files,
+            &self.path,
             without_stand_ins(&now, &self.text).as_bytes(),
-            old.as_ref(),
         )
     }
+}
+
+/// A search for `.env` files into which a command has copied stand-ins, which the person's programs would take for
+/// the real values. To fill those in would show them to any job that is running.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Sweep {
+    /// The files that the survey knows, and those at the top.
+    Known,
+    Everywhere,
+}
+
+impl Sweep {
+    /// Takes out each line that holds a stand-in, and names the files.
+    pub fn run(self, layout: &Layout, files: &Files) -> Vec<String> {
+        let found = match self {
+            Self::Known => layout.survey.env_files(),
+            Self::Everywhere => Survey::new(&files.reach(&layout.workspace)).env_files(),
+        };
+        let (rules, _) = Gitignore::new(files.reach(&layout.workspace).join(".gitignore"));
+        let mut cleaned = Vec::new();
+        for path in found {
+            let path = files.named(&path);
+            let Ok(relative) = path.strip_prefix(&layout.workspace) else {
+                continue;
+            };
+            // A build copies the file into its output, and what a private copy ignores never lands.
+            let is_throwaway = if layout.private {
+                rules
+                    .matched_path_or_any_parents(relative, false)
+                    .is_ignore()
+            } else {
+                let is_ignored =
+                    |folder| rules.matched_path_or_any_parents(folder, true).is_ignore();
+                let folder = relative.parent().filter(|folder| *folder != Path::new(""));
+                folder.is_some_and(is_ignored)
+            };
+            if !is_throwaway && remove_stand_ins(files, &path).is_some() {
+                cleaned.push(files.shown(&path));
+            }
+        }
+        cleaned
+    }
+}
+
+/// `None` if the file holds none, or is left as it is.
+fn remove_stand_ins(files: &Files, path: &Path) -> Option<()> {
+    let path = files.locate(&path.to_string_lossy(), true).ok()?.path;
+    let bytes = read_bytes(files, &path)?;
+    if !bytes.contains_str(STAND_IN) || bytes.len() as u64 == MAX_FILE_BYTES {
+        return None;
+    }
+    let lines = bytes.lines_with_terminator();
+    let kept: Vec<&[u8]> = lines.filter(|line| !line.contains_str(STAND_IN)).collect();
+    rewrite(files, &path, &kept.concat()).or_trace("taking out stand-ins")
 }

@@ -89,6 +89,8 @@ impl Follow {
 enum Kind {
     /// With the place of its flags.
     Open(Operand, usize),
+    /// With the place of its mode.
+    Access(Operand, usize),
     Truncate(Operand),
     Make(Operand),
     Remove(Operand),
@@ -106,6 +108,8 @@ const CALLS: &[(i64, Kind)] = &[
         Kind::Status(at(0), Follow::ByFlags(3), 2),
     ),
     (libc::SYS_statx, Kind::Status(at(0), Follow::ByFlags(2), 4)),
+    (libc::SYS_faccessat, Kind::Access(at(0), 2)),
+    (libc::SYS_faccessat2, Kind::Access(at(0), 2)),
     (libc::SYS_truncate, Kind::Truncate(plain(0))),
     (libc::SYS_mkdirat, Kind::Make(at(0))),
     (libc::SYS_mknodat, Kind::Make(at(0))),
@@ -151,6 +155,7 @@ const OLDER_CALLS: &[(i64, Kind)] = &[
     (libc::SYS_open, Kind::Open(plain(0), 1)),
     (libc::SYS_stat, Kind::Status(plain(0), Follow::Always, 1)),
     (libc::SYS_lstat, Kind::Status(plain(0), Follow::Never, 1)),
+    (libc::SYS_access, Kind::Access(plain(0), 1)),
     (libc::SYS_creat, Kind::Truncate(plain(0))),
     (libc::SYS_mkdir, Kind::Make(plain(0))),
     (libc::SYS_mknod, Kind::Make(plain(0))),
@@ -197,6 +202,7 @@ impl FileRules {
                 Kind::Open(_, flags) if self.stand_ins.is_empty() => {
                     Some((flags as u32, WRITING as u32))
                 }
+                Kind::Access(_, mode) => Some((mode as u32, libc::W_OK as u32)),
                 _ => None,
             };
             held.push(Held { number, only_if });
@@ -245,16 +251,27 @@ impl FileRules {
             }
             Kind::Link(from, to) => return self.link(call, from, to),
             Kind::Metadata(operand, follow) => {
-                let path = locate(call, operand, follow.holds_for(call))?;
-                self.refuse_protected(&path)?;
-                // A pipe has no path, and a file that lives only in memory has none that exists.
-                let is_outside = !self.writable.iter().any(|folder| path.starts_with(folder));
-                if is_outside && path.is_absolute() && fs::symlink_metadata(&path).is_ok() {
-                    return Ok(Answer::Fail(Errno::ROFS));
+                self.refuse_read_only(&locate(call, operand, follow.holds_for(call))?)?;
+            }
+            // The kernel would answer without Landlock, and programs that can do without writing would try to.
+            Kind::Access(operand, _) => {
+                let path = locate(call, operand, true)?;
+                if !path.starts_with("/dev") {
+                    self.refuse_read_only(&path)?;
                 }
             }
         }
         Ok(Answer::Continue)
+    }
+
+    fn refuse_read_only(&self, path: &Path) -> io::Result<()> {
+        self.refuse_protected(path)?;
+        // A pipe has no path, and a file that lives only in memory has none that exists.
+        let is_outside = !self.writable.iter().any(|folder| path.starts_with(folder));
+        if is_outside && path.is_absolute() && fs::symlink_metadata(path).is_ok() {
+            return Err(Errno::ROFS.into());
+        }
+        Ok(())
     }
 
     fn all_protected(&self) -> impl Iterator<Item = &Path> {

@@ -3,7 +3,11 @@
 //! The helper makes each of these calls itself, with the address that it has judged.
 
 use super::call::{Answer, Call};
-use crate::{confine::guards_unix_sockets, network::PROXY_PORT, runner::send_descriptors};
+use crate::{
+    confine::guards_unix_sockets,
+    network::{CONNECT_TIMEOUT, PROXY_PORT},
+    runner::send_descriptors,
+};
 use parking_lot::Mutex;
 use rustix::{
     io::Errno,
@@ -15,11 +19,9 @@ use std::{
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream},
     os::fd::{AsFd, OwnedFd},
     path::{Path, PathBuf},
-    time::Duration,
 };
 
 pub const CALLS: [i64; 3] = [libc::SYS_connect, libc::SYS_bind, libc::SYS_listen];
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The servers that a session's commands have started.
 #[derive(Default)]
@@ -34,7 +36,7 @@ struct Server {
 
 impl OwnPorts {
     /// Where one of them listens on this port. Once it has stopped, one of the person's may have the port.
-    fn find(&self, port: u16) -> Option<SocketAddr> {
+    pub fn find(&self, port: u16) -> Option<SocketAddr> {
         let mut servers = self.0.lock();
         servers.retain(|server| server.address.port() != port || server.is_listening());
         let mut addresses = servers.iter().map(|server| server.address);

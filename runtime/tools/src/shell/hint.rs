@@ -100,6 +100,30 @@ pub fn may_be_closed(output: &str, rights: &Rights) -> bool {
             .any(|sign| output.contains(sign))
 }
 
+/// Whether a program failed to import a package.
+pub fn lacks_package(output: &str, rights: &Rights) -> bool {
+    let signs = [
+        "Cannot find module",
+        "Cannot find package",
+        "No module named",
+    ];
+    !rights.unconfined && signs.iter().any(|sign| output.contains(sign))
+}
+
+/// Advice for a failed import, when dependencies lead to these private paths.
+pub fn of_linked(paths: &[PathBuf]) -> Option<String> {
+    let names: Vec<String> = paths
+        .iter()
+        .map(|path| path.display().to_string())
+        .collect();
+    (!names.is_empty()).then(|| {
+        format!(
+            "The sandbox does not show {}, to which dependencies lead. The user can list that in `sandbox.readable`.",
+            troupe_core::text::some_of(&names, 5)
+        )
+    })
+}
+
 /// Advice for a failed command that names these private paths.
 pub fn of_private(paths: &[PathBuf], may_ask: bool) -> Option<String> {
     let cause = format!("does not show the user's own {}", paths.first()?.display());

@@ -15,7 +15,7 @@ use crate::{
     Call, Output, Tool, ToolContext, ToolError, context::refuse_masks, refuse, text_style,
 };
 use async_trait::async_trait;
-use private::private_paths;
+use private::{linked_packages, private_paths};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use std::{sync::Arc, time::Duration};
@@ -280,6 +280,10 @@ impl Tool for Shell {
                 read_only,
                 may_ask,
             );
+            if hint::lacks_package(&output.text, &rights) {
+                let linked = context.with_files(|_, files| Ok(linked_packages(files)));
+                hint = hint::of_linked(&linked.await?).or(hint);
+            }
             if hint::may_be_closed(&output.text, &rights) {
                 let command = arguments.command;
                 let closed = context.with_files(move |_, files| Ok(private_paths(&command, files)));

@@ -67,7 +67,8 @@ fn unstored(tree: &LoadedTree) -> impl Iterator<Item = &Entry> {
 
 impl Copies {
     /// A copy that holds `tree` and the person's ignored files. `layout` is the check's in the project itself.
-    pub async fn for_check(self: &Arc<Self>, layout: Layout, tree: Tree) -> Result<CheckCopy> {
+    pub async fn for_check(self: &Arc<Self>, mut layout: Layout, tree: Tree) -> Result<CheckCopy> {
+        layout.is_check = true;
         let kind = self.kind(&layout).await?;
         let wanted = tree.clone();
         let cache = layout.build_cache();

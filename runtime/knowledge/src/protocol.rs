@@ -1,0 +1,94 @@
+//! What troupe and the program that keeps a base's table say to each other.
+//!
+//! The program's argument is [`VERSION`]. It reads an [`Opening`] and then [`Request`]s, and writes a
+//! [`Reply`] to each, in order. It ends as soon as its input does.
+
+use futures_util::{SinkExt, StreamExt};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use std::{io, path::PathBuf};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_util::{
+    bytes::Bytes,
+    codec::{FramedRead, FramedWrite, LengthDelimitedCodec},
+};
+
+pub const PROGRAM: &str = "troupe-knowledge";
+/// Goes up with any change to the types here. The error of a [`Reply`] must stay readable across versions.
+pub const VERSION: &str = "1";
+
+/// One passage, as the table holds it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Row {
+    pub path: String,
+    /// Its place among the passages of its file.
+    pub chunk: u32,
+    pub title: String,
+    pub text: String,
+    /// One for each window, end to end.
+    pub vectors: Vec<f32>,
+    /// Its BM25 score, when it was found by its words.
+    pub score: f32,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Opening {
+    pub folder: PathBuf,
+    pub dimensions: usize,
+    /// The table is to be made, empty.
+    pub is_new: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Request {
+    Replace { paths: Vec<String>, rows: Vec<Row> },
+    Optimize,
+    Nearest { vector: Vec<f32>, limit: usize },
+    Matching { words: String, limit: usize },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Answer {
+    Done,
+    Count(usize),
+    Rows(Vec<Row>),
+}
+
+pub type Reply = Result<Answer, String>;
+
+/// A batch of passages grows with its base.
+fn codec() -> LengthDelimitedCodec {
+    LengthDelimitedCodec::builder()
+        .max_frame_length(u32::MAX as usize)
+        .new_codec()
+}
+
+pub struct Sender<W>(FramedWrite<W, LengthDelimitedCodec>);
+
+impl<W: AsyncWrite + Unpin> Sender<W> {
+    pub fn new(pipe: W) -> Self {
+        Self(FramedWrite::new(pipe, codec()))
+    }
+
+    pub async fn send(&mut self, message: &impl Serialize) -> io::Result<()> {
+        let frame = postcard::to_stdvec(message).map_err(io::Error::other)?;
+        self.0.send(Bytes::from(frame)).await
+    }
+}
+
+pub struct Receiver<R>(FramedRead<R, LengthDelimitedCodec>);
+
+impl<R: AsyncRead + Unpin> Receiver<R> {
+    pub fn new(pipe: R) -> Self {
+        Self(FramedRead::new(pipe, codec()))
+    }
+
+    /// `None` at the end of the input. Dropping the future loses nothing.
+    pub async fn receive<T: DeserializeOwned>(&mut self) -> io::Result<Option<T>> {
+        let Some(frame) = self.0.next().await.transpose()? else {
+            return Ok(None);
+        };
+        postcard::from_bytes(&frame)
+            .map(Some)
+            .map_err(io::Error::other)
+    }
+}

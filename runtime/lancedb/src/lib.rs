@@ -1,0 +1,110 @@
+//! Serves one base's table over standard input and output.
+//!
+//! lancedb is several times the size of the rest of troupe. In the same program, relocating it would
+//! cost every start and every sandbox helper time and memory.
+
+mod table;
+
+use futures_util::{StreamExt, stream::FuturesOrdered};
+use lancedb::arrow::arrow_schema::ArrowError;
+use std::{
+    io::{self, IsTerminal},
+    process::ExitCode,
+};
+use table::Passages;
+use troupe_knowledge::protocol::{
+    Answer, Opening, PROGRAM, Receiver, Reply, Request, Sender, VERSION,
+};
+
+type Result<T> = std::result::Result<T, TableError>;
+
+#[derive(Debug, thiserror::Error)]
+enum TableError {
+    #[error("`{PROGRAM}` is from another version of troupe; install the two together")]
+    OtherVersion,
+    #[error("its table has the wrong columns; remove the base and add it again")]
+    WrongColumns,
+    #[error("{0}")]
+    Database(Box<lancedb::Error>),
+    #[error("{0}")]
+    Arrow(#[from] ArrowError),
+}
+
+impl From<lancedb::Error> for TableError {
+    fn from(error: lancedb::Error) -> Self {
+        Self::Database(Box::new(error))
+    }
+}
+
+/// The whole program.
+pub fn main() -> ExitCode {
+    let version = std::env::args_os().nth(1);
+    let (Some(version), false) = (version, io::stdin().is_terminal()) else {
+        eprintln!("troupe starts this program by itself; see `troupe kb --help`");
+        return ExitCode::FAILURE;
+    };
+    let served = tokio::runtime::Runtime::new().and_then(|runtime| {
+        let served = runtime.block_on(serve(version == VERSION));
+        // What is under way is no longer wanted, and another process may take the base's lock.
+        runtime.shutdown_background();
+        served
+    });
+    match served {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("{PROGRAM}: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn serve(is_same_version: bool) -> io::Result<()> {
+    let mut input = Receiver::new(tokio::io::stdin());
+    let mut output = Sender::new(tokio::io::stdout());
+    if !is_same_version {
+        return output.send(&reply(Err(TableError::OtherVersion))).await;
+    }
+    let Some(opening) = input.receive().await? else {
+        return Ok(());
+    };
+    let passages = match open(opening).await {
+        Ok(passages) => passages,
+        Err(error) => return output.send(&reply(Err(error))).await,
+    };
+    output.send(&reply(Ok(Answer::Done))).await?;
+
+    let mut answers = FuturesOrdered::new();
+    loop {
+        tokio::select! {
+            request = input.receive() => match request? {
+                Some(request) => answers.push_back(answer(&passages, request)),
+                None => return Ok(()),
+            },
+            Some(answer) = answers.next() => output.send(&reply(answer)).await?,
+        }
+    }
+}
+
+fn reply(answer: Result<Answer>) -> Reply {
+    answer.map_err(|error| error.to_string())
+}
+
+async fn open(opening: Opening) -> Result<Passages> {
+    if opening.is_new {
+        Passages::create(&opening.folder, opening.dimensions).await
+    } else {
+        Passages::open(&opening.folder, opening.dimensions).await
+    }
+}
+
+async fn answer(passages: &Passages, request: Request) -> Result<Answer> {
+    Ok(match request {
+        Request::Replace { paths, rows } => {
+            passages.replace(&paths, &rows).await?;
+            Answer::Done
+        }
+        Request::Optimize => Answer::Count(passages.optimize().await?),
+        Request::Nearest { vector, limit } => Answer::Rows(passages.nearest(&vector, limit).await?),
+        Request::Matching { words, limit } => Answer::Rows(passages.matching(&words, limit).await?),
+    })
+}
