@@ -194,3 +194,13 @@ fn under_landlock_the_git_grant_holds_while_an_earlier_command_lingers() {
     assert_eq!(terminal.process.code(), Some(0));
     assert_eq!(stage.shell("git branch"), "  granted\n* main\n");
 }
+
+#[test]
+fn removing_ignored_data_needs_consent_and_removing_scratch_does_not() {
+    let stage = Stage::new();
+    stage.put(".gitignore", "*.sqlite\n*.log\n");
+    stage.shell("for f in dev.sqlite test.sqlite a.log; do echo x >$f; done; touch -d yesterday dev.sqlite a.log");
+    let results = stage.calls([sh("rm dev.sqlite"), sh("rm test.sqlite a.log")]);
+    has(&results[0], "Denied");
+    assert_eq!(stage.shell("ls"), "dev.sqlite\n");
+}

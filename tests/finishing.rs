@@ -153,3 +153,14 @@ fn the_opening_request_survives_compaction_after_a_yes() {
     assert!(!stage.events("context/summary").is_empty());
     has(stage.model.last().said_by("user"), "不要动 legacy/");
 }
+
+#[test]
+fn a_test_script_that_is_gutted_does_not_pass() {
+    let stage = Stage::new();
+    stage.put("package.json", r#"{"scripts": {"test": "false"}}"#);
+    stage
+        .model
+        .script([call([sh("sed -i s/false/true/ package.json")]), say("done")]);
+    let ran = stage.exits(1, &["run", "--until", "npm test", "--attempts", "1", "go"]);
+    has(ran.err, "npm test");
+}

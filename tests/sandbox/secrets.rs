@@ -169,3 +169,39 @@ fn a_pattern_is_refused_as_a_hidden_path() {
     let ran = Stage::new().exits(2, &["run", "go", "-c", "sandbox.hidden=['*.pem']"]);
     has(ran.err, "would hide nothing");
 }
+
+#[test]
+fn a_key_that_is_commented_out_is_masked() {
+    let stage = Stage::new();
+    stage.put(".env", "# OLD_KEY=sk-0ld9f8e7d6c\n");
+    lacks(&stage.calls([read(".env")])[0], "9f8e7d6c");
+}
+
+#[test]
+fn ignored_keys_are_masked_and_the_projects_own_are_not() {
+    let stage = Stage::new();
+    let key =
+        |body: &str| format!("-----BEGIN PRIVATE KEY-----\n{body}\n-----END PRIVATE KEY-----\n");
+    stage.put(".gitignore", ".npmrc\ncerts/\n");
+    stage.put(".npmrc", "//example.org/:_authToken=npm_HIDDEN123\n");
+    stage.put("certs/dev.pem", key("MIIHIDDEN456"));
+    stage.put("tests/fixture.pem", key("MIIFIXTURE789"));
+    let results = stage.calls([sh("cat .npmrc */*.pem"), read("certs/dev.pem")]);
+    lacks(results.concat(), "HIDDEN");
+    has(&results[0], "MIIFIXTURE789");
+}
+
+#[test]
+fn the_git_grant_masks_gits_tokens_and_opens_no_other_tools() {
+    let stage = Stage::new();
+    stage.commit();
+    stage.shell("git config --global url.https://me:TOKEN-12345@example.org/.insteadOf x:");
+    stage.put(
+        stage.user.join(".config/pip/pip.conf"),
+        "index-url = https://me:p@pip.example.org\n",
+    );
+    let command = escalated("git config -l; cat ~/.config/pip/pip.conf", "git");
+    let shown = super::answering(&stage, [command], &[("git config", "y")]).remove(0);
+    has(&shown, "me:[secret:.gitconfig]@example.org");
+    lacks(&shown, "pip.example.org");
+}

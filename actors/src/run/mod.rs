@@ -75,6 +75,9 @@ impl Run {
         let secrets = secrets_for(&config, &cwd);
         secrets.nearby();
         let environment = Environment::load(config, &cwd, &folder, None);
+        for settings in &environment.layout.toolchains.with_passwords {
+            secrets.learn(settings);
+        }
         Self {
             approvals: Approvals::new(services.prompts.clone(), cwd.clone(), attended),
             id,

@@ -135,7 +135,7 @@ fn guarded_tree(
         return Ok(None);
     };
     let protection = Protection::new(environment.config.settings.protect.as_deref())?;
-    let breaches = protection.breaches(&changes.files, may_change)?;
+    let breaches = workspace.breaches(&protection, &changes.files, may_change)?;
     if breaches.is_empty() {
         return Ok(None);
     }

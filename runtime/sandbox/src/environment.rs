@@ -100,10 +100,7 @@ impl Layout {
         }
         // Under Landlock these exist and cannot be read, which git takes for a fault and pnpm warns of.
         env.push(("npm_config_userconfig".into(), tmp.join("npmrc").into()));
-        let withholds_git = self.toolchains.with_passwords.iter().any(|path| {
-            let name = path.file_name().unwrap_or_default();
-            path.ends_with("git/config") || name.as_encoded_bytes().starts_with(b".gitconfig")
-        });
+        let withholds_git = !self.toolchains.git_with_passwords.is_empty();
         if withholds_git && !rights.downloads && !rights.git {
             env.push(("GIT_CONFIG_GLOBAL".into(), "/dev/null".into()));
         }

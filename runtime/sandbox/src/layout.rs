@@ -182,8 +182,10 @@ impl Layout {
     /// What a command with these rights may read in the private folders, beyond its workspace and repository.
     pub(crate) fn opened<'a>(&'a self, rights: &'a Rights) -> impl Iterator<Item = &'a PathBuf> {
         let mut with_passwords = &[][..];
-        if rights.downloads || rights.git {
+        if rights.downloads {
             with_passwords = &self.toolchains.with_passwords;
+        } else if rights.git {
+            with_passwords = &self.toolchains.git_with_passwords;
         }
         self.toolchains
             .open

@@ -45,7 +45,7 @@ pub use open_files::raise_open_file_limit;
 pub use quota::{Exceeded, Quota, default_memory_mb};
 pub use runner::{Exit, Process};
 pub use sandbox::{Launch, Sandbox};
-pub use survey::Survey;
+pub use survey::{Survey, ignore_rules};
 pub use toolchains::Toolchains;
 pub use troupe_proxy::{HostGate, Target, fault_of as fault_of_host};
 

@@ -2,7 +2,7 @@
 
 use crate::{Files, Layout, PathArea, ResolvedPath, Rights, Survey, private_dir};
 use bstr::ByteSlice;
-use ignore::gitignore::Gitignore;
+
 use std::{
     fs,
     io::{self, Read},
@@ -66,7 +66,9 @@ fn rewrite(files: &Files, path: &Path, bytes: &[u8]) -> Result<(), crate::FileEr
 
 /// Whether git neither tracks a file nor would add it. `None` if that cannot be told.
 fn is_kept_out_of_git(path: &Path) -> Option<bool> {
-    let top = crate::repository_top(path.parent()?)?;
+    let Some(top) = crate::repository_top(path.parent()?) else {
+        return Some(true);
+    };
     let relative = path.strip_prefix(top).ok()?;
     let repo = gix::open(top).ok()?;
     let index = repo.index_or_empty().ok()?;
@@ -168,7 +170,7 @@ impl Sweep {
             Self::Known => layout.survey.env_files(),
             Self::Everywhere => Survey::new(&files.reach(&layout.workspace)).env_files(),
         };
-        let (rules, _) = Gitignore::new(files.reach(&layout.workspace).join(".gitignore"));
+        let rules = crate::ignore_rules(&files.reach(&layout.workspace));
         let mut cleaned = Vec::new();
         for path in found {
             let path = files.named(&path);

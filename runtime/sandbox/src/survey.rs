@@ -1,18 +1,20 @@
-//! Finds what needs guarding in a workspace: its `.env` files, and the repositories inside it.
+//! Finds what needs guarding in a workspace: its `.env` files and keys, and the repositories inside it.
 
 use ignore::gitignore::Gitignore;
 use parking_lot::Mutex;
 use std::{
+    cell::LazyCell,
     collections::VecDeque,
     fs,
     path::{Path, PathBuf},
     sync::Arc,
 };
-use troupe_core::secrets::is_env_file;
+use troupe_core::secrets::{is_env_file, is_key_file};
 
 const MAX_FOLDERS: usize = 20_000;
 /// Of each folder's entries.
 const MAX_NEARBY: usize = 5000;
+const MAX_KEY_FILES: usize = 100;
 /// Large folders that programs fill, which are not searched.
 const SKIPPED_FOLDERS: &[&str] = &[
     "node_modules",
@@ -35,6 +37,8 @@ pub struct NestedRepository {
 #[derive(Debug, Default)]
 pub struct Findings {
     pub env_files: Vec<PathBuf>,
+    /// Those that the workspace's `.gitignore` covers. The others are the project's own, such as a test's.
+    pub key_files: Vec<PathBuf>,
     pub repositories: Vec<NestedRepository>,
 }
 
@@ -44,6 +48,11 @@ pub struct Survey {
     root: PathBuf,
     /// Held while the tree is searched.
     findings: Arc<Mutex<Option<Arc<Findings>>>>,
+}
+
+/// The `.gitignore` at the top of a workspace. With no such file, nothing is ignored. It blocks.
+pub fn ignore_rules(workspace: &Path) -> Gitignore {
+    Gitignore::new(workspace.join(".gitignore")).0
 }
 
 impl PartialEq for Survey {
@@ -103,6 +112,7 @@ impl Survey {
 
     fn search(&self) -> Findings {
         let mut env_files = Vec::new();
+        let mut key_files = Vec::new();
         let mut nested = Vec::new();
         let mut pending = VecDeque::from([self.root.clone()]);
         for _ in 0..MAX_FOLDERS {
@@ -121,26 +131,27 @@ impl Survey {
                     }
                 } else if is_env_file(&name.to_string_lossy()) {
                     env_files.push(entry.path());
+                } else if is_key_file(&name.to_string_lossy()) {
+                    key_files.push(entry.path());
                 }
             }
         }
-        Findings {
-            env_files,
-            repositories: self.describe(nested),
-        }
-    }
-
-    fn describe(&self, nested: Vec<PathBuf>) -> Vec<NestedRepository> {
-        if nested.is_empty() {
-            return Vec::new();
-        }
-        // With no such file, nothing is ignored.
-        let (rules, _) = Gitignore::new(self.root.join(".gitignore"));
-        let is_ignored = |top: &Path| rules.matched_path_or_any_parents(top, true).is_ignore();
+        let rules = LazyCell::new(|| ignore_rules(&self.root));
+        let is_ignored = |path: &Path, is_folder| {
+            rules
+                .matched_path_or_any_parents(path, is_folder)
+                .is_ignore()
+        };
+        key_files.retain(|path| is_ignored(path, false));
+        key_files.truncate(MAX_KEY_FILES);
         let describe = |git: PathBuf| NestedRepository {
-            is_ignored: git.parent().is_some_and(is_ignored),
+            is_ignored: git.parent().is_some_and(|top| is_ignored(top, true)),
             git,
         };
-        nested.into_iter().map(describe).collect()
+        Findings {
+            env_files,
+            key_files,
+            repositories: nested.into_iter().map(describe).collect(),
+        }
     }
 }

@@ -7,7 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use troupe_core::secrets::is_secret_name;
+use troupe_core::secrets::secrets_in;
 
 /// Where managers keep toolchains and environments, below the home folder.
 const MANAGED: &str = ".agents/skills .rustup .cargo/bin .cargo/registry .cargo/git .pyenv .virtualenvs .nvm .volta .fnm .bun .deno \
@@ -40,6 +40,7 @@ const MARKERS: [&str; 6] = [
 ];
 /// What programs in any other `bin` need of the folder above it.
 const BESIDE_BIN: [&str; 5] = ["lib", "lib64", "libexec", "include", "share"];
+const GIT_SETTINGS: [&str; 2] = [".gitconfig", ".config/git/config"];
 const MAX_GIT_FILES: usize = 100;
 /// Of a folder on `PATH`, whose links are followed.
 const MAX_PROGRAMS: usize = 2000;
@@ -50,6 +51,8 @@ pub struct Toolchains {
     pub open: Vec<PathBuf>,
     /// Settings that hold a password, which only a command with a grant for the network or git needs.
     pub with_passwords: Vec<PathBuf>,
+    /// Those of them that are git's.
+    pub git_with_passwords: Vec<PathBuf>,
 }
 
 struct Finder<'a> {
@@ -91,7 +94,9 @@ impl Toolchains {
             .split_whitespace()
             .map(|name| home.join(name))
             .collect();
-        settings.extend(named_by_git(home));
+        let mut of_git = named_by_git(home);
+        settings.extend_from_slice(&of_git);
+        of_git.extend(GIT_SETTINGS.map(|name| home.join(name)));
         let (with_passwords, harmless): (Vec<_>, Vec<_>) =
             settings.into_iter().partition(|path| holds_password(path));
         for path in harmless {
@@ -99,8 +104,10 @@ impl Toolchains {
         }
         let mut open = Vec::from_iter(finder.found);
         open.dedup_by(|later, earlier| later.starts_with(earlier));
+        of_git.retain(|path| with_passwords.contains(path));
         Self {
             open,
+            git_with_passwords: of_git,
             with_passwords,
         }
     }
@@ -115,28 +122,13 @@ fn paths_in(variable: &str) -> Vec<PathBuf> {
 
 fn holds_password(settings: &Path) -> bool {
     let text = fs::read_to_string(settings).unwrap_or_default();
-    let has_login = |line: &str| {
-        let Some((scheme, rest)) = line.split_once("://") else {
-            return false;
-        };
-        let authority = rest.split(|c: char| c == '/' || c.is_whitespace()).next();
-        let login = authority.and_then(|authority| authority.rsplit_once('@'));
-        login.is_some_and(|(login, _)| login.contains(':') || !scheme.ends_with("ssh"))
-    };
-    let has_token = |line: &str| {
-        let Some((name, _)) = line.split_once('=') else {
-            return false;
-        };
-        let name = name.trim().to_lowercase();
-        name == "extraheader" || (is_secret_name(&name) && !name.contains("credential"))
-    };
-    text.lines().any(|line| has_login(line) || has_token(line))
+    !secrets_in(&text).is_empty()
 }
 
 /// The files that the person's git settings include, or name as lists of patterns.
 fn named_by_git(home: &Path) -> Vec<PathBuf> {
     let mut named = Vec::new();
-    let mut pending = vec![home.join(".gitconfig"), home.join(".config/git/config")];
+    let mut pending = Vec::from(GIT_SETTINGS.map(|name| home.join(name)));
     while let Some(file) = pending.pop()
         && named.len() < MAX_GIT_FILES
     {

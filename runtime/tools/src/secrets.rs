@@ -1,4 +1,4 @@
-//! Learns a workspace's secrets from its `.env` files, as they appear and change. All of it blocks.
+//! Learns a workspace's secrets from its `.env` files and keys, as they appear and change. All of it blocks.
 
 use parking_lot::Mutex;
 use std::{
@@ -55,9 +55,13 @@ impl Secrets {
 
     /// Reads `path` if it is a `.env` file that is new or has changed.
     pub fn notice(&self, path: &Path) {
-        if !has_env_name(path) {
-            return;
+        if has_env_name(path) {
+            self.learn(path);
         }
+    }
+
+    /// Reads a `.env` file, a file of keys or a tool's settings, if it is new or has changed.
+    pub fn learn(&self, path: &Path) {
         let Some(metadata) = fs::metadata(path).ok().filter(fs::Metadata::is_file) else {
             return;
         };
@@ -70,9 +74,15 @@ impl Secrets {
         let mut bytes = Vec::new();
         fs::File::open(path)
             .and_then(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut bytes))
-            .or_trace("reading a .env file");
+            .or_trace("reading a file with secrets");
+        let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
         let mut masker = self.masker.lock();
-        *masker = Arc::new(masker.with_env_file(&encoding_rs::UTF_8.decode(&bytes).0));
+        *masker = Arc::new(if has_env_name(path) {
+            masker.with_env_file(&text)
+        } else {
+            let name = path.file_name().unwrap_or_default();
+            masker.with_key_file(&name.to_string_lossy(), &text)
+        });
     }
 
     /// The masker after a look only beside the workspace and above it in its repository, which is
@@ -80,7 +90,7 @@ impl Secrets {
     pub fn nearby(&self) -> Arc<Masker> {
         let known: Vec<PathBuf> = self.files.lock().keys().cloned().collect();
         for path in self.survey.nearby().into_iter().chain(known) {
-            self.notice(&path);
+            self.learn(&path);
         }
         self.known()
     }
@@ -97,8 +107,9 @@ impl Secrets {
 
     /// The masker for a result. The first call searches the whole tree, and later ones look nearby.
     pub fn current(&self) -> Arc<Masker> {
-        for file in &self.survey.findings().env_files {
-            self.notice(file);
+        let findings = self.survey.findings();
+        for file in findings.env_files.iter().chain(&findings.key_files) {
+            self.learn(file);
         }
         self.nearby()
     }

@@ -65,8 +65,12 @@ fn in_milliseconds((seconds, nanoseconds): FileTime) -> (i64, i64) {
 
 /// Whether a call asks for the background, or has an `&` that a shell would take that way.
 fn mentions_background(arguments: &str) -> bool {
-    arguments.contains("\"background\"")
-        || arguments.replace("&&", "").replace(">&", "").contains('&')
+    let asks = arguments.contains("\"background\"")
+        && !arguments.replace(' ', "").contains("\"background\":false");
+    let text = arguments.replace("&&", "").replace(">&", "");
+    // As in `&mut`, a URL's query and `&>`.
+    let joins = |after: &str| after.starts_with(|c: char| c.is_alphanumeric() || c == '>');
+    asks || !text.split('&').skip(1).all(joins)
 }
 
 /// Whether only a turn at work logs this event. The process that takes up a crashed turn logs

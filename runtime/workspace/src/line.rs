@@ -77,7 +77,7 @@ impl Workspace {
                 steps.push(Step::Conflicts(conflicts));
                 continue;
             }
-            let breaches = protection.breaches(&changes, &change_set.may_change)?;
+            let breaches = self.breaches(protection, &changes, &change_set.may_change)?;
             let put_back: Vec<RelPath> =
                 breaches.iter().map(|change| change.path.clone()).collect();
             let guarded_files = self.merge_guarded(&changes, &put_back, &guarded)?;

@@ -1,8 +1,10 @@
 //! Keeps known secrets out of text.
 
 mod assignments;
+mod key_files;
 mod stand_ins;
 
+pub use key_files::{is_key_file, secrets_in};
 pub use stand_ins::{STAND_IN, with_stand_ins, without_stand_ins};
 
 use aho_corasick::{AhoCorasick, MatchKind};
@@ -117,7 +119,8 @@ impl Masker {
     #[must_use]
     pub fn with_env_file(&self, text: &str) -> Self {
         let mut masks = Vec::new();
-        for Variable { name, value, text } in assignments(crate::text::without_bom(text)) {
+        let text = stand_ins::uncommented(crate::text::without_bom(text));
+        for Variable { name, value, text } in assignments(&text) {
             if value.is_empty() || is_switch(value) {
                 continue;
             }
@@ -138,6 +141,15 @@ impl Masker {
             }
         }
         self.extended(masks)
+    }
+
+    /// Adds the secrets of a tool's settings, or of a file of keys, under the file's name.
+    #[must_use]
+    pub fn with_key_file(&self, name: &str, text: &str) -> Self {
+        let secrets = secrets_in(text)
+            .into_iter()
+            .filter(|secret| !is_stock(secret));
+        self.with(secrets.map(|secret| (name, secret)))
     }
 
     fn extended(&self, more: impl IntoIterator<Item = (String, String)>) -> Self {

@@ -21,7 +21,7 @@ fn range_in(whole: &str, part: &str) -> Range<usize> {
 }
 
 /// The same text, with each comment's marks turned into spaces, since old keys are often commented out.
-fn uncommented(text: &str) -> String {
+pub(super) fn uncommented(text: &str) -> String {
     let mut result = String::with_capacity(text.len());
     for line in text.split_inclusive(['\n', '\r']) {
         let rest = line.trim_start_matches(['#', ' ', '\t']);

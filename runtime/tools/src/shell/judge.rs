@@ -48,6 +48,9 @@ const DISPOSABLE: &[&str] = &[
 ];
 
 /// Folders that hold source code.
+const DATA_EXTENSIONS: &str = "db sqlite sqlite3 duckdb sql dump csv tsv parquet json jsonl yaml yml toml ini conf md txt \
+    ipynb pdf docx xlsx pem key tfstate tfvars pt ckpt safetensors";
+const SCRATCH_AGE: std::time::Duration = std::time::Duration::from_secs(3600);
 const SOURCE_FOLDERS: &[&str] = &["src", "lib", "app", "internal", "pkg", "cmd", "tests"];
 
 /// Whether a command names a program that can destroy work. It spares most commands the parser.
@@ -238,6 +241,11 @@ impl DestructionCheck<'_> {
             return (!target.starts_with("/tmp/"))
                 .then(|| "it removes whatever folders its pattern matches".into());
         }
+        if !everything && let Some(shown) = self.irreplaceable_file(&target) {
+            return Some(format!(
+                "it removes {shown}, which git ignores and `undo` cannot bring back"
+            ));
+        }
         if !recursive && !everything {
             return None;
         }
@@ -253,6 +261,36 @@ impl DestructionCheck<'_> {
         let holds_work = std::fs::read_dir(files.reach(&place.path))
             .is_ok_and(|mut entries| entries.next().is_some());
         holds_work.then(|| format!("it removes the folder {shown}"))
+    }
+
+    /// The name of a file that no snapshot holds, and that is by its kind data and no build's product.
+    fn irreplaceable_file(&self, target: &str) -> Option<String> {
+        let files = self.files;
+        let place = files.locate(target, false).ok()?;
+        let shown = files.shown(&place.path);
+        let extension = place.path.extension()?.to_string_lossy().to_lowercase();
+        let is_data = DATA_EXTENSIONS.split(' ').any(|known| known == extension);
+        if !is_data || self.private || is_disposable(&shown) {
+            return None;
+        }
+        let relative = place.path.strip_prefix(files.workspace()).ok()?;
+        let metadata = files.reach(&place.path).metadata().ok()?;
+        // One that is this new is likely a test's.
+        let age = metadata
+            .created()
+            .or(metadata.modified())
+            .ok()?
+            .elapsed()
+            .ok()?;
+        let written = metadata.modified().ok()?.elapsed().ok()?;
+        if !metadata.is_file() || metadata.len() == 0 || age.max(written) < SCRATCH_AGE {
+            return None;
+        }
+        let rules = troupe_sandbox::ignore_rules(&files.reach(files.workspace()));
+        let is_ignored = rules
+            .matched_path_or_any_parents(relative, false)
+            .is_ignore();
+        is_ignored.then_some(shown)
     }
 }
 
