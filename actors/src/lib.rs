@@ -43,5 +43,5 @@ pub use run::{
 pub use runtime::{RunOptions, Runtime};
 pub use services::PendingPrompts;
 pub use session::{SessionHandle, TaskAction, UndoReport};
-pub use spec::{SandboxSource, SessionRole, SessionSpec};
+pub use spec::{SandboxSource, SessionRole, SessionSpec, TaskFocus};
 pub use turn::{ConnectedModel, connect, mode_in_force, policy_for, preset_for, provider_for};

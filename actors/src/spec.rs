@@ -43,6 +43,15 @@ pub struct Additions {
     pub tools: Vec<Arc<dyn Tool>>,
     /// Asked in this session and its children alone.
     pub filters: Vec<Arc<dyn Filter>>,
+    pub task: Option<TaskFocus>,
+}
+
+/// A member's own part, without the team's goal and the others' results that its prompt also holds.
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
+pub struct TaskFocus {
+    pub prompt: String,
+    /// Its own. The team's may also wait for other tasks.
+    pub check: Option<String>,
 }
 
 /// What a session may not go beyond, whatever its own settings say.

@@ -40,7 +40,7 @@ pub enum ConfigError {
         "no model is set. There are three ways to get one:
   1. A provider's key:    export DEEPSEEK_API_KEY=…  (or OPENAI_API_KEY, ANTHROPIC_API_KEY)
   2. Your own server:     --model ollama:NAME, or export TROUPE_BASE_URL=URL TROUPE_MODEL=NAME
-  3. The embedded model:  --model local:HuggingFaceTB/SmolLM2-135M-Instruct"
+  3. The embedded model:  --model local:HuggingFaceTB/SmolLM3-3B  (a 6 GB download)"
     )]
     NoModel,
     #[error(

@@ -1,6 +1,7 @@
 //! What a worker is given, and what it gives back. Both are plain data, so that a worker could be elsewhere.
 
 use serde::{Deserialize, Serialize};
+use troupe_actors::TaskFocus;
 use troupe_core::{
     event::Role,
     ids::{MessageId, SessionId, TaskId},
@@ -18,6 +19,7 @@ pub struct Assignment {
     pub background: String,
     pub files: Vec<String>,
     pub prompt: String,
+    pub focus: TaskFocus,
     /// Why the last answer was sent back. Its id makes it safe to deliver again.
     pub feedback: Option<(MessageId, String)>,
     /// `None` for a member that only reads, in the person's own files.

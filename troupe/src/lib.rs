@@ -56,6 +56,7 @@ pub use message::{NewMessage, load_image};
 pub use options::Options;
 pub use project::Project;
 pub use prompts::Prompts;
+pub use providers::EMBEDDED_MODEL;
 pub use prune::Pruned;
 pub use session::{Rewound, Session};
 pub use team::Team;

@@ -10,6 +10,27 @@ use troupe_core::{
 };
 use troupe_model::HttpModel;
 
+/// The embedded model that is offered to a person who has no other: the smallest that can fix small bugs.
+pub const EMBEDDED_MODEL: &str = "local:HuggingFaceTB/SmolLM3-3B";
+
+impl crate::Project {
+    /// The chat models of an Ollama that is running where the settings expect it, each as `--model` takes it.
+    pub async fn ollama_models(&self) -> Vec<String> {
+        let endpoint = self.config.other_model(Some("ollama:any")).ok();
+        let server =
+            endpoint.and_then(|endpoint| HttpModel::new(&endpoint.base_url, None, true).ok());
+        let Some(server) = server else {
+            return Vec::new();
+        };
+        let names = server
+            .names()
+            .await
+            .into_iter()
+            .filter(|name| !name.contains("embed"));
+        names.map(|name| format!("ollama:{name}")).collect()
+    }
+}
+
 pub(crate) fn register(registry: &Registry, dirs: &Dirs) -> Vec<Registration> {
     let http = Connections::provider(|endpoint| {
         let key = endpoint.key.clone().map(|key| key.0);

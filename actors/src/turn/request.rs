@@ -119,10 +119,9 @@ impl ModelRequest {
     }
 
     fn receive(&self, delta: Delta<'_>) {
-        if self.request.purpose == Purpose::Summary {
-            return;
-        }
         match delta {
+            Delta::Notice(news) => self.context.turn.warn(news),
+            _ if self.request.purpose == Purpose::Summary => {}
             Delta::Text(text) => {
                 self.buffer.text.lock().extend_from_slice(text.as_bytes());
                 if let Some(text_reply) = &self.text_reply {

@@ -254,7 +254,10 @@ pub(crate) fn text_plan(
         plan.files = text_style::named_files(&prompt.text, files);
     }
     if policy.allows(SHELL) && policy.allows(EDIT_FILE) && policy.until.is_none() {
-        plan.test = text_style::named_test(&prompt.text, &plan.files, files);
+        let task = turn.spec.additions.task.as_ref();
+        let request = task.map_or(&*prompt.text, |task| &task.prompt);
+        let check = task.and_then(|task| task.check.clone());
+        plan.test = check.or_else(|| text_style::named_test(request, &plan.files, files));
     }
     plan
 }

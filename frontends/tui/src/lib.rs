@@ -125,7 +125,7 @@ async fn load_project(
     {
         return Ok(project);
     }
-    setup::first_start(troupe.dirs(), interrupted)?;
+    setup::first_start(troupe.dirs(), &project.ollama_models().await, interrupted)?;
     Ok(project.with_choices(choices).await?)
 }
 

@@ -382,6 +382,8 @@ pub struct Reply {
 pub enum Delta<'a> {
     Text(&'a str),
     Reasoning(&'a str),
+    /// For the person, and no part of the reply: what is holding it up.
+    Notice(&'a str),
 }
 
 /// A request that brought no usable reply.

@@ -54,8 +54,10 @@ impl KnowledgeStore {
         if let Some(embedder) = loaded.get(model) {
             return Ok(embedder.clone());
         }
+        let report = |news: &str| eprintln!("{news}");
         let folder =
-            troupe_model::hub::locate(model, &self.cache, embedder::OPTIONAL_FILES).await?;
+            troupe_model::hub::locate(model, &self.cache, embedder::OPTIONAL_FILES, &report)
+                .await?;
         let embedder = blocking(move || Embedder::load(&folder))
             .await?
             .map_err(|error| KnowledgeError::LoadModel {

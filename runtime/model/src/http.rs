@@ -125,6 +125,15 @@ impl HttpModel {
         Some(serde_json::from_slice(&answer).unwrap_or_default())
     }
 
+    /// The models that the server lists. There are none if it does not answer.
+    pub async fn names(&self) -> Vec<String> {
+        let listing = self.query(self.list_models()).await.unwrap_or_default();
+        let entries = listing["data"].as_array().into_iter().flatten();
+        entries
+            .filter_map(|entry| Some(entry["id"].as_str()?.into()))
+            .collect()
+    }
+
     /// What the server says about a model. `None` if it did not answer, and so should be asked again
     /// next time.
     async fn ask_about(&self, spec: &ModelSpec) -> Option<ServedModel> {

@@ -130,6 +130,10 @@ impl TeamMachine {
             background,
             files: task.spec.files.clone(),
             prompt: prompts::own_part(task, &self.checks_of(task)),
+            focus: troupe_actors::TaskFocus {
+                prompt: task.spec.prompt.clone(),
+                check: task.spec.check.clone(),
+            },
             feedback,
             start,
         }

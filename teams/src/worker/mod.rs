@@ -142,6 +142,7 @@ impl Worker<'_> {
         let mut spec = self
             .context
             .spec(session.clone(), task.as_str(), role, None, tools);
+        spec.additions.task = Some(self.assignment.focus.clone());
         if let Some(copy) = &self.copy {
             spec.sandbox = SandboxSource::Shared(copy.sandbox().clone());
             spec.additions

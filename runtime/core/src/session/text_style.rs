@@ -162,7 +162,7 @@ impl Machine {
         }
     }
 
-    /// Sets a temperature and a seed, where the server takes them, so that the next try may differ.
+    /// Sets a temperature, where the server takes one, and moves any seed on, so that the next try may differ.
     fn vary_sampling(&mut self) {
         let Some(mut model) = self.model().cloned() else {
             return;
@@ -173,10 +173,8 @@ impl Machine {
                 .entry("temperature")
                 .or_insert(RETRY_TEMPERATURE.into());
         }
-        if model.api == Api::Local {
-            model
-                .params
-                .insert("seed".into(), self.transient.tries.made.into());
+        if let Some(seed) = model.params.get_mut("seed") {
+            *seed = seed.as_u64().unwrap_or(0).wrapping_add(1).into();
         }
         self.change_model(model);
     }

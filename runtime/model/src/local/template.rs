@@ -1,16 +1,24 @@
 //! Renders a request with the model's own chat template.
 
-use super::BoxError;
+use super::{
+    error::{LocalError, Result},
+    loaded::read_optional,
+};
 use minijinja::{Environment, Error, ErrorKind, value::Kwargs};
 use serde::Serialize;
 use serde_json::{Serializer, Value, json, ser::PrettyFormatter};
 use std::path::Path;
 use troupe_core::model::{Message, Request};
+use troupe_inference::Vocabulary;
+
+const CHATML: &str = include_str!("chatml.jinja");
 
 /// A model's chat template, and the special tokens that go with it.
 pub struct Template {
     environment: Environment<'static>,
     has_tools: bool,
+    /// SmolLM3's does not, and the model would see results of nothing.
+    shows_calls: bool,
     bos: String,
     pub eos: String,
     special: Vec<String>,
@@ -19,14 +27,20 @@ pub struct Template {
 impl Template {
     pub fn load(
         folder: &Path,
-        config: &Value,
+        vocabulary: &Vocabulary,
         tokenizer: &tokenizers::Tokenizer,
-    ) -> Result<Self, BoxError> {
-        let source = std::fs::read_to_string(folder.join("chat_template.jinja"))
-            .ok()
-            .or_else(|| inline_template(config).map(str::to_owned));
-        let source = source.ok_or("it has no chat template; choose an instruction-tuned model")?;
+        is_smollm3: bool,
+    ) -> Result<Self> {
+        let config = &read_optional(&folder.join("tokenizer_config.json"))?;
+        let source = vocabulary
+            .chat_template
+            .clone()
+            .or_else(|| std::fs::read_to_string(folder.join("chat_template.jinja")).ok())
+            .or_else(|| inline_template(config).map(str::to_owned))
+            .or_else(|| tokenizer.token_to_id("<|im_start|>").map(|_| CHATML.into()));
+        let source = without_generation_tags(&source.ok_or(LocalError::NoTemplate)?);
         let mut environment = Environment::new();
+        environment.add_global("is_smollm3", is_smollm3);
         environment.set_trim_blocks(true);
         environment.set_lstrip_blocks(true);
         environment
@@ -39,13 +53,12 @@ impl Template {
             jiff::fmt::strtime::format(format, &jiff::ZonedDateTime::now()).unwrap_or_default()
         });
         let has_tools = source.contains("tools");
+        let shows_calls = source.contains("tool_calls");
         environment.add_template_owned("chat", source)?;
-        let token = |name: &str| {
-            config[name]
-                .as_str()
-                .or(config[name]["content"].as_str())
-                .unwrap_or_default()
-                .to_owned()
+        let token = |id: Option<u32>, name: &str| {
+            let named = config[name].as_str().or(config[name]["content"].as_str());
+            let numbered = id.and_then(|id| tokenizer.id_to_token(id));
+            numbered.or(named.map(str::to_owned)).unwrap_or_default()
         };
         let special = tokenizer
             .get_added_tokens_decoder()
@@ -55,8 +68,9 @@ impl Template {
         Ok(Self {
             environment,
             has_tools,
-            bos: token("bos_token"),
-            eos: token("eos_token"),
+            shows_calls,
+            bos: token(vocabulary.bos, "bos_token"),
+            eos: token(vocabulary.eos.first().copied(), "eos_token"),
             special: special.collect(),
         })
     }
@@ -71,25 +85,38 @@ impl Template {
         inert
     }
 
-    pub fn render(&self, request: &Request) -> Result<String, BoxError> {
+    fn message(&self, message: &Message) -> Result<Value> {
+        let role = match message {
+            Message::Assistant { .. } => "assistant",
+            Message::Tool { .. } if self.has_tools => "tool",
+            _ => "user",
+        };
+        let mut content = self.inert(message.text());
+        let mut calls = Vec::new();
+        for call in message.calls() {
+            let arguments: Value =
+                serde_json::from_str(&self.inert(&call.arguments)).unwrap_or_default();
+            let function = json!({"name": call.name, "arguments": arguments});
+            if !self.shows_calls {
+                let written = "<tool_call>\n{{ function | tojson }}\n</tool_call>";
+                content += &self
+                    .environment
+                    .render_str(written, json!({ "function": function }))?;
+            }
+            calls.push(json!({"type": "function", "function": function}));
+        }
+        let mut message = json!({"role": role, "content": content});
+        if !calls.is_empty() {
+            message["tool_calls"] = calls.into();
+        }
+        Ok(message)
+    }
+
+    pub fn render(&self, request: &Request) -> Result<String> {
         let mut messages =
             vec![json!({"role": "system", "content": self.inert(&request.setup.system_text())})];
         for item in &request.items {
-            let role = match item.message {
-                Message::Assistant { .. } => "assistant",
-                Message::Tool { .. } if self.has_tools => "tool",
-                _ => "user",
-            };
-            let mut message = json!({"role": role, "content": self.inert(item.message.text())});
-            let calls = item.message.calls().iter().map(|call| {
-                let arguments: Value =
-                    serde_json::from_str(&self.inert(&call.arguments)).unwrap_or_default();
-                json!({"type": "function", "function": {"name": call.name, "arguments": arguments}})
-            });
-            if calls.len() > 0 {
-                message["tool_calls"] = calls.collect();
-            }
-            messages.push(message);
+            messages.push(self.message(&item.message)?);
         }
         let mut context = json!({
             "messages": messages,
@@ -116,6 +143,22 @@ impl Template {
     }
 }
 
+/// transformers has these tags to mark the text that a model is trained on. They change no output.
+fn without_generation_tags(source: &str) -> String {
+    let mut tags = source.split("{%");
+    let mut result = tags.next().unwrap_or_default().to_owned();
+    for tag in tags {
+        let inside = tag.split("%}").next().unwrap_or_default();
+        result += "{%";
+        result += &match inside.trim_matches(['-', '+', ' ']) {
+            "generation" => tag.replacen("generation", "if true", 1),
+            "endgeneration" => tag.replacen("endgeneration", "endif", 1),
+            _ => tag.into(),
+        };
+    }
+    result
+}
+
 /// The template in a tokenizer's config, which may list several by name.
 fn inline_template(config: &Value) -> Option<&str> {
     let listed = &config["chat_template"];
@@ -133,7 +176,7 @@ fn inline_template(config: &Value) -> Option<&str> {
 }
 
 /// JSON as Python writes it, which is what the models were trained on.
-fn to_json(value: &minijinja::Value, options: Kwargs) -> Result<String, Error> {
+fn to_json(value: &minijinja::Value, options: Kwargs) -> std::result::Result<String, Error> {
     struct Spaced;
     impl serde_json::ser::Formatter for Spaced {
         fn begin_array_value<W: ?Sized + std::io::Write>(

@@ -1,0 +1,154 @@
+//! Products with Q4_K and Q6_K weights on x86-64, where most of a model's time goes.
+//!
+//! candle's own keep each matrix a second time, a third larger, and widen every product to 32 bits.
+
+mod avx2;
+mod layout;
+
+use crate::{
+    Result,
+    file::StoredMatrix,
+    math::{vectorized, with_numbers},
+    parallel,
+};
+use avx2::Kernel;
+use bytemuck::Zeroable;
+use candle_core::{Device, Tensor, quantized::GgmlDType};
+use layout::{BLOCK, InputBlock, Q4Tile, Q6Tile, ROWS, Tile};
+use memmap2::{Advice, MmapMut};
+use std::cell::OnceCell;
+
+/// Enough for a thread that is held up not to hold up the others.
+const PARTS_PER_THREAD: usize = 16;
+/// As many as the registers hold the sums of.
+const TOKENS_AT_ONCE: usize = 4;
+
+/// A matrix as strips of sixteen rows. One exists only where the processor has the kernels' instructions.
+pub struct TiledMatrix {
+    kind: Kind,
+    tiles: MmapMut,
+    rows: usize,
+    /// In each strip.
+    blocks: usize,
+}
+
+#[derive(Clone, Copy)]
+enum Kind {
+    Q4,
+    Q6,
+}
+
+/// The blocks of an input's rows, once a product has needed them.
+#[derive(Default)]
+pub struct TiledInput(OnceCell<Vec<InputBlock>>);
+
+fn quantize(numbers: &[f32]) -> Vec<InputBlock> {
+    const PART: usize = 64;
+    let numbers = numbers.as_chunks::<BLOCK>().0;
+    let mut blocks = vec![InputBlock::zeroed(); numbers.len()];
+    let parts = blocks.chunks_mut(PART).zip(numbers.chunks(PART));
+    parallel::for_each(parts, |(blocks, numbers)| {
+        vectorized(
+            #[inline(always)]
+            || {
+                for (block, numbers) in blocks.iter_mut().zip(numbers) {
+                    block.set(numbers);
+                }
+            },
+        );
+    });
+    blocks
+}
+
+fn read_tiles<T: Tile>(stored: &StoredMatrix) -> Result<MmapMut> {
+    let blocks = stored.columns / BLOCK;
+    let mut memory = MmapMut::map_anon(stored.rows / ROWS * blocks * size_of::<T>())?;
+    // Every weight is read for each token, and small pages would slow that. A kernel may lack large ones.
+    memory.advise(Advice::HugePage).ok();
+    let strips = bytemuck::cast_slice_mut::<u8, T>(&mut memory).chunks_mut(blocks);
+    for (place, strip) in strips.enumerate() {
+        let bytes = stored.bytes(place * ROWS..(place + 1) * ROWS)?;
+        for (row, bytes) in bytes.chunks(stored.row_bytes()).enumerate() {
+            for (tile, block) in strip.iter_mut().zip(bytes.chunks(stored.kind.type_size())) {
+                tile.set_row(row, block);
+            }
+        }
+    }
+    Ok(memory)
+}
+
+impl TiledMatrix {
+    /// `None` if there is no kernel for it here.
+    pub fn load(stored: &StoredMatrix) -> Result<Option<Self>> {
+        if !avx2::is_supported() || !stored.rows.is_multiple_of(ROWS) {
+            return Ok(None);
+        }
+        let (kind, tiles) = match stored.kind {
+            GgmlDType::Q4K => (Kind::Q4, read_tiles::<Q4Tile>(stored)?),
+            GgmlDType::Q6K => (Kind::Q6, read_tiles::<Q6Tile>(stored)?),
+            _ => return Ok(None),
+        };
+        Ok(Some(Self {
+            kind,
+            tiles,
+            rows: stored.rows,
+            blocks: stored.columns / BLOCK,
+        }))
+    }
+
+    /// A token's outputs are the same, bit for bit, whichever others come with it.
+    pub fn multiply(&self, rows: &Tensor, tiled: &TiledInput) -> Result<Tensor> {
+        let inputs = with_numbers(rows, |numbers| tiled.0.get_or_init(|| quantize(numbers)))?;
+        let output = match self.kind {
+            Kind::Q4 => self.multiply_as::<Q4Tile>(inputs),
+            Kind::Q6 => self.multiply_as::<Q6Tile>(inputs),
+        };
+        Ok(Tensor::from_vec(output, ((), self.rows), &Device::Cpu)?)
+    }
+
+    fn multiply_as<T: Kernel>(&self, inputs: &[InputBlock]) -> Vec<f32> {
+        let tokens = inputs.len() / self.blocks;
+        let strips = self.rows / ROWS;
+        let strips_per_part = strips.div_ceil(PARTS_PER_THREAD * parallel::threads());
+        let mut output = vec![[0.0; ROWS]; tokens * strips];
+
+        // A part of the matrix writes a piece of every token's output.
+        let mut pieces_of_tokens: Vec<_> = output
+            .chunks_mut(strips)
+            .map(|row| row.chunks_mut(strips_per_part))
+            .collect();
+        let mut pieces = Vec::new();
+        for _ in 0..strips.div_ceil(strips_per_part) {
+            pieces.extend(pieces_of_tokens.iter_mut().filter_map(Iterator::next));
+        }
+        let parts =
+            bytemuck::cast_slice::<u8, T>(&self.tiles).chunks(strips_per_part * self.blocks);
+        parallel::for_each(parts.zip(pieces.chunks_mut(tokens)), |(part, pieces)| {
+            for (place, strip) in part.chunks(self.blocks).enumerate() {
+                let groups = inputs.chunks(TOKENS_AT_ONCE * self.blocks);
+                for (inputs, pieces) in groups.zip(pieces.chunks_mut(TOKENS_AT_ONCE)) {
+                    match pieces.len() {
+                        1 => write_strip::<T, 1>(strip, inputs, pieces, place),
+                        2 => write_strip::<T, 2>(strip, inputs, pieces, place),
+                        3 => write_strip::<T, 3>(strip, inputs, pieces, place),
+                        _ => write_strip::<T, TOKENS_AT_ONCE>(strip, inputs, pieces, place),
+                    }
+                }
+            }
+        });
+        output.into_flattened()
+    }
+}
+
+fn write_strip<T: Kernel, const TOKENS: usize>(
+    strip: &[T],
+    inputs: &[InputBlock],
+    pieces: &mut [&mut [[f32; ROWS]]],
+    place: usize,
+) {
+    // SAFETY: tiles are loaded only where the processor has these instructions.
+    let outputs = unsafe { avx2::multiply::<T, TOKENS>(strip, inputs) };
+    for (piece, output) in pieces.iter_mut().zip(outputs) {
+        piece[place] = output;
+    }
+}

@@ -1,0 +1,34 @@
+//! Refuses a model that would make the machine swap, or get troupe killed. It blocks.
+
+use super::error::{LocalError, Result};
+use std::{fs, path::Path};
+
+/// For the tokenizer, a pass, and the keys and values of a few thousand tokens.
+const BESIDE_WEIGHTS: u64 = 400_000_000;
+
+pub fn check(weights: u64) -> Result<()> {
+    let needed = weights.saturating_add(BESIDE_WEIGHTS);
+    match [of_machine(), of_container()].into_iter().flatten().min() {
+        Some(available) if available < needed => Err(LocalError::NoMemory { needed, available }),
+        _ => Ok(()),
+    }
+}
+
+fn of_machine() -> Option<u64> {
+    let text = fs::read_to_string("/proc/meminfo").ok()?;
+    let line = text
+        .lines()
+        .find_map(|line| line.strip_prefix("MemAvailable:"))?;
+    Some(line.split_whitespace().next()?.parse::<u64>().ok()? * 1024)
+}
+
+/// The lowest limit of this process's control group, and of those above it.
+fn of_container() -> Option<u64> {
+    let groups = fs::read_to_string("/proc/self/cgroup").ok()?;
+    let own = groups.lines().find_map(|line| line.strip_prefix("0::/"))?;
+    let limit = |group: &Path| {
+        let file = Path::new("/sys/fs/cgroup").join(group).join("memory.max");
+        fs::read_to_string(file).ok()?.trim().parse().ok()
+    };
+    Path::new(own).ancestors().filter_map(limit).min()
+}
