@@ -188,13 +188,49 @@ fn shift_tab_takes_the_suggested_mode() {
     assert!(stage.model.last().tools().is_empty());
 }
 
-/// Starts with no model, enters the scripted one with its key, and runs a turn.
-fn set_up_a_model(stage: &mut Stage) -> Terminal {
+/// Starts with no model, and with the scripted server in Ollama's place.
+fn start_without_a_model(stage: &mut Stage) -> Terminal {
     stage
         .env
         .retain(|(name, _)| !name.starts_with("TROUPE_") || name == "TROUPE_HOME");
+    stage
+        .env
+        .push(("OLLAMA_HOST".into(), stage.model.url.clone()));
     let mut terminal = Terminal::open(stage, &[]);
-    terminal.sees("demonstration").types("5");
+    terminal.sees("No model is set yet");
+    terminal
+}
+
+#[test]
+fn a_first_start_offers_the_models_of_a_running_ollama() {
+    let mut stage = Stage::new();
+    stage.model.describe(json!({"id": "qwen3:8b"}), json!({}));
+    let mut terminal = start_without_a_model(&mut stage);
+    terminal
+        .sees("a  ollama:qwen3:8b")
+        .types("a")
+        .sees("Saved in");
+    has(
+        stage.get(stage.home.join("model.toml")).unwrap(),
+        "ollama:qwen3:8b",
+    );
+}
+
+#[test]
+fn a_first_start_offers_the_embedded_model_with_its_size() {
+    let mut stage = Stage::new();
+    let mut terminal = start_without_a_model(&mut stage);
+    terminal.sees("6 GB download").types("6").sees("Saved in");
+    has(
+        stage.get(stage.home.join("model.toml")).unwrap(),
+        "local:HuggingFaceTB/SmolLM3-3B",
+    );
+}
+
+/// Enters the scripted model with its key, and runs a turn.
+fn set_up_a_model(stage: &mut Stage) -> Terminal {
+    let mut terminal = start_without_a_model(stage);
+    terminal.types("5");
     terminal
         .sees("base URL")
         .types(&format!("{}/v1\n", stage.model.url));

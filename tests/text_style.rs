@@ -289,3 +289,24 @@ fn the_switch_to_text_lasts_for_the_session() {
     stage.troupe(&["run", "--session", "last", "thanks"]);
     assert!(stage.model.last().tools().is_empty());
 }
+
+#[test]
+fn a_member_works_at_its_own_check_and_not_at_the_test_in_the_teams_goal() {
+    let stage = Stage::new();
+    stage.configure("model.tools = 'text'");
+    stage.put("a.py", "def f():\n    return 1\n");
+    let task = "[[tasks]]\nid = 'a'\nmember = 'm'\nprompt = 'Fix a.py.'\ncheck = 'grep 2 a.py'";
+    stage.put(
+        "../team.toml",
+        format!("goal = 'Make `pytest` pass.'\n[members.m]\n{task}"),
+    );
+    stage
+        .model
+        .script([say("```python\ndef f():\n    return 2\n```")]);
+    stage.troupe(&["team", "run", "../team.toml"]);
+    has(
+        stage.model.requests()[0].prompts(),
+        "Output of `grep 2 a.py`",
+    );
+    has(stage.get("a.py").unwrap(), "return 2");
+}

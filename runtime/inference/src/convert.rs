@@ -281,8 +281,7 @@ impl Target {
     }
 }
 
-/// Writes the model to `output`, as Q4_K_M or, if it is small, as Q8_0.
-pub fn quantize(config: &SourceConfig, weights: &[PathBuf], output: &File) -> Result<()> {
+fn write_quantized(config: &SourceConfig, weights: &[PathBuf], output: &File) -> Result<()> {
     let mut tensors = Vec::new();
     for target in config.targets()? {
         // SAFETY: troupe replaces a model's files only by renaming. They are mapped anew for each tensor, so that
@@ -312,5 +311,18 @@ pub fn quantize(config: &SourceConfig, weights: &[PathBuf], output: &File) -> Re
         .collect();
     let mut writer = BufWriter::new(output);
     gguf_file::write(&mut writer, &metadata, &tensors)?;
-    Ok(writer.flush()?)
+    writer.flush()?;
+    Ok(())
+}
+
+/// Writes the model to `output`, as Q4_K_M or, if it is small, as Q8_0.
+pub fn quantize(config: &SourceConfig, weights: &[PathBuf], output: &File) -> Result<()> {
+    let written = write_quantized(config, weights, output);
+    // The allocator would keep the whole model's worth, beside the one that is loaded next.
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it gives back only memory that is free.
+    unsafe {
+        libc::malloc_trim(0)
+    };
+    written
 }

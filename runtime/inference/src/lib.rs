@@ -17,7 +17,7 @@ mod network;
 mod parallel;
 mod sampling;
 #[cfg(test)]
-mod testing;
+mod tests;
 #[cfg(target_arch = "x86_64")]
 mod tiles;
 mod vocabulary;

@@ -106,11 +106,12 @@ impl TeamMachine {
     fn assignment(&self, task: &Task, start: Option<Start>) -> Assignment {
         let member = self.member_of(task);
         let mut background = prompts::background(&self.team, &self.board, task);
-        if member.has_tools {
-            background += &prompts::peers(&self.board, self.board.in_plan(task));
-        }
+        // What members have in common comes first, so that a model reads it once.
         if member.writes {
             background += &prompts::private_copy(&self.team, task);
+        }
+        if member.has_tools {
+            background += &prompts::peers(&self.board, self.board.in_plan(task));
         }
         let feedback = task.progress.rejected.as_ref().map(|(seq, rejected)| {
             let id = if rejected.conflicts.is_empty() {

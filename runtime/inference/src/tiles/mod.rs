@@ -152,3 +152,69 @@ fn write_strip<T: Kernel, const TOKENS: usize>(
         piece[place] = output;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::{ModelFile, linear::Linear, tests::noise};
+    use candle_core::{
+        Device, Tensor,
+        quantized::{GgmlDType, QTensor, gguf_file},
+    };
+
+    /// The product by troupe, and by floats with the same weights.
+    fn products(weights: &Tensor, kind: GgmlDType, inputs: &Tensor) -> [Vec<Vec<f32>>; 2] {
+        let (rows, columns) = weights.dims2().unwrap();
+        let weights = QTensor::quantize(weights, kind).unwrap();
+        let mut file = tempfile::NamedTempFile::new().unwrap();
+        gguf_file::write(&mut file, &[], &[("w.weight", &weights)]).unwrap();
+        let linear =
+            Linear::load(&ModelFile::open(file.path()).unwrap(), "w", rows, columns).unwrap();
+        let floats = weights.dequantize(&Device::Cpu).unwrap().t().unwrap();
+        let own = linear.apply(&inputs.clone().into()).unwrap();
+        [own, inputs.matmul(&floats).unwrap()].map(|product| product.to_vec2().unwrap())
+    }
+
+    #[track_caller]
+    fn assert_close([own, exact]: [Vec<Vec<f32>>; 2], tolerance: f32) {
+        assert_eq!(own.concat().len(), exact.concat().len());
+        for (own, exact) in own.concat().into_iter().zip(exact.concat()) {
+            assert!((own - exact).abs() < tolerance, "{own} and {exact}");
+        }
+    }
+
+    #[test]
+    fn a_product_is_that_of_the_same_weights_as_floats() {
+        for kind in [GgmlDType::Q4K, GgmlDType::Q6K] {
+            for tokens in 1..=9 {
+                assert_close(
+                    products(&noise(1, 560, 512), kind, &noise(2, tokens, 512)),
+                    0.04,
+                );
+            }
+        }
+    }
+
+    #[test]
+    fn the_largest_weights_and_inputs_do_not_overflow() {
+        for kind in [GgmlDType::Q4K, GgmlDType::Q6K] {
+            let mut row = [1.0_f32; 256];
+            row[0] = -0.99;
+            let weights = Tensor::new(&[row, row.map(|weight| -weight)], &Device::Cpu)
+                .unwrap()
+                .repeat((8, 1))
+                .unwrap();
+            let inputs =
+                Tensor::new(&[[1.0_f32; 256], [-1.0; 256], [0.0; 256]], &Device::Cpu).unwrap();
+            assert_close(products(&weights, kind, &inputs), 0.01);
+        }
+    }
+
+    #[test]
+    fn a_token_gets_the_same_bits_alone_and_with_others() {
+        let weights = noise(1, 32, 256);
+        let inputs = noise(2, 7, 256);
+        let [together, _] = products(&weights, GgmlDType::Q4K, &inputs);
+        let [alone, _] = products(&weights, GgmlDType::Q4K, &inputs.narrow(0, 5, 1).unwrap());
+        assert_eq!(alone[0], together[5]);
+    }
+}

@@ -16,7 +16,7 @@ use std::{
     time::Duration,
 };
 use tokio::io::{AsyncWriteExt, BufWriter};
-use troupe_task::blocking;
+use troupe_task::{OrTrace, blocking};
 
 /// In a row, with no byte gained.
 const MAX_FAILURES: u32 = 3;
@@ -172,7 +172,20 @@ impl Download {
         fs::File::open(&self.part)
             .and_then(|file| file.sync_all())
             .and_then(|()| fs::rename(&self.part, &self.target))
-            .map_err(io_error(&self.target))
+            .map_err(io_error(&self.target))?;
+        self.remove_other_parts();
+        Ok(())
+    }
+
+    /// Removes what had arrived of the file's earlier versions.
+    fn remove_other_parts(&self) {
+        for name in super::names_in(&self.target.with_file_name("")) {
+            let path = self.target.with_file_name(&name);
+            if name.ends_with(".part") && path.with_extension("").with_extension("") == self.target
+            {
+                fs::remove_file(path).or_trace("removing an outdated download");
+            }
+        }
     }
 
     fn is_whole(&self, path: &Path) -> io::Result<bool> {

@@ -144,3 +144,45 @@ impl Model for LocalModel {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use troupe_inference::{ModelFile, Network, Segment, Sequence, read_tokenizer};
+
+    const TEXT: &str = "商店卖茶和咖啡。Members get 10 percent off on Fridays.\n\n\
+        def discounted(cents: int, percent: int) -> int:\n    \"\"\"The price after taking `percent` off.\"\"\"\n    return";
+    /// The likeliest next tokens with the logarithms of their chances, by transformers 5.27 in 32-bit floats.
+    const REFERENCE: [(usize, f32); 6] = [
+        (20944, -0.71),
+        (365, -2.0),
+        (216, -2.18),
+        (265, -2.49),
+        (1870, -3.82),
+        (8358, -4.07),
+    ];
+
+    #[tokio::test]
+    async fn the_real_small_model_gives_the_scores_of_the_reference() {
+        let home = std::env::home_dir().unwrap();
+        let cache = std::env::var_os("XDG_CACHE_HOME")
+            .map_or(home.join(".cache"), PathBuf::from)
+            .join("troupe");
+        let source = Source::find("HuggingFaceTB/SmolLM2-135M-Instruct", &cache).unwrap();
+        let files = source.prepare(&cache, &|_| {}).await.unwrap();
+        let network = Network::load(&ModelFile::open(&files.weights).unwrap()).unwrap();
+        let tokenizer = read_tokenizer(&files.folder.join("tokenizer.json")).unwrap();
+        let encoded = tokenizer.encode(TEXT, false).unwrap();
+        let segment = Segment {
+            sequence: &mut Sequence::default(),
+            tokens: encoded.get_ids(),
+            scored: 1,
+        };
+        let scores = network.read(&mut [segment]).unwrap().remove(0);
+        let total = scores.iter().map(|score| score.exp()).sum::<f32>().ln();
+        for (token, expected) in REFERENCE {
+            let own = scores[token] - total;
+            assert!((own - expected).abs() < 0.25, "{token}: {own}");
+        }
+    }
+}
