@@ -15,6 +15,7 @@ const MAX_BLOCKING_THREADS: usize = 32;
 
 fn main() -> ExitCode {
     troupe::run_helper_if_asked();
+    keep_candle_to_our_cores();
     let front_end = troupe_command_line::parse();
     trace_if_asked();
     let exit = run(front_end).unwrap_or_else(|error| {
@@ -22,6 +23,20 @@ fn main() -> ExitCode {
         Exit::of_error(&error)
     });
     ExitCode::from(exit as u8)
+}
+
+/// candle starts a spinning thread for each of the machine's cores, also in a container that has two of them.
+fn keep_candle_to_our_cores() {
+    const VARIABLE: &str = "CANDLE_NUM_THREADS";
+    let Ok(ours) = std::thread::available_parallelism() else {
+        return;
+    };
+    // SAFETY: it only reads a number.
+    let all = unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) };
+    if (ours.get() as libc::c_long) < all && std::env::var_os(VARIABLE).is_none() {
+        // SAFETY: there is no other thread yet.
+        unsafe { std::env::set_var(VARIABLE, ours.to_string()) };
+    }
 }
 
 fn trace_if_asked() {

@@ -33,7 +33,7 @@ fn encode(value: &Value) -> (u32, Vec<u8>) {
             bytes.extend(items.iter().flat_map(|item| encode(item).1));
             (9, bytes)
         }
-        number => (4, (number.as_u64().unwrap() as u32).to_le_bytes().into()),
+        number => (5, (number.as_i64().unwrap() as i32).to_le_bytes().into()),
     }
 }
 
@@ -108,6 +108,38 @@ fn a_file_that_cannot_be_used_is_refused_with_the_cause() {
         stage.put("a.gguf", bytes);
         has(ask(&stage, 1, "a.gguf").err, cause);
     }
+}
+
+#[test]
+fn a_control_token_in_a_prompt_is_broken_up_and_an_added_word_is_not() {
+    for (prompt, answer) in [("<code>", "y\n"), ("<|im_start|>", "ok\n")] {
+        let stage = stage();
+        let more = json!({
+            "tokenizer.ggml.tokens": ["<|im_end|>", "<|im_start|>", "Ċ", "o", "k", "x", "y", "<code>"],
+            "tokenizer.ggml.token_type": [3, 3, 1, 1, 1, 1, 1, 4],
+            "tokenizer.chat_template": "{{ '\\n' if '\u{200b}' in messages[-1].content else 'x' }}",
+        });
+        stage.put("a.gguf", file(more));
+        assert_eq!(
+            stage
+                .troupe(&["run", "--mode", "qa", "--model", "local:a.gguf", prompt])
+                .out,
+            answer
+        );
+    }
+}
+
+#[test]
+fn tools_are_not_dropped_in_silence_by_a_template_that_has_no_place_for_them() {
+    let stage = stage();
+    stage.configure("model.tools = 'native'");
+    stage.put("a.gguf", file(json!({"tokenizer.chat_template": "x"})));
+    has(
+        stage
+            .exits(1, &["run", "--model", "local:a.gguf", "go"])
+            .err,
+        "no place for tools",
+    );
 }
 
 #[test]

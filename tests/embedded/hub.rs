@@ -97,12 +97,12 @@ fn with_hub(hub: Hub) -> (Stage, Arc<Mutex<Hub>>) {
 
 #[test]
 fn a_file_is_chosen_by_its_name_its_kind_or_by_default() {
+    let (stage, _) = with_hub(Hub::default());
     for (name, answer) in [
         ("own/model/m-Q8_0.gguf", "y\n"),
         ("own/model:q8_0", "y\n"),
         ("own/model", "ok\n"),
     ] {
-        let (stage, _) = with_hub(Hub::default());
         assert_eq!(ask(&stage, 0, name).out, answer);
     }
 }

@@ -7,8 +7,7 @@ use std::{collections::HashSet, sync::Arc};
 
 /// The tokens of a page, and the numbers that attention works on at once.
 pub const LINE: usize = 32;
-/// For sequences that nobody is writing. The newest stays whatever its size.
-const MAX_IDLE_BYTES: usize = 1 << 30;
+
 const MAX_IDLE_SEQUENCES: usize = 256;
 
 pub type Line = [f16; LINE];
@@ -24,6 +23,22 @@ fn lines_per_head(config: &Config) -> usize {
 
 fn start_of_head(config: &Config, layer: usize, head: usize) -> usize {
     (layer * config.key_heads + head) * lines_per_head(config)
+}
+
+impl Config {
+    /// Of the keys and values of this many tokens.
+    pub fn cache_bytes(&self, tokens: usize) -> u64 {
+        let sizes = [
+            self.layers,
+            self.key_heads,
+            lines_per_head(self),
+            size_of::<f16>(),
+            tokens,
+        ];
+        sizes
+            .into_iter()
+            .fold(1, |bytes, size| bytes.saturating_mul(size as u64))
+    }
 }
 
 impl Page {
@@ -90,29 +105,39 @@ impl Sequence {
     }
 }
 
-/// The sequences of finished replies, oldest first.
-#[derive(Default)]
-pub struct IdleSequences(Vec<Sequence>);
+/// The sequences of finished replies.
+pub struct IdleSequences {
+    /// Oldest first.
+    sequences: Vec<Sequence>,
+    max_bytes: u64,
+}
 
 impl IdleSequences {
+    pub fn new(max_bytes: u64) -> Self {
+        Self {
+            sequences: Vec::new(),
+            max_bytes,
+        }
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = &Sequence> {
-        self.0.iter()
+        self.sequences.iter()
     }
 
     pub fn keep(&mut self, sequence: Sequence) {
-        self.0
+        self.sequences
             .retain(|older| !sequence.tokens.starts_with(&older.tokens));
-        self.0.push(sequence);
-        while self.0.len() > MAX_IDLE_SEQUENCES
-            || (self.0.len() > 1 && self.bytes() > MAX_IDLE_BYTES)
+        self.sequences.push(sequence);
+        while self.sequences.len() > 1
+            && (self.sequences.len() > MAX_IDLE_SEQUENCES || self.bytes() as u64 > self.max_bytes)
         {
-            self.0.remove(0);
+            self.sequences.remove(0);
         }
     }
 
     fn bytes(&self) -> usize {
         let mut seen = HashSet::new();
-        let pages = self.0.iter().flat_map(|sequence| &sequence.pages);
+        let pages = self.iter().flat_map(|sequence| &sequence.pages);
         let distinct = pages.filter(|page| seen.insert(Arc::as_ptr(page)));
         distinct.map(|page| size_of_val(page.0.as_slice())).sum()
     }

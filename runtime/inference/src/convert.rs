@@ -249,6 +249,13 @@ struct Target {
 }
 
 impl Target {
+    fn is_needed(&self, config: &SourceConfig) -> bool {
+        let optional = [".bias", "q_norm.weight", "k_norm.weight"];
+        if self.name == "output.weight" {
+            return config.tie_word_embeddings == Some(false);
+        }
+        !optional.iter().any(|ending| self.name.ends_with(ending))
+    }
     fn kind(&self, config: &SourceConfig, shape: &[usize]) -> GgmlDType {
         match *shape {
             [_, columns] if config.takes_four_bits(columns) && self.is_sensitive => GgmlDType::Q6K,
@@ -291,6 +298,8 @@ fn write_quantized(config: &SourceConfig, weights: &[PathBuf], output: &File) ->
             let tensor = files.load(&target.source, &Device::Cpu)?;
             drop(files);
             tensors.push((target.name.clone(), target.convert(config, tensor)?));
+        } else if target.is_needed(config) {
+            return Err(InferenceError::Malformed(target.source));
         }
     }
     if let Some(divisors) = config.rope_divisors() {

@@ -46,13 +46,14 @@ pub struct Engine {
 }
 
 impl Engine {
-    pub fn start(network: Network) -> Result<Self> {
+    /// What finished replies have read is kept in up to `cache_bytes`, and the newest's whatever its size.
+    pub fn start(network: Network, cache_bytes: u64) -> Result<Self> {
         let (jobs, arriving) = mpsc::channel();
         let scheduler = Scheduler {
             network,
             waiting: VecDeque::new(),
             writers: Vec::new(),
-            idle: IdleSequences::default(),
+            idle: IdleSequences::new(cache_bytes),
         };
         thread::Builder::new()
             .name("inference".into())
@@ -156,7 +157,8 @@ impl Scheduler {
                 self.retire();
                 self.admit();
                 if !self.writers.is_empty() {
-                    self.pass();
+                    // On one of rayon's threads, no step waits for a thread to wake.
+                    rayon::scope(|_| self.pass());
                 }
             }
         }

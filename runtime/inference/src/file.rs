@@ -59,7 +59,7 @@ impl ModelFile {
         shapes.map(count).sum::<f64>() as u64
     }
 
-    /// About how much memory its weights take once they are loaded. candle widens 16-bit floats.
+    /// About how much memory its weights take once they are loaded. candle widens 16-bit floats, and off x86 keeps a second copy.
     pub fn loaded_bytes(&self) -> u64 {
         let mut kinds = self
             .content
@@ -68,7 +68,11 @@ impl ModelFile {
             .filter(|(name, _)| name.starts_with("blk."));
         let is_half =
             kinds.any(|(_, info)| matches!(info.ggml_dtype, GgmlDType::F16 | GgmlDType::BF16));
-        if is_half { 2 * self.bytes } else { self.bytes }
+        if is_half || !cfg!(target_arch = "x86_64") {
+            2 * self.bytes
+        } else {
+            self.bytes
+        }
     }
 
     pub(crate) fn text(&self, key: &str) -> Option<&str> {

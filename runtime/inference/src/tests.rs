@@ -199,7 +199,7 @@ fn collect(mut progress: tokio::sync::mpsc::UnboundedReceiver<Progress>) -> (usi
 fn drafts_and_shared_passes_change_no_reply() {
     let model = Small::new("qwen3");
     let network = model.network();
-    let engine = Engine::start(model.network()).unwrap();
+    let engine = Engine::start(model.network(), u64::MAX).unwrap();
     let mut jobs = Vec::new();
     for seed in 0..6 {
         let temperature = if seed % 2 == 0 { 0.0 } else { 0.7 };
@@ -227,7 +227,7 @@ fn drafts_and_shared_passes_change_no_reply() {
 
 #[test]
 fn jobs_that_start_together_read_their_common_beginning_once() {
-    let engine = Engine::start(Small::new("llama").network()).unwrap();
+    let engine = Engine::start(Small::new("llama").network(), u64::MAX).unwrap();
     let write = |last| {
         engine.write(job(
             &[prompt(1, 100), vec![last, last]].concat(),
@@ -242,7 +242,7 @@ fn jobs_that_start_together_read_their_common_beginning_once() {
 
 #[test]
 fn the_next_step_reads_only_what_is_new_although_another_session_came_between() {
-    let engine = Engine::start(Small::new("llama").network()).unwrap();
+    let engine = Engine::start(Small::new("llama").network(), u64::MAX).unwrap();
     let reply = collect(engine.write(job(&prompt(1, 70), Sampling::GREEDY))).1;
     collect(engine.write(job(&prompt(2, 70), Sampling::GREEDY)));
     let next = [prompt(1, 70), reply, prompt(3, 5)].concat();
@@ -254,7 +254,7 @@ fn the_next_step_reads_only_what_is_new_although_another_session_came_between() 
 
 #[test]
 fn a_token_beyond_the_weights_fails_only_its_own_job() {
-    let engine = Engine::start(Small::new("llama").network()).unwrap();
+    let engine = Engine::start(Small::new("llama").network(), u64::MAX).unwrap();
     let good = engine.write(job(&[1, 2], Sampling::GREEDY));
     let failure = engine
         .write(job(&[1, 99], Sampling::GREEDY))
@@ -306,4 +306,22 @@ fn any_config_is_refused_or_has_a_size() {
             );
         }
     }
+}
+
+#[test]
+fn a_missing_tensor_is_named_and_not_made_up() {
+    let mut model = Small::new("llama");
+    model.weights.remove("lm_head.weight");
+    let source = model.folder.path().join("model.safetensors");
+    candle_core::safetensors::save(&model.weights, &source).unwrap();
+    let config = SourceConfig::parse(model.config).unwrap();
+    let error = quantize(&config, &[source], &tempfile::tempfile().unwrap()).unwrap_err();
+    assert!(error.to_string().contains("lm_head"));
+}
+
+#[test]
+fn old_sequences_give_way_when_the_cache_is_full() {
+    let engine = Engine::start(Small::new("llama").network(), 0).unwrap();
+    let cached = |seed| collect(engine.write(job(&prompt(seed, 50), Sampling::GREEDY))).0;
+    assert_eq!([1, 1, 2, 1].map(cached), [0, 49, 0, 0]);
 }

@@ -8,6 +8,7 @@ use tokenizers::{
     pre_tokenizers::{byte_level::ByteLevel, digits::Digits, sequence::Sequence},
 };
 
+const USER_DEFINED: i32 = 4;
 const SPLITTING: &str = "tokenizer.ggml.pre";
 
 /// What a file says of its tokens, besides the tokenizer.
@@ -17,6 +18,8 @@ pub struct Vocabulary {
     pub bos: Option<u32>,
     /// The tokens that end a reply.
     pub eos: Vec<u32>,
+    /// Added tokens that are ordinary text, such as `<code>`. candle marks them as special.
+    pub plain: Vec<u32>,
 }
 
 /// Reads a `tokenizer.json`.
@@ -33,7 +36,16 @@ impl ModelFile {
     pub fn vocabulary(&self) -> Vocabulary {
         let token =
             |name: &str| Some(self.number(&format!("tokenizer.ggml.{name}_token_id"))? as u32);
+        let kinds = self.content.metadata.get("tokenizer.ggml.token_type");
+        let kinds = kinds
+            .and_then(|kinds| kinds.to_vec().ok())
+            .into_iter()
+            .flatten();
+        let plain = (0..)
+            .zip(kinds)
+            .filter(|(_, kind)| matches!(kind, Value::I32(USER_DEFINED)));
         Vocabulary {
+            plain: plain.map(|(token, _)| token).collect(),
             chat_template: self.text("tokenizer.chat_template").map(str::to_owned),
             bos: token("bos"),
             eos: ["eos", "eot", "eom"]

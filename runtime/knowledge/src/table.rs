@@ -100,7 +100,11 @@ impl Passages {
         let mut input = Sender::new(input);
         let mut output = Receiver::new(output);
         // A program of another version says so without reading.
-        input.send(&opening).await.or_trace("opening a table");
+        if let Err(error) = input.send(&opening).await
+            && error.kind() != std::io::ErrorKind::BrokenPipe
+        {
+            return Err(error.into());
+        }
         let Ok(Some(reply)) = output.receive::<Reply>().await else {
             return Err(KnowledgeError::ProgramStopped);
         };

@@ -1,9 +1,9 @@
 //! Multiplies tiles by the inputs of up to four tokens, with AVX2.
 //!
-//! The products of a group are summed in 16 bits, and widened once, by the multiplication with the group's scale. So
+//! With four or six bits, the products of a group are summed in 16 bits, and widened once, by the multiplication with the group's scale. So
 //! nearly every multiplying instruction does 32 of the products that are wanted.
 
-use super::layout::{InputBlock, Q4Tile, Q6Tile, ROWS, Tile, Words};
+use super::layout::{GroupedInputBlock, InputBlock, Q4Tile, Q6Tile, Q8Tile, ROWS, Tile, Words};
 use bytemuck::cast;
 use half::f16;
 use std::arch::x86_64::*;
@@ -30,7 +30,7 @@ pub trait Kernel: Tile {
     /// [`is_supported`] must hold.
     unsafe fn add_products<const TOKENS: usize>(
         &self,
-        inputs: [&InputBlock; TOKENS],
+        inputs: [&Self::Input; TOKENS],
         totals: &mut [Floats; TOKENS],
     );
 }
@@ -39,7 +39,7 @@ pub trait Kernel: Tile {
 #[target_feature(enable = "avx2,fma,f16c")]
 pub fn multiply<T: Kernel, const TOKENS: usize>(
     tiles: &[T],
-    inputs: &[InputBlock],
+    inputs: &[T::Input],
 ) -> [[f32; ROWS]; TOKENS] {
     let mut totals = [[_mm256_setzero_ps(); 2]; TOKENS];
     for (place, tile) in tiles.iter().enumerate() {
@@ -124,21 +124,20 @@ fn add_group<const TOKENS: usize>(
     }
 }
 
-/// Adds `sums` to `totals`, with the scales of the rows and of the inputs, and with `sign`.
+/// Adds `sums` to `totals`, with the scales of the rows and that of each token.
 #[inline]
 #[target_feature(enable = "avx2,fma,f16c")]
 fn add_block<const TOKENS: usize>(
     totals: &mut [Floats; TOKENS],
     sums: &[Integers; TOKENS],
     scales: [f16; ROWS],
-    inputs: [&InputBlock; TOKENS],
-    sign: f32,
+    scale_of: impl Fn(usize) -> f32,
 ) {
     let scales: [__m128i; 2] = cast(scales);
     for half in 0..2 {
-        let scales = _mm256_mul_ps(_mm256_cvtph_ps(scales[half]), _mm256_set1_ps(sign));
+        let scales = _mm256_cvtph_ps(scales[half]);
         for token in 0..TOKENS {
-            let scales = _mm256_mul_ps(scales, _mm256_set1_ps(inputs[token].scale));
+            let scales = _mm256_mul_ps(scales, _mm256_set1_ps(scale_of(token)));
             let sum = _mm256_cvtepi32_ps(sums[token][half]);
             totals[token][half] = _mm256_fmadd_ps(sum, scales, totals[token][half]);
         }
@@ -181,7 +180,7 @@ impl Kernel for Q4Tile {
             self.add_group::<TOKENS, 0>(2 * pair, inputs, &mut sums);
             self.add_group::<TOKENS, 4>(2 * pair + 1, inputs, &mut sums);
         }
-        add_block(totals, &sums, self.scales, inputs, 1.0);
+        add_block(totals, &sums, self.scales, |token| inputs[token].scale);
 
         let mut mins = [[_mm256_setzero_si256(); 2]; TOKENS];
         for (pair, group_mins) in self.group_mins.iter().enumerate() {
@@ -197,7 +196,7 @@ impl Kernel for Q4Tile {
                 }
             }
         }
-        add_block(totals, &mins, self.min_scales, inputs, -1.0);
+        add_block(totals, &mins, self.min_scales, |token| -inputs[token].scale);
     }
 }
 
@@ -255,6 +254,35 @@ impl Kernel for Q6Tile {
             self.add_quarter::<TOKENS, 4, 4>(part, inputs, &mut sums);
             self.add_quarter::<TOKENS, 4, 6>(part, inputs, &mut sums);
         }
-        add_block(totals, &sums, self.scales, inputs, 1.0);
+        add_block(totals, &sums, self.scales, |token| inputs[token].scale);
+    }
+}
+
+impl Kernel for Q8Tile {
+    #[inline]
+    #[target_feature(enable = "avx2,fma,f16c")]
+    unsafe fn add_products<const TOKENS: usize>(
+        &self,
+        inputs: [&GroupedInputBlock; TOKENS],
+        totals: &mut [Floats; TOKENS],
+    ) {
+        for (group, (values, scales)) in self.values.iter().zip(self.scales).enumerate() {
+            let mut sums = [[_mm256_setzero_si256(); 2]; TOKENS];
+            for (step, words) in values.iter().enumerate() {
+                prefetch(words);
+                for (half, weights) in cast::<_, Integers>(*words).into_iter().enumerate() {
+                    // The instruction takes one side without signs, so the weights' go to the inputs.
+                    let sizes = _mm256_abs_epi8(weights);
+                    for token in 0..TOKENS {
+                        let word = _mm256_set1_epi32(cast(inputs[token].values[group][step]));
+                        let pairs = _mm256_maddubs_epi16(sizes, _mm256_sign_epi8(word, weights));
+                        let widened = _mm256_madd_epi16(pairs, _mm256_set1_epi16(1));
+                        sums[token][half] =
+                            in_register(_mm256_add_epi32(sums[token][half], widened));
+                    }
+                }
+            }
+            add_block(totals, &sums, scales, |token| inputs[token].scales[group]);
+        }
     }
 }

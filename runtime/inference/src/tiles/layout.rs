@@ -1,4 +1,4 @@
-//! Q4_K and Q6_K blocks, regrouped so that one instruction works on eight rows.
+//! Q4_K, Q6_K and Q8_0 blocks, regrouped so that one instruction works on eight rows.
 //!
 //! A block is 256 weights of one row, in groups that each have a scale. A tile is the blocks of sixteen rows, with
 //! their four-byte words side by side. It has the same weights as the file, in about the same room.
@@ -14,7 +14,9 @@ pub const ROWS: usize = 16;
 pub type Words = [u32; ROWS];
 
 pub trait Tile: Pod + Send + Sync {
-    /// Takes a block as the file has it.
+    type Input: Input;
+
+    /// Takes a block as the file has it. The last of a row of Q8_0 may be short.
     fn set_row(&mut self, row: usize, block: &[u8]);
 }
 
@@ -43,6 +45,14 @@ pub struct Q6Tile {
     pub scales: [f16; ROWS],
 }
 
+/// A weight is `scale * value`, in groups of 32.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C, align(32))]
+pub struct Q8Tile {
+    pub values: [[Words; 8]; 8],
+    pub scales: [[f16; ROWS]; 8],
+}
+
 fn set_words(words: &mut [Words], row: usize, bytes: &[u8]) {
     for (words, word) in words.iter_mut().zip(bytes.as_chunks().0) {
         words[row] = u32::from_le_bytes(*word);
@@ -50,6 +60,7 @@ fn set_words(words: &mut [Words], row: usize, bytes: &[u8]) {
 }
 
 impl Tile for Q4Tile {
+    type Input = InputBlock;
     fn set_row(&mut self, row: usize, block: &[u8]) {
         self.scales[row] = f16::from_le_bytes([block[0], block[1]]);
         self.min_scales[row] = f16::from_le_bytes([block[2], block[3]]);
@@ -67,6 +78,7 @@ impl Tile for Q4Tile {
 }
 
 impl Tile for Q6Tile {
+    type Input = InputBlock;
     fn set_row(&mut self, row: usize, block: &[u8]) {
         set_words(self.low_bits.as_flattened_mut(), row, &block[..128]);
         set_words(self.high_bits.as_flattened_mut(), row, &block[128..192]);
@@ -77,7 +89,53 @@ impl Tile for Q6Tile {
     }
 }
 
+impl Tile for Q8Tile {
+    type Input = GroupedInputBlock;
+
+    fn set_row(&mut self, row: usize, block: &[u8]) {
+        for (group, bytes) in block.as_chunks::<34>().0.iter().enumerate() {
+            self.scales[group][row] = f16::from_le_bytes([bytes[0], bytes[1]]);
+            set_words(&mut self.values[group], row, &bytes[2..]);
+        }
+    }
+}
+
 /// 256 numbers of one token's input, rounded to bytes.
+pub trait Input: Pod + Send + Sync {
+    fn set(&mut self, numbers: &[f32; BLOCK]);
+}
+
+/// Rounds `numbers` to `values`, and gives the scale of those.
+#[inline(always)]
+fn round(numbers: &[f32], values: &mut [[i8; 4]]) -> f32 {
+    // The bits of floats without their signs are in the same order as the floats.
+    let sizes = numbers.iter().map(|number| number.abs().to_bits());
+    let largest = f32::from_bits(sizes.fold(0, u32::max)).max(1e-30);
+    let inverse = 127.0 / largest;
+    for (value, number) in values.as_flattened_mut().iter_mut().zip(numbers) {
+        *value = (number * inverse + ROUNDER).to_bits() as i8;
+    }
+    largest / 127.0
+}
+
+/// With a scale for each 32 numbers, to be as exact as weights of eight bits.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct GroupedInputBlock {
+    pub values: [[[i8; 4]; 8]; 8],
+    pub scales: [f32; 8],
+}
+
+impl Input for GroupedInputBlock {
+    #[inline(always)]
+    fn set(&mut self, numbers: &[f32; BLOCK]) {
+        for (group, numbers) in numbers.as_chunks::<32>().0.iter().enumerate() {
+            self.scales[group] = round(numbers, &mut self.values[group]);
+        }
+    }
+}
+
+/// With one scale.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct InputBlock {
@@ -89,17 +147,10 @@ pub struct InputBlock {
     pub scale: f32,
 }
 
-impl InputBlock {
+impl Input for InputBlock {
     #[inline(always)]
-    pub fn set(&mut self, numbers: &[f32; BLOCK]) {
-        // The bits of floats without their signs are in the same order as the floats.
-        let sizes = numbers.iter().map(|number| number.abs().to_bits());
-        let largest = f32::from_bits(sizes.fold(0, u32::max)).max(1e-30);
-        self.scale = largest / 127.0;
-        let inverse = 127.0 / largest;
-        for (value, number) in self.values.as_flattened_mut().iter_mut().zip(numbers) {
-            *value = (number * inverse + ROUNDER).to_bits() as i8;
-        }
+    fn set(&mut self, numbers: &[f32; BLOCK]) {
+        self.scale = round(numbers, &mut self.values);
         self.sums = [[0; 2]; 4];
         for (group, words) in self.values.as_chunks::<4>().0.iter().enumerate() {
             let mut halves = [0; 2];

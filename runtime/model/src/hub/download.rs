@@ -47,6 +47,16 @@ fn header(response: &Response, name: impl AsRef<str>) -> Option<String> {
     Some(value.trim_matches('"').into())
 }
 
+/// The hub answers alike for what does not exist and for what is gated.
+pub fn is_withheld(response: &Response) -> bool {
+    [
+        StatusCode::NOT_FOUND,
+        StatusCode::FORBIDDEN,
+        StatusCode::UNAUTHORIZED,
+    ]
+    .contains(&response.status())
+}
+
 /// A file that the hub has.
 pub struct Download {
     url: String,
@@ -67,13 +77,7 @@ impl Download {
             // A signed address may be for this method alone. The body is not read.
             response = send(Method::GET, &url, Policy::default()).await?;
         }
-        if [
-            StatusCode::NOT_FOUND,
-            StatusCode::FORBIDDEN,
-            StatusCode::UNAUTHORIZED,
-        ]
-        .contains(&response.status())
-        {
+        if is_withheld(&response) {
             return Ok(None);
         }
         let response = response.error_for_status().map_err(download_error(&url))?;

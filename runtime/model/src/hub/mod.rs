@@ -258,7 +258,12 @@ impl<'a> Repository<'a> {
         let response = download::request(Method::GET, &url, Policy::default())?
             .send()
             .await;
+        let response = response.map_err(download_error(&url))?;
+        if download::is_withheld(&response) {
+            return Ok(Vec::new());
+        }
         let body = response
+            .error_for_status()
             .map_err(download_error(&url))?
             .bytes()
             .await

@@ -20,6 +20,8 @@ pub enum LocalError {
     NoMemory { needed: u64, available: u64 },
     #[error("it has no chat template; choose an instruction-tuned model")]
     NoTemplate,
+    #[error("its chat template has no place for tools; set `model.tools = \"text\"`")]
+    NoTools,
     #[error("its chat template: {0}")]
     Template(#[from] minijinja::Error),
     #[error("the prompt has {tokens} tokens and the model takes {window}")]

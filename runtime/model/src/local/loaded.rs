@@ -15,8 +15,18 @@ use troupe_inference::{Engine, InferenceError, Job, ModelFile, Network, Sampling
 
 /// A smaller model repeats itself unless it is penalised. A larger one must be free to, or it cannot copy code.
 const PENALIZED_BELOW: u64 = 1_000_000_000;
-/// Some files name only the token that ends a document.
-const ENDS_OF_TURN: [&str; 2] = ["<|im_end|>", "<|eot_id|>"];
+/// A file seldom names all of those that its model ends a reply with.
+const ENDS_OF_TURN: [&str; 5] = [
+    "<|im_end|>",
+    "<|endoftext|>",
+    "<|eot_id|>",
+    "<|eom_id|>",
+    "<|end_of_text|>",
+];
+/// A model is refused if there is no room for the keys and values of this many.
+const LEAST_TOKENS: usize = 4096;
+/// For what finished replies have read, if there is memory to spare.
+const CACHE_BYTES: u64 = 1_000_000_000;
 
 pub struct LoadedModel {
     pub engine: Engine,
@@ -37,7 +47,8 @@ impl LoadedModel {
     pub fn load(files: &ModelFiles) -> Result<Self> {
         let mut file = ModelFile::open(&files.weights)?;
         let config = troupe_inference::Config::read(&file)?;
-        memory::check(file.loaded_bytes())?;
+        let least_cache = config.cache_bytes(LEAST_TOKENS.min(config.window));
+        let spare = memory::check(file.loaded_bytes().saturating_add(least_cache))?;
         let vocabulary = file.vocabulary();
         let mut stops = vocabulary.eos.clone();
         let beside = files.folder.join("tokenizer.json");
@@ -54,7 +65,7 @@ impl LoadedModel {
         let ends = ENDS_OF_TURN.into_iter().chain([template.eos.as_str()]);
         stops.extend(ends.filter_map(|token| tokenizer.token_to_id(token)));
         Ok(Self {
-            engine: Engine::start(Network::load(&file)?)?,
+            engine: Engine::start(Network::load(&file)?, CACHE_BYTES.min(spare / 3))?,
             tokenizer,
             template,
             stops,

@@ -3,15 +3,20 @@
 use super::error::{LocalError, Result};
 use std::{fs, path::Path};
 
-/// For the tokenizer, a pass, and the keys and values of a few thousand tokens.
-const BESIDE_WEIGHTS: u64 = 400_000_000;
+/// For troupe itself, the tokenizer and a pass.
+const BESIDE_MODEL: u64 = 300_000_000;
 
-pub fn check(weights: u64) -> Result<()> {
-    let needed = weights.saturating_add(BESIDE_WEIGHTS);
-    match [of_machine(), of_container()].into_iter().flatten().min() {
-        Some(available) if available < needed => Err(LocalError::NoMemory { needed, available }),
-        _ => Ok(()),
-    }
+/// Says how much is left over.
+pub fn check(model_bytes: u64) -> Result<u64> {
+    let needed = model_bytes.saturating_add(BESIDE_MODEL);
+    let available = [of_machine(), of_container()]
+        .into_iter()
+        .flatten()
+        .min()
+        .unwrap_or(u64::MAX);
+    available
+        .checked_sub(needed)
+        .ok_or(LocalError::NoMemory { needed, available })
 }
 
 fn of_machine() -> Option<u64> {

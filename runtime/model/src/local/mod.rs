@@ -105,15 +105,15 @@ impl LocalModel {
 
     fn model_error(&self, error: &LocalError) -> ModelError {
         let text = error.to_string();
-        if let LocalError::Overflow { window, .. } = error {
-            let window = u32::try_from(*window).ok();
-            return ModelError::new(ModelFault::Overflow { window }, text);
-        }
+        let fault = match error {
+            LocalError::Overflow { window, .. } => ModelFault::Overflow {
+                window: u32::try_from(*window).ok(),
+            },
+            LocalError::NoTools => ModelFault::NoTools,
+            _ => ModelFault::Fatal,
+        };
         let first_line = text.lines().next().unwrap_or_default();
-        ModelError::new(
-            ModelFault::Fatal,
-            format!("local:{}: {first_line}", self.name),
-        )
+        ModelError::new(fault, format!("local:{}: {first_line}", self.name))
     }
 }
 

@@ -10,11 +10,13 @@ use std::{
     path::{Path, PathBuf},
 };
 use troupe_core::event::Digest;
-use troupe_inference::{ModelFile, SourceConfig};
+use troupe_inference::{InferenceError, ModelFile, SourceConfig};
 use troupe_task::{OrTrace, blocking};
 
 /// The number goes up when the same safetensors would give another file.
 const QUANTIZED: &str = "quantised-1.gguf";
+/// In a hub model's folder, the name of the GGUF file that its id alone stands for.
+const USUAL: &str = ".usual";
 const CONFIG: &str = "config.json";
 const OPTIONAL_FILES: [&str; 3] = [
     "tokenizer_config.json",
@@ -123,6 +125,10 @@ impl Source {
     }
 
     fn in_folder(folder: PathBuf, cache: &Path) -> Result<Self> {
+        // It was copied from a cache.
+        if folder.join(QUANTIZED).exists() {
+            return Ok(Self::Ready(folder.join(QUANTIZED).into()));
+        }
         let (Ok(sources), true) = (hub::weights(&folder), folder.join(CONFIG).exists()) else {
             let name = choose(hub::names_in(&folder), None)?.ok_or(LocalError::NoWeights)?;
             return Ok(Self::Ready(folder.join(name).into()));
@@ -193,10 +199,10 @@ impl Choice {
     fn downloaded(&self, folder: &Path) -> Option<PathBuf> {
         let name = match self {
             Self::File(name) => name.clone(),
-            Self::Any if folder.join(QUANTIZED).exists() => QUANTIZED.into(),
-            _ => choose(hub::names_in(folder), self.kind()).ok()??,
+            Self::Any => fs::read_to_string(folder.join(USUAL)).unwrap_or(QUANTIZED.into()),
+            Self::Kind(kind) => choose(hub::names_in(folder), Some(kind)).ok()??,
         };
-        Some(folder.join(name)).filter(|path| path.exists())
+        Some(folder.join(name)).filter(|path| path.is_file())
     }
 }
 
@@ -215,15 +221,24 @@ async fn download(
     {
         return download_safetensors(repository, report).await;
     }
-    let name = match choice {
-        Choice::File(name) => name,
+    let name = match &choice {
+        Choice::File(name) => name.clone(),
         _ => choose(repository.list().await?, choice.kind())?
             .ok_or_else(|| repository.lacks("safetensors or GGUF file"))?,
     };
+    if name.contains("-of-000") {
+        return Err(InferenceError::Split.into());
+    }
     repository.require(&name).await?;
     let bytes = repository.bytes();
     blocking(move || memory::check(bytes)).await??;
     repository.download(0).await?;
+    if matches!(choice, Choice::Any) {
+        let usual = repository.folder.join(USUAL);
+        tokio::fs::write(&usual, &name)
+            .await
+            .map_err(io_error(&usual))?;
+    }
     Ok(repository.folder.join(name).into())
 }
 
@@ -234,7 +249,7 @@ async fn download_safetensors(
     let folder = repository.folder.clone();
     let check = move || {
         let config = read_config(&folder)?;
-        memory::check(config.quantized_bytes()).map(|()| config)
+        memory::check(config.quantized_bytes()).map(|_| config)
     };
     let config = blocking(check).await??;
     // An earlier version of troupe may have fetched it all.

@@ -62,9 +62,9 @@ impl Template {
         };
         let special = tokenizer
             .get_added_tokens_decoder()
-            .into_values()
-            .filter(|token| token.special)
-            .map(|token| token.content);
+            .into_iter()
+            .filter(|(id, token)| token.special && !vocabulary.plain.contains(id))
+            .map(|(_, token)| token.content);
         Ok(Self {
             environment,
             has_tools,
@@ -124,7 +124,10 @@ impl Template {
             "bos_token": self.bos,
             "eos_token": self.eos,
         });
-        if self.has_tools && !request.setup.tools.is_empty() {
+        if !request.setup.tools.is_empty() {
+            if !self.has_tools {
+                return Err(LocalError::NoTools);
+            }
             context["tools"] = request
                 .setup
                 .tools
