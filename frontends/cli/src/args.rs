@@ -40,7 +40,7 @@ pub struct Flags {
     /// Instructions, tools, model and mode from [presets.NAME]
     #[arg(long, value_name = "NAME")]
     pub preset: Option<String>,
-    /// NAME, PROVIDER:NAME, or local:HUB_ID_OR_FOLDER for the embedded model
+    /// NAME, PROVIDER:NAME, or local:HUB_ID_OR_PATH for the embedded model
     #[arg(long)]
     pub model: Option<String>,
     /// How hard the model thinks: low, medium or high
