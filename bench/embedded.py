@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times how fast models read and write through troupe, such as `local:MODEL.gguf` beside `ollama:NAME` on the same file.
+"""Times how fast models read and write through troupe, such as `local:MODEL.gguf` beside `ollama:NAME`.
 
 Times are from the run's log. Reading is the wait for the first word of a long prompt, less that of a short one, which
 leaves out loading. Memory is troupe's own peak, so it does not count a server's.

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Compares the embedded runtime's scores with those of transformers. It needs the packages torch, transformers and gguf.
+"""Compares the embedded runtime's scores with those of transformers. It needs torch, transformers and gguf.
 
     cargo build -p troupe-inference --example scores
     python3 bench/scores.py target/debug/examples/scores HuggingFaceTB/SmolLM3-3B MODEL.gguf
