@@ -46,7 +46,7 @@ def ask(binary: Path, model: str, prompt: str, tokens: int) -> Reply:
     message = first["assistant/message"]
     asked, began, ended = (
         datetime.fromisoformat(event["time"]).timestamp()
-        for event in (first["agent/request"], first.get("assistant/chunk", message), message)
+        for event in (first["model/request"], first.get("assistant/chunk", message), message)
     )
     counts = message["data"]["usage"]
     return Reply(counts["inputTokens"], counts["outputTokens"], began - asked, ended - began, usage.ru_maxrss / 1000)
