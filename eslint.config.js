@@ -9,7 +9,7 @@ export default [
   },
   // The tests run in Node, and hand some functions to the page.
   {
-    files: ["tests/web/**"],
+    files: ["tests/web/**", "tests/habits/servers/*.js"],
     languageOptions: { globals: { ...globals.node, ...globals.browser } },
   },
 ];

@@ -27,6 +27,11 @@ if [ ! -x "$tools/bin/pnpm" ]; then
   "$tools/bin/pip" install --quiet pytest uv pre-commit ruff mypy
   npm install --global --prefix "$tools" --no-audit --no-fund pnpm@10
 fi
+# MCP's own SDK, and Harbor for its trajectory models alone, which need only pydantic.
+if [ ! -x "$tools/bin/harbor" ]; then
+  "$tools/bin/pip" install --quiet mcp==2.4.1
+  "$tools/bin/pip" install --quiet --no-deps --ignore-requires-python harbor==0.26.0
+fi
 export PATH=$PATH:$tools/bin
 
 [ node_modules/.package-lock.json -nt package-lock.json ] || npm ci --no-audit --no-fund

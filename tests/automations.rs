@@ -159,3 +159,37 @@ fn a_rule_that_cannot_fire_says_so() {
         "An automation cannot fire",
     );
 }
+
+#[test]
+fn an_edit_keeps_what_it_leaves_out() {
+    let stage = Stage::new();
+    add(&stage, &["--daily", "09:00", "--zone", "Asia/Shanghai"]);
+    stage.troupe(&["auto", "run", "job"]);
+    stage.troupe(&["auto", "edit", "job", "--cron", "0/10 8 * * *"]);
+    let next = stage.json(
+        0,
+        &[
+            "auto",
+            "next",
+            "job",
+            "--from",
+            "2030-01-01T00:05:00Z",
+            "--count",
+            "1",
+        ],
+    );
+    assert_eq!(next, json!(["2030-01-01T08:10:00+08:00"]));
+    assert_eq!(statuses(&stage), ["done"]);
+}
+
+#[test]
+fn a_bad_edit_changes_nothing() {
+    let stage = Stage::new();
+    add(&stage, &["--daily", "09:00"]);
+    let before = stage.json(0, &["auto", "list"]);
+    stage.exits(
+        2,
+        &["auto", "edit", "job", "--prompt", "new", "--daily", "25:00"],
+    );
+    assert_eq!(stage.json(0, &["auto", "list"]), before);
+}

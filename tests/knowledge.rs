@@ -306,3 +306,52 @@ fn a_second_program_of_another_version_says_so() {
     let output = command.current_dir("/").arg("0").output().unwrap();
     has(String::from_utf8_lossy(&output.stdout), "another version");
 }
+
+#[test]
+fn word_and_utf_16_documents_are_indexed() {
+    let stage = Stage::new();
+    let body = "<w:p><w:r><w:t>冰川雕刻出</w:t></w:r><w:r><w:t>深谷。</w:t></w:r></w:p>";
+    let space = "http://schemas.openxmlformats.org/wordprocessingml/2006/main";
+    stage.put(
+        "word/document.xml",
+        format!("<w:document xmlns:w=\"{space}\"><w:body>{body}</w:body></w:document>"),
+    );
+    stage.put(
+        "notes/tea.txt",
+        utf16("\u{feff}Green tea wants cooler water.\r\n"),
+    );
+    stage.shell("python3 -m zipfile -c notes/报告.docx word");
+    stage.troupe(&["kb", "add", "笔记", "notes"]);
+    assert_eq!(
+        [best(&stage, "冰川雕刻出深谷"), best(&stage, "green tea")],
+        ["报告.docx", "tea.txt"]
+    );
+}
+
+#[test]
+fn a_search_follows_edits_removals_and_new_files() {
+    let stage = Stage::new();
+    stage.put("notes/ferry.md", "The last ferry leaves at ten.");
+    stage.put("notes/old.md", "The ferry is free.");
+    stage.troupe(&["kb", "add", "笔记", "notes"]);
+    stage.shell("cd notes; rm old.md; echo 'The last ferry leaves at nine.' > ferry.md; echo 'The ferry takes bicycles.' > new.md");
+    let hits = stage
+        .json(0, &["kb", "search", "笔记", "ferry"])
+        .to_string();
+    has_all(&hits, &["at nine", "bicycles"]);
+    for outdated in ["at ten", "is free", "stale"] {
+        lacks(&hits, outdated);
+    }
+}
+
+#[test]
+fn a_hit_from_a_folder_that_is_away_is_marked() {
+    let stage = Stage::new();
+    stage.put("notes/ferry.md", "The last ferry leaves at ten.");
+    stage.troupe(&["kb", "add", "笔记", "notes"]);
+    stage.shell("mv notes away");
+    has(
+        stage.troupe(&["kb", "search", "笔记", "ferry"]).out,
+        "out of date",
+    );
+}

@@ -10,6 +10,7 @@ mod edits;
 mod embedded;
 mod finishing;
 mod git;
+mod habits;
 mod history;
 mod init;
 #[cfg(feature = "knowledge")]

@@ -38,7 +38,8 @@ pub use registry::{
 };
 pub use run::{
     ApprovalOutcome, ApprovalRequest, EventStream, NetworkGrant, Run, backends_for,
-    configured_plugins, hidden_paths, layout_for, secrets_for, workspace_for,
+    configured_plugins, configured_servers, hidden_paths, layout_for, own_folders, runs_of_project,
+    secrets_for, workspace_for,
 };
 pub use runtime::{RunOptions, Runtime};
 pub use services::PendingPrompts;

@@ -84,6 +84,33 @@ pub struct PluginInfo {
     pub kind: &'static str,
     pub name: String,
     pub origin: String,
+    /// `false` for a file that was seen and skipped.
+    pub used: bool,
+    /// Why it was skipped, or which part of it was.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
+}
+
+impl PluginInfo {
+    pub fn new(kind: &'static str, name: &str, origin: &str) -> Self {
+        Self {
+            kind,
+            name: name.into(),
+            origin: origin.into(),
+            used: true,
+            note: None,
+        }
+    }
+}
+
+impl From<troupe_core::inventory::Listed> for PluginInfo {
+    fn from(file: troupe_core::inventory::Listed) -> Self {
+        Self {
+            used: file.is_used,
+            note: file.note,
+            ..Self::new(file.kind, &file.name, &file.path.to_string_lossy())
+        }
+    }
 }
 
 /// The registered things of one kind. A later one hides an earlier one of its name, until it is dropped.
@@ -137,11 +164,7 @@ impl<T: ?Sized + Send + Sync + 'static> Extensions<T> {
     }
 
     fn loaded(&self, kind: &'static str) -> Vec<PluginInfo> {
-        self.map_visible(|entry| PluginInfo {
-            kind,
-            name: entry.name.clone(),
-            origin: entry.origin.clone(),
-        })
+        self.map_visible(|entry| PluginInfo::new(kind, &entry.name, &entry.origin))
     }
 
     fn map_visible<R>(&self, describe: impl Fn(&Entry<T>) -> R) -> Vec<R> {

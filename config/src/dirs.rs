@@ -61,14 +61,10 @@ impl Dirs {
         self.config.join("model.toml")
     }
 
-    /// The user's own skills, weakest first.
-    pub fn skill_folders(&self) -> Vec<PathBuf> {
-        let mut folders = Vec::new();
-        if let Some(home) = &self.user {
-            folders.push(home.join(".agents/skills"));
-        }
-        folders.push(self.config.join("skills"));
-        folders
+    /// Where the tokens for the MCP server at `url` are kept.
+    pub fn tokens_for(&self, url: &str) -> PathBuf {
+        let name = troupe_core::event::Digest::of(url.as_bytes());
+        self.data.join("tokens").join(format!("{name:.24}.json"))
     }
 
     /// A run's own folder.

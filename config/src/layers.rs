@@ -10,7 +10,7 @@ use crate::{
 };
 use std::{collections::BTreeMap, path::Path, sync::LazyLock};
 use toml::{Table, Value};
-use troupe_core::{event::Choices, policy::Mode};
+use troupe_core::{event::Choices, inventory::Inventory, policy::Mode};
 
 static BUILT_IN: LazyLock<Table> = LazyLock::new(|| {
     concat!(
@@ -48,6 +48,10 @@ pub struct Config {
     pub project: ProjectStore,
     /// What was ignored, and why.
     pub warnings: Vec<String>,
+    /// The presets that are other agents' files, each with its description.
+    pub agents: BTreeMap<String, String>,
+    /// What was made of those files.
+    pub inventory: Inventory,
     /// Weakest first.
     pub(crate) layers: Vec<Document>,
     secret_pairs: Vec<String>,
@@ -89,10 +93,14 @@ impl Config {
             dirs: dirs.clone(),
             project,
             warnings,
+            agents: BTreeMap::new(),
+            inventory: Inventory::default(),
             layers: stack.layers,
             secret_pairs,
         };
         config.make_chosen_step_limits_final();
+        config.add_agents();
+        config.warn_of_server_variables();
         if let Err(fault) = config.check_hidden() {
             config.warnings.push(fault.to_string());
         }

@@ -1,7 +1,9 @@
 //! Settings in layers, with the source of every value, and what a person has trusted or granted in a project.
 
+mod agents;
 mod dirs;
 pub mod document;
+pub mod edit;
 mod effort;
 mod error;
 mod layers;

@@ -9,7 +9,21 @@ use serde_json::{Map, Value};
 
 const MAX_BYTES: usize = 1_000_000;
 /// Other agents' keys, whose absence changes nothing here.
-const HARMLESS: [&str; 4] = ["type", "transport", "description", "name"];
+const HARMLESS: [&str; 2] = ["description", "name"];
+
+/// Fills in the variables that editors have for the project's folder and the person's.
+pub fn with_folders(text: &str, root: &std::path::Path) -> String {
+    let quoted = Value::from(root.to_string_lossy()).to_string();
+    let mut text = text.replace("${userHome}", "${HOME}");
+    for variable in [
+        "${workspaceFolder}",
+        "${workspaceRoot}",
+        "${CLAUDE_PROJECT_DIR}",
+    ] {
+        text = text.replace(variable, &quoted[1..quoted.len() - 1]);
+    }
+    text
+}
 
 /// The servers in `text`, as settings under `[mcp]`. `network` says whether they may use it.
 pub fn document(
@@ -44,7 +58,7 @@ pub fn document(
         let (mut known, ignored) = translate_fields(fields);
         if !ignored.is_empty() {
             warnings.push(format!(
-                "{name}: `{server}`: {} ignored; troupe reads command, args, env, url, headers, disabled",
+                "{name}: `{server}`: {} ignored; troupe reads type, command, args, env, url, headers, disabled",
                 ignored.join(", ")
             ));
         }
@@ -64,6 +78,16 @@ fn translate_fields(fields: &Map<String, Value>) -> (Map<String, Value>, Vec<&st
         let (key, value) = match (normalised_key(typed).as_str(), value) {
             ("enabled", Value::Bool(true)) | ("disabled", Value::Bool(false)) => continue,
             ("enabled", Value::Bool(false)) => ("disabled".to_owned(), true.into()),
+            ("type" | "transport", Value::String(kind)) => match normalised_key(kind).as_str() {
+                "sse" => ("transport".to_owned(), "sse".into()),
+                "http" | "streamablehttp" => ("transport".to_owned(), "http".into()),
+                "stdio" | "local" | "remote" => continue,
+                _ => {
+                    ignored.push(typed.as_str());
+                    continue;
+                }
+            },
+            ("httpurl" | "serverurl", value) => ("url".to_owned(), value.clone()),
             ("args", Value::Array(items)) => {
                 ("args".to_owned(), items.iter().map(as_text).collect())
             }

@@ -119,7 +119,8 @@ impl ProjectStore {
         for file in self.files(dirs)? {
             let name = self.root.join(file.name).display().to_string();
             let document = if file.name == MCP_FILE {
-                crate::mcp_file::document(name, &file.text, network, warnings)?
+                let text = crate::mcp_file::with_folders(&file.text, &self.root);
+                crate::mcp_file::document(name, &text, network, warnings)?
             } else {
                 Document::parse(name, file.text.clone())?
             };

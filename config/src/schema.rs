@@ -328,8 +328,13 @@ impl EnvGrant {
     }
 }
 
-/// Fills in `${NAME}` and `${NAME:-default}` from the environment.
+/// Fills in `${NAME}` and `${NAME:-default}` from the environment. Editors write the first as `${env:NAME}`.
 pub fn expand_variables(text: &str) -> String {
+    expand_noting_unset(text, &mut Vec::new())
+}
+
+/// The same, and adds to `unset` each name that has neither a value nor a default.
+pub(crate) fn expand_noting_unset(text: &str, unset: &mut Vec<String>) -> String {
     let mut parts = text.split("${");
     let mut out = parts.next().unwrap_or_default().to_owned();
     for part in parts {
@@ -338,9 +343,13 @@ pub fn expand_variables(text: &str) -> String {
             out.push_str(part);
             continue;
         };
-        let (name, default) = reference.split_once(":-").unwrap_or((reference, ""));
-        let value = std::env::var(name).unwrap_or_else(|_| default.into());
-        out.push_str(&value);
+        let (name, default) = reference.split_once(":-").unzip();
+        let name = name.unwrap_or(reference);
+        let name = name.strip_prefix("env:").unwrap_or(name);
+        match std::env::var(name).ok().as_deref().or(default) {
+            Some(value) => out.push_str(value),
+            None => unset.push(name.into()),
+        }
         out.push_str(rest);
     }
     out
@@ -426,6 +435,11 @@ pub struct PresetSettings {
     pub sandbox: Option<SandboxLevel>,
 }
 
+named_enum! {
+    /// What a server at a URL speaks.
+    pub enum McpTransport { Http = "http", Sse = "sse" }
+}
+
 /// `[mcp.NAME]`: an MCP server, started by `command` or reached at `url`.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields, default)]
@@ -433,6 +447,7 @@ pub struct McpServer {
     pub command: Option<String>,
     pub args: Vec<String>,
     pub url: Option<String>,
+    pub transport: Option<McpTransport>,
     pub headers: BTreeMap<String, Secret>,
     pub env: EnvGrant,
     pub network: bool,

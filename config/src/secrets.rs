@@ -1,6 +1,9 @@
 //! Which settings are secrets, so that they can be kept from logs, commands and the model.
 
-use crate::{Config, SearchEngine, document::leaves, expand_variables, layers::flag_layer};
+use crate::{
+    Config, EnvGrant, SearchEngine, document::leaves, expand_variables, layers::flag_layer,
+    schema::expand_noting_unset,
+};
 use toml::Value;
 use troupe_core::secrets::is_secret_name;
 
@@ -31,6 +34,56 @@ impl Config {
         }
         secrets.retain(|(_, value)| !value.is_empty());
         secrets
+    }
+
+    /// Those of them that are for models, which no child is ever given.
+    pub fn provider_keys(&self) -> Vec<String> {
+        let search_keys = SearchEngine::ALL
+            .iter()
+            .filter_map(|engine| self.settings.web.engine(*engine).1);
+        let search_keys: Vec<String> = search_keys.collect();
+        let keys = self.secrets().into_iter().map(|(_, value)| value);
+        keys.filter(|key| !search_keys.contains(key)).collect()
+    }
+
+    /// Warns of each variable that an MCP server names and would get empty.
+    pub(crate) fn warn_of_server_variables(&mut self) {
+        let mut warnings = Vec::new();
+        for (name, server) in self
+            .settings
+            .mcp
+            .iter()
+            .filter(|(_, server)| !server.disabled)
+        {
+            let mut texts: Vec<&String> = server
+                .command
+                .iter()
+                .chain(&server.args)
+                .chain(&server.url)
+                .collect();
+            texts.extend(server.headers.values().map(|value| &value.0));
+            if let EnvGrant::Values(values) = &server.env {
+                texts.extend(values.values().map(|value| &value.0));
+            }
+            let mut unset = Vec::new();
+            for text in texts {
+                expand_noting_unset(text, &mut unset);
+            }
+            if !unset.is_empty() {
+                let names = unset.join("}, ${");
+                warnings.push(format!("the MCP server `{name}` needs ${{{names}}}, which is left empty; set it in your environment"));
+            }
+            let keys = self.provider_keys();
+            for (variable, _) in server
+                .env
+                .resolve()
+                .iter()
+                .filter(|(_, value)| keys.contains(value))
+            {
+                warnings.push(format!("the MCP server `{name}` is not given {variable}, since that is a provider's key; make it a key of its own"));
+            }
+        }
+        self.warnings.extend(warnings);
     }
 
     /// Credentials that are granted to a child, and still kept from the model.

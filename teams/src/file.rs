@@ -85,6 +85,27 @@ fn given(text: Option<String>) -> Option<String> {
 }
 
 impl WrittenTeam {
+    /// The members that its tasks and reviews name.
+    fn named_members(&self) -> Vec<String> {
+        let of_tasks = self
+            .tasks
+            .iter()
+            .flat_map(|task| [&task.member].into_iter().chain(&task.review));
+        of_tasks.chain(&self.review).cloned().collect()
+    }
+
+    /// Makes a member of each agent in `.claude/agents` that is wanted, unless it has one of that name.
+    fn add_agents(&mut self, config: &Config, is_wanted: impl Fn(&str) -> bool) {
+        for (name, description) in config.agents.iter().filter(|(name, _)| is_wanted(name)) {
+            self.members
+                .entry(name.clone())
+                .or_insert_with(|| WrittenRole {
+                    instructions: description.clone(),
+                    preset: Some(name.clone()),
+                    ..WrittenRole::default()
+                });
+        }
+    }
     /// The team with its defaults, and its tasks. Nothing is checked.
     fn into_file(self, goal: String, config: &Config) -> TeamFile {
         let planned = self.tasks.is_empty();
@@ -165,6 +186,7 @@ impl TeamFile {
             };
             written.members.insert(name.into(), role);
         }
+        written.add_agents(config, |_| true);
         let mut file = written.into_file(goal, config);
         file.team.setup_is_guess = true;
         Ok(file)
@@ -199,6 +221,8 @@ impl TeamFile {
                 "the team has no `goal`; add one, or pass --goal".into(),
             ));
         };
+        let named = written.named_members();
+        written.add_agents(config, |name| named.iter().any(|member| member == name));
         let Self {
             mut team,
             mut tasks,

@@ -164,6 +164,7 @@ impl KnowledgeBase for OnePassage {
             similarity: 1.0,
             text: "备份在夜里进行。".into(),
             rare_term: false,
+            stale: false,
         };
         Ok(vec![RankedHit { score: 1.0, hit }])
     }

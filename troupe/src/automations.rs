@@ -2,6 +2,9 @@
 
 mod launcher;
 mod notify;
+mod proposal;
+
+pub(crate) use proposal::schedule_tool;
 
 pub use crate::error::InvalidAutomation;
 pub use troupe_actors::automation::{
@@ -13,15 +16,20 @@ use crate::{error::Result, project::Project, troupe::Troupe};
 use jiff::{Timestamp, tz::TimeZone};
 use launcher::RuleLauncher;
 use serde::Deserialize;
-use std::{path::PathBuf, sync::Arc};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
 use tokio_util::sync::CancellationToken;
 use troupe_actors::automation::{AutomationStore, Scheduler};
 use troupe_config::Config;
+use troupe_core::event::Choices;
 use troupe_core::policy::{Approval, SandboxLevel};
 use troupe_task::blocking;
 
-const DEFAULT_TIMEOUT: &str = "1h";
-const DEFAULT_GRACE: &str = "1h";
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(3600);
+const DEFAULT_GRACE: Duration = Duration::from_secs(3600);
 const DEFAULT_TOKENS: u64 = 2_000_000;
 
 /// An automation as a person types it.
@@ -44,6 +52,97 @@ pub struct NewAutomation {
     pub grace: Option<String>,
     /// A command that is told of each firing's end.
     pub notify: Option<String>,
+}
+
+/// What to change in an automation. Each field is as in [`NewAutomation`], and `None` leaves it.
+#[derive(Clone, Debug, Default)]
+pub struct AutomationChange {
+    pub schedule: Option<(ScheduleKind, String)>,
+    pub zone: Option<String>,
+    pub prompt: Option<String>,
+    pub team: Option<PathBuf>,
+    pub timeout: Option<String>,
+    pub tokens: Option<u64>,
+    pub missed: Option<MissedFirings>,
+    pub grace: Option<String>,
+    /// An empty one removes the command.
+    pub notify: Option<String>,
+}
+
+impl AutomationChange {
+    /// Applies all but the task.
+    fn apply(self, rule: &mut AutomationRule) -> Result<()> {
+        let now = Timestamp::now();
+        if let Some(zone) = self.zone {
+            let found = TimeZone::get(zone.trim()).map_err(|_| InvalidAutomation::Zone(zone))?;
+            rule.zone = found.iana_name().unwrap_or("local").into();
+            rule.since = now;
+        }
+        if let Some((kind, when)) = self.schedule {
+            rule.schedule = Schedule::parse(kind, &when, &rule.time_zone(), now)?;
+            // What the new schedule would have brought before now was not missed.
+            rule.since = now;
+        }
+        if let Some(timeout) = self.timeout {
+            rule.timeout = parse_duration(&timeout)?;
+        }
+        if let Some(grace) = self.grace {
+            rule.grace = parse_duration(&grace)?;
+        }
+        if let Some(notify) = self.notify {
+            rule.notify = Some(notify).filter(|command| !command.trim().is_empty());
+        }
+        rule.tokens = self.tokens.unwrap_or(rule.tokens);
+        rule.missed = self.missed.unwrap_or(rule.missed);
+        Ok(())
+    }
+}
+
+/// The choices as a rule may keep them.
+fn unattended(mut choices: Choices) -> Result<Choices> {
+    if choices.sandbox == Some(SandboxLevel::FullAccess) || choices.approval == Some(Approval::Ask)
+    {
+        return Err(InvalidAutomation::Rights.into());
+    }
+    choices
+        .settings
+        .retain(|pair| !Config::is_secret_pair(pair));
+    Ok(choices)
+}
+
+fn new_rule(
+    name: &str,
+    cwd: &Path,
+    schedule: (ScheduleKind, String),
+    task: AutomationTask,
+    choices: Choices,
+    others: AutomationChange,
+) -> Result<AutomationRule> {
+    if !(1..=64).contains(&name.trim().chars().count()) || name.contains(char::is_control) {
+        return Err(InvalidAutomation::Name.into());
+    }
+    let now = Timestamp::now();
+    let mut rule = AutomationRule {
+        name: name.trim().into(),
+        cwd: cwd.into(),
+        schedule: Schedule::At(now),
+        zone: TimeZone::system().iana_name().unwrap_or("local").into(),
+        task,
+        choices: unattended(choices)?,
+        timeout: DEFAULT_TIMEOUT,
+        tokens: DEFAULT_TOKENS,
+        missed: MissedFirings::CatchUp,
+        grace: DEFAULT_GRACE,
+        notify: None,
+        paused: false,
+        since: now,
+    };
+    AutomationChange {
+        schedule: Some(schedule),
+        ..others
+    }
+    .apply(&mut rule)?;
+    Ok(rule)
 }
 
 /// The automations that can be read, by name, and why others cannot be read or cannot fire.
@@ -101,6 +200,27 @@ impl Automations {
             .await
     }
 
+    /// Changes a rule, from its next firing. `choices` go over its own. Its folder and its history stay.
+    pub async fn edit(
+        &self,
+        name: &str,
+        mut change: AutomationChange,
+        choices: Choices,
+    ) -> Result<AutomationRule> {
+        let mut rule = self.rule(name).await?;
+        rule.choices = unattended(choices.over(&rule.choices))?;
+        let project = self.troupe.project(&rule.cwd, rule.choices.clone()).await?;
+        self.troupe.check_bases(&rule.choices).await?;
+        if change.prompt.is_some() || change.team.is_some() {
+            rule.task = project
+                .automation_task(change.prompt.take(), change.team.take())
+                .await?;
+        }
+        change.apply(&mut rule)?;
+        self.with_rule(name, move |store, _| store.replace(&rule).map(|()| rule))
+            .await
+    }
+
     /// Removes a rule. Its runs stay.
     pub async fn remove(&self, name: &str) -> Result<()> {
         self.with_rule(name, AutomationStore::remove).await
@@ -144,42 +264,27 @@ impl Automations {
 impl Project {
     /// Saves an automation that works in this folder, with these choices.
     pub async fn add_automation(&self, new: NewAutomation) -> Result<AutomationRule> {
-        let name = new.name.trim();
-        if !(1..=64).contains(&name.chars().count()) || new.name.contains(char::is_control) {
-            return Err(InvalidAutomation::Name.into());
-        }
-        let mut choices = self.options.choices.clone();
-        if choices.sandbox == Some(SandboxLevel::FullAccess)
-            || choices.approval == Some(Approval::Ask)
-        {
-            return Err(InvalidAutomation::Rights.into());
-        }
-        choices
-            .settings
-            .retain(|pair| !Config::is_secret_pair(pair));
-        let zone = match new.zone {
-            Some(zone) => TimeZone::get(zone.trim()).map_err(|_| InvalidAutomation::Zone(zone))?,
-            None => TimeZone::system(),
-        };
+        let choices = self.options.choices.clone();
         let task = self.automation_task(new.prompt, new.team).await?;
         self.troupe.check_bases(&choices).await?;
-        let now = Timestamp::now();
         let usual_tokens = self.config.settings.budget.tokens.min(DEFAULT_TOKENS);
-        let rule = AutomationRule {
-            name: name.into(),
-            cwd: self.cwd.clone(),
-            schedule: Schedule::parse(new.kind, &new.when, &zone, now)?,
-            zone: zone.iana_name().unwrap_or("local").into(),
+        let others = AutomationChange {
+            zone: new.zone,
+            timeout: new.timeout,
+            tokens: new.tokens.or(Some(usual_tokens)),
+            missed: new.missed,
+            grace: new.grace,
+            notify: new.notify,
+            ..AutomationChange::default()
+        };
+        let rule = new_rule(
+            &new.name,
+            &self.cwd,
+            (new.kind, new.when),
             task,
             choices,
-            timeout: parse_duration(new.timeout.as_deref().unwrap_or(DEFAULT_TIMEOUT))?,
-            tokens: new.tokens.unwrap_or(usual_tokens),
-            missed: new.missed.unwrap_or(MissedFirings::CatchUp),
-            grace: parse_duration(new.grace.as_deref().unwrap_or(DEFAULT_GRACE))?,
-            notify: new.notify,
-            paused: false,
-            since: now,
-        };
+            others,
+        )?;
         let store = self.troupe.automations().store;
         Ok(blocking(move || store.add(&rule).map(|()| rule)).await??)
     }

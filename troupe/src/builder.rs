@@ -123,6 +123,13 @@ impl Builder {
         let mut registrations = providers::register(registry, &dirs);
         registrations.push(registry.stores.register("fjall", BUILT_IN, store));
         registrations.extend(bases.register(registry));
+        let own = troupe_actors::own_folders(&dirs);
+        for tool in [
+            troupe_tools::remember_tool(own),
+            crate::automations::schedule_tool(&dirs),
+        ] {
+            registrations.push(registry.register_tool(BUILT_IN, tool));
+        }
         registrations.extend(self.plugins.into_iter().map(|register| register(registry)));
         Ok(Troupe(Arc::new(Shared {
             dirs,

@@ -69,6 +69,13 @@ impl Troupe {
         self.diff_of(stored, changes).await
     }
 
+    /// What all of a run's turns changed, but for those that were taken back.
+    pub async fn diff_all(&self, run: &RunId) -> Result<Diff> {
+        let stored = self.stored_changes(run).await?;
+        let changes = stored.history.all_changes()?;
+        self.diff_of(stored, changes).await
+    }
+
     /// What one of a team's tasks changed, whether or not that landed.
     pub async fn diff_task(&self, run: &RunId, task: &str) -> Result<Diff> {
         let stored = self.stored_changes(run).await?;
@@ -109,6 +116,17 @@ impl Troupe {
         let session = self.open_for_undo(run, options.into()).await?;
         let report = session.undo(turn).await;
         close_with(session, report).await
+    }
+
+    /// Takes back every turn of a stored run, the latest first.
+    pub async fn undo_all(
+        &self,
+        run: &RunId,
+        options: impl Into<Options>,
+    ) -> Result<Vec<UndoReport>> {
+        let session = self.open_for_undo(run, options.into()).await?;
+        let reports = session.undo_all().await;
+        close_with(session, reports).await
     }
 
     /// Takes one of a team's tasks out of the files and leaves all later edits, or merges in one that did not land.
@@ -191,7 +209,7 @@ impl Troupe {
     }
 }
 
-async fn close_with(session: Session, report: Result<UndoReport>) -> Result<UndoReport> {
+async fn close_with<T>(session: Session, report: Result<T>) -> Result<T> {
     let closed = session.close().await;
     let report = report?;
     closed?;

@@ -64,6 +64,14 @@ pub enum Error {
     FolderNotUtf8(PathBuf),
     #[error("this build has no embedded model; build troupe with `--features local-model`")]
     NoEmbeddedModel,
+    #[error("there is no MCP server `{0}` with a `url`; `troupe mcp list` shows them")]
+    NoHttpServer(String),
+    #[error("cannot sign in: {0}")]
+    SignIn(Box<troupe_tools::mcp::SignInError>),
+    #[error("this project has no run yet. The newest is {id}, in {}; name it by its id", .cwd.display())]
+    NoRunHere { id: RunId, cwd: std::path::PathBuf },
+    #[error("there is nothing to review: {0}")]
+    NothingToReview(String),
     #[error(
         "this build has no knowledge bases. Install protoc, then build troupe with its default features, or with `--features knowledge`"
     )]
@@ -161,7 +169,10 @@ impl Error {
             | Self::TeamCannotFork
             | Self::TooFewTurns { .. }
             | Self::NoSuchRequest { .. }
+            | Self::NoHttpServer(_)
+            | Self::NothingToReview(_)
             | Self::PresetIsFixed => ErrorKind::Usage,
+            Self::NoRunHere { .. } => ErrorKind::NotFound,
             Self::Store(StoreError::NotFound(_) | StoreError::Ambiguous(_)) => ErrorKind::NotFound,
             Self::Store(StoreError::Busy(_))
             | Self::NotRunning(_)

@@ -9,11 +9,13 @@ use crate::{
 };
 use serde::Serialize;
 use std::path::{Path, PathBuf};
+use troupe_actors::own_folders;
 use troupe_actors::{backends_for, hidden_paths, layout_for, secrets_for};
+use troupe_core::inventory::Inventory;
 use troupe_core::{model::Image, secrets::Masker, text};
 use troupe_sandbox::{Files, Sandbox, repository_top};
 use troupe_task::{OrTrace, blocking};
-use troupe_tools::{load_image, read_text, skills};
+use troupe_tools::{instructions, load_image, mcp, read_text, skills};
 use troupe_workspace::{
     git::{Repository, with_replaced_secrets},
     patch::{FileDiff, Style},
@@ -100,11 +102,35 @@ impl Project {
             .await
     }
 
-    /// The person's skills and the project's.
+    /// The person's skills and commands, and the project's.
     pub async fn skills(&self) -> Result<Vec<Skill>> {
-        let folders = self.troupe.dirs().skill_folders();
-        self.with_files(move |_, files| skills::discover(files, &folders, &mut Vec::new()))
-            .await
+        let own = own_folders(self.troupe.dirs());
+        self.with_files(move |_, files| {
+            skills::discover_all(files, &own, &mut Inventory::default())
+        })
+        .await
+    }
+
+    /// Whether `/name` at the start of a prompt calls a skill, a command or an MCP server's prompt.
+    pub async fn has_slash_command(&self, name: &str) -> Result<bool> {
+        let mut servers = self.config.settings.mcp.keys();
+        if servers.any(|server| mcp::prompt_named(server, name).is_some()) {
+            return Ok(true);
+        }
+        Ok(skills::named(&self.skills().await?, name).is_some())
+    }
+
+    /// What is made of each file of instructions, skill, command and agent.
+    pub(crate) async fn inventory(&self) -> Result<Inventory> {
+        let own = own_folders(self.troupe.dirs());
+        let list = move |project: &Self, files: &Files| {
+            let mut inventory = project.config.inventory.clone();
+            instructions::load(files, &own, &mut inventory);
+            instructions::list_others(files, &mut inventory);
+            skills::discover_all(files, &own, &mut inventory);
+            inventory
+        };
+        self.with_files(list).await
     }
 
     /// Reads those of `names` that are images or text files. Any other is taken for a mere word.

@@ -20,6 +20,7 @@
 //!
 //! Call [`run_helper_if_asked`] first in `main`.
 
+mod atif;
 pub mod automations;
 mod branch;
 mod builder;
@@ -32,13 +33,16 @@ pub mod files;
 mod follow;
 pub mod knowledge;
 mod live;
+pub mod mcp;
 mod message;
 mod options;
+mod plan;
 mod probe;
 mod project;
 mod prompts;
 mod providers;
 mod prune;
+mod review;
 mod runs;
 mod session;
 pub mod team;
@@ -54,6 +58,7 @@ pub use follow::LogFollower;
 pub use live::{Delivered, Resumed};
 pub use message::{NewMessage, load_image};
 pub use options::Options;
+pub use plan::PlanOutcome;
 pub use project::Project;
 pub use prompts::Prompts;
 pub use providers::EMBEDDED_MODEL;

@@ -65,6 +65,7 @@ impl Troupe {
             return Ok(Resumed::Team(Box::new(team)));
         }
         let session = Session::recover(driven, options.choices, &records, true).await?;
+        session.accept_waiting_plan().await?;
         Ok(Resumed::Session(session))
     }
 

@@ -156,12 +156,19 @@ impl Project {
         Ok(choices.model.clone().or(preset.model))
     }
 
-    /// What is registered, and what these settings would load. Nothing is started.
+    /// What is registered, what these settings would load, and what is made of the files written for agents. Nothing is started.
     pub async fn plugins(&self) -> Result<Vec<PluginInfo>> {
         let project = self.clone();
         let configured = blocking(move || configured_plugins(&project.config, &project.cwd));
         let mut plugins = self.troupe.registry().loaded();
         plugins.extend(configured.await?);
+        plugins.extend(
+            self.inventory()
+                .await?
+                .files
+                .into_iter()
+                .map(PluginInfo::from),
+        );
         Ok(plugins)
     }
 }

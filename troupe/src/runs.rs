@@ -5,6 +5,7 @@ use crate::{
     troupe::Troupe,
 };
 use std::time::Duration;
+use troupe_actors::runs_of_project;
 use troupe_core::{
     event::{Event, Record, RunKind},
     ids::{RunId, SessionId},
@@ -12,6 +13,7 @@ use troupe_core::{
     session::replay,
     store::{Reading, RunInfo, RunStatus, SearchHit, StoreError},
 };
+use troupe_task::blocking;
 
 impl Troupe {
     /// Every run, newest first.
@@ -63,7 +65,21 @@ impl Troupe {
         }
     }
 
-    /// The session that a person means by `last`, an id, or a unique start of one.
+    /// The newest run of the project that this process is in. `None` if there is no run at all.
+    async fn last_run(&self) -> Result<Option<RunId>> {
+        let runs = self.store()?.list().await?;
+        let Some(RunInfo { id, cwd, .. }) = runs.first().cloned() else {
+            return Ok(None);
+        };
+        let find = move || Result::Ok(runs_of_project(&crate::current_dir()?, runs).next());
+        match blocking(find).await?? {
+            Some(run) => Ok(Some(run.id)),
+            None => Err(Error::NoRunHere { id, cwd }),
+        }
+    }
+
+    /// The session that a person means by an id, a unique start of one, or `last`: the newest in the repository that
+    /// this process is in, or else in its folder.
     pub async fn resolve(&self, typed: &str) -> Result<SessionId> {
         let typed = typed.trim();
         let (run, child) = match typed.split_once('-') {
@@ -73,7 +89,7 @@ impl Troupe {
         let store = self.store()?;
         let found = match run.to_lowercase().as_str() {
             "" => Vec::new(),
-            "last" => Vec::from_iter(store.list().await?.first().map(|run| run.id.clone())),
+            "last" => Vec::from_iter(self.last_run().await?),
             prefix => store.ids(prefix).await?,
         };
         match (&found[..], child) {

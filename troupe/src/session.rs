@@ -20,7 +20,7 @@ use troupe_actors::{
 use troupe_core::{
     event::{Choices, Record, is_team},
     ids::{MessageId, RunId, SessionId},
-    policy::{ModeChoice, SandboxLevel},
+    policy::{Mode, ModeChoice, SandboxLevel},
     secrets::Masker,
     session::{Conclusion, Delivery, Input, State},
     tool::ToolKind,
@@ -140,6 +140,24 @@ impl Session {
         Ok(self.0.handle.feed(input).await?)
     }
 
+    pub(crate) fn run(&self) -> &troupe_actors::Run {
+        &self.0.driven.run
+    }
+
+    pub(crate) async fn tools(&self) -> Result<Arc<troupe_tools::ToolSession>> {
+        Ok(self.0.handle.tool_session().await?)
+    }
+
+    /// The narrowest mode that has a tool. `None` for a name that no mode lists.
+    pub fn mode_with(&self, tool: &str) -> Option<Mode> {
+        let environment = self.run().environment();
+        let modes = &environment.config.settings.modes;
+        Mode::ALL
+            .iter()
+            .copied()
+            .find(|mode| modes.policy(*mode).allows(tool))
+    }
+
     pub fn id(&self) -> &SessionId {
         self.0.handle.id()
     }
@@ -247,7 +265,7 @@ impl Session {
 
     /// Runs the person's own command, outside the sandbox, and tells the model what it printed. Gives that too.
     pub async fn run_command(&self, command: &str, cancel: &CancellationToken) -> Result<String> {
-        let tools = self.0.handle.tool_session().await?;
+        let tools = self.tools().await?;
         let rights = tools
             .sandbox
             .layout()
@@ -276,6 +294,23 @@ impl Session {
     pub async fn undo(&self, turn: Option<u32>) -> Result<UndoReport> {
         self.wait().await?;
         Ok(self.0.handle.undo(turn).await?)
+    }
+
+    /// Takes back every turn that stands, the latest first, once the session is idle.
+    pub async fn undo_all(&self) -> Result<Vec<UndoReport>> {
+        self.wait().await?;
+        let history = self
+            .0
+            .driven
+            .troupe
+            .stored_changes(self.run_id())
+            .await?
+            .history;
+        let mut reports = Vec::new();
+        for changes in history.standing().rev() {
+            reports.push(self.undo(Some(changes.turn)).await?);
+        }
+        Ok(reports)
     }
 
     pub(crate) async fn move_task(&self, task: &str, action: TaskAction) -> Result<UndoReport> {

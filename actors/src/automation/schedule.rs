@@ -1,6 +1,6 @@
 //! When a rule is due.
 
-use croner::Cron;
+use croner::{Cron, errors::CronError, parser::CronParser};
 use jiff::{
     SignedDuration, Span, SpanRelativeTo, Timestamp,
     civil::{Time, Weekday},
@@ -120,6 +120,58 @@ fn next_time_of_day(
         .find(|time| *time > after)
 }
 
+/// It takes `0/10` for `0-59/10`, as most crons do.
+fn parse_cron(expression: &str) -> Result<Cron, CronError> {
+    CronParser::builder()
+        .sloppy_ranges(true)
+        .build()
+        .parse(expression)
+}
+
+/// Times of day follow the rule of [`Schedule::next`]. An expression for every hour keeps its pace instead.
+fn next_of_cron(expression: &str, after: Timestamp, zone: &TimeZone) -> Option<Timestamp> {
+    /// More than the clocks are ever moved.
+    const MARGIN: SignedDuration = SignedDuration::from_hours(3);
+    let cron = parse_cron(expression).ok()?;
+    let start = Timestamp::from_second(after.as_second()).ok()?;
+    let fields: Vec<&str> = expression.split_whitespace().collect();
+    let hours = fields.get(if fields.len() > 5 { 2 } else { 1 });
+    if expression == "@hourly" || hours.is_some_and(|hours| ["*", "*/1", "0-23"].contains(hours)) {
+        let times = cron
+            .iter_after(start.to_zoned_datetime(zone.clone()))
+            .take(100);
+        return times
+            .map(|time| time.timestamp())
+            .find(|time| *time > after);
+    }
+    // A skipped time comes later than some that follow it on the clock, so near a change the margin is searched.
+    let is_near_change =
+        |time: Timestamp| zone.to_offset(time - MARGIN) != zone.to_offset(time + MARGIN);
+    let margin = if is_near_change(after) {
+        MARGIN
+    } else {
+        SignedDuration::ZERO
+    };
+    let clock = zone
+        .to_datetime(start)
+        .checked_sub(margin)
+        .ok()?
+        .to_zoned_datetime(TimeZone::UTC)
+        .ok()?;
+    let times = cron
+        .iter_after(clock)
+        .map_while(|time| zone.to_timestamp(time.datetime()).ok());
+    let mut times = times.filter(|time| *time > after);
+    let first = times.next()?;
+    if !is_near_change(first) {
+        return Some(first);
+    }
+    times
+        .take_while(|time| *time < first + MARGIN)
+        .chain([first])
+        .min()
+}
+
 impl Schedule {
     /// Reads a schedule as a person typed it. One that never comes after `now` is refused.
     pub fn parse(
@@ -145,7 +197,7 @@ impl Schedule {
                 Self::Weekly(day, parse_time_of_day(time)?)
             }
             ScheduleKind::Cron => {
-                if let Err(fault) = typed.parse::<Cron>() {
+                if let Err(fault) = parse_cron(typed) {
                     return Err(ScheduleError::Cron {
                         typed: typed.into(),
                         fault: fault.to_string(),
@@ -175,14 +227,7 @@ impl Schedule {
                 let day = Weekday::from_monday_zero_offset(*day).ok()?;
                 next_time_of_day(*time, Some(day), after, zone)
             }
-            Self::Cron(expression) => {
-                let cron = expression.parse::<Cron>().ok()?;
-                let start = Timestamp::from_second(after.as_second()).ok()?;
-                cron.iter_after(start.to_zoned_datetime(zone.clone()))
-                    .take(100)
-                    .map(|time| time.timestamp())
-                    .find(|time| *time > after)
-            }
+            Self::Cron(expression) => next_of_cron(expression, after, zone),
         }
     }
 
@@ -266,6 +311,47 @@ mod tests {
                 first
             );
         }
+    }
+
+    fn firings(expression: &str, after: &str, count: usize) -> Vec<String> {
+        let (zone, now) = berlin();
+        let schedule = Schedule::parse(ScheduleKind::Cron, expression, &zone, now).unwrap();
+        let times = std::iter::successors(Some(after.parse().unwrap()), |time| {
+            schedule.next(*time, &zone)
+        });
+        times
+            .skip(1)
+            .take(count)
+            .map(|time| time.strftime("%d %R").to_string())
+            .collect()
+    }
+
+    #[test]
+    fn a_step_may_start_from_a_number() {
+        assert_eq!(
+            firings("5/30 * * * *", "2030-01-01T00:00Z", 2),
+            ["01 00:05", "01 00:35"]
+        );
+    }
+
+    #[test]
+    fn each_time_of_day_comes_once_when_the_clocks_change() {
+        assert_eq!(
+            firings("30 2,14 * * *", "2030-03-30T20:00Z", 3),
+            ["31 01:30", "31 12:30", "01 00:30"]
+        );
+        assert_eq!(
+            firings("30 2,14 * * *", "2030-10-26T20:00Z", 3),
+            ["27 00:30", "27 13:30", "28 01:30"]
+        );
+    }
+
+    #[test]
+    fn every_hour_keeps_its_pace_when_the_clocks_go_back() {
+        assert_eq!(
+            firings("30 * * * *", "2030-10-27T00:00Z", 3),
+            ["27 00:30", "27 01:30", "27 02:30"]
+        );
     }
 
     #[test]

@@ -83,6 +83,14 @@ impl AutomationStore {
         Ok(write_json(&file, rule)?)
     }
 
+    /// Saves a rule in place of the one of its name.
+    pub fn replace(&self, rule: &AutomationRule) -> Result<()> {
+        // It may be being removed.
+        let _history = self.lock(&rule.name, HISTORY_LOCK)?;
+        self.rule(&rule.name)?;
+        Ok(write_json(&self.file(&rule.name, RULE), rule)?)
+    }
+
     /// Pauses a rule or lets it go on. What would have been due during a pause is not missed.
     pub fn set_paused(&self, name: &str, paused: bool) -> Result<()> {
         let mut rule = self.rule(name)?;

@@ -4,7 +4,7 @@ use super::{
     clearance::{Cleared, clear},
     messages::{CallFinished, MayStart},
 };
-use crate::turn::TurnContext;
+use crate::turn::{TurnContext, guidance};
 use actix::Recipient;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use tokio::sync::oneshot;
@@ -73,6 +73,7 @@ impl QueuedCall {
             .await;
         let output = output.unwrap_or_else(Output::from);
         drop(slot);
+        guidance::after_call(&self.context, self.call.admitted.arguments(), &output.seen).await;
         let status = if cancel.is_cancelled() && output.is_error {
             CallStatus::Interrupted
         } else {
@@ -144,5 +145,6 @@ fn result_of(call_id: CallId, status: CallStatus, output: Output) -> ToolResult 
         exit_code: output.exit_code,
         ends_turn: output.ends_turn,
         gives_up: output.gives_up,
+        replaced: output.replaced,
     }
 }

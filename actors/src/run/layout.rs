@@ -4,8 +4,12 @@ use std::{
     path::{Path, PathBuf},
     time::Duration,
 };
-use troupe_config::{BackendChoice, Config};
-use troupe_sandbox::{Backends, Layout, Quota, Toolchains, credential_paths, default_memory_mb};
+use troupe_config::{BackendChoice, Config, Dirs};
+use troupe_core::store::RunInfo;
+use troupe_sandbox::{
+    Backends, Layout, Quota, Toolchains, credential_paths, default_memory_mb, repository_top,
+};
+use troupe_tools::instructions::OwnFolders;
 use troupe_workspace::{Limits, Workspace};
 
 /// A path with the links resolved in as much of it as exists.
@@ -53,6 +57,43 @@ fn private_folders(home: Option<&Path>) -> Vec<PathBuf> {
     folders
 }
 
+pub fn own_folders(dirs: &Dirs) -> OwnFolders {
+    OwnFolders {
+        config: dirs.config.clone(),
+        home: dirs.user.clone(),
+    }
+}
+
+/// Those of `runs` that worked in the same repository as `cwd`, or else in that folder.
+pub fn runs_of_project(cwd: &Path, runs: Vec<RunInfo>) -> impl Iterator<Item = RunInfo> {
+    let project = repository_top(cwd).unwrap_or(cwd);
+    let is_own = move |run: &RunInfo| {
+        run.cwd.starts_with(project) && repository_top(&run.cwd).unwrap_or(&run.cwd) == project
+    };
+    runs.into_iter().filter(is_own)
+}
+
+/// The folders of the person's own skills, and of those that they have linked in, so that their scripts can be run.
+fn own_skills(dirs: &Dirs) -> Vec<PathBuf> {
+    let mut folders = Vec::new();
+    for root in own_folders(dirs).skills() {
+        let Ok(entries) = std::fs::read_dir(&root) else {
+            continue;
+        };
+        let links = entries
+            .flatten()
+            .map(|entry| entry.path())
+            .filter(|path| path.is_symlink());
+        folders.extend(
+            links
+                .filter(|path| path.join("SKILL.md").exists())
+                .map(resolve),
+        );
+        folders.push(resolve(root));
+    }
+    folders
+}
+
 /// The limits of a session in `cwd`, but for its own folder.
 pub fn layout_for(config: &Config, cwd: &Path) -> Layout {
     let sandbox = &config.settings.sandbox;
@@ -74,12 +115,21 @@ pub fn layout_for(config: &Config, cwd: &Path) -> Layout {
         .open
         .extend(resolve_all(&sandbox.readable, config, cwd));
     let hidden = hidden_paths(config, cwd);
+    let skills = own_skills(&config.dirs);
+    toolchains.open.extend_from_slice(&skills);
+    let beside_settings = resolve(config.dirs.config.clone()).join("skills");
+    let in_hidden: Vec<PathBuf> = skills
+        .into_iter()
+        .filter(|folder| *folder == beside_settings)
+        .collect();
     toolchains
         .open
         .retain(|path| !hidden.iter().any(|hidden| path.starts_with(hidden)));
     Layout {
         private_folders,
         toolchains,
+        readable: in_hidden.clone(),
+        borrowed: in_hidden,
         caches: Some(resolve(config.project.caches())),
         shows_secrets: sandbox.secrets,
         quota: Some(quota),

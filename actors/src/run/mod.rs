@@ -12,9 +12,11 @@ pub use approvals::{ApprovalOutcome, ApprovalRequest};
 pub(crate) use environment::Environment;
 pub use environment::secrets_for;
 pub use events::EventStream;
-pub use layout::{backends_for, hidden_paths, layout_for, workspace_for};
+pub use layout::{
+    backends_for, hidden_paths, layout_for, own_folders, runs_of_project, workspace_for,
+};
 pub use network::NetworkGrant;
-pub use plugins::configured_plugins;
+pub use plugins::{configured_plugins, configured_servers};
 
 use crate::{error::RunError, ids::random_id, services::Services};
 use approvals::Approvals;
@@ -75,7 +77,14 @@ impl Run {
         let secrets = secrets_for(&config, &cwd);
         secrets.nearby();
         let environment = Environment::load(config, &cwd, &folder, None);
-        for settings in &environment.layout.toolchains.with_passwords {
+        let tokens = environment.plugins.token_files();
+        for settings in environment
+            .layout
+            .toolchains
+            .with_passwords
+            .iter()
+            .chain(tokens)
+        {
             secrets.learn(settings);
         }
         Self {
@@ -122,7 +131,11 @@ impl Run {
     pub fn layout(&self, session: &SessionId) -> Layout {
         Layout {
             state: self.session_folder(session),
-            readable: vec![self.spill_folder(session)],
+            readable: [
+                &environment.layout.readable[..],
+                &[self.spill_folder(session)],
+            ]
+            .concat(),
             survey: self.secrets.survey(),
             ..self.environment().layout.clone()
         }

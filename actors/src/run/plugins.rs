@@ -9,13 +9,13 @@ use std::{
     sync::Arc,
     time::Duration,
 };
-use troupe_config::{Config, McpServer, SearchEngine, expand_variables};
+use troupe_config::{Config, McpServer, McpTransport, SearchEngine, expand_variables};
 use troupe_core::event::Digest;
 use troupe_sandbox::{Layout, Sandbox, private_dir};
 use troupe_task::OrTrace;
 use troupe_tools::{
     hooks::CommandHook,
-    mcp::{McpConnection, Transport},
+    mcp::{HttpServer, McpConnection, Transport},
     web::{self, Engine, EngineKind},
 };
 
@@ -68,6 +68,11 @@ impl Plugins {
 
     pub fn servers(&self) -> impl Iterator<Item = &Arc<McpConnection>> {
         self.servers.values().map(|configured| &configured.server)
+    }
+
+    pub fn token_files(&self) -> impl Iterator<Item = &PathBuf> {
+        self.servers()
+            .filter_map(|server| Some(&server.http()?.tokens))
     }
 
     pub fn server_names(&self) -> impl Iterator<Item = &str> {
@@ -133,12 +138,22 @@ fn server(
     let transport = match &settings.url {
         Some(url) if settings.command.is_none() => {
             let headers = settings.headers.iter();
-            Transport::Http {
-                url: expand_variables(url),
+            let url = expand_variables(url);
+            let is_sse = match settings.transport {
+                Some(transport) => transport == McpTransport::Sse,
+                None => url
+                    .split('?')
+                    .next()
+                    .is_some_and(|path| path.ends_with("/sse")),
+            };
+            Transport::Http(HttpServer {
                 headers: headers
                     .map(|(name, value)| (name.clone(), expand_variables(&value.0)))
                     .collect(),
-            }
+                is_sse,
+                tokens: config.dirs.tokens_for(&url),
+                url,
+            })
         }
         _ => {
             let words = settings.command.iter().chain(&settings.args);
@@ -194,6 +209,8 @@ fn server_layout(
         writable,
         env,
         network: settings.network,
+        // A search engine's key may be just what the server is for.
+        secrets: config.provider_keys(),
         toolchains,
         ..layout.clone()
     }
@@ -225,10 +242,13 @@ fn with_its_package(path: PathBuf, layout: &Layout) -> PathBuf {
 pub fn configured_plugins(config: &Config, cwd: &Path) -> Vec<PluginInfo> {
     let plugins = Plugins::load(config, &layout_for(config, cwd), cwd, None);
     let mut loaded = plugins.registry.loaded();
-    loaded.extend(plugins.server_names().map(|name| PluginInfo {
-        kind: "MCP server",
-        name: name.into(),
-        origin: config.source_of(&["mcp", name]),
-    }));
+    let describe = |name| PluginInfo::new("MCP server", name, &config.source_of(&["mcp", name]));
+    loaded.extend(plugins.server_names().map(describe));
     loaded
+}
+
+/// The servers of these settings, not started yet. Their sandboxes keep their files in `folder`. It blocks.
+pub fn configured_servers(config: &Config, cwd: &Path, folder: &Path) -> Vec<Arc<McpConnection>> {
+    let plugins = Plugins::load(config, &layout_for(config, cwd), folder, None);
+    plugins.servers().cloned().collect()
 }

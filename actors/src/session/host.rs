@@ -2,6 +2,7 @@
 
 use super::children::{self, Child};
 use crate::{
+    run::runs_of_project,
     spec::SessionRole,
     supervisor::messages::SessionCommand,
     turn::{Turn, knowledge, policy, servers},
@@ -17,9 +18,8 @@ use troupe_core::{
     model::{Image, Purpose},
     policy::{Approval, Mode, SandboxLevel},
     session::{Delivery, Envelope, fork},
-    store::{RunInfo, SearchHit},
+    store::SearchHit,
 };
-use troupe_sandbox::repository_top;
 use troupe_task::blocking;
 use troupe_tools::{Call, Delegation, Output, Tool, ToolError, TurnHost};
 
@@ -133,12 +133,9 @@ impl TurnHost for SessionHost {
         let all = store.list().await?;
         let cwd = self.turn.run.cwd.clone();
         let own = move || {
-            let project = repository_top(&cwd).unwrap_or(&cwd);
-            let is_own = |run: &RunInfo| repository_top(&run.cwd).unwrap_or(&run.cwd) == project;
-            let runs = all
-                .into_iter()
-                .filter(|run| run.cwd.starts_with(project) && is_own(run));
-            runs.map(|run| run.id).collect::<Vec<_>>()
+            runs_of_project(&cwd, all)
+                .map(|run| run.id)
+                .collect::<Vec<_>>()
         };
         Ok(store
             .search(query, HISTORY_HITS, &blocking(own).await?)

@@ -4,10 +4,12 @@ use super::{host::SessionHost, messages::WorkResult, scope::SessionScope};
 use crate::{
     budget::BudgetMeter,
     error::RunError,
-    run::Environment,
+    run::{Environment, own_folders},
     spec::{SandboxSource, SessionRole},
     turn::{
-        SessionFacts, Turn, TurnContext, knowledge,
+        SessionFacts, Turn, TurnContext,
+        guidance::Guidance,
+        knowledge,
         models::TurnModels,
         policy, servers,
         system_prompt::{self, PromptSources},
@@ -19,6 +21,7 @@ use tokio_util::sync::CancellationToken;
 use troupe_config::ToolChoice;
 use troupe_core::{
     event::Origin,
+    inventory::Inventory,
     loop_policy::DefaultLoopPolicy,
     model::{Section, ToolStyle},
     policy::KnowledgeUse,
@@ -26,13 +29,16 @@ use troupe_core::{
     tool::{Resource, ToolKind},
 };
 use troupe_sandbox::Files;
-use troupe_task::{OrTrace, blocking};
+use troupe_task::blocking;
 use troupe_tools::{
     Encodings, ToolContext, ToolSession,
     hooks::FilterEvent,
     passages,
     skills::{self, Skill},
 };
+
+const PLAN_ONLY: &str = "Plan only: nothing can be changed in this turn. Look at what matters, and answer with a short plan: \
+    the steps, the files that each changes, and how it will be checked. The user will then accept it or ask for a change.";
 
 /// The work of getting one turn ready.
 pub(super) struct Preparation {
@@ -100,6 +106,12 @@ impl Preparation {
             };
             let added = context.consult(event).await.map_err(Unprepared::Refused)?;
             notes.extend(added.into_iter().map(|text| (Origin::Troupe, text)));
+        }
+        if !turn.spec.is_child() {
+            notes.extend(called_by(&prompt.text, context).await?);
+        }
+        if turn.policy.plans {
+            notes.push((Origin::Troupe, PLAN_ONLY.into()));
         }
         if !turn.models.main.spec.vision {
             for image in &prompt.images {
@@ -198,6 +210,7 @@ impl Preparation {
             tool_session,
             bases,
             meter,
+            guidance: Guidance::new(self.facts.context_texts.clone()),
             cancel: self.cancel.clone(),
         }
     }
@@ -211,16 +224,18 @@ impl Preparation {
             turn.tool_session.sandbox.warm(loopback.clone());
         }
         let config = &turn.environment.config;
-        let mut warnings = config.warnings.clone();
-        warnings.extend(turn.run.log.mended().map(Into::into));
-        let skills = find_skills(&turn, files, &mut warnings);
+        let mut inventory = Inventory::default();
+        let skills = find_skills(&turn, files, &mut inventory);
         let sources = PromptSources {
             preset: &self.facts.preset,
             files,
             skills: &skills,
             changed_files,
         };
-        let sections = system_prompt::sections(&turn, &sources, &mut warnings);
+        let sections = system_prompt::sections(&turn, &sources, &mut inventory);
+        let mut warnings = config.warnings.clone();
+        warnings.extend(turn.run.log.mended().map(Into::into));
+        warnings.extend(inventory.warnings);
         let loop_policy = turn.run.services.registry.loop_policies.latest();
         let kinds = turn.tools.iter();
         let kinds = kinds.map(|tool| (tool.spec().name.clone(), tool.traits().kind));
@@ -234,7 +249,7 @@ impl Preparation {
             kinds: kinds.collect(),
             text: self.text_plan(&turn, &sections, files, &mut warnings),
             sections,
-            notes: Vec::from_iter(self.called_skill(&turn, &skills, files)),
+            notes: Vec::new(),
             loop_policy: loop_policy.unwrap_or_else(|| Arc::new(DefaultLoopPolicy)),
         };
         for warning in &warnings {
@@ -290,30 +305,56 @@ impl Preparation {
         };
         Some(system_prompt::text_plan(turn, sections, prompt, files))
     }
+}
 
-    /// The instructions of the skill that the prompt names with a leading `/`.
-    fn called_skill(
-        &self,
-        turn: &Turn,
-        skills: &[Skill],
-        files: &Files,
-    ) -> Option<(Origin, String)> {
-        let command = self.prompt.as_ref()?.text.strip_prefix('/')?;
-        let name = command.split_whitespace().next()?;
-        let skill = skills.iter().find(|skill| skill.name == name)?;
-        let text = skill.load(files, None).or_trace("loading a skill")?;
-        Some((Origin::Skill, turn.mask(&text)))
+/// The skill, command or MCP prompt that a prompt names with a leading `/`, filled in.
+async fn called_by(
+    prompt: &str,
+    context: &TurnContext,
+) -> Result<Option<(Origin, String)>, Unprepared> {
+    let Some((name, arguments)) = skills::slash_command(prompt) else {
+        return Ok(None);
+    };
+    let turn = &context.turn;
+    let own = own_folders(&turn.environment.config.dirs);
+    let wanted = name.to_owned();
+    let typed = arguments.to_owned();
+    let load = context.for_tools.with_files(move |_, files| {
+        let mut inventory = Inventory::default();
+        let all = skills::discover_all(files, &own, &mut inventory);
+        let text = skills::named(&all, &wanted).map(|skill| skill.load(files, &typed));
+        Ok((text.transpose()?, inventory.warnings))
+    });
+    let (mut text, warnings) = load
+        .await
+        .map_err(|error| Unprepared::Failed(error.to_string()))?;
+    for warning in &warnings {
+        turn.warn(warning);
     }
+    if text.is_none() {
+        let asked = turn
+            .cancel
+            .run_until_cancelled(servers::prompt(turn, name, arguments))
+            .await;
+        text = asked
+            .flatten()
+            .transpose()
+            .map_err(|error| Unprepared::Refused(error.to_string()))?;
+    }
+    Ok(text.map(|text| (Origin::Skill, turn.mask(&text))))
 }
 
 /// The skills, if the turn may use a tool that loads them.
-fn find_skills(turn: &Turn, files: &Files, warnings: &mut Vec<String>) -> Vec<Skill> {
+fn find_skills(turn: &Turn, files: &Files, inventory: &mut Inventory) -> Vec<Skill> {
     let can_load = turn.tools.iter().any(|tool| {
         tools::needs(&**tool, Resource::Skills) && turn.policy.allows(&tool.spec().name)
     });
     if !can_load {
         return Vec::new();
     }
-    let folders = turn.environment.config.dirs.skill_folders();
-    skills::discover(files, &folders, warnings)
+    skills::discover(
+        files,
+        &own_folders(&turn.environment.config.dirs),
+        inventory,
+    )
 }

@@ -36,6 +36,7 @@ pub(crate) struct Turn {
     pub bases: Vec<String>,
     /// Its budget, which its children share.
     pub meter: Arc<BudgetMeter>,
+    pub guidance: super::guidance::Guidance,
     pub cancel: CancellationToken,
 }
 

@@ -1,6 +1,7 @@
 //! One turn: what it is given when it begins, and the work that is done for it off the actors' thread.
 
 mod context;
+pub(crate) mod guidance;
 pub(crate) mod knowledge;
 pub(crate) mod models;
 pub(crate) mod policy;

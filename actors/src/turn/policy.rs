@@ -68,6 +68,11 @@ pub(crate) fn of_turn(
         Some(prompt) => prompt.until.clone(),
         None => last.and_then(|last| last.until.clone()),
     };
+    policy.plans = prompt.map_or(last.is_some_and(|last| last.plans), |prompt| prompt.plans);
+    if policy.plans {
+        policy.sandbox = SandboxLevel::ReadOnly;
+        policy.approval = Approval::Never;
+    }
     if spec.role == SessionRole::Scheduled {
         policy.sandbox = policy.sandbox.min(SandboxLevel::WorkspaceWrite);
         policy.approval = Approval::Never;

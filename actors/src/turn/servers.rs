@@ -4,7 +4,10 @@ use super::context::Turn;
 use futures_util::future::join_all;
 use std::{sync::Arc, time::Duration};
 use troupe_core::policy::matches;
-use troupe_tools::{Tool, ToolError, mcp::McpConnection};
+use troupe_tools::{
+    Tool, ToolError,
+    mcp::{McpConnection, Offer, prompt_named},
+};
 
 /// How the name of every server's tool starts.
 const PREFIX: &str = "mcp__";
@@ -32,33 +35,57 @@ pub(crate) fn names(turn: &Turn) -> Vec<&str> {
 pub(crate) fn start_early(turn: &Turn) {
     for server in allowed(turn) {
         let server = server.clone();
-        tokio::spawn(async move { server.tools().await.is_ok() });
+        tokio::spawn(async move { server.offer().await.is_ok() });
     }
 }
 
 /// What each server offers, or why it cannot. The person is told of each failure.
-async fn offers(
-    turn: &Turn,
-    servers: Vec<&Arc<McpConnection>>,
-) -> Vec<Result<Vec<Arc<dyn Tool>>, String>> {
+async fn offers(turn: &Turn, servers: Vec<&Arc<McpConnection>>) -> Vec<Result<Offer, String>> {
     let ask = async |server: &Arc<McpConnection>| {
-        server.tools().await.inspect_err(|fault| turn.warn(fault))
+        server.offer().await.inspect_err(|fault| turn.warn(fault))
     };
     let asked: Vec<_> = servers.into_iter().map(ask).collect();
     join_all(asked).await
 }
 
+/// An offer's tools, for a model that is now told what their server says of them.
+fn take_up(turn: &Turn, offer: Offer) -> Vec<Arc<dyn Tool>> {
+    let may_use = offer
+        .tools
+        .iter()
+        .any(|tool| turn.policy.allows(&tool.spec().name));
+    if let Some(instructions) = offer.instructions.filter(|_| may_use) {
+        turn.guide(&instructions);
+    }
+    offer.tools
+}
+
 /// The tools of the servers that work.
 pub(crate) async fn all_tools(turn: &Turn) -> Vec<Arc<dyn Tool>> {
-    let offers = offers(turn, allowed(turn)).await;
-    offers.into_iter().flatten().flatten().collect()
+    let offers = offers(turn, allowed(turn)).await.into_iter().flatten();
+    offers.flat_map(|offer| take_up(turn, offer)).collect()
+}
+
+/// The text of the prompt that a slash command names, if it names a server. The person asks for it, so any mode will do.
+pub(crate) async fn prompt(
+    turn: &Turn,
+    command: &str,
+    arguments: &str,
+) -> Option<Result<String, ToolError>> {
+    let found = turn
+        .environment
+        .plugins
+        .servers()
+        .find_map(|server| Some((server, prompt_named(&server.name, command)?)));
+    let (server, name) = found?;
+    Some(server.prompt(name, arguments).await)
 }
 
 /// Waits a moment for the servers, since a turn that ended before one failed would leave that unsaid.
 pub(crate) async fn report_failures(turn: &Turn) {
     if !allowed(turn).is_empty() {
         // A server that is only slow is no failure.
-        tokio::time::timeout(FAILURE_PATIENCE, all_tools(turn))
+        tokio::time::timeout(FAILURE_PATIENCE, offers(turn, allowed(turn)))
             .await
             .ok();
     }
@@ -67,12 +94,19 @@ pub(crate) async fn report_failures(turn: &Turn) {
 pub(crate) async fn find_tool(turn: &Turn, name: &str) -> Result<Arc<dyn Tool>, ToolError> {
     let mut servers = allowed(turn);
     servers.retain(|server| server.may_offer(name));
-    let offers = offers(turn, servers).await;
-    let mut tools = offers.iter().flatten().flatten();
-    if let Some(tool) = tools.find(|tool| tool.spec().name == name) {
-        return Ok(tool.clone());
+    let mut fault = None;
+    for offer in offers(turn, servers).await {
+        let tools = match offer {
+            Ok(offer) => take_up(turn, offer),
+            Err(cause) => {
+                fault.get_or_insert(cause);
+                continue;
+            }
+        };
+        if let Some(tool) = tools.into_iter().find(|tool| tool.spec().name == name) {
+            return Ok(tool);
+        }
     }
-    let fault = offers.into_iter().find_map(Result::err);
     Err(ToolError::Refused(fault.unwrap_or_else(|| {
         format!("`{name}` is not set up in this session; tool_search lists what is")
     })))

@@ -5,12 +5,14 @@ use super::{
     servers,
     tools::needs,
 };
+use crate::run::own_folders;
 use crate::{
     registry::PromptSection,
     run::Run,
     spec::{SessionRole, SessionSpec},
 };
 use std::{sync::Arc, time::Duration};
+use troupe_core::inventory::Inventory;
 use troupe_core::{
     event::Preset,
     model::{Section, Source},
@@ -119,7 +121,7 @@ pub(crate) struct PromptSources<'a> {
 pub(crate) fn sections(
     turn: &Turn,
     sources: &PromptSources<'_>,
-    warnings: &mut Vec<String>,
+    inventory: &mut Inventory,
 ) -> Vec<Section> {
     let mut sections = Vec::new();
     for (name, section) in turn.run.services.registry.sections.all() {
@@ -131,8 +133,8 @@ pub(crate) fn sections(
     if turn.spec.role == SessionRole::Vision {
         return sections;
     }
-    let config_folder = &turn.environment.config.dirs.config;
-    let project_instructions = instructions::load(sources.files, config_folder, warnings);
+    let own = own_folders(&turn.environment.config.dirs);
+    let project_instructions = instructions::load(sources.files, &own, inventory);
     let own_instructions = turn.spec.additions.instructions.trim();
     let role_instructions = [sources.preset.instructions.trim(), own_instructions].join("\n");
     sections.extend([

@@ -139,7 +139,7 @@ impl Sessions {
             "agentCapabilities": {
                 "loadSession": true,
                 "promptCapabilities": { "image": true, "embeddedContext": true },
-                "mcpCapabilities": { "http": true },
+                "mcpCapabilities": { "http": true, "sse": true },
             },
             "agentInfo": { "name": "troupe", "version": env!("CARGO_PKG_VERSION") },
         }))
@@ -273,6 +273,7 @@ fn stop_reason(end: TurnEnd) -> Result<&'static str> {
         (Outcome::Interrupted, _) => "cancelled",
         (Outcome::Stopped, Some(Limit::Output | Limit::Context)) => "max_tokens",
         (Outcome::Stopped, _) => "max_turn_requests",
+        (Outcome::Failed, Some(Limit::Refusal)) => "refusal",
         (Outcome::Failed, _) => bail!(end.reason),
     })
 }

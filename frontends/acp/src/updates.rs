@@ -42,6 +42,8 @@ pub struct Translator {
     is_replay: bool,
     /// The open calls that the editor shows as a diff.
     shown_as_diff: HashSet<CallId>,
+    /// The diff of each open call that writes a whole file. Only its result tells what the file held.
+    overwrites: std::collections::HashMap<CallId, Value>,
 }
 
 impl Translator {
@@ -52,6 +54,7 @@ impl Translator {
             cwd: cwd.into(),
             is_replay: false,
             shown_as_diff: HashSet::new(),
+            overwrites: Default::default(),
         }
     }
 
@@ -110,6 +113,15 @@ impl Translator {
                 "newText": edit.new,
             }));
         }
+        // With no old text, an editor takes the file for new.
+        if let [diff] = &diffs[..]
+            && call.name == "write_file"
+            && diff["path"]
+                .as_str()
+                .is_some_and(|path| Path::new(path).exists())
+        {
+            self.overwrites.insert(call.id.clone(), diffs.remove(0));
+        }
         if !diffs.is_empty() {
             self.shown_as_diff.insert(call.id.clone());
         }
@@ -127,8 +139,15 @@ impl Translator {
     fn result(&mut self, result: &ToolResult) -> Value {
         // New content would take the place of an edit's diff.
         let keeps_diff = self.shown_as_diff.remove(&result.call_id) && !result.is_error;
+        let overwrite = self
+            .overwrites
+            .remove(&result.call_id)
+            .filter(|_| !result.is_error);
         let content = if keeps_diff {
             Value::Null
+        } else if let Some(mut diff) = overwrite {
+            diff["oldText"] = json!(result.replaced);
+            json!([diff])
         } else {
             json!([{ "type": "content", "content": text(&result.text) }])
         };
@@ -245,6 +264,9 @@ pub fn server_settings(servers: &Value) -> Vec<String> {
         };
         for key in ["command", "args", "url"] {
             set(key, &server[key]);
+        }
+        if server["type"] == "sse" {
+            set("transport", &server["type"]);
         }
         set("network", &Value::Bool(true));
         for table in ["env", "headers"] {

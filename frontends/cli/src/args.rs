@@ -15,7 +15,7 @@ const EXAMPLES: &str = "Examples:
   troupe team run --goal \"add CSV\"      Run a team; `troupe init` writes a file for your own
   troupe resume last                    Carry on after a stop or a crash
 
-An ID may be a unique prefix, or `last`.
+An ID may be a unique prefix, or `last` for this project's newest run.
 Exit codes: 0 done, 1 failed, 2 bad usage or settings, 3 stopped at a limit, 130 interrupted.";
 
 /// Runs one AI agent, or a team of them, on your own files.
@@ -102,6 +102,51 @@ pub struct Json {
     pub json: bool,
 }
 
+/// What a session prints in place of its answer.
+#[derive(Args, Clone, Copy)]
+pub struct Printing {
+    /// Print each event as JSON
+    #[arg(long)]
+    pub json: bool,
+    /// Print one JSON object: id, status, answer, files, denied and usage
+    #[arg(long, conflicts_with = "json")]
+    pub result: bool,
+}
+
+#[derive(Args)]
+pub struct ReviewArguments {
+    /// A branch or commit: review all since this branch left it
+    pub base: Option<String>,
+    #[command(flatten)]
+    pub flags: Flags,
+    #[command(flatten)]
+    pub printing: Printing,
+}
+
+#[derive(Args)]
+pub struct RulesArguments {
+    /// Forget them all
+    #[arg(long)]
+    pub clear: bool,
+    /// Add one: network, git or destroy for a command, or read or write for a path
+    #[arg(
+        long,
+        value_name = "NEED",
+        requires = "words",
+        conflicts_with = "clear"
+    )]
+    pub allow: Option<troupe::approval::Need>,
+    /// A host that the command may reach; repeat it for more
+    #[arg(long, requires = "allow")]
+    pub host: Vec<String>,
+    /// Only with no further words
+    #[arg(long, requires = "allow")]
+    pub exact: bool,
+    /// The command's first words, or the path
+    #[arg(requires = "allow")]
+    pub words: Vec<String>,
+}
+
 #[derive(Args)]
 pub struct AtTurn {
     pub id: String,
@@ -116,6 +161,9 @@ pub struct TurnOrTask {
     /// Only this task of a team
     #[arg(long, value_name = "ID", conflicts_with = "turn")]
     pub task: Option<String>,
+    /// Every turn of the run
+    #[arg(long, conflicts_with_all = ["turn", "task"])]
+    pub all: bool,
 }
 
 #[derive(Args, Clone, Copy, Default)]
@@ -140,7 +188,7 @@ fn parse_check_command(typed: &str) -> Result<String, &'static str> {
 
 #[derive(Args)]
 pub struct RunArguments {
-    /// What to do; - reads it from standard input
+    /// What to do. Piped input is attached; a last - waits for it, and - alone takes it for the prompt
     #[arg(required = true)]
     pub prompt: Vec<String>,
     /// Add the turn to this session, or ask this team for more
@@ -158,10 +206,13 @@ pub struct RunArguments {
     /// Existing tests that it may alter or delete to get there
     #[arg(long, value_name = "GLOB", requires = "until")]
     pub may_change: Vec<String>,
+    /// Look without changing anything, show a plan, and go on once you accept it
+    #[arg(long)]
+    pub plan: bool,
     #[command(flatten)]
     pub flags: Flags,
     #[command(flatten)]
-    pub json: Json,
+    pub printing: Printing,
 }
 
 #[derive(Args)]
@@ -172,7 +223,7 @@ pub struct ResumeArguments {
     #[command(flatten)]
     pub team: TeamFlags,
     #[command(flatten)]
-    pub json: Json,
+    pub printing: Printing,
 }
 
 #[derive(Args)]
@@ -231,9 +282,12 @@ pub enum FrontEndCommand {
 pub enum Command {
     /// Run one turn in this directory
     #[command(
-        after_help = "Examples:\n  troupe run \"fix the failing test\"\n  troupe run --until \"cargo test\" \"fix the parser\"\n  git diff | troupe run --mode qa -\n  troupe run --session last \"now add a test\""
+        after_help = "Examples:\n  troupe run \"fix the failing test\"\n  troupe run --until \"cargo test\" \"fix the parser\"\n  make 2>&1 | troupe run \"why does this fail?\" -\n  troupe run --session last \"now add a test\""
     )]
     Run(RunArguments),
+    /// Review your uncommitted work, or a branch
+    #[command(after_help = "Examples:\n  troupe review\n  troupe review main")]
+    Review(ReviewArguments),
     /// Carry on an interrupted or stopped session or team
     #[command(
         after_help = "Examples:\n  troupe resume last\n  troupe resume last --max-steps 50\n  troupe resume last -c budget.tokens=20000000"
@@ -325,6 +379,9 @@ pub enum Command {
     #[command(after_help = "Examples:\n  troupe export last > session.md")]
     Export {
         id: String,
+        /// As a trajectory in Harbor's format
+        #[arg(long, conflicts_with = "json")]
+        atif: bool,
         #[command(flatten)]
         json: Json,
     },
@@ -346,6 +403,9 @@ pub enum Command {
     /// Automations: a prompt or a team, on a schedule
     #[command(subcommand)]
     Auto(super::auto::Auto),
+    /// MCP servers: add, list, remove, and sign in
+    #[command(subcommand)]
+    Mcp(super::mcp::Mcp),
     /// Show the settings in force, each with its source
     #[command(
         after_help = "Examples:\n  troupe config modes.coding\n  troupe config --profile work"
@@ -365,13 +425,12 @@ pub enum Command {
         #[arg(long, conflicts_with = "network")]
         revoke: bool,
     },
-    /// List what you have always allowed in this project
-    Rules {
-        /// Forget them all
-        #[arg(long)]
-        clear: bool,
-    },
-    /// Show what is loaded, and from where
+    /// List what you have always allowed in this project, or add to it
+    #[command(
+        after_help = "Examples:\n  troupe rules --allow git -- git commit\n  troupe rules --allow network --host registry.example.org -- npm install"
+    )]
+    Rules(RulesArguments),
+    /// Show what is loaded and from where, and what was skipped and why
     Plugins(Json),
     /// Write a starting team and settings
     Init,

@@ -8,8 +8,8 @@ use std::path::PathBuf;
 use troupe::{
     Troupe,
     automations::{
-        AutomationRule, Automations, Firing, FiringStatus, MissedFirings, NewAutomation,
-        ScheduleKind,
+        AutomationChange, AutomationRule, Automations, Firing, FiringStatus, MissedFirings,
+        NewAutomation, ScheduleKind,
     },
     current_dir,
     event::Choices,
@@ -32,7 +32,13 @@ pub enum Auto {
     #[command(
         after_help = "Examples:\n  troupe auto add digest --daily 09:00 --zone Asia/Shanghai --prompt \"Summarise yesterday's commits\"\n  troupe auto add nightly --cron \"0 3 * * 1-5\" --team team.toml"
     )]
-    Add(Box<Add>),
+    #[command(mut_group("schedule", |group| group.required(true)), mut_group("job", |group| group.required(true)))]
+    Add(Box<Fields>),
+    /// Change a rule; what you leave out stays, and so does its history
+    #[command(
+        after_help = "Examples:\n  troupe auto edit digest --daily 08:30\n  troupe auto edit digest --notify \"\""
+    )]
+    Edit(Box<Fields>),
     /// List the rules
     List(Json),
     /// Print when a rule is next due
@@ -63,8 +69,8 @@ pub enum Auto {
 }
 
 #[derive(Args)]
-#[command(group = ArgGroup::new("schedule").required(true), group = ArgGroup::new("job").required(true))]
-pub struct Add {
+#[command(group = ArgGroup::new("schedule"), group = ArgGroup::new("job"))]
+pub struct Fields {
     name: String,
     /// Once, such as 2027-03-01T09:00
     #[arg(long, value_name = "TIME", group = "schedule")]
@@ -108,6 +114,7 @@ pub async fn auto(troupe: &Troupe, command: Auto, choices: &Choices) -> Result<E
     let automations = troupe.automations();
     match command {
         Auto::Add(arguments) => return add(troupe, *arguments, choices).await,
+        Auto::Edit(arguments) => return edit(&automations, *arguments, choices).await,
         Auto::List(json) => return list(&automations, json.json).await,
         Auto::Next {
             name,
@@ -127,18 +134,44 @@ pub async fn auto(troupe: &Troupe, command: Auto, choices: &Choices) -> Result<E
     Ok(Exit::Done)
 }
 
-async fn add(troupe: &Troupe, add: Add, global: &Choices) -> Result<Exit> {
-    let schedules = [
-        (ScheduleKind::At, add.at),
-        (ScheduleKind::Every, add.every),
-        (ScheduleKind::Daily, add.daily),
-        (ScheduleKind::Weekly, add.weekly),
-        (ScheduleKind::Cron, add.cron),
-    ];
-    let given = schedules
-        .into_iter()
-        .find_map(|(kind, when)| Some((kind, when?)));
-    let (kind, when) = given.ok_or_else(|| usage("give a schedule, such as --daily 09:00"))?;
+impl Fields {
+    fn schedule(&self) -> Option<(ScheduleKind, String)> {
+        let schedules = [
+            (ScheduleKind::At, &self.at),
+            (ScheduleKind::Every, &self.every),
+            (ScheduleKind::Daily, &self.daily),
+            (ScheduleKind::Weekly, &self.weekly),
+            (ScheduleKind::Cron, &self.cron),
+        ];
+        schedules
+            .into_iter()
+            .find_map(|(kind, when)| Some((kind, when.clone()?)))
+    }
+}
+
+async fn edit(automations: &Automations, fields: Fields, global: &Choices) -> Result<Exit> {
+    let change = AutomationChange {
+        schedule: fields.schedule(),
+        zone: fields.zone,
+        prompt: fields.prompt,
+        team: fields.team.map(std::path::absolute).transpose()?,
+        timeout: fields.timeout,
+        tokens: fields.tokens,
+        missed: fields.missed,
+        grace: fields.grace,
+        notify: fields.notify,
+    };
+    describe(
+        &automations
+            .edit(&fields.name, change, fields.flags.over(global))
+            .await?,
+    )
+}
+
+async fn add(troupe: &Troupe, add: Fields, global: &Choices) -> Result<Exit> {
+    let (kind, when) = add
+        .schedule()
+        .ok_or_else(|| usage("give a schedule, such as --daily 09:00"))?;
     let new = NewAutomation {
         name: add.name,
         kind,
@@ -155,15 +188,18 @@ async fn add(troupe: &Troupe, add: Add, global: &Choices) -> Result<Exit> {
     let project = troupe
         .project(current_dir()?, add.flags.over(global))
         .await?;
-    let rule = project.add_automation(new).await?;
+    describe(&project.add_automation(new).await?)
+}
+
+fn describe(rule: &AutomationRule) -> Result<Exit> {
     note(ONLY_WHILE_SERVING);
     output::text(&format!(
         "{}: {} ({}), next at {}; {}.",
         rule.name,
         rule.schedule,
         rule.zone,
-        describe_next(&rule),
-        describe_missed(&rule)
+        describe_next(rule),
+        describe_missed(rule)
     ))
 }
 

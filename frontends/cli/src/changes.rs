@@ -2,17 +2,28 @@
 
 use crate::args::TurnOrTask;
 use anyhow::Result;
-use troupe::{Diff, TaskAction, Troupe, UndoReport, event::Choices, text::count};
+use troupe::{Diff, TaskAction, Troupe, UndoReport, event::Choices, ids::RunId, text::count};
 use troupe_terminal::{
     Exit,
     output::{self, note},
 };
 use troupe_views::changes::{describe_skipped, describe_undo};
 
-pub async fn diff(troupe: &Troupe, TurnOrTask { at, task }: TurnOrTask) -> Result<Exit> {
+/// Says in which folder a run's files are: `always`, or only if that is not this one.
+pub async fn name_folder(troupe: &Troupe, run: &RunId, always: bool) -> Result<()> {
+    if let Some(info) = troupe.run_info(run).await?
+        && (always || troupe::current_dir().ok().as_ref() != Some(&info.cwd))
+    {
+        note(&format!("In {}", info.cwd.display()));
+    }
+    Ok(())
+}
+
+pub async fn diff(troupe: &Troupe, TurnOrTask { at, task, all }: TurnOrTask) -> Result<Exit> {
     let run = troupe.resolve_run(&at.id).await?;
     let Diff { changes, patch } = match task {
         Some(task) => troupe.diff_task(&run, &task).await?,
+        None if all => troupe.diff_all(&run).await?,
         None => troupe.diff(&run, at.turn).await?,
     };
     for skipped in &changes.skipped {
@@ -26,10 +37,14 @@ pub async fn diff(troupe: &Troupe, TurnOrTask { at, task }: TurnOrTask) -> Resul
 
 pub async fn undo(
     troupe: &Troupe,
-    TurnOrTask { at, task }: TurnOrTask,
+    TurnOrTask { at, task, all }: TurnOrTask,
     choices: Choices,
 ) -> Result<Exit> {
     let run = troupe.resolve_run(&at.id).await?;
+    name_folder(troupe, &run, true).await?;
+    if all {
+        return conclude_all(&troupe.undo_all(&run, choices).await?);
+    }
     let report = match task {
         Some(task) => {
             troupe
@@ -43,11 +58,25 @@ pub async fn undo(
 
 pub async fn apply(troupe: &Troupe, typed: &str, task: &str, choices: Choices) -> Result<Exit> {
     let run = troupe.resolve_run(typed).await?;
+    name_folder(troupe, &run, true).await?;
     conclude(
         &troupe
             .move_task(&run, task, TaskAction::Apply, choices)
             .await?,
     )
+}
+
+fn conclude_all(reports: &[UndoReport]) -> Result<Exit> {
+    if reports.is_empty() {
+        note("No change of this run's is left to take back.");
+    }
+    let mut exit = Exit::Done;
+    for report in reports {
+        if conclude(report)? != Exit::Done {
+            exit = Exit::Failed;
+        }
+    }
+    Ok(exit)
 }
 
 fn conclude(report: &UndoReport) -> Result<Exit> {
@@ -73,6 +102,7 @@ fn conclude(report: &UndoReport) -> Result<Exit> {
 
 pub async fn branch(troupe: &Troupe, typed: &str, name: &str) -> Result<Exit> {
     let run = troupe.resolve_run(typed).await?;
+    name_folder(troupe, &run, true).await?;
     let branch = troupe.branch(&run, name).await?;
     output::text(&branch.commits.join("\n"))?;
     for skipped in &branch.skipped {

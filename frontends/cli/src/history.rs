@@ -157,6 +157,10 @@ pub async fn search(troupe: &Troupe, text: &str, limit: usize, json: bool) -> Re
     output::text(&lines.collect::<String>())
 }
 
+pub async fn export_atif(troupe: &Troupe, typed: &str) -> Result<Exit> {
+    output::json(&troupe.trajectory(&troupe.resolve(typed).await?).await?)
+}
+
 pub async fn export(troupe: &Troupe, typed: &str, json: bool) -> Result<Exit> {
     let reading = troupe.export(&troupe.resolve(typed).await?).await?;
     if json {

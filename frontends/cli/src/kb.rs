@@ -146,7 +146,7 @@ async fn search(troupe: &Troupe, name: &str, query: &str, top: u16, json: bool) 
         format!(
             "{:.2}  {} ({}, chunk {})\n      {}\n",
             hit.similarity,
-            hit.title,
+            hit.source(),
             hit.path,
             hit.chunk,
             fit(&hit.text, 300)

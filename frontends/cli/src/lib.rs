@@ -4,7 +4,9 @@ mod args;
 mod auto;
 mod changes;
 mod history;
+mod input;
 mod kb;
+mod mcp;
 mod progress;
 mod run;
 mod settings;
@@ -120,6 +122,7 @@ impl Invocation {
         let choices = self.choices;
         match self.command {
             Command::Run(arguments) => run::run(troupe, arguments, &choices).await,
+            Command::Review(arguments) => run::review(troupe, arguments, &choices).await,
             Command::Resume(arguments) => run::resume(troupe, arguments, &choices, watcher).await,
             Command::Send { id, text, queue } => run::send(troupe, &id, text, queue).await,
             Command::Cancel { id } => run::cancel(troupe, &id).await,
@@ -143,7 +146,8 @@ impl Invocation {
             Command::Undo(part) => changes::undo(troupe, part, choices).await,
             Command::Apply { id, task } => changes::apply(troupe, &id, &task, choices).await,
             Command::Branch { id, name } => changes::branch(troupe, &id, &name).await,
-            Command::Export { id, json } => history::export(troupe, &id, json.json).await,
+            Command::Export { id, atif: true, .. } => history::export_atif(troupe, &id).await,
+            Command::Export { id, json, .. } => history::export(troupe, &id, json.json).await,
             Command::Delete { id } => history::delete(troupe, &id).await,
             Command::Prune {
                 older_than,
@@ -155,7 +159,8 @@ impl Invocation {
                 settings::config(troupe, choices, key.as_deref(), json.json).await
             }
             Command::Trust { network, revoke } => settings::trust(troupe, network, revoke).await,
-            Command::Rules { clear } => settings::rules(troupe, clear),
+            Command::Mcp(command) => mcp::mcp(troupe, command, choices).await,
+            Command::Rules(arguments) => settings::rules(troupe, arguments),
             Command::Plugins(json) => settings::plugins(troupe, choices, json.json).await,
             Command::Init => settings::init(troupe).await,
             Command::Doctor { model } => {

@@ -27,12 +27,25 @@ use troupe_views::{
 
 const REDRAW: Duration = Duration::from_millis(100);
 const BOARD_ROWS: usize = 12;
+use std::collections::BTreeSet;
+use troupe_views::denials::Denials;
+
 /// The width that lines are cut to when they go to no terminal.
 const PIPE_COLUMNS: usize = 200;
 
+/// What the events that were shown came to.
+#[derive(Default)]
+pub struct Shown {
+    /// The answer is already on the screen that standard output shares.
+    pub has_answer: bool,
+    pub denials: Denials,
+    /// Those that the root's turns changed.
+    pub files: BTreeSet<String>,
+}
+
 /// The thread that shows a run, until [`Progress::finish`].
 pub struct Progress {
-    thread: JoinHandle<bool>,
+    thread: JoinHandle<Shown>,
     stop: CancellationToken,
 }
 
@@ -60,23 +73,21 @@ impl Progress {
         Self { thread, stop }
     }
 
-    /// Waits until every event has been shown. Says whether the answer is already on the screen that
-    /// standard output shares.
-    pub async fn finish(self) -> bool {
+    /// Waits until every event has been shown.
+    pub async fn finish(self) -> Shown {
         self.stop.cancel();
-        let shows_answer = blocking(|| self.thread.join().unwrap_or(false)).await;
-        let shows_answer = shows_answer.or_trace("showing progress");
-        shows_answer.unwrap_or(false) && std::io::stdout().is_terminal()
+        let shown = blocking(|| self.thread.join().unwrap_or_default()).await;
+        shown.or_trace("showing progress").unwrap_or_default()
     }
 }
 
-/// Shows events and puts prompts until `stop`. Says whether the last thing shown is the answer.
+/// Shows events and puts prompts until `stop`.
 async fn watch(
     mut screen: Screen,
     mut events: EventStream,
     prompts: Prompts,
     stop: CancellationToken,
-) -> bool {
+) -> Shown {
     let has_live_board = screen.is_terminal && screen.board.is_some();
     loop {
         tokio::select! {
@@ -97,7 +108,10 @@ async fn watch(
     }
     screen.catch_up(&mut events).await;
     screen.clear();
-    screen.shows_answer
+    Shown {
+        has_answer: screen.shows_answer && std::io::stdout().is_terminal(),
+        ..screen.shown
+    }
 }
 
 /// Blocks until the person has answered, or the prompt has been settled elsewhere.
@@ -139,6 +153,7 @@ struct Screen {
     is_streaming: bool,
     /// The last thing shown is the answer, in full.
     shows_answer: bool,
+    shown: Shown,
 }
 
 struct DrawnBoard {
@@ -155,6 +170,7 @@ impl Screen {
             drawn_board: None,
             is_streaming: false,
             shows_answer: false,
+            shown: Shown::default(),
         }
     }
 
@@ -178,7 +194,13 @@ impl Screen {
         if let Some(board) = &mut self.board {
             board.apply(record);
         }
+        self.shown.denials.apply(&record.event);
         if record.session.is_root() {
+            if let Event::Changes(changes) = &record.event {
+                self.shown
+                    .files
+                    .extend(changes.files.iter().map(|change| change.path.to_string()));
+            }
             self.show_reply(record);
         }
         if let Some(line) = self.line_for(record) {

@@ -1,35 +1,42 @@
-//! `run`, `resume`, `send` and `cancel`.
+//! `run`, `review`, `resume`, `send` and `cancel`.
 
 use crate::{
-    args::{ResumeArguments, RunArguments},
+    args::{Printing, ResumeArguments, ReviewArguments, RunArguments},
+    changes::name_folder,
+    input,
     progress::{Progress, conclude},
     team::{self, TeamWatcher},
 };
 use anyhow::Result;
-use std::{fs::File, io::Read, path::Path};
+use std::{fs::File, path::Path};
 use troupe::{
-    CancellationToken, Conclusion, Delivery, NewMessage, Options, Resumed, Session, Troupe,
-    current_dir,
+    CancellationToken, Conclusion, Delivery, NewMessage, Options, PlanOutcome, Resumed, Session,
+    Troupe, current_dir,
     event::{Choices, Limit, Outcome},
     ids::RunId,
     model::Image,
     policy::{Mode, Until},
-    team::PlanOptions,
-    text,
 };
 use troupe_terminal::{
     Exit, ask, interruption,
     output::{self, note},
     usage,
 };
-use troupe_views::describe_usage;
+use troupe_views::{denials::describe_denials, describe_usage};
 
-const MAX_PROMPT_BYTES: u64 = 16_000_000;
+/// What a session is to do.
+enum Work {
+    /// What it was doing.
+    Resume,
+    Answer(NewMessage),
+    Plan(NewMessage),
+}
 
 pub async fn run(troupe: &Troupe, arguments: RunArguments, global: &Choices) -> Result<Exit> {
-    let prompt = read_prompt(arguments.prompt.join(" "))?;
+    let prompt = input::prompt_with_input(arguments.prompt.clone())?;
     if let Some(typed) = &arguments.session {
         let id = troupe.resolve_run(typed).await?;
+        name_folder(troupe, &id, false).await?;
         if troupe.is_team(&id.root()).await? {
             return follow_up(troupe, &id, &prompt, arguments, global).await;
         }
@@ -46,7 +53,8 @@ pub async fn run(troupe: &Troupe, arguments: RunArguments, global: &Choices) -> 
     let interrupted = interruption()?;
     let options = Options::from(arguments.flags.over(global)).attended(ask::is_attended());
     let session = match &arguments.session {
-        None => start(troupe, &prompt, options).await?,
+        None if arguments.prompt == ["-"] => start(troupe, &prompt, options).await?,
+        None => start(troupe, &arguments.prompt.join(" "), options).await?,
         Some(_) if options.choices.preset.is_some() => {
             return Err(troupe::Error::PresetIsFixed.into());
         }
@@ -55,7 +63,39 @@ pub async fn run(troupe: &Troupe, arguments: RunArguments, global: &Choices) -> 
             troupe.open_session(&id, options).await?
         }
     };
-    drive(&session, Some(message), &interrupted, arguments.json.json).await
+    let work = if arguments.plan {
+        Work::Plan(message)
+    } else {
+        Work::Answer(message)
+    };
+    drive(&session, work, &interrupted, arguments.printing).await
+}
+
+pub async fn review(troupe: &Troupe, arguments: ReviewArguments, global: &Choices) -> Result<Exit> {
+    let mut choices = arguments.flags.over(global);
+    choices.preset.get_or_insert_with(|| "reviewer".into());
+    let options = Options::from(choices).attended(ask::is_attended());
+    let interrupted = interruption()?;
+    let base = arguments.base.as_deref();
+    let project = troupe.project(current_dir()?, options).await?;
+    let session = project
+        .start_session(&format!("Review against {}", base.unwrap_or("HEAD")))
+        .await?;
+    match session.review_request(base, &interrupted).await {
+        Ok(request) => {
+            drive(
+                &session,
+                Work::Answer(request),
+                &interrupted,
+                arguments.printing,
+            )
+            .await
+        }
+        Err(error) => {
+            session.close().await.ok();
+            Err(error.into())
+        }
+    }
 }
 
 async fn follow_up(
@@ -65,16 +105,19 @@ async fn follow_up(
     arguments: RunArguments,
     global: &Choices,
 ) -> Result<Exit> {
-    if arguments.until.is_some() || !arguments.image.is_empty() {
+    if arguments.until.is_some() || !arguments.image.is_empty() || arguments.printing.result {
         return Err(usage(
-            "a team's follow-up takes neither --until nor --image; name the check or the file in the prompt",
+            "a team's follow-up takes neither --until nor --image, and --json for --result; name the check or the file in the prompt",
         ));
     }
     let options = Options::from(arguments.flags.over(global)).attended(ask::is_attended());
-    let plan = PlanOptions::default();
+    let plan = team::plan_options(crate::args::TeamFlags {
+        review_plan: arguments.plan,
+        ..Default::default()
+    });
     let interrupted = interruption()?;
     let team = troupe.follow_up(id, prompt, options, plan).await?;
-    team::drive(team, plan, None, &interrupted, arguments.json.json).await
+    team::drive(team, plan, None, &interrupted, arguments.printing.json).await
 }
 
 async fn start(troupe: &Troupe, prompt: &str, options: Options) -> Result<Session> {
@@ -102,32 +145,79 @@ pub async fn resume(
     let id = troupe.resolve_run(&arguments.id).await?;
     let options = Options::from(arguments.flags.over(global)).attended(ask::is_attended());
     let plan = team::plan_options(arguments.team);
-    let json = arguments.json.json;
+    let printing = arguments.printing;
+    name_folder(troupe, &id, false).await?;
     let interrupted = interruption()?;
     match troupe.resume(&id, options, plan).await? {
-        Resumed::Session(session) => drive(&session, None, &interrupted, json).await,
-        Resumed::Team(team) => team::drive(*team, plan, watcher, &interrupted, json).await,
+        Resumed::Session(session) => drive(&session, Work::Resume, &interrupted, printing).await,
+        Resumed::Team(team) => {
+            team::drive(
+                *team,
+                plan,
+                watcher,
+                &interrupted,
+                printing.json || printing.result,
+            )
+            .await
+        }
     }
 }
 
 /// Shows a session at work until it is idle, closes it, and prints its answer.
 async fn drive(
     session: &Session,
-    message: Option<NewMessage>,
+    work: Work,
     interrupted: &CancellationToken,
-    json: bool,
+    printing: Printing,
 ) -> Result<Exit> {
-    let progress = Progress::of_session(session, json);
-    let sent = match message {
-        Some(message) => session.send(message).await,
-        None => Ok(()),
+    let progress = Progress::of_session(session, printing.json);
+    let sent = match work {
+        Work::Resume => Ok(None),
+        Work::Answer(message) => session.send(message).await.map(|()| None),
+        Work::Plan(message) => session.plan(message, interrupted).await.map(Some),
     };
     let closed = session.close_or_cancel(interrupted).await;
-    let is_answer_shown = progress.finish().await;
-    let Conclusion { end, answer, usage } = sent.and(closed)?;
+    let shown = progress.finish().await;
+    let plan = sent?;
+    let Conclusion {
+        mut end,
+        answer,
+        usage,
+    } = closed?;
     let has_answer = end.outcome == Outcome::Done || end.limit == Some(Limit::Output);
-    if has_answer && !json && !is_answer_shown {
+    match plan {
+        Some(PlanOutcome::Waiting) => {
+            (end.outcome, end.reason) = (
+                Outcome::Stopped,
+                "the plan waits for you to accept it".into(),
+            )
+        }
+        Some(PlanOutcome::Rejected) => {
+            (end.outcome, end.reason) = (
+                Outcome::Failed,
+                "the plan was rejected, and nothing was changed".into(),
+            )
+        }
+        Some(PlanOutcome::NoPlan) if end.outcome == Outcome::Done && interrupted.is_cancelled() => {
+            end.outcome = Outcome::Interrupted
+        }
+        _ => {}
+    }
+    let denied = shown.denials.finish(|tool| session.mode_with(tool));
+    if printing.result {
+        output::json(&serde_json::json!({
+            "id": session.id(),
+            "status": end.outcome,
+            "answer": answer,
+            "files": shown.files,
+            "denied": denied,
+            "usage": usage,
+        }))?;
+    } else if has_answer && !printing.json && !shown.has_answer {
         output::text(&answer)?;
+    }
+    for line in describe_denials(&denied) {
+        note(&line);
     }
     note(&format!(
         "Session {} · {}",
@@ -144,7 +234,7 @@ pub async fn send(troupe: &Troupe, typed: &str, text: String, queue: bool) -> Re
     } else {
         Delivery::Steer
     };
-    let message = NewMessage::new(&read_prompt(text)?).delivery(delivery);
+    let message = NewMessage::new(&input::prompt(text)?).delivery(delivery);
     troupe.send(&session, message).await?;
     Ok(Exit::Done)
 }
@@ -152,30 +242,6 @@ pub async fn send(troupe: &Troupe, typed: &str, text: String, queue: bool) -> Re
 pub async fn cancel(troupe: &Troupe, typed: &str) -> Result<Exit> {
     troupe.cancel(&troupe.resolve_run(typed).await?).await?;
     Ok(Exit::Done)
-}
-
-/// The prompt as it was typed, or standard input for `-`.
-fn read_prompt(typed: String) -> Result<String> {
-    let prompt = if typed == "-" { read_input()? } else { typed };
-    if prompt.trim().is_empty() {
-        return Err(usage(
-            "the prompt is empty; say what to do, as in: troupe run \"fix the failing test\"",
-        ));
-    }
-    Ok(prompt)
-}
-
-fn read_input() -> Result<String> {
-    let mut bytes = Vec::new();
-    let mut input = std::io::stdin().take(MAX_PROMPT_BYTES + 1);
-    if input.read_to_end(&mut bytes)? as u64 > MAX_PROMPT_BYTES {
-        return Err(usage(
-            "the prompt is over 16 MB; put the text in a file and name it",
-        ));
-    }
-    let prompt = String::from_utf8(bytes)
-        .map_err(|_| usage("the prompt on standard input is not UTF-8; convert it with iconv"))?;
-    Ok(text::tidy(&prompt))
 }
 
 fn read_image(path: &Path) -> Result<Image> {

@@ -1,14 +1,17 @@
 //! `config`, `trust`, `rules`, `plugins`, `doctor` and `init`.
 
+use crate::args::RulesArguments;
 use anyhow::{Context, Result};
 use std::{
     fs::{self, File},
     io::{ErrorKind, Write},
 };
+use troupe::approval::{Need, Rule};
 use troupe::{Project, Troupe, config::SettingSource, current_dir, event::Choices, text::count};
 use troupe_terminal::{
     Exit, ask, interruption,
     output::{self, note},
+    usage,
 };
 use troupe_views::{fit, table};
 
@@ -17,7 +20,7 @@ const NO_SETUP: &str = "# setup = \"make deps\"";
 const NO_CHECK: &str = "# check = \"make test\"";
 
 /// Loads this directory's settings, and prints what was ignored in them.
-async fn load(troupe: &Troupe, choices: Choices) -> Result<Project> {
+pub async fn load(troupe: &Troupe, choices: Choices) -> Result<Project> {
     let project = troupe.project(current_dir()?, choices).await?;
     for warning in &project.config().warnings {
         note(warning);
@@ -95,10 +98,15 @@ pub async fn trust(troupe: &Troupe, mut network: bool, revoke: bool) -> Result<E
     output::text("Trusted, for as long as the content stays exactly this.")
 }
 
-pub fn rules(troupe: &Troupe, clear: bool) -> Result<Exit> {
+pub fn rules(troupe: &Troupe, arguments: RulesArguments) -> Result<Exit> {
     let project = troupe.project_store(&current_dir()?);
-    if clear {
+    if arguments.clear {
         project.set_rules(Vec::new())?;
+    }
+    if let Some(need) = arguments.allow {
+        let mut rules = project.rules()?;
+        typed_rule(need, arguments)?.add_to(&mut rules);
+        project.set_rules(rules)?;
     }
     let rules = project.rules()?;
     let number = count(rules.len(), "remembered rule");
@@ -109,14 +117,51 @@ pub fn rules(troupe: &Troupe, clear: bool) -> Result<Exit> {
     output::text(&table(&rows.collect::<Vec<_>>()))
 }
 
+fn typed_rule(need: Need, arguments: RulesArguments) -> Result<Rule> {
+    let mut rule = Rule::new(need, arguments.words, arguments.exact);
+    rule.hosts = arguments.host;
+    match (need, &rule.words[..]) {
+        (Need::Full | Need::Secrets | Need::Save, _) => {
+            return Err(usage(format!(
+                "`{need}` is asked for each time, and takes no rule"
+            )));
+        }
+        (Need::Read, [path]) => {
+            let path = fs::canonicalize(path).map_err(|error| usage(format!("{path}: {error}")))?;
+            rule.words = path
+                .iter()
+                .map(|part| part.to_string_lossy().into_owned())
+                .collect();
+        }
+        (Need::Write, [path]) => {
+            rule.words = vec![std::path::absolute(path)?.display().to_string()];
+            rule.exact = true;
+        }
+        (Need::Read | Need::Write, _) => {
+            return Err(usage(format!("a rule for `{need}` takes one path")));
+        }
+        // The command was typed in quotes.
+        (_, [command]) => rule.words = command.split_whitespace().map(str::to_owned).collect(),
+        _ => {}
+    }
+    if rule.words.is_empty() {
+        return Err(usage(
+            "name the command, as in: troupe rules --allow git -- git commit",
+        ));
+    }
+    Ok(rule)
+}
+
 pub async fn plugins(troupe: &Troupe, choices: Choices, json: bool) -> Result<Exit> {
     let plugins = load(troupe, choices).await?.plugins().await?;
     if json {
         return output::json(&plugins);
     }
-    let rows = plugins
-        .into_iter()
-        .map(|plugin| vec![plugin.kind.into(), plugin.name, plugin.origin]);
+    let rows = plugins.into_iter().map(|plugin| {
+        let skipped = if plugin.used { "" } else { "SKIPPED: " };
+        let note = format!("{skipped}{}", plugin.note.unwrap_or_default());
+        vec![plugin.kind.into(), plugin.name, plugin.origin, note]
+    });
     output::text(&table(&rows.collect::<Vec<_>>()))
 }
 

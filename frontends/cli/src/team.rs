@@ -108,7 +108,10 @@ pub async fn drive(
     }
     let progress = Progress::of_team(&team);
     let outcome = team.wait_or_cancel(interrupted).await;
-    progress.finish().await;
+    let denials = progress.finish().await.denials.finish(|_| None);
+    for line in troupe_views::denials::describe_denials(&denials) {
+        note(&line);
+    }
     let outcome = outcome?;
     let report = &outcome.report;
     if json {

@@ -12,7 +12,11 @@ const COMMANDS: &[(&str, &str)] = &[
     ("/mode", "NAME: the mode, from the next turn"),
     ("/preset", "NAME: start a session with this preset"),
     ("/knowledge", "NAME…, or none: the knowledge bases to use"),
-    ("/skills", "list the skills; /NAME uses one"),
+    ("/skills", "list the skills and commands; /NAME uses one"),
+    (
+        "/plan",
+        "TEXT: look, show a plan, and go on once you accept it",
+    ),
     ("/sessions", "list recent sessions, or open one by ID"),
     ("/new", "start a new session"),
     (
@@ -184,6 +188,10 @@ impl Ui {
             }
             "/explain" => self.explain().await?,
             "/team" => self.run_team(argument).await?,
+            "/plan" if argument.is_empty() => {
+                return Err(usage("Say what to plan, as in: /plan add CSV export"));
+            }
+            "/plan" => self.plan(argument).await?,
             "/help" => self.show_help(),
             "/quit" | "/exit" => self.leaving = true,
             _ => {
@@ -206,8 +214,7 @@ impl Ui {
         if name.contains('/') {
             return Ok(true);
         }
-        let skills = self.project.skills().await?;
-        Ok(skills.iter().any(|skill| skill.name == name))
+        Ok(self.project.has_slash_command(name).await?)
     }
 
     fn show_help(&mut self) {
@@ -281,9 +288,12 @@ impl Ui {
             self.say("There are none. A skill is a folder with a SKILL.md, in .agents/skills.");
             return Ok(());
         }
-        let rows = skills
-            .into_iter()
-            .map(|skill| vec![format!("/{}", skill.name), skill.description]);
+        let rows = skills.into_iter().map(|skill| {
+            vec![
+                format!("/{}", skill.name),
+                troupe::text::one_line(&skill.description, 200),
+            ]
+        });
         self.say(&table(&rows.collect::<Vec<_>>()));
         Ok(())
     }

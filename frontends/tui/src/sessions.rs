@@ -150,15 +150,40 @@ impl Ui {
         sent
     }
 
+    /// Has the session plan what was typed. The plan comes as a prompt, so nothing waits here.
+    pub(crate) async fn plan(&mut self, text: &str) -> Result<()> {
+        let (session, message) = self
+            .prepare(text)
+            .await
+            .inspect_err(|_| self.editor.insert(&format!("/plan {text}")))?;
+        let messages = self.messages.clone();
+        tokio::spawn(async move {
+            if let Err(fault) = session.plan(message, &Default::default()).await {
+                messages
+                    .send(Message::Print(view::plain(
+                        &fault.to_string(),
+                        view::WARNING,
+                    )))
+                    .await
+                    .ok();
+            }
+        });
+        Ok(())
+    }
+
     async fn try_send(&mut self, text: &str, delivery: Delivery) -> Result<()> {
+        let (session, message) = self.prepare(text).await?;
+        Ok(session.send(message.delivery(delivery)).await?)
+    }
+
+    /// The message for what was typed, and its session, which has been told of the last team.
+    async fn prepare(&mut self, text: &str) -> Result<(Session, NewMessage)> {
         let names = text
             .split_whitespace()
             .filter_map(|word| word.strip_prefix('@'));
         let names = names.map(|name| name.trim_end_matches([',', '.', '?', '，', '。', '？']));
         let attached = self.project.attach(names.map(Into::into).collect()).await?;
-        let message = NewMessage::new(&format!("{text}{}", attached.text))
-            .delivery(delivery)
-            .images(attached.images);
+        let message = NewMessage::new(&format!("{text}{}", attached.text)).images(attached.images);
         let session = self.session_or_new(text).await?;
         let note = self
             .last_team
@@ -169,7 +194,7 @@ impl Ui {
                 .send(NewMessage::new(&note).delivery(Delivery::Note))
                 .await?;
         }
-        Ok(session.send(message).await?)
+        Ok((session.clone(), message))
     }
 
     /// Prints the fault of a turn that cannot begin, or of a log that cannot be written, which leave no

@@ -13,6 +13,7 @@ pub fn describe_need(ask: &Ask) -> &'static str {
         Need::Secrets => "the real values in your .env files",
         Need::Git => "writing in .git, but not its config or hooks",
         Need::Full => "NO SANDBOX: all your files, your credentials and the network",
+        Need::Save => "saving exactly this",
         Need::Write => "writing this one file",
         Need::Destroy => "destroying work in the workspace",
     }

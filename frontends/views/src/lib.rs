@@ -4,6 +4,7 @@ pub mod approval;
 pub mod automation;
 pub mod board;
 pub mod changes;
+pub mod denials;
 pub mod explain;
 pub mod knowledge;
 pub mod team;

@@ -21,6 +21,8 @@ named_enum! {
         Write = "write",
         /// No wider rights, only consent to destroy work inside the workspace.
         Destroy = "destroy",
+        /// To keep something for later sessions: a line of instructions, or an automation.
+        Save = "save",
     }
 }
 

@@ -411,7 +411,9 @@ impl ModelError {
 pub enum ModelFault {
     /// Asking again cannot help.
     Fatal,
-    /// Nor can it until the key or the account is put right.
+    /// The model, or its provider's filter, declined to answer.
+    Refused,
+    /// Nothing can help until the key or the account is put right.
     Account,
     /// An overload or a broken stream.
     Passing {

@@ -88,6 +88,9 @@ pub struct Policy {
     pub recall: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub until: Option<Until>,
+    /// The turn changes nothing, and answers with a plan.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub plans: bool,
 }
 
 /// A command that must pass before a turn is done.

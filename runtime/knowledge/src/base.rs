@@ -16,7 +16,7 @@ pub const FORMAT: u32 = 1;
 pub const RECORD: &str = "base.json";
 
 /// The record of one knowledge base.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct BaseInfo {
     pub format: u32,
     pub name: String,
@@ -25,6 +25,9 @@ pub struct BaseInfo {
     pub model: String,
     pub dimensions: usize,
     pub sources: Vec<PathBuf>,
+    /// What was hidden whenever it was added to, which following its folders must not read either.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub hidden: Vec<PathBuf>,
     pub files: usize,
     /// How many passages it has. Zero while it is being indexed.
     pub chunks: usize,
@@ -36,6 +39,16 @@ impl BaseInfo {
         let mut new = paths.to_vec();
         new.retain(|path| !self.sources.contains(path));
         self.sources.extend(new);
+    }
+
+    /// Keeps those of `hidden` that bear on its sources, and adds to `hidden` those that it has kept before.
+    pub(crate) fn share_hidden(&mut self, hidden: &mut Vec<PathBuf>) {
+        let is_inside =
+            |path: &&PathBuf| self.sources.iter().any(|source| path.starts_with(source));
+        self.hidden.extend(hidden.iter().filter(is_inside).cloned());
+        self.hidden.sort();
+        self.hidden.dedup();
+        hidden.extend_from_slice(&self.hidden);
     }
 }
 

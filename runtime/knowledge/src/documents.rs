@@ -39,8 +39,8 @@ const SECRET_STEMS: &[&str] = &[
 /// These stems mean secrets only in a file of data, so that `secrets.md` is still read.
 const SECRET_DATA_STEMS: &[&str] = &["credentials", "secret", "secrets", "passwords"];
 const DATA_EXTENSIONS: &[&str] = &["", "json", "yaml", "yml", "toml", "ini", "txt", "csv"];
-/// HTML is among them, since it is converted to Markdown.
-const MARKDOWN_EXTENSIONS: &[&str] = &["md", "markdown", "mdx", "html", "htm", "xhtml"];
+/// HTML and Word are among them, since they are converted to Markdown.
+const MARKDOWN_EXTENSIONS: &[&str] = &["md", "markdown", "mdx", "html", "htm", "xhtml", "docx"];
 
 /// A part of a document, as a search returns it.
 pub struct Passage {
@@ -112,11 +112,14 @@ fn limit_resources() {
     }
 }
 
-/// The text of a PDF, or an HTML file as Markdown. Only the extractor's process runs this.
+/// The text of a PDF, or a Word or HTML file as Markdown. Only the extractor's process runs this.
 fn parse(path: &Path) -> Result<String, String> {
     let bytes = std::fs::read(path).map_err(|error| error.to_string())?;
     if extension(path) == "pdf" {
         return pdf_extract::extract_text_from_mem(&bytes).map_err(|error| error.to_string());
+    }
+    if extension(path) == "docx" {
+        return crate::docx::to_markdown(&bytes);
     }
     let converter = htmd::HtmlToMarkdown::builder()
         .skip_tags(vec![
@@ -129,13 +132,17 @@ fn parse(path: &Path) -> Result<String, String> {
 }
 
 fn decode(bytes: Vec<u8>) -> Result<String, String> {
-    match String::from_utf8(bytes) {
-        Ok(text) if !text.contains('\0') => Ok(text::normalised(&text)),
-        _ => Err("it is not UTF-8 text, HTML or PDF; if it is text, save it as UTF-8".into()),
+    // A BOM may say that it is UTF-16.
+    match encoding_rs::UTF_8.decode(&bytes) {
+        (text, _, false) if !text.contains('\0') => Ok(text::normalised(&text)),
+        _ => Err(
+            "it is not UTF-8 or UTF-16 text, HTML, PDF or .docx; if it is text, save it as UTF-8"
+                .into(),
+        ),
     }
 }
 
-/// Has a process of its own extract the text of a PDF or an HTML file.
+/// Has a process of its own extract the text of a PDF, a Word or an HTML file.
 fn extract(path: &Path) -> Result<String, String> {
     let mut child = Command::new("/proc/self/exe")
         .arg(EXTRACT)
@@ -170,7 +177,7 @@ fn extract(path: &Path) -> Result<String, String> {
 
 /// A document's text, or why it has none.
 pub fn read(path: &Path, bytes: Vec<u8>) -> Result<String, String> {
-    let text = if ["pdf", "html", "htm", "xhtml"].contains(&extension(path).as_str()) {
+    let text = if ["pdf", "docx", "html", "htm", "xhtml"].contains(&extension(path).as_str()) {
         extract(path)?
     } else if bytes.len() as u64 > MAX_TEXT_BYTES {
         return Err("it is over 20 MB, the limit for text".into());

@@ -53,6 +53,21 @@ struct FileRecord {
     fault: Option<String>,
 }
 
+impl FileRecord {
+    /// Whether it was left out before Word documents and UTF-16 could be read.
+    fn may_be_readable_now(&self) -> bool {
+        self.fault
+            .as_ref()
+            .is_some_and(|fault| fault.starts_with("it is not UTF-8 text, HTML or PDF"))
+    }
+}
+
+/// The stamp of each file of the base in `folder`, as it was indexed. It blocks.
+pub(crate) fn stamps_in(folder: &Path) -> Result<BTreeMap<String, Stamp>> {
+    let records = Catalog::load(folder.join(FILES))?.records.into_iter();
+    Ok(records.map(|(path, record)| (path, record.stamp)).collect())
+}
+
 /// The records of a base's files, and where they are stored.
 struct Catalog {
     path: PathBuf,
@@ -88,7 +103,7 @@ impl Catalog {
         }
         for (path, &stamp) in &listing.files {
             let record = self.records.get(path);
-            if record.is_none_or(|record| record.stamp != stamp) {
+            if record.is_none_or(|record| record.stamp != stamp || record.may_be_readable_now()) {
                 plan.stale.push(StaleFile { path, stamp });
             }
         }
@@ -157,7 +172,7 @@ impl Document {
         let file = Path::new(&path);
         let bytes = fs::read(file).map_err(|error| error.to_string());
         let content = bytes.as_ref().ok().map(|bytes| Digest::of(bytes));
-        if content.is_some() && content == record.content {
+        if content.is_some() && content == record.content && !record.may_be_readable_now() {
             return Self {
                 path,
                 record,
@@ -319,8 +334,16 @@ impl KnowledgeStore {
         let _lock = self.lock(name)?;
         let folder = self.base_folder(name);
         let mut base = self.find_or_create(name, &sources).await?;
+        let before = base.clone();
+        if sources.replaces_hidden {
+            base.hidden
+                .retain(|path| !sources.paths.iter().any(|source| path.starts_with(source)));
+        }
         base.add_sources(&sources.paths);
-        base::write(&folder.join(RECORD), &base)?;
+        base.share_hidden(&mut sources.hidden);
+        if base != before {
+            base::write(&folder.join(RECORD), &base)?;
+        }
 
         let mut catalog = Catalog::load(folder.join(FILES))?;
         let sources = Arc::new(sources);
@@ -392,6 +415,7 @@ impl KnowledgeStore {
             model,
             dimensions,
             sources: Vec::new(),
+            hidden: Vec::new(),
             files: 0,
             chunks: 0,
         })

@@ -3,9 +3,11 @@
 
 mod base;
 mod documents;
+mod docx;
 mod embedder;
 mod encoder;
 mod error;
+mod follow;
 mod index;
 pub mod protocol;
 mod rank;
@@ -16,6 +18,7 @@ pub use base::BaseInfo;
 pub use documents::run_extractor_if_asked;
 pub use embedder::Embedder;
 pub use error::{KnowledgeError, Result};
+pub use follow::SourceGuard;
 pub use index::{IndexOutcome, Progress};
 pub use sources::Sources;
 
@@ -32,19 +35,22 @@ use troupe_core::ports::{KnowledgeBase, RankedHit, RetrievalError, Retriever};
 use troupe_task::blocking;
 
 /// All the bases in one home. Nothing is loaded until one is used.
+#[derive(Clone)]
 pub struct KnowledgeStore {
+    guard: SourceGuard,
     folder: PathBuf,
     cache: PathBuf,
-    embedders: Mutex<HashMap<String, Arc<Embedder>>>,
+    embedders: Arc<Mutex<HashMap<String, Arc<Embedder>>>>,
 }
 
 impl KnowledgeStore {
     /// The bases below `home`, with their models downloaded to `cache`.
-    pub fn new(home: &Path, cache: &Path) -> Self {
+    pub fn new(home: &Path, cache: &Path, guard: SourceGuard) -> Self {
         Self {
+            guard,
             folder: home.join("knowledge"),
             cache: cache.into(),
-            embedders: Mutex::default(),
+            embedders: Arc::default(),
         }
     }
 
@@ -102,6 +108,7 @@ impl Retriever for KnowledgeStore {
         let opened = tokio::try_join!(self.embedder(&info.model), self.passages(&info));
         let (embedder, passages) = opened.map_err(|error| retrieval_error(name, error))?;
         Ok(Arc::new(OpenBase {
+            follower: follow::Follower::new(self.clone(), name),
             info,
             folder,
             embedder,
@@ -112,6 +119,7 @@ impl Retriever for KnowledgeStore {
 
 /// One base, with its model loaded and its table open.
 struct OpenBase {
+    follower: follow::Follower,
     info: BaseInfo,
     folder: PathBuf,
     embedder: Arc<Embedder>,
@@ -119,6 +127,16 @@ struct OpenBase {
 }
 
 impl OpenBase {
+    /// The best passages of the files as they are now, or else marked as out of date.
+    async fn rank_current(&self, query: &str, top: usize) -> Result<Vec<RankedHit>> {
+        let has_looked = self.follower.catch_up(false).await;
+        let hits = self.follower.mark(self.rank(query, top).await?).await?;
+        if has_looked || !hits.iter().any(|ranked| ranked.hit.stale) {
+            return Ok(hits);
+        }
+        self.follower.catch_up(true).await;
+        self.follower.mark(self.rank(query, top).await?).await
+    }
     async fn rank(&self, query: &str, top: usize) -> Result<Vec<RankedHit>> {
         let candidates = rank::CANDIDATES.max(top);
         let (by_meaning, by_words) = tokio::try_join!(
@@ -154,7 +172,7 @@ impl KnowledgeBase for OpenBase {
         query: &str,
         top: usize,
     ) -> std::result::Result<Vec<RankedHit>, RetrievalError> {
-        let ranked = self.rank(query, top).await;
+        let ranked = self.rank_current(query, top).await;
         ranked.map_err(|error| retrieval_error(&self.info.name, error))
     }
 

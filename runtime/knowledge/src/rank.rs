@@ -104,6 +104,7 @@ pub fn fuse(
                 similarity,
                 text: row.text,
                 rare_term,
+                stale: false,
             },
         });
     }

@@ -24,6 +24,8 @@ pub struct Sources {
     pub model_is_chosen: bool,
     /// Paths that are never read.
     pub hidden: Vec<PathBuf>,
+    /// The person has asked for this, so what the base recalls as hidden in `paths` no longer counts.
+    pub replaces_hidden: bool,
     /// Masks secrets in the text before it is stored.
     pub masker: Arc<Masker>,
 }
@@ -38,7 +40,7 @@ pub struct Stamp {
 }
 
 impl Stamp {
-    fn of(metadata: &Metadata) -> Self {
+    pub(crate) fn of(metadata: &Metadata) -> Self {
         Self {
             size: metadata.len(),
             seconds: metadata.ctime(),

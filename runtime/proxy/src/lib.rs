@@ -6,7 +6,7 @@
 mod hosts;
 mod route;
 
-pub use hosts::{Target, fault_of};
+pub use hosts::{Target, fault_of, is_loopback};
 
 use async_trait::async_trait;
 use http_body_util::{Either, Full};

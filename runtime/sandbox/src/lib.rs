@@ -47,7 +47,7 @@ pub use runner::{Exit, Process};
 pub use sandbox::{Launch, Sandbox};
 pub use survey::{Survey, ignore_rules};
 pub use toolchains::Toolchains;
-pub use troupe_proxy::{HostGate, Target, fault_of as fault_of_host};
+pub use troupe_proxy::{HostGate, Target, fault_of as fault_of_host, is_loopback};
 
 use std::{
     fs, io,

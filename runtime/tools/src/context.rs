@@ -227,6 +227,7 @@ impl ToolSession {
         let spill_folder = self.spill_folder();
         let fitted = blocking(move || {
             let masker = secrets.current();
+            output.replaced = output.replaced.map(|text| masker.mask(&text).into_owned());
             if output.paged || output.text.len() <= bytes {
                 output.text = masker.mask(&output.text).into_owned();
                 return output;

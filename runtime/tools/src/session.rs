@@ -228,7 +228,7 @@ pub fn passages(hits: &[Hit]) -> String {
         format!(
             "[{}: {}, chunk {}, similarity {:.2}]\n{}",
             hit.base,
-            hit.title,
+            hit.source(),
             hit.chunk,
             hit.similarity,
             hit.text.trim()

@@ -129,6 +129,8 @@ pub struct Output {
     pub ends_turn: bool,
     /// The turn that it ends has failed, and the text is the reason.
     pub gives_up: bool,
+    /// The text of a file that the call wrote over whole, for front ends.
+    pub replaced: Option<String>,
 }
 
 impl From<String> for Output {

@@ -309,6 +309,42 @@ impl History {
         Ok(changes.clone())
     }
 
+    /// The turns that changed anything and have not been taken back, in order.
+    pub fn standing(&self) -> impl DoubleEndedIterator<Item = &Changes> {
+        let has_any = |changes: &&Changes| {
+            !changes.files.is_empty() || !changes.skipped.is_empty() || changes.error.is_some()
+        };
+        self.turns
+            .values()
+            .filter(has_any)
+            .filter(|changes| !self.undone.contains(&changes.turn))
+    }
+
+    /// The changes of all those. A file that somebody else changed between two of them comes twice, so that their edit
+    /// is not shown as the run's.
+    pub fn all_changes(&self) -> Result<Changes> {
+        let mut by_path: BTreeMap<_, Vec<Change>> = BTreeMap::new();
+        let mut all = Changes::default();
+        for turn in self.standing() {
+            let changes = self.changes(Some(turn.turn))?;
+            all.turn = changes.turn;
+            all.skipped.extend(changes.skipped);
+            for change in changes.files {
+                let earlier = by_path.entry(change.path.clone()).or_default();
+                match earlier.last_mut() {
+                    Some(last) if last.after == change.before => last.after = change.after,
+                    _ => earlier.push(change),
+                }
+            }
+        }
+        all.files = by_path
+            .into_values()
+            .flatten()
+            .filter(|change| change.before != change.after)
+            .collect();
+        Ok(all)
+    }
+
     /// What undoing `turn` would do. With no turn named, an undo that was the last thing to change
     /// files is itself taken back.
     pub fn next_undo(&self, turn: Option<u32>) -> Result<Undo> {

@@ -2,17 +2,45 @@
 
 use super::{Addition, BaseList, BaseSummary, IndexReport};
 use crate::{error::Result, project::Project};
-use std::sync::Arc;
+use std::{path::PathBuf, sync::Arc};
 use troupe_actors::{BUILT_IN, Registration, Registry, hidden_paths, secrets_for};
-use troupe_config::Dirs;
+use troupe_config::{Config, Dirs};
+use troupe_core::{event::Choices, secrets::Masker};
 use troupe_knowledge::{KnowledgeStore, Sources};
-use troupe_task::blocking;
+use troupe_task::{OrTrace, blocking};
 
 pub(crate) struct BuiltInBases(Arc<KnowledgeStore>);
 
+/// A base's own folders, with what the settings in each of them hide and mask. `None` if any are broken. It blocks.
+fn guarded(dirs: &Dirs, paths: Vec<PathBuf>) -> Option<Sources> {
+    let mut hidden = Vec::new();
+    let mut masker = Masker::default();
+    for path in &paths {
+        let folder = if path.is_dir() { path } else { path.parent()? };
+        let config = Config::load(dirs, folder, &Choices::default())
+            .or_trace("reading a source's settings")?;
+        hidden.extend(hidden_paths(&config, &config.project.root));
+        masker = masker.joined(&secrets_for(&config, path).current());
+    }
+    Some(Sources {
+        paths,
+        model: String::new(),
+        model_is_chosen: false,
+        hidden,
+        replaces_hidden: false,
+        masker: masker.into(),
+    })
+}
+
 impl BuiltInBases {
     pub fn new(dirs: &Dirs) -> Self {
-        Self(Arc::new(KnowledgeStore::new(&dirs.data, &dirs.cache)))
+        let own = dirs.clone();
+        let guard = Arc::new(move |paths| guarded(&own, paths));
+        Self(Arc::new(KnowledgeStore::new(
+            &dirs.data,
+            &dirs.cache,
+            guard,
+        )))
     }
 
     pub fn register(&self, registry: &Registry) -> Option<Registration> {
@@ -47,6 +75,7 @@ impl BuiltInBases {
             Sources {
                 masker: secrets_for(&config, root).current(),
                 hidden: hidden_paths(&config, &cwd),
+                replaces_hidden: true,
                 model_is_chosen: model.is_some(),
                 model: model.unwrap_or_else(|| config.settings.knowledge.model.clone()),
                 paths,

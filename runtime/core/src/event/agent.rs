@@ -149,6 +149,8 @@ named_enum! {
         Provider = "provider",
         /// The model said that it cannot do what was asked.
         GaveUp = "gave-up",
+        /// The model or its provider declined to answer.
+        Refusal = "refusal",
     }
 }
 
@@ -311,6 +313,21 @@ pub struct Hit {
     /// It holds a word of the query that is rare in its base.
     #[serde(default)]
     pub rare_term: bool,
+    /// Its file has changed or gone since, and the base could not follow.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub stale: bool,
+}
+
+impl Hit {
+    /// Its document's title, with a warning if it is out of date.
+    pub fn source(&self) -> String {
+        let warning = if self.stale {
+            " (out of date: the file has since changed or gone)"
+        } else {
+            ""
+        };
+        format!("{}{warning}", self.title)
+    }
 }
 
 /// A search of the knowledge bases, with its passages or its error.

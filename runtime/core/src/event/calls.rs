@@ -68,6 +68,9 @@ pub struct ToolResult {
     /// The turn that it ends has failed, and the text is the reason.
     #[serde(default, skip_serializing_if = "is_default")]
     pub gives_up: bool,
+    /// The text of a file that the call wrote over whole. The model is not given it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub replaced: Option<String>,
 }
 
 impl ToolResult {
@@ -86,6 +89,7 @@ impl ToolResult {
             exit_code: None,
             ends_turn: false,
             gives_up: false,
+            replaced: None,
         }
     }
 

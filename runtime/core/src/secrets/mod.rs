@@ -152,6 +152,12 @@ impl Masker {
         self.with(secrets.map(|secret| (name, secret)))
     }
 
+    /// Adds all that `other` masks.
+    #[must_use]
+    pub fn joined(&self, other: &Self) -> Self {
+        self.extended(other.masks.clone())
+    }
+
     fn extended(&self, more: impl IntoIterator<Item = (String, String)>) -> Self {
         let mut masks = self.masks.clone();
         for (secret, mask) in more {

@@ -43,14 +43,14 @@ impl Machine {
             )));
             return self.change_model(fallback);
         }
-        let is_the_provider = matches!(
-            error.kind,
+        let limit = match error.kind {
             ModelFault::Account
-                | ModelFault::Passing { .. }
-                | ModelFault::RateLimit { .. }
-                | ModelFault::Unreachable
-        );
-        let limit = is_the_provider.then_some(Limit::Provider);
+            | ModelFault::Passing { .. }
+            | ModelFault::RateLimit { .. }
+            | ModelFault::Unreachable => Some(Limit::Provider),
+            ModelFault::Refused => Some(Limit::Refusal),
+            _ => None,
+        };
         self.end(Outcome::Failed, limit, error.message);
     }
 

@@ -66,6 +66,9 @@ pub struct Envelope {
     /// What must pass before the turn that it starts is done.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub until: Option<Until>,
+    /// Its turn only makes a plan.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub plans: bool,
     /// It is not worth another request once the model has answered.
     #[serde(
         default,
@@ -84,6 +87,7 @@ impl Envelope {
             images: Vec::new(),
             purpose: None,
             until: None,
+            plans: false,
             can_wait: false,
         }
     }

@@ -190,7 +190,7 @@ impl EventReader for BlockReader {
                 }
                 "refusal" => {
                     return Err(ModelError::new(
-                        ModelFault::Fatal,
+                        ModelFault::Refused,
                         "the model refused to answer",
                     ));
                 }

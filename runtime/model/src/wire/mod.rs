@@ -54,7 +54,7 @@ fn unknown_ending(reason: &str) -> ModelError {
 
 fn filtered() -> ModelError {
     ModelError::new(
-        ModelFault::Fatal,
+        ModelFault::Refused,
         "the provider's content filter stopped the reply",
     )
 }

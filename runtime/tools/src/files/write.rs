@@ -26,6 +26,8 @@ use troupe_sandbox::Files;
 
 /// Each edit passes over the whole file.
 const MAX_EDITS: usize = 200;
+/// Of the old text that is logged for a file that is written over.
+const MAX_REPLACED_BYTES: usize = 1_000_000;
 
 /// What a call would do, and the words that report it.
 struct WritePlan {
@@ -404,6 +406,15 @@ fn commit(
                 return Ok(output);
             }
         }
+    }
+    if let [change] = &plan.changes[..]
+        && change.existing.is_some()
+        && call.admitted.name() == WRITE_FILE
+    {
+        let masker = context.secrets().current();
+        let old = masker.mask(change.old_text());
+        output.replaced =
+            Some(troupe_core::text::cut(&old, MAX_REPLACED_BYTES, "\n[The rest was cut.]").into());
     }
     for remark in plan.changes.iter().flat_map(FileChange::remarks) {
         output.text += &format!("\n[{remark}]");

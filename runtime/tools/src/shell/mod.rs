@@ -120,7 +120,7 @@ fn non_blank(text: Option<&str>) -> Option<&str> {
 /// The need of this name, if a command may ask for it.
 fn grantable(name: &str) -> Option<Need> {
     let need: Need = name.parse().ok()?;
-    (!matches!(need, Need::Write | Need::Destroy)).then_some(need)
+    (!matches!(need, Need::Write | Need::Destroy | Need::Save)).then_some(need)
 }
 
 /// What a person must allow for a command that asks to read their files.

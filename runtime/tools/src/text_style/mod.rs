@@ -26,7 +26,7 @@ use troupe_sandbox::Files;
 const MAX_PROSE_BYTES: usize = 1000;
 
 /// The item of an iterator that has exactly one.
-fn only<T>(mut items: impl Iterator<Item = T>) -> Option<T> {
+pub(crate) fn only<T>(mut items: impl Iterator<Item = T>) -> Option<T> {
     let first = items.next()?;
     items.next().is_none().then_some(first)
 }

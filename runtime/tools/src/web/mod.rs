@@ -21,12 +21,33 @@ fn client() -> reqwest::ClientBuilder {
         .user_agent(concat!("troupe/", env!("CARGO_PKG_VERSION")))
 }
 
-/// A failed request, in the words of its innermost cause.
-fn failure(error: reqwest::Error) -> ToolError {
-    let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| {
+/// Whether a URL is of this machine's loopback.
+pub(crate) fn is_local(url: &str) -> bool {
+    let url = reqwest::Url::parse(url).ok();
+    url.is_some_and(|url| url.host_str().is_some_and(troupe_sandbox::is_loopback))
+}
+
+/// People set a proxy and forget `NO_PROXY`. It could not reach their server, and would be shown its headers.
+pub(crate) fn direct_if_local(
+    builder: reqwest::ClientBuilder,
+    url: &str,
+) -> reqwest::ClientBuilder {
+    if is_local(url) {
+        builder.no_proxy()
+    } else {
+        builder
+    }
+}
+
+pub(crate) fn innermost_cause(error: &reqwest::Error) -> String {
+    let causes = std::iter::successors(Some(error as &dyn std::error::Error), |error| {
         error.source()
     });
-    ToolError::Refused(causes.last().map(ToString::to_string).unwrap_or_default())
+    causes.last().map(ToString::to_string).unwrap_or_default()
+}
+
+fn failure(error: reqwest::Error) -> ToolError {
+    ToolError::Refused(innermost_cause(&error))
 }
 
 /// Reads a body up to the limit, and says whether that is all of it.

@@ -48,7 +48,8 @@ impl Engine {
     }
 
     fn request(&self, query: &str) -> Result<RequestBuilder, ToolError> {
-        let client = client().build().map_err(failure)?;
+        let client = super::direct_if_local(client(), self.url.as_deref().unwrap_or_default());
+        let client = client.build().map_err(failure)?;
         let base = self.url.as_deref().map(|url| url.trim_end_matches('/'));
         match self.kind {
             EngineKind::SearXNG => {
@@ -77,10 +78,23 @@ impl Engine {
     async fn search(&self, query: &str) -> Result<String, ToolError> {
         let request = self.request(query)?.header("Accept", "application/json");
         let response = request.send().await.map_err(failure)?;
-        if !response.status().is_success() {
-            return refuse(format!("HTTP {}", response.status()));
-        }
+        let status = response.status();
         let (bytes, _) = body(response).await?;
+        if !status.is_success() {
+            let page = String::from_utf8_lossy(&bytes);
+            let words = page
+                .split('<')
+                .map(|part| part.split_once('>').map_or(part, |(_, words)| words));
+            let said = one_line(&words.collect::<Vec<_>>().join(" "), 300);
+            let lacks_json = matches!(self.kind, EngineKind::SearXNG)
+                && status == reqwest::StatusCode::FORBIDDEN;
+            let cure = if lacks_json {
+                " (add `json` to `search.formats` in its settings.yml)"
+            } else {
+                ""
+            };
+            return refuse(format!("HTTP {status}: {said}{cure}"));
+        }
         let answer: Value = serde_json::from_slice(&bytes)?;
         let results = list_results(&answer);
         if results.is_empty() {

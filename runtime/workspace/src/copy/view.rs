@@ -91,7 +91,7 @@ impl Copies {
                 layout.hidden.push(root.clone());
                 layout.moved = Some((root.clone(), tree.workspace.clone()));
                 layout.workspace = tree.workspace.clone();
-                layout.borrowed = tree.borrowed.clone();
+                layout.borrowed.extend_from_slice(&tree.borrowed);
             }
             Backing::Real(tree) => {
                 layout.mount = Some(Mount::Bind {

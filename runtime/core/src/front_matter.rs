@@ -1,4 +1,4 @@
-//! The fields at the top of a SKILL.md. Many real ones are not valid YAML, such as `description: Use when: …`, so a
+//! The fields at the top of a skill, a command or an agent. Many real ones are not valid YAML, such as `description: Use when: …`, so a
 //! strict parser would lose them.
 
 use std::collections::BTreeMap;

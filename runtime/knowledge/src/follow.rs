@@ -1,0 +1,114 @@
+//! Keeps an open base in step with its folders, as it is searched.
+
+use crate::{
+    KnowledgeStore, Result, base,
+    index::stamps_in,
+    sources::{Sources, Stamp},
+};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+use tokio::{sync::Mutex, task::JoinHandle};
+use troupe_core::ports::RankedHit;
+use troupe_task::{OrTrace, blocking};
+
+/// Indexing that takes longer goes on beside the search.
+const PATIENCE: Duration = Duration::from_secs(20);
+/// A look that is quicker than this is taken before every search.
+const QUICK: Duration = Duration::from_millis(30);
+/// A slower one is taken again only after this many times its length, or when a hit is out of date.
+const REST: u32 = 20;
+
+/// Says what to hide and to mask in these folders, as the settings are now. It may block.
+pub type SourceGuard = Arc<dyn Fn(Vec<PathBuf>) -> Option<Sources> + Send + Sync>;
+
+#[derive(Default)]
+struct State {
+    updating: Option<JoinHandle<()>>,
+    /// Until then, the folders are taken to hold no new file.
+    resting_until: Option<Instant>,
+    /// Of each file as it was indexed.
+    stamps: Arc<BTreeMap<String, Stamp>>,
+}
+
+pub struct Follower {
+    store: KnowledgeStore,
+    name: String,
+    state: Mutex<State>,
+}
+
+async fn update(store: KnowledgeStore, name: String) -> Result<()> {
+    let folder = store.base_folder(&name);
+    let guard = store.guard.clone();
+    let gather = move || {
+        let mut paths = base::read_record(&folder).ok()??.sources;
+        // A disk that is not mounted has lost nothing.
+        paths.retain(|path| path.exists());
+        guard(paths).filter(|sources| !sources.paths.is_empty())
+    };
+    if let Some(sources) = blocking(gather).await? {
+        store.add(&name, sources, &|_, _| {}).await?;
+    }
+    Ok(())
+}
+
+impl Follower {
+    pub fn new(store: KnowledgeStore, name: &str) -> Self {
+        Self {
+            store,
+            name: name.into(),
+            state: Mutex::default(),
+        }
+    }
+
+    /// Indexes what has changed, if a look is due or `is_needed`. Says whether it looked. After a fault, or while another
+    /// process indexes, hits are only marked.
+    pub async fn catch_up(&self, is_needed: bool) -> bool {
+        let mut state = self.state.lock().await;
+        let began = Instant::now();
+        if state.updating.is_none() {
+            if !is_needed && state.resting_until.is_some_and(|until| began < until) {
+                return false;
+            }
+            let updated = update(self.store.clone(), self.name.clone());
+            let mut task = tokio::spawn(async move {
+                updated.await.or_trace("following a base's folders");
+            });
+            if tokio::time::timeout(PATIENCE, &mut task).await.is_err() {
+                state.updating = Some(task);
+            }
+        }
+        state.updating.take_if(|task| task.is_finished());
+        let folder = self.store.base_folder(&self.name);
+        let stamps = blocking(move || stamps_in(&folder)).await.ok();
+        let stamps = Arc::new(
+            stamps
+                .and_then(|read| read.or_trace("reading a base's files"))
+                .unwrap_or_default(),
+        );
+        // Indexing says nothing of how long the next look will take.
+        let is_slow = stamps == state.stamps && began.elapsed() > QUICK;
+        state.resting_until = is_slow.then(|| began + began.elapsed() * REST);
+        state.stamps = stamps;
+        true
+    }
+
+    /// Marks each hit whose file is not as it was indexed.
+    pub async fn mark(&self, mut hits: Vec<RankedHit>) -> Result<Vec<RankedHit>> {
+        let stamps = self.state.lock().await.stamps.clone();
+        let mark = move || {
+            for RankedHit { hit, .. } in &mut hits {
+                let now = Path::new(&hit.path)
+                    .metadata()
+                    .ok()
+                    .map(|metadata| Stamp::of(&metadata));
+                hit.stale = now.is_none() || now != stamps.get(&hit.path).copied();
+            }
+            hits
+        };
+        Ok(blocking(mark).await?)
+    }
+}

@@ -1,0 +1,168 @@
+//! `remember`: adds a line to the instructions, once the person has accepted it.
+
+use crate::{
+    Call, Output, Tool, ToolContext, ToolError,
+    context::refuse_masks,
+    instructions::{self, OwnFolders, project_folders},
+    refuse,
+};
+use async_trait::async_trait;
+use bstr::ByteSlice;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use std::{
+    fs,
+    io::Write,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+use troupe_core::{
+    approval::{Ask, Need},
+    tool::{ToolKind, ToolSpec, ToolTraits},
+};
+use troupe_sandbox::{Files, PathArea, private_dir};
+
+const MAX_CHARS: usize = 1000;
+
+struct Remember {
+    spec: ToolSpec,
+    own: OwnFolders,
+}
+
+pub fn remember_tool(own: OwnFolders) -> Arc<dyn Tool> {
+    let spec = ToolSpec::new::<Arguments>(
+        "remember",
+        "When asked to remember something, propose it for AGENTS.md.",
+    );
+    Arc::new(Remember { spec, own })
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Arguments {
+    line: String,
+    /// Where it holds: a subfolder, or ~ for all projects
+    folder: Option<String>,
+}
+
+/// A line, and the file that it is for.
+struct Proposal {
+    file: PathBuf,
+    line: String,
+}
+
+/// The file that is in use there, since a new AGENTS.md would hide a CLAUDE.md. It blocks.
+fn file_for(folder: &str, own: &OwnFolders, files: &Files) -> Result<PathBuf, ToolError> {
+    let in_use = |folder: &Path| instructions::in_folder(files, folder).into_iter().next();
+    let file = match folder {
+        "~" | "~/" => {
+            return Ok(own
+                .instructions()
+                .into_iter()
+                .next()
+                .unwrap_or(own.config.join("AGENTS.md")));
+        }
+        "" | "." | "./" => {
+            let nearest = project_folders(files).into_iter().rev().find_map(in_use);
+            nearest.unwrap_or(files.workspace().join("AGENTS.md"))
+        }
+        _ => {
+            let place = files.locate(folder, false)?;
+            if place.area != PathArea::Workspace || !files.reach(&place.path).is_dir() {
+                return refuse("`folder` must be a folder of the project, or ~");
+            }
+            in_use(&place.path).unwrap_or(place.path.join("AGENTS.md"))
+        }
+    };
+    // The person is shown where a link leads.
+    Ok(files.locate(&file.to_string_lossy(), false)?.path)
+}
+
+impl Proposal {
+    /// It blocks.
+    fn append(&self) -> std::io::Result<()> {
+        let old = fs::read(&self.file).unwrap_or_default();
+        let ending = if old.contains_str("\r\n") {
+            "\r\n"
+        } else {
+            "\n"
+        };
+        let start = if old.is_empty() || old.ends_with(b"\n") {
+            ""
+        } else {
+            ending
+        };
+        private_dir(&self.file.with_file_name(""))?;
+        let mut file = fs::File::options()
+            .create(true)
+            .append(true)
+            .open(&self.file)?;
+        file.write_all(format!("{start}{}{ending}", self.line).as_bytes())?;
+        file.sync_data()
+    }
+}
+
+impl Remember {
+    async fn proposal(
+        &self,
+        call: &Call,
+        context: &Arc<ToolContext>,
+    ) -> Result<Proposal, ToolError> {
+        let Arguments { line, folder } = call.arguments()?;
+        if context.sandbox().layout().private {
+            return refuse("a task in a private copy cannot; put it in your answer");
+        }
+        let line = line
+            .trim()
+            .trim_start_matches("- ")
+            .split_whitespace()
+            .collect::<Vec<_>>()
+            .join(" ");
+        if !(1..=MAX_CHARS).contains(&line.chars().count()) {
+            return refuse(format!("`line` takes 1 to {MAX_CHARS} characters"));
+        }
+        let own = self.own.clone();
+        let find = move |context: &ToolContext, files: &Files| {
+            refuse_masks(&context.secrets().current(), &line, b"")?;
+            let file = file_for(folder.as_deref().unwrap_or_default().trim(), &own, files)?;
+            if file.exists() {
+                // A line of UTF-8 would spoil a file in another encoding.
+                instructions::read_document(&file, None, 1 << 20).map_err(ToolError::Refused)?;
+            }
+            Ok(Proposal {
+                file,
+                line: format!("- {line}"),
+            })
+        };
+        context.with_files(find).await
+    }
+}
+
+#[async_trait]
+impl Tool for Remember {
+    fn spec(&self) -> &ToolSpec {
+        &self.spec
+    }
+
+    fn traits(&self) -> ToolTraits {
+        ToolTraits::new(ToolKind::Other, "memory preference always 记住 记忆 以后")
+    }
+
+    async fn review(&self, call: &Call, context: &Arc<ToolContext>) -> Result<Vec<Ask>, ToolError> {
+        let Proposal { file, line } = self.proposal(call, context).await?;
+        Ok(vec![Ask {
+            need: Need::Save,
+            reason: format!("to add a line to {}", file.display()),
+            subject: line,
+            rules: Vec::new(),
+        }])
+    }
+
+    async fn run(&self, call: &Call, context: &Arc<ToolContext>) -> Result<Output, ToolError> {
+        let proposal = self.proposal(call, context).await?;
+        let save = move |_: &ToolContext, files: &Files| {
+            proposal.append()?;
+            Ok(format!("Added to {}.", files.shown(&proposal.file)).into())
+        };
+        context.with_files(save).await
+    }
+}

@@ -1,0 +1,49 @@
+//! `export --atif`, judged by Harbor's own models.
+
+use super::python;
+use crate::support::*;
+
+#[track_caller]
+fn validated(stage: &Stage) -> Value {
+    let exported = stage.troupe(&["export", "last", "--atif"]).out;
+    stage.put("trajectory.json", &exported);
+    let check = "from harbor.models.trajectories import Trajectory; Trajectory.model_validate_json(open(0).read())";
+    stage.shell(&format!(
+        "'{}' -c '{check}' < trajectory.json",
+        python(stage)
+    ));
+    serde_json::from_str(&exported).unwrap()
+}
+
+#[test]
+fn a_step_has_its_calls_and_their_results() {
+    let stage = Stage::new();
+    stage.calls([sh("echo 好"), ("shell".into(), "{broken".into())]);
+    let trajectory = validated(&stage);
+    let mut steps = trajectory["steps"].as_array().unwrap().iter();
+    let step = steps.find(|step| step["source"] == "agent").unwrap();
+    assert_eq!(
+        step["tool_calls"][0]["arguments"],
+        json!({"command": "echo 好"})
+    );
+    has(step["observation"]["results"].to_string(), "好");
+}
+
+#[test]
+fn a_team_s_members_are_trajectories_of_their_own() {
+    let stage = Stage::new();
+    stage.put("team.toml", "goal = 'g'\n[members.m]\nmode = 'research'\n[[tasks]]\nid = 'a'\nmember = 'm'\nprompt = 'Look'\n");
+    stage.troupe(&["team", "run", "team.toml"]);
+    has(
+        validated(&stage)["subagent_trajectories"].to_string(),
+        "Look",
+    );
+}
+
+#[test]
+fn a_failed_run_is_valid_too() {
+    let stage = Stage::new();
+    stage.model.script([error(401, "no")]);
+    stage.exits(1, &["run", "go"]);
+    assert_eq!(validated(&stage)["agent"]["name"], "troupe");
+}
