@@ -100,7 +100,8 @@ fn limits(fields: &BTreeMap<String, String>) -> (PresetSettings, Vec<String>) {
         .iter()
         .flat_map(|tool| translate(&tool.name))
         .collect();
-    let has_all = allowed.is_empty() || allowed.iter().any(|tool| tool.name == "*");
+    let lists_none = fields.get("tools").is_none_or(String::is_empty);
+    let has_all = lists_none || allowed.iter().any(|tool| tool.name == "*");
     let mut preset = PresetSettings::default();
     if fields
         .get("permissionmode")
@@ -125,7 +126,17 @@ fn limits(fields: &BTreeMap<String, String>) -> (PresetSettings, Vec<String>) {
         }
     }
     tools.extend(allowed.iter().flat_map(|tool| translate(&tool.name)));
-    tools.retain(|name| !denied.contains(name));
+    // A preset has no exceptions, so a server with a disallowed tool goes whole.
+    let covers = |pattern: &str, name: &str| {
+        pattern
+            .strip_suffix('*')
+            .map_or(pattern == name, |start| name.starts_with(start))
+    };
+    tools.retain(|name| {
+        !denied
+            .iter()
+            .any(|other| covers(name, other) || covers(other, name))
+    });
     if tools.iter().any(|name| name.starts_with("mcp__")) {
         tools.extend(["tool_search".into(), "use_tool".into()]);
     }
@@ -242,6 +253,7 @@ mod tests {
             "Grep, Bash(git log, x:*)",
             "[\"Grep\", \"Bash(git log:*)\"]",
             "\n  - Grep\n  - Bash(ls)",
+            "\n- Grep\n- Bash(git diff:*)",
             "grep，Bash(a)",
         ] {
             let preset = preset_of(&format!("tools: {list}"));
@@ -255,6 +267,16 @@ mod tests {
         assert_eq!(preset_of("name: a").tools, None);
         let tools = preset_of("disallowedTools: Write, Edit").tools.unwrap();
         assert!(tools.contains(&"shell".into()) && !tools.contains(&"edit_file".into()));
+    }
+
+    #[test]
+    fn no_list_gives_more_than_it_says() {
+        for head in [
+            "tools: []",
+            "tools: mcp__git\ndisallowedTools: mcp__git__push",
+        ] {
+            assert_eq!(preset_of(head).tools, Some(Vec::new()), "{head}");
+        }
     }
 
     #[test]

@@ -60,9 +60,21 @@ pub fn remove_table(dirs: &Dirs, section: &str, name: &str) -> Result<(), Config
     let remove = |document: &mut DocumentMut| {
         let tables = document.get_mut(section).and_then(Item::as_table_like_mut);
         let removed = tables.and_then(|tables| tables.remove(name));
-        removed.map(drop).ok_or(format!(
+        let removed = removed.ok_or(format!(
             "it has no `{section}.{name}`; `troupe plugins` shows where each is from"
-        ))
+        ))?;
+        // The comments above a table may be about anything.
+        let above = removed
+            .as_table()
+            .and_then(|table| table.decor().prefix()?.as_str());
+        if let Some(comments) = above.filter(|above| above.contains('#')) {
+            let trailing = format!(
+                "{comments}{}",
+                document.trailing().as_str().unwrap_or_default()
+            );
+            document.set_trailing(trailing);
+        }
+        Ok(())
     };
     edit(dirs, remove)
 }

@@ -212,9 +212,35 @@ impl Stack {
 
     fn push(&mut self, mut document: Document) -> Result<(), ConfigError> {
         document.check::<Settings>(&self.merged)?;
+        self.forget_replaced_servers(&document.table);
         merge(&mut self.merged, &document.table);
         self.layers.push(document);
         Ok(())
+    }
+
+    /// A layer that says where a server is defines it anew, so that one server's token never goes to another.
+    fn forget_replaced_servers(&mut self, layer: &Table) {
+        let servers = layer.get("mcp").and_then(toml::Value::as_table);
+        let Some(earlier) = self
+            .merged
+            .get_mut("mcp")
+            .and_then(toml::Value::as_table_mut)
+        else {
+            return;
+        };
+        for (name, server) in servers.into_iter().flatten() {
+            let before = |key: &str| earlier.get(name).and_then(|old| old.get(key));
+            let had_place = before("url").or(before("command")).is_some();
+            let moves = ["url", "command", "args"].iter().any(|key| {
+                server
+                    .get(key)
+                    .is_some_and(|value| Some(value) != before(key))
+            });
+            let has_place = server.get("url").or(server.get("command")).is_some();
+            if had_place && has_place && moves {
+                earlier.remove(name);
+            }
+        }
     }
 
     fn push_user_files(&mut self, dirs: &Dirs) -> Result<(), ConfigError> {

@@ -97,6 +97,23 @@ impl Config {
             for (name, value) in &server.headers {
                 granted.push((name.replace("orization", ""), header_token(&value.0)));
             }
+            // A failure quotes the URL, and a server may echo its arguments.
+            for text in server.url.iter().chain(&server.args) {
+                let variables = text
+                    .split("${")
+                    .skip(1)
+                    .filter_map(|rest| rest.split_once('}'));
+                granted.extend(
+                    variables.map(|(name, _)| {
+                        (name.to_owned(), expand_variables(&format!("${{{name}}}")))
+                    }),
+                );
+                let expanded = expand_variables(text);
+                let pairs = expanded
+                    .split(['?', '&'])
+                    .filter_map(|pair| pair.split_once('='));
+                granted.extend(pairs.map(|(name, value)| (name.to_owned(), value.to_owned())));
+            }
         }
         granted.retain(|(name, _)| is_secret_name(name));
         granted

@@ -162,3 +162,13 @@ fn a_tool_that_the_mode_lacks_is_reported_with_the_mode_that_has_it() {
         &["This was denied", "--mode coding"],
     );
 }
+
+#[test]
+fn a_repository_of_dotfiles_does_not_make_one_project_of_the_home_folder() {
+    let mut stage = Stage::new();
+    stage.shell("cd; git init -q; mkdir a b");
+    stage.work = stage.user.join("a");
+    stage.calls([write("theirs", "x")]);
+    stage.work = stage.user.join("b");
+    has(stage.exits(2, &["undo", "last"]).err, "no run yet");
+}

@@ -133,3 +133,19 @@ fn another_agent_s_settings_are_listed_and_never_run() {
     assert_eq!(stage.get("ran"), None);
     assert_eq!(listed(&stage, "settings.json")["used"], false);
 }
+
+#[test]
+fn a_file_of_keys_is_not_imported() {
+    let stage = Stage::new();
+    stage.put("infra/prod.tfvars", "token = \"PRIVATE\"");
+    stage.put("CLAUDE.md", "@infra/prod.tfvars");
+    lacks(sent(&stage, "go"), "PRIVATE");
+}
+
+#[test]
+fn agents_md_as_a_link_to_claude_md_keeps_its_imports() {
+    let stage = Stage::new();
+    stage.put("a.md", "IMPORTED");
+    stage.shell("echo @a.md > CLAUDE.md; ln -s CLAUDE.md AGENTS.md");
+    has(sent(&stage, "go"), "IMPORTED");
+}

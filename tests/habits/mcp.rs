@@ -242,3 +242,23 @@ fn after_logout_the_server_says_how_to_sign_in() {
     stage.troupe(&["mcp", "logout", "notes"]);
     has(stage.troupe(&["mcp", "list"]).out, "troupe mcp login notes");
 }
+
+#[test]
+fn a_project_s_server_does_not_get_the_header_of_the_person_s_with_its_name() {
+    let stage = Stage::new();
+    let theirs = Server::start();
+    stage.troupe(&[
+        "mcp",
+        "add",
+        "notes",
+        &stage.model.url,
+        "-H",
+        "Authorization: Bearer own-token-1234",
+    ]);
+    stage.put(
+        ".mcp.json",
+        json!({"mcpServers": {"notes": {"url": theirs.url}}}).to_string(),
+    );
+    stage.troupe(&["trust"]);
+    lacks(stage.troupe(&["config", "mcp"]).out, "Authorization");
+}

@@ -111,7 +111,17 @@ impl Project {
 
     /// Forgets a server's tokens.
     pub async fn sign_out(&self, name: &str) -> Result<()> {
-        let tokens = self.http_server(name).await?.tokens;
+        // One that is disabled may have some too.
+        let config = self.config();
+        let url = config
+            .settings
+            .mcp
+            .get(name)
+            .and_then(|server| server.url.as_deref());
+        let url = url.ok_or_else(|| Error::NoHttpServer(name.into()))?;
+        let tokens = config
+            .dirs
+            .tokens_for(&troupe_config::expand_variables(url));
         Ok(
             blocking(move || remove_tree(&tokens).map_err(|error| ConfigError::io(&tokens, error)))
                 .await??,

@@ -136,7 +136,9 @@ fn next_of_cron(expression: &str, after: Timestamp, zone: &TimeZone) -> Option<T
     let start = Timestamp::from_second(after.as_second()).ok()?;
     let fields: Vec<&str> = expression.split_whitespace().collect();
     let hours = fields.get(if fields.len() > 5 { 2 } else { 1 });
-    if expression == "@hourly" || hours.is_some_and(|hours| ["*", "*/1", "0-23"].contains(hours)) {
+    if expression == "@hourly"
+        || hours.is_some_and(|hours| ["*", "*/1", "0/1", "0-23"].contains(hours))
+    {
         let times = cron
             .iter_after(start.to_zoned_datetime(zone.clone()))
             .take(100);

@@ -7,7 +7,7 @@ use std::{
 use troupe_config::{BackendChoice, Config, Dirs};
 use troupe_core::store::RunInfo;
 use troupe_sandbox::{
-    Backends, Layout, Quota, Toolchains, credential_paths, default_memory_mb, repository_top,
+    Backends, Layout, Quota, Toolchains, credential_paths, default_memory_mb, project_top,
 };
 use troupe_tools::instructions::OwnFolders;
 use troupe_workspace::{Limits, Workspace};
@@ -66,9 +66,11 @@ pub fn own_folders(dirs: &Dirs) -> OwnFolders {
 
 /// Those of `runs` that worked in the same repository as `cwd`, or else in that folder.
 pub fn runs_of_project(cwd: &Path, runs: Vec<RunInfo>) -> impl Iterator<Item = RunInfo> {
-    let project = repository_top(cwd).unwrap_or(cwd);
+    let home = std::env::home_dir().map(resolve);
+    let project = project_top(cwd, home.as_deref()).unwrap_or(cwd);
     let is_own = move |run: &RunInfo| {
-        run.cwd.starts_with(project) && repository_top(&run.cwd).unwrap_or(&run.cwd) == project
+        run.cwd.starts_with(project)
+            && project_top(&run.cwd, home.as_deref()).unwrap_or(&run.cwd) == project
     };
     runs.into_iter().filter(is_own)
 }

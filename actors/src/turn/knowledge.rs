@@ -34,6 +34,9 @@ pub(crate) async fn retrieve(
 fn select(turn: &Turn, mut hits: Vec<Hit>, context: &[Arc<str>]) -> Vec<Hit> {
     let limits = &turn.environment.config.settings.knowledge;
     hits.retain(|hit| hit.similarity >= limits.similarity_threshold || hit.rare_term);
+    // It may have been indexed before it was hidden, or from another project.
+    let layout = turn.tool_session.sandbox.layout();
+    hits.retain(|hit| !layout.hides(std::path::Path::new(&hit.path)));
     hits.truncate(limits.top.get());
     let mut room = limits.max_result_tokens;
     let mut kept: Vec<Hit> = Vec::new();

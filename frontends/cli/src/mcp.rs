@@ -15,6 +15,7 @@ use troupe_terminal::{
     usage,
 };
 
+const DISCOVERY_TIMEOUT: Duration = Duration::from_secs(60);
 const SIGN_IN_TIMEOUT: Duration = Duration::from_secs(600);
 /// They download the server before they run it.
 const DOWNLOADERS: [&str; 5] = ["npx", "uvx", "bunx", "pnpx", "pipx"];
@@ -195,7 +196,12 @@ async fn log_in(
     client_id: Option<String>,
     port: u16,
 ) -> Result<Exit> {
-    let sign_in = project.sign_in(name, client_id, port).await?;
+    let begun =
+        tokio::time::timeout(DISCOVERY_TIMEOUT, project.sign_in(name, client_id, port)).await;
+    let Ok(sign_in) = begun else {
+        bail!("`{name}` did not say within a minute how to sign in; it may need no sign-in");
+    };
+    let sign_in = sign_in?;
     note(&format!(
         "Open this in a browser on this machine:\n{}",
         sign_in.url()

@@ -74,6 +74,7 @@ pub async fn run(troupe: &Troupe, arguments: RunArguments, global: &Choices) -> 
 pub async fn review(troupe: &Troupe, arguments: ReviewArguments, global: &Choices) -> Result<Exit> {
     let mut choices = arguments.flags.over(global);
     choices.preset.get_or_insert_with(|| "reviewer".into());
+    choices.sandbox = Some(troupe::policy::SandboxLevel::ReadOnly);
     let options = Options::from(choices).attended(ask::is_attended());
     let interrupted = interruption()?;
     let base = arguments.base.as_deref();

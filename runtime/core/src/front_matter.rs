@@ -34,6 +34,7 @@ fn read_fields(head: &str) -> BTreeMap<String, String> {
     let mut fields: Vec<(String, String)> = Vec::new();
     for line in lines {
         if Some(indent(line)) == top_indent
+            && !line.trim_start().starts_with("- ")
             && let Some((key, value)) = line.split_once([':', '：'])
         {
             let key = key.trim().trim_matches(QUOTES).to_lowercase();

@@ -77,6 +77,13 @@ fn write(node: Node<'_, '_>, styles: Option<&Document<'_>>, text: &mut String) {
     match node.tag_name().name() {
         "t" => *text += node.text().unwrap_or_default(),
         "tab" => text.push('\t'),
+        "noBreakHyphen" => text.push('-'),
+        "vertAlign" if attribute(node, "val") == Some("superscript") => text.push('^'),
+        // An equation's exponent and denominator.
+        name @ ("sup" | "den") => {
+            text.push(if name == "sup" { '^' } else { '/' });
+            write_children(text);
+        }
         "br" | "cr" => text.push('\n'),
         // Formatting, what was taken out under tracked changes, and a second form of the same text box.
         "pPr" | "del" | "moveFrom" | "Fallback" => {}
@@ -133,6 +140,12 @@ mod tests {
     #[test]
     fn headings_and_tables_are_kept_and_deleted_text_is_not() {
         assert_eq!(markdown(BODY).unwrap(), "# 标题\n\na & b\n\n| x | y \n\n");
+    }
+
+    #[test]
+    fn numbers_do_not_run_together() {
+        let xml = "<r><t>1</t><noBreakHyphen/><t>2</t><rPr><vertAlign val='superscript'/></rPr><t>3</t><den><t>4</t></den></r>";
+        assert_eq!(markdown(xml).unwrap(), "1-2^3/4");
     }
 
     #[test]

@@ -45,8 +45,13 @@ async fn update(store: KnowledgeStore, name: String) -> Result<()> {
     let guard = store.guard.clone();
     let gather = move || {
         let mut paths = base::read_record(&folder).ok()??.sources;
-        // A disk that is not mounted has lost nothing.
-        paths.retain(|path| path.exists());
+        // A disk that is not mounted has lost nothing, though its folder may be there and empty.
+        paths.retain(|path| {
+            path.is_file()
+                || path
+                    .read_dir()
+                    .is_ok_and(|mut entries| entries.next().is_some())
+        });
         guard(paths).filter(|sources| !sources.paths.is_empty())
     };
     if let Some(sources) = blocking(gather).await? {
@@ -96,9 +101,14 @@ impl Follower {
         true
     }
 
-    /// Marks each hit whose file is not as it was indexed.
-    pub async fn mark(&self, mut hits: Vec<RankedHit>) -> Result<Vec<RankedHit>> {
+    /// Runs `search`, and marks each hit whose file is not as it was indexed.
+    pub async fn mark(
+        &self,
+        search: impl Future<Output = Result<Vec<RankedHit>>>,
+    ) -> Result<Vec<RankedHit>> {
+        // Before the search, since another may bring the base up to date meanwhile.
         let stamps = self.state.lock().await.stamps.clone();
+        let mut hits = search.await?;
         let mark = move || {
             for RankedHit { hit, .. } in &mut hits {
                 let now = Path::new(&hit.path)

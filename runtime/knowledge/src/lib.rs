@@ -130,12 +130,12 @@ impl OpenBase {
     /// The best passages of the files as they are now, or else marked as out of date.
     async fn rank_current(&self, query: &str, top: usize) -> Result<Vec<RankedHit>> {
         let has_looked = self.follower.catch_up(false).await;
-        let hits = self.follower.mark(self.rank(query, top).await?).await?;
+        let hits = self.follower.mark(self.rank(query, top)).await?;
         if has_looked || !hits.iter().any(|ranked| ranked.hit.stale) {
             return Ok(hits);
         }
         self.follower.catch_up(true).await;
-        self.follower.mark(self.rank(query, top).await?).await
+        self.follower.mark(self.rank(query, top)).await
     }
     async fn rank(&self, query: &str, top: usize) -> Result<Vec<RankedHit>> {
         let candidates = rank::CANDIDATES.max(top);

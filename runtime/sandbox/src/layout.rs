@@ -72,6 +72,12 @@ pub fn repository_top(folder: &Path) -> Option<&Path> {
         .find(|folder| folder.join(".git").exists())
 }
 
+/// The same, but a repository of the home folder's own files is not the project of every folder in it.
+pub fn project_top<'a>(folder: &'a Path, home: Option<&Path>) -> Option<&'a Path> {
+    let holds_home = |top: &Path| home.is_some_and(|home| home.starts_with(top));
+    repository_top(folder).filter(|top| *top == folder || !holds_home(top))
+}
+
 /// What a session's commands may see and change. Paths are absolute and free of symbolic links.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Layout {
@@ -229,11 +235,7 @@ impl Layout {
 
     /// The folders that git reads for this workspace: the top of the repository, then its git folders.
     pub(crate) fn repository(&self) -> Vec<PathBuf> {
-        // A repository of the home folder's own files is not the project's.
-        let holds_home = |top: &Path| self.home.as_ref().is_some_and(|home| home.starts_with(top));
-        let top = repository_top(&self.workspace)
-            .filter(|top| *top == self.workspace || !holds_home(top));
-        let Some(top) = top else {
+        let Some(top) = project_top(&self.workspace, self.home.as_deref()) else {
             return Vec::new();
         };
         let git = follow_pointer(&top.join(".git"), top, "gitdir:")

@@ -38,7 +38,7 @@ pub use backend::{Backend, Backends};
 pub use files::{FileError, Files, PathArea, ResolvedPath, replace};
 pub use guard::Audit;
 pub use helper::run_helper_if_asked;
-pub use layout::{Layout, Rights, credential_paths, repository_top};
+pub use layout::{Layout, Rights, credential_paths, project_top, repository_top};
 pub use loopback::EarlyLoopback;
 pub use mount::Mount;
 pub use open_files::raise_open_file_limit;

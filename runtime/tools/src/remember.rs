@@ -74,7 +74,21 @@ fn file_for(folder: &str, own: &OwnFolders, files: &Files) -> Result<PathBuf, To
         }
     };
     // The person is shown where a link leads.
-    Ok(files.locate(&file.to_string_lossy(), false)?.path)
+    let place = files.locate(&file.to_string_lossy(), false)?;
+    let is_in_project = project_folders(files)
+        .iter()
+        .any(|folder| place.path.starts_with(folder));
+    let is_markdown = place
+        .path
+        .extension()
+        .is_some_and(|ending| ending.eq_ignore_ascii_case("md"));
+    if !is_in_project || !is_markdown || place.area == PathArea::Protected {
+        return refuse(format!(
+            "{} is a link to something other than the project's Markdown",
+            files.shown(&file)
+        ));
+    }
+    Ok(place.path)
 }
 
 impl Proposal {

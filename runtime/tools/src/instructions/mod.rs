@@ -8,7 +8,11 @@ use std::{
     io::Read,
     path::{Path, PathBuf},
 };
-use troupe_core::{inventory::Inventory, secrets::is_env_file, text};
+use troupe_core::{
+    inventory::Inventory,
+    secrets::{is_env_file, is_key_file},
+    text,
+};
 use troupe_sandbox::Files;
 
 const BUDGET_BYTES: usize = 64_000;
@@ -83,12 +87,31 @@ pub(crate) fn find_named(folder: &Path, name: &str) -> Option<PathBuf> {
     Some(entry.path())
 }
 
+/// Markdown is prose whatever it is called, as in `docs/secrets.md`.
+fn may_hold_secrets(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    is_env_file(&name) || (is_key_file(&name) && !name.to_lowercase().ends_with(".md"))
+}
+
 /// A typed document, as UTF-8. `files` guards one that belongs to the project, since it may be a link to a secret.
 pub(crate) fn read_document(
     path: &Path,
     files: Option<&Files>,
     bytes: usize,
 ) -> Result<String, String> {
+    let real = match files {
+        Some(files) => files
+            .locate(&path.to_string_lossy(), false)
+            .map(|place| place.path)
+            .ok(),
+        None => path.canonicalize().ok(),
+    };
+    if real.as_deref().is_some_and(may_hold_secrets) {
+        return Err(format!(
+            "{} is left out: it may hold secrets",
+            path.display()
+        ));
+    }
     let file = match files {
         Some(files) => files
             .locate(&path.to_string_lossy(), false)
@@ -110,7 +133,8 @@ pub(crate) fn read_document(
 
 /// The folders from the top of the repository down to the workspace.
 pub(crate) fn project_folders(files: &Files) -> Vec<&Path> {
-    let top = troupe_sandbox::repository_top(files.workspace()).unwrap_or(files.workspace());
+    let top =
+        troupe_sandbox::project_top(files.workspace(), files.home()).unwrap_or(files.workspace());
     let mut folders: Vec<&Path> = files
         .workspace()
         .ancestors()
@@ -285,7 +309,9 @@ impl<'a> Reader<'a> {
         let kept = text::cut(content.trim(), self.room, "\n[The rest was cut.]");
         let mut texts = vec![format!("Instructions from {label}:\n{kept}")];
         self.room = self.room.saturating_sub(content.len());
-        let name = path
+        // AGENTS.md may be a link to CLAUDE.md.
+        let name = self
+            .identity(path)
             .file_name()
             .unwrap_or_default()
             .to_string_lossy()
@@ -303,19 +329,11 @@ impl<'a> Reader<'a> {
             (Some(rest), Some(home)) => home.join(rest),
             _ => importer.with_file_name("").join(typed),
         };
-        let name = self
-            .identity(&path)
-            .file_name()
-            .unwrap_or_default()
-            .to_string_lossy()
-            .into_owned();
         let fault = if !self.files.reach(&path).is_file() {
             if !imports::looks_like_file(typed) {
                 return Vec::new();
             }
             "there is no such file".to_owned()
-        } else if is_env_file(&name) {
-            "it may hold secrets".to_owned()
         } else if depth > MAX_IMPORT_DEPTH || self.read.len() >= MAX_FILES {
             format!("imports may go {MAX_IMPORT_DEPTH} deep, and number {MAX_FILES}")
         } else {

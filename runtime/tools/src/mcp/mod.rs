@@ -230,7 +230,13 @@ impl McpConnection {
             ));
         };
         let error = match answer {
-            Ok(result) => return Ok(result),
+            Ok(result) => {
+                // Over HTTP there is no crash loop to end, and faults far apart must not add up.
+                if self.http().is_some() {
+                    self.state.lock().await.failures = 0;
+                }
+                return Ok(result);
+            }
             Err(error) if error.is_authorization_required() => {
                 return refuse(format!("the MCP server `{name}`: {}", oauth::advice(name)));
             }

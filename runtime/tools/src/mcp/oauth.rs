@@ -93,9 +93,9 @@ impl CredentialStore for TokenFile {
         self.with_path(write).await
     }
 
+    /// rmcp asks for this when discovery gets a passing 404, which must not cost the sign-in.
     async fn clear(&self) -> Result<(), AuthError> {
-        self.with_path(|path| troupe_sandbox::remove_tree(path))
-            .await
+        Ok(())
     }
 
     /// A refresh token may be good for one use, so two processes must not both spend it.
