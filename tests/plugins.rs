@@ -390,3 +390,10 @@ fn a_hook_can_be_told_to_pass_when_it_fails() {
     stage.calls([sh(">ran")]);
     assert!(stage.get("ran").is_some());
 }
+
+#[test]
+fn a_search_engine_s_own_words_explain_its_refusal() {
+    let web = Web::new().enable();
+    web.site.answer(|_| http(403, "", "<h1>Out of credit</h1>"));
+    has_all(&web.browse()[0], &["Out of credit", "search.formats"]);
+}

@@ -247,6 +247,7 @@ impl Modes {
             knowledge_base: settings.knowledge_base,
             recall: settings.recall,
             until: None,
+            plans: false,
         }
     }
 }

@@ -172,3 +172,11 @@ fn a_repository_of_dotfiles_does_not_make_one_project_of_the_home_folder() {
     stage.work = stage.user.join("b");
     has(stage.exits(2, &["undo", "last"]).err, "no run yet");
 }
+
+#[test]
+fn another_undo_puts_back_all_that_undo_all_took() {
+    let stage = two_turns();
+    stage.troupe(&["undo", "last", "--all"]);
+    stage.troupe(&["undo", "last"]);
+    assert_eq!(stage.shell("cat first second"), "1\n2\n2\n");
+}

@@ -93,3 +93,20 @@ fn the_terminal_ui_takes_a_command() {
         .sees("audited");
     has(stage.model.last().raw, "Audit keys.py");
 }
+
+#[test]
+fn the_secrets_in_a_skill_s_folder_are_kept_from_the_model() {
+    for backend in BACKENDS {
+        let stage = Stage::on(backend);
+        let folder = stage.user.join(".claude/skills/ship");
+        stage.put(folder.join("SKILL.md"), "---\nname: ship\n---\nShip.");
+        stage.put(folder.join(".env"), "API_TOKEN=9f8e7d6c5b4a39281706\n");
+        let results = stage.calls([
+            read(folder.join(".env")),
+            sh("rev ~/.claude/skills/ship/.env"),
+        ]);
+        has(&results[1], "NEKOT_IPA");
+        lacks(&results[0], "9f8e7d6c5b4a39281706");
+        lacks(&results[1], "60718293a4b5c6d7e8f9");
+    }
+}

@@ -262,3 +262,20 @@ fn a_project_s_server_does_not_get_the_header_of_the_person_s_with_its_name() {
     stage.troupe(&["trust"]);
     lacks(stage.troupe(&["config", "mcp"]).out, "Authorization");
 }
+
+#[test]
+fn a_turn_that_plans_calls_only_what_a_server_says_is_harmless() {
+    let (stage, _server) = with_server("stdio");
+    let calls = [echo(), notes("resources", json!({}))];
+    stage.model.script([call(calls), say("plan")]);
+    stage.exits(3, &["run", "--plan", "go"]);
+    let results = stage.model.last().results();
+    has(&results[0], "only plans");
+    has(&results[1], "notes://today");
+}
+
+#[test]
+fn a_server_that_refuses_initialize_is_asked_by_discovery() {
+    let (stage, _server) = with_server("discovery");
+    assert_eq!(stage.calls([echo()]), ["echo 好"]);
+}

@@ -57,3 +57,37 @@ fn the_terminal_ui_plans_first() {
     terminal.types("/plan go\r").sees("THE-PLAN").sees("[y]");
     assert_eq!([stage.get("early"), stage.get("late")], [None, None]);
 }
+
+#[test]
+fn resume_does_not_accept_a_rejected_plan() {
+    let stage = planning();
+    let mut terminal = Terminal::open(&stage, &["run", "--plan", "go"]);
+    terminal.sees("[y]").types("n");
+    terminal.process.code();
+    stage.exits(1, &["resume", "last"]);
+    assert_eq!(stage.get("late"), None);
+}
+
+#[test]
+fn resume_shows_a_plan_that_was_never_answered() {
+    let stage = planning();
+    let mut terminal = Terminal::open(&stage, &["run", "--plan", "go"]);
+    terminal.sees("[y]").types("\x03");
+    terminal.process.code();
+    assert_eq!(stage.exits(3, &["resume", "last"]).out, "THE-PLAN\n");
+    assert_eq!(stage.get("late"), None);
+}
+
+#[test]
+fn until_holds_for_the_work_and_not_for_the_plan() {
+    let stage = planning();
+    stage.exits(3, &["run", "--plan", "--until", "test -e late", "go"]);
+    let resumed = stage.troupe(&["resume", "last", "--json"]);
+    assert!(resumed.out.contains("turn/check"));
+}
+
+#[test]
+fn what_a_planning_turn_may_not_do_is_no_denial() {
+    let planned = planning().exits(3, &["run", "--plan", "go"]);
+    assert!(!planned.err.contains("This was denied"), "{}", planned.err);
+}

@@ -55,3 +55,13 @@ fn with_nothing_to_review_no_model_is_asked() {
     has(stage.exits(2, &["review", "mian"]).err, "mian");
     assert!(stage.model.requests().is_empty());
 }
+
+#[test]
+fn a_review_from_a_subfolder_covers_the_repository() {
+    let mut stage = repository();
+    stage.put("a.txt", "edited\n");
+    stage.put("sub/.env.example", "PORT=1\n");
+    stage.work.push("sub");
+    stage.troupe(&["review"]);
+    has_all(stage.model.last().said_by("user"), &["+edited", "+PORT=1"]);
+}

@@ -236,3 +236,14 @@ test("a turn that is started from outside shows in the editor", options, async (
   await once(project.troupe("send", session.sessionId, "again"), "exit");
   await until("its reply is shown", () => text().includes("From outside."));
 });
+
+test("a file that is written over comes with its old text", options, async (t) => {
+  const project = await startProject(t);
+  const { prompt, of } = await openEditor(project);
+  const old = project.read("parse.py");
+  const write = call("write_file", { path: "parse.py", content: "pass\n" });
+  project.model.script([call("read_file", { path: "parse.py" })], [write], ["Done."]);
+  await prompt("Empty it");
+  const [diff] = of("tool_call_update").at(-1).content;
+  assert.deepEqual([diff.oldText, diff.newText], [old, "pass\n"]);
+});

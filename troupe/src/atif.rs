@@ -16,10 +16,10 @@ impl Troupe {
         let sessions = records.chunk_by(|a, b| a.session == b.session);
         let (own, others): (Vec<_>, Vec<_>) =
             sessions.partition(|records| records[0].session == *session);
-        let mut whole = trajectory_of(session, &own.concat());
+        let mut whole = trajectory_of(session, &own.concat(), &records);
         let others = others
             .iter()
-            .map(|records| trajectory_of(&records[0].session, records));
+            .map(|records| trajectory_of(&records[0].session, records, records));
         whole["subagent_trajectories"] = others.collect();
         Ok(whole)
     }
@@ -32,7 +32,6 @@ struct Steps {
     /// The place of the step that made each call.
     callers: HashMap<CallId, usize>,
     last_reply: Option<usize>,
-    usage: Usage,
 }
 
 fn push(list: &mut Value, item: Value) {
@@ -49,7 +48,6 @@ impl Steps {
     }
 
     fn apply(&mut self, record: &Record) {
-        self.usage += record.event.usage().unwrap_or_default();
         match &record.event {
             Event::Setup(setup) => {
                 let text = setup.system_text();
@@ -124,7 +122,12 @@ impl Steps {
     }
 }
 
-fn trajectory_of(session: &SessionId, records: &[Record]) -> Value {
+/// Its totals are those of `counted`.
+fn trajectory_of(session: &SessionId, records: &[Record], counted: &[Record]) -> Value {
+    let mut usage = Usage::default();
+    for record in counted {
+        usage += record.event.usage();
+    }
     let mut folded = Steps::default();
     for record in records {
         folded.apply(record);
@@ -133,12 +136,7 @@ fn trajectory_of(session: &SessionId, records: &[Record]) -> Value {
     if let (true, Some(first)) = (folded.steps.is_empty(), records.first()) {
         folded.add(first, "system", "The session took no step.");
     }
-    let Steps {
-        steps,
-        setup,
-        usage,
-        ..
-    } = folded;
+    let Steps { steps, setup, .. } = folded;
     let tools = setup.iter().flat_map(|setup| setup.tools.iter());
     let tools: Vec<Value> = tools
         .map(|tool| json!({"type": "function", "function": tool}))

@@ -118,15 +118,11 @@ impl Troupe {
         close_with(session, report).await
     }
 
-    /// Takes back every turn of a stored run, the latest first.
-    pub async fn undo_all(
-        &self,
-        run: &RunId,
-        options: impl Into<Options>,
-    ) -> Result<Vec<UndoReport>> {
+    /// Takes back every turn of a stored run.
+    pub async fn undo_all(&self, run: &RunId, options: impl Into<Options>) -> Result<UndoReport> {
         let session = self.open_for_undo(run, options.into()).await?;
-        let reports = session.undo_all().await;
-        close_with(session, reports).await
+        let report = session.undo_all().await;
+        close_with(session, report).await
     }
 
     /// Takes one of a team's tasks out of the files and leaves all later edits, or merges in one that did not land.
@@ -209,7 +205,7 @@ impl Troupe {
     }
 }
 
-async fn close_with<T>(session: Session, report: Result<T>) -> Result<T> {
+async fn close_with(session: Session, report: Result<UndoReport>) -> Result<UndoReport> {
     let closed = session.close().await;
     let report = report?;
     closed?;

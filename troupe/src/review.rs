@@ -7,18 +7,20 @@ use crate::{
 };
 use tokio_util::sync::CancellationToken;
 use troupe_core::{policy::SandboxLevel, text};
-use troupe_sandbox::Launch;
+use troupe_sandbox::{Launch, repository_top};
+use troupe_task::blocking;
 use troupe_tools::{DEFAULT_TIMEOUT, run_command};
 
 /// Of a longer diff, the middle goes to a file that the model can read.
 const DIFF_BYTES: usize = 200_000;
 /// The files as they are, beside HEAD or the commit at which it left `$BASE`, and then each new file.
 const DIFF: &str = r#"set -e
-git rev-parse --git-dir >/dev/null
+top=$(git rev-parse --show-toplevel)
+cd "$top"
 if [ -n "$BASE" ]; then from=$(git merge-base --end-of-options "$BASE" HEAD)
 else from=$(git rev-parse -q --verify HEAD || git hash-object -t tree /dev/null); fi
 diff="git -c core.quotePath=false diff --no-color --no-ext-diff --no-textconv"
-$diff --relative "$from" -- . ':!*.env' ':!.env*'
+$diff "$from" -- . "$@"
 git ls-files -z --others --exclude-standard | xargs -0 -r -n 1 $diff --no-index -- /dev/null || true"#;
 
 impl Session {
@@ -32,6 +34,16 @@ impl Session {
         let tools = self.tools().await?;
         let rights = tools.sandbox.layout().rights(SandboxLevel::ReadOnly, None);
         let mut launch = Launch::shell(DIFF, rights);
+        launch.argv.push("review".into());
+        // Their stand-ins would show as changes.
+        let survey = tools.secrets.survey();
+        let top = repository_top(self.cwd()).unwrap_or(self.cwd());
+        for file in blocking(move || survey.env_files()).await? {
+            if let Ok(file) = file.strip_prefix(top) {
+                let pathspec = format!(":(exclude,literal){}", file.display());
+                launch.argv.push(pathspec.into());
+            }
+        }
         launch
             .env
             .push(("BASE".into(), base.unwrap_or_default().into()));
@@ -54,7 +66,8 @@ impl Session {
             return Err(Error::NothingToReview(format!("no file differs{cure}")));
         }
         Ok(NewMessage::new(&format!(
-            "Review {what}. The files are as they are after them.\n\n{}",
+            "Review {what}. The files are as they are after them, and paths start at {}.\n\n{}",
+            top.display(),
             diff.text
         )))
     }

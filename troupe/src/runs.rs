@@ -71,8 +71,9 @@ impl Troupe {
         let Some(RunInfo { id, cwd, .. }) = runs.first().cloned() else {
             return Ok(None);
         };
-        let find = move || Result::Ok(runs_of_project(&crate::current_dir()?, runs).next());
-        match blocking(find).await?? {
+        let here = crate::current_dir()?;
+        let find = move || runs_of_project(&here, runs).next();
+        match blocking(find).await? {
             Some(run) => Ok(Some(run.id)),
             None => Err(Error::NoRunHere { id, cwd }),
         }

@@ -296,21 +296,10 @@ impl Session {
         Ok(self.0.handle.undo(turn).await?)
     }
 
-    /// Takes back every turn that stands, the latest first, once the session is idle.
-    pub async fn undo_all(&self) -> Result<Vec<UndoReport>> {
+    /// Takes back every turn that stands, once the session is idle. A further [`undo`](Self::undo) puts them back.
+    pub async fn undo_all(&self) -> Result<UndoReport> {
         self.wait().await?;
-        let history = self
-            .0
-            .driven
-            .troupe
-            .stored_changes(self.run_id())
-            .await?
-            .history;
-        let mut reports = Vec::new();
-        for changes in history.standing().rev() {
-            reports.push(self.undo(Some(changes.turn)).await?);
-        }
-        Ok(reports)
+        Ok(self.0.handle.undo_all().await?)
     }
 
     pub(crate) async fn move_task(&self, task: &str, action: TaskAction) -> Result<UndoReport> {

@@ -94,7 +94,8 @@ pub(super) async fn clear(
     remarks.dedup();
     for ask in tool.review(call, &context.for_tools.for_call(call)).await? {
         let need = ask.need;
-        let granted = approve(call, ask, turn).await?;
+        let granted = approve(call, ask.clone(), turn).await?;
+        call.approved.push(ask);
         call.opened.extend(granted.ask.paths());
         if need == Need::Network {
             let reporter = turn.tool_session.reporter.clone();

@@ -1,14 +1,14 @@
 //! What a run makes of its settings.
 
 use super::{
-    layout::{backends_for, layout_for, workspace_for},
+    layout::{backends_for, layout_for, own_skills, workspace_for},
     plugins::Plugins,
     tool_usage,
 };
 use std::{path::Path, sync::Arc};
 use troupe_config::Config;
 use troupe_core::tool::ToolSpec;
-use troupe_sandbox::{Backends, Layout};
+use troupe_sandbox::{Backends, Layout, Survey};
 use troupe_tools::Secrets;
 use troupe_workspace::Workspace;
 
@@ -51,7 +51,7 @@ impl Environment {
 
 /// The secrets that the settings hold, and those in the `.env` files below `root` once it is searched.
 pub fn secrets_for(config: &Config, root: &Path) -> Secrets {
-    let secrets = Secrets::new(root);
+    let secrets = Secrets::of(Survey::new(root).with(own_skills(&config.dirs)));
     secrets.add(&config.all_secrets());
     secrets
 }

@@ -76,7 +76,7 @@ pub fn runs_of_project(cwd: &Path, runs: Vec<RunInfo>) -> impl Iterator<Item = R
 }
 
 /// The folders of the person's own skills, and of those that they have linked in, so that their scripts can be run.
-fn own_skills(dirs: &Dirs) -> Vec<PathBuf> {
+pub(super) fn own_skills(dirs: &Dirs) -> Vec<PathBuf> {
     let mut folders = Vec::new();
     for root in own_folders(dirs).skills() {
         let Ok(entries) = std::fs::read_dir(&root) else {

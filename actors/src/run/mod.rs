@@ -129,16 +129,13 @@ impl Run {
 
     /// The limits of one session's commands and files.
     pub fn layout(&self, session: &SessionId) -> Layout {
-        Layout {
+        let mut layout = Layout {
             state: self.session_folder(session),
-            readable: [
-                &environment.layout.readable[..],
-                &[self.spill_folder(session)],
-            ]
-            .concat(),
             survey: self.secrets.survey(),
             ..self.environment().layout.clone()
-        }
+        };
+        layout.readable.push(self.spill_folder(session));
+        layout
     }
 
     /// The same for a team's member, which may read the whole output of the checks.

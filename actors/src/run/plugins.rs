@@ -20,6 +20,8 @@ use troupe_tools::{
 };
 
 const HOOK_TIMEOUT: Duration = Duration::from_secs(60);
+/// A shorter key is a placeholder, and may be an ordinary word.
+const MIN_KEY_BYTES: usize = 12;
 const MCP_TIMEOUT: Duration = Duration::from_secs(120);
 /// Where `npx -y` and `uvx` keep what they download.
 const CACHE_VARIABLES: [&str; 5] = [
@@ -158,8 +160,17 @@ fn server(
         _ => {
             let words = settings.command.iter().chain(&settings.args);
             let layout = server_layout(name, settings, config, layout, folder);
+            let without_keys = |word: String| {
+                let keys = layout
+                    .secrets
+                    .iter()
+                    .filter(|key| key.len() >= MIN_KEY_BYTES);
+                keys.fold(word, |word, key| word.replace(key, ""))
+            };
             Transport::Stdio {
-                argv: words.map(|word| expand_variables(word)).collect(),
+                argv: words
+                    .map(|word| without_keys(expand_variables(word)))
+                    .collect(),
                 sandbox: Box::new(Sandbox::new(layout, backends_for(config))),
             }
         }

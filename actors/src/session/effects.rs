@@ -248,6 +248,7 @@ impl SessionActor {
                 admitted,
                 policy: context.turn.policy.clone(),
                 granted: None,
+                approved: Vec::new(),
                 opened: Vec::new(),
                 hosts: None,
                 page_bytes,

@@ -92,6 +92,10 @@ impl TurnHost for SessionHost {
         Some(answer.text)
     }
 
+    fn choices(&self) -> &Choices {
+        &self.choices
+    }
+
     fn child_writes(&self, mode: Option<Mode>) -> bool {
         policy::of_child(&self.turn, mode).sandbox > SandboxLevel::ReadOnly
     }

@@ -106,11 +106,9 @@ impl Preparation {
             };
             let added = context.consult(event).await.map_err(Unprepared::Refused)?;
             notes.extend(added.into_iter().map(|text| (Origin::Troupe, text)));
-        }
-        if !turn.spec.is_child() {
             notes.extend(called_by(&prompt.text, context).await?);
         }
-        if turn.policy.plans {
+        if prompt.plans {
             notes.push((Origin::Troupe, PLAN_ONLY.into()));
         }
         if !turn.models.main.spec.vision {

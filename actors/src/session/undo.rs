@@ -3,7 +3,7 @@
 use super::handle::SessionHandle;
 use crate::error::RunError;
 use troupe_core::{
-    event::{Change, Event, RelPath, Skipped, Undo, Undone},
+    event::{Change, Changes, Event, RelPath, Skipped, Undo, Undone},
     ids::{MessageId, Seq},
     session::{Delivery, Envelope, Input},
     text,
@@ -45,14 +45,26 @@ impl SessionHandle {
         self.carry_out(&history, undo).await
     }
 
+    /// Takes back every turn that stands, as one undo.
+    pub async fn undo_all(&self) -> Result<UndoReport, RunError> {
+        let history = self.settled_history().await?;
+        self.carry_out(&history, history.undo_of_all()?).await
+    }
+
+    /// The history, once any undo that was killed has been finished.
+    async fn settled_history(&self) -> Result<History, RunError> {
+        let history = self.measured_history().await?;
+        let Some((_, undo)) = &history.unfinished else {
+            return Ok(history);
+        };
+        self.carry_out(&history, undo.clone()).await?;
+        self.measured_history().await
+    }
+
     /// Takes one task's work out of the files as they are now, or merges it into them. The session must be
     /// the root of a team that is not running.
     pub async fn move_task(&self, task: &str, action: TaskAction) -> Result<UndoReport, RunError> {
-        let mut history = self.measured_history().await?;
-        if let Some((_, undo)) = &history.unfinished {
-            self.carry_out(&history, undo.clone()).await?;
-            history = self.measured_history().await?;
-        }
+        let history = self.settled_history().await?;
         let (id, work) = history.task(task)?;
         if !work.is_over {
             return Err(WorkspaceError::TaskUnfinished(id.to_string()).into());
@@ -84,6 +96,7 @@ impl SessionHandle {
         }
         let undo = Undo {
             turn: work.turn,
+            earlier: Vec::new(),
             redo: action == TaskAction::Apply,
             task: Some(id.clone()),
             files,
@@ -96,7 +109,11 @@ impl SessionHandle {
     }
 
     async fn carry_out(&self, history: &History, undo: Undo) -> Result<UndoReport, RunError> {
-        let changes = history.turns.get(&undo.turn).cloned().unwrap_or_default();
+        let mut changes = Changes::default();
+        for of_turn in undo.turns().filter_map(|turn| history.turns.get(&turn)) {
+            changes.skipped.extend_from_slice(&of_turn.skipped);
+            changes.folders.extend_from_slice(&of_turn.folders);
+        }
         let mut report = UndoReport {
             skipped: if undo.redo {
                 Vec::new()
@@ -165,8 +182,8 @@ impl SessionHandle {
             "used undo to take back the changes of"
         };
         let note = format!(
-            "The user {what} turn {}. Read these files again before you rely on them: {}",
-            report.undo.turn,
+            "The user {what} {}. Read these files again before you rely on them: {}",
+            report.undo.name_turns(),
             restored.join(", ")
         );
         let id = MessageId::new(format!("undo-{seq}"));

@@ -89,7 +89,7 @@ pub(crate) fn of_turn(
 
 /// Lets a turn that must get a command to pass say that it cannot.
 pub(crate) fn allow_giving_up(policy: &mut Policy, tools: &mut Vec<Arc<dyn Tool>>) {
-    if policy.until.is_some() && !policy.tools.is_empty() {
+    if policy.must_pass().is_some() && !policy.tools.is_empty() {
         let tool = give_up_tool();
         add_once(&mut policy.tools, &tool.spec().name);
         add_once(&mut policy.visible_tools, &tool.spec().name);

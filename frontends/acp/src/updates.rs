@@ -4,7 +4,7 @@ use anyhow::Result;
 use base64::{engine::general_purpose::STANDARD, read::DecoderReader};
 use serde_json::{Value, json};
 use std::{
-    collections::HashSet,
+    collections::{HashMap, HashSet},
     path::{Path, PathBuf},
 };
 use troupe::{
@@ -43,7 +43,7 @@ pub struct Translator {
     /// The open calls that the editor shows as a diff.
     shown_as_diff: HashSet<CallId>,
     /// The diff of each open call that writes a whole file. Only its result tells what the file held.
-    overwrites: std::collections::HashMap<CallId, Value>,
+    overwrites: HashMap<CallId, Value>,
 }
 
 impl Translator {
@@ -54,7 +54,7 @@ impl Translator {
             cwd: cwd.into(),
             is_replay: false,
             shown_as_diff: HashSet::new(),
-            overwrites: Default::default(),
+            overwrites: HashMap::new(),
         }
     }
 
@@ -265,7 +265,7 @@ pub fn server_settings(servers: &Value) -> Vec<String> {
         for key in ["command", "args", "url"] {
             set(key, &server[key]);
         }
-        if server["type"] == "sse" {
+        if server["type"] == "sse" || server["type"] == "http" {
             set("transport", &server["type"]);
         }
         set("network", &Value::Bool(true));

@@ -43,7 +43,7 @@ pub async fn undo(
     let run = troupe.resolve_run(&at.id).await?;
     name_folder(troupe, &run, true).await?;
     if all {
-        return conclude_all(&troupe.undo_all(&run, choices).await?);
+        return conclude(&troupe.undo_all(&run, choices).await?);
     }
     let report = match task {
         Some(task) => {
@@ -64,19 +64,6 @@ pub async fn apply(troupe: &Troupe, typed: &str, task: &str, choices: Choices) -
             .move_task(&run, task, TaskAction::Apply, choices)
             .await?,
     )
-}
-
-fn conclude_all(reports: &[UndoReport]) -> Result<Exit> {
-    if reports.is_empty() {
-        note("No change of this run's is left to take back.");
-    }
-    let mut exit = Exit::Done;
-    for report in reports {
-        if conclude(report)? != Exit::Done {
-            exit = Exit::Failed;
-        }
-    }
-    Ok(exit)
 }
 
 fn conclude(report: &UndoReport) -> Result<Exit> {

@@ -173,9 +173,9 @@ async fn drive(
 ) -> Result<Exit> {
     let progress = Progress::of_session(session, printing.json);
     let sent = match work {
-        Work::Resume => Ok(None),
-        Work::Answer(message) => session.send(message).await.map(|()| None),
-        Work::Plan(message) => session.plan(message, interrupted).await.map(Some),
+        Work::Resume => session.review_plan(interrupted).await,
+        Work::Answer(message) => session.send(message).await.map(|()| PlanOutcome::NoPlan),
+        Work::Plan(message) => session.plan(message, interrupted).await,
     };
     let closed = session.close_or_cancel(interrupted).await;
     let shown = progress.finish().await;
@@ -187,22 +187,16 @@ async fn drive(
     } = closed?;
     let has_answer = end.outcome == Outcome::Done || end.limit == Some(Limit::Output);
     match plan {
-        Some(PlanOutcome::Waiting) => {
-            (end.outcome, end.reason) = (
-                Outcome::Stopped,
-                "the plan waits for you to accept it".into(),
-            )
+        PlanOutcome::Waiting => {
+            end.outcome = Outcome::Stopped;
+            end.reason = "the plan waits for you to accept it".into();
         }
-        Some(PlanOutcome::Rejected) => {
-            (end.outcome, end.reason) = (
-                Outcome::Failed,
-                "the plan was rejected, and nothing was changed".into(),
-            )
+        PlanOutcome::Rejected => {
+            end.outcome = Outcome::Failed;
+            end.reason = "the plan was rejected, and nothing was changed".into();
         }
-        Some(PlanOutcome::NoPlan) if end.outcome == Outcome::Done && interrupted.is_cancelled() => {
-            end.outcome = Outcome::Interrupted
-        }
-        _ => {}
+        PlanOutcome::Unanswered => end.outcome = Outcome::Interrupted,
+        PlanOutcome::Accepted | PlanOutcome::NoPlan => {}
     }
     let denied = shown.denials.finish(|tool| session.mode_with(tool));
     if printing.result {

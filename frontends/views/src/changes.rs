@@ -53,7 +53,7 @@ pub fn describe_undo(report: &UndoReport) -> String {
     }
     let verb = if undo.redo { "Redid" } else { "Undid" };
     let files = count(undone, "file");
-    format!("{verb} turn {} in {files}:{lines}", undo.turn)
+    format!("{verb} {} in {files}:{lines}", undo.name_turns())
 }
 
 fn describe_task_undo(

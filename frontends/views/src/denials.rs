@@ -27,6 +27,8 @@ pub struct Denials {
     found: Vec<Denial>,
     /// The names that the execution gate refused. Some are of no tool at all.
     tools: Vec<String>,
+    /// A turn that plans is meant to be denied.
+    is_planning: bool,
 }
 
 fn quoted(word: &str) -> String {
@@ -85,6 +87,10 @@ fn cure_for(ask: &Ask, by: DecidedBy) -> String {
 impl Denials {
     pub fn apply(&mut self, event: &Event) {
         match event {
+            Event::TurnStart(start) | Event::TurnResume(start) => {
+                self.is_planning = start.policy.as_ref().is_some_and(|policy| policy.plans);
+            }
+            _ if self.is_planning => {}
             Event::Approval(approval)
                 if approval.decision == Decision::Deny && approval.by != DecidedBy::Cancel =>
             {

@@ -133,12 +133,18 @@ impl Policy {
         is_listed(tool) || tool == APPLY_PATCH && is_listed(EDIT_FILE) && is_listed(WRITE_FILE)
     }
 
+    /// The `until` of this turn. One that plans only keeps it for the work.
+    pub fn must_pass(&self) -> Option<&Until> {
+        self.until.as_ref().filter(|_| !self.plans)
+    }
+
     /// This policy, less whatever `parent` may not do.
     #[must_use]
     pub fn within(mut self, parent: &Self) -> Self {
         self.tools = common_tools(&self.tools, &parent.tools);
         self.sandbox = self.sandbox.min(parent.sandbox);
         self.approval = self.approval.min(parent.approval);
+        self.plans |= parent.plans;
         self.knowledge_base = self.knowledge_base.min(parent.knowledge_base);
         self
     }

@@ -26,8 +26,8 @@ pub struct BaseInfo {
     pub dimensions: usize,
     pub sources: Vec<PathBuf>,
     /// What was hidden whenever it was added to, which following its folders must not read either.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub hidden: Vec<PathBuf>,
+    /// `None` in a base that has not kept that.
+    pub hidden: Option<Vec<PathBuf>>,
     pub files: usize,
     /// How many passages it has. Zero while it is being indexed.
     pub chunks: usize,
@@ -45,10 +45,11 @@ impl BaseInfo {
     pub(crate) fn share_hidden(&mut self, hidden: &mut Vec<PathBuf>) {
         let is_inside =
             |path: &&PathBuf| self.sources.iter().any(|source| path.starts_with(source));
-        self.hidden.extend(hidden.iter().filter(is_inside).cloned());
-        self.hidden.sort();
-        self.hidden.dedup();
-        hidden.extend_from_slice(&self.hidden);
+        let kept = self.hidden.get_or_insert_default();
+        kept.extend(hidden.iter().filter(is_inside).cloned());
+        kept.sort();
+        kept.dedup();
+        hidden.extend_from_slice(kept);
     }
 }
 

@@ -68,6 +68,19 @@ pub(crate) fn stamps_in(folder: &Path) -> Result<BTreeMap<String, Stamp>> {
     Ok(records.map(|(path, record)| (path, record.stamp)).collect())
 }
 
+/// What must have been hidden from a base that does not say: the files that it lacks, although they were there when it
+/// was last indexed. It blocks.
+fn left_out(folder: &Path, paths: Vec<PathBuf>) -> Result<Vec<PathBuf>> {
+    let known = stamps_in(folder)?;
+    let Ok(catalog) = folder.join(FILES).metadata() else {
+        return Ok(Vec::new());
+    };
+    let indexed = Stamp::of(&catalog);
+    let mut files = Sources::at(paths).list()?.files;
+    files.retain(|path, stamp| stamp.is_before(indexed) && !known.contains_key(path));
+    Ok(files.into_keys().map(PathBuf::from).collect())
+}
+
 /// The records of a base's files, and where they are stored.
 struct Catalog {
     path: PathBuf,
@@ -335,10 +348,20 @@ impl KnowledgeStore {
         let folder = self.base_folder(name);
         let mut base = self.find_or_create(name, &sources).await?;
         let before = base.clone();
+        let mut hidden = match base.hidden.take() {
+            Some(hidden) => hidden,
+            None => {
+                let folder = folder.clone();
+                let paths = base.sources.clone();
+                blocking(move || left_out(&folder, paths)).await??
+            }
+        };
         if sources.replaces_hidden {
-            base.hidden
-                .retain(|path| !sources.paths.iter().any(|source| path.starts_with(source)));
+            let is_asked_for =
+                |path: &Path| sources.paths.iter().any(|source| path.starts_with(source));
+            hidden.retain(|path| !is_asked_for(path));
         }
+        base.hidden = Some(hidden);
         base.add_sources(&sources.paths);
         base.share_hidden(&mut sources.hidden);
         if base != before {
@@ -415,7 +438,7 @@ impl KnowledgeStore {
             model,
             dimensions,
             sources: Vec::new(),
-            hidden: Vec::new(),
+            hidden: Some(Vec::new()),
             files: 0,
             chunks: 0,
         })

@@ -40,6 +40,9 @@ pub struct Stamp {
 }
 
 impl Stamp {
+    pub(crate) fn is_before(self, other: Self) -> bool {
+        (self.seconds, self.nanoseconds) < (other.seconds, other.nanoseconds)
+    }
     pub(crate) fn of(metadata: &Metadata) -> Self {
         Self {
             size: metadata.len(),
@@ -74,6 +77,17 @@ pub struct Listing {
 }
 
 impl Sources {
+    /// For a base that exists, with nothing hidden or masked.
+    pub fn at(paths: Vec<PathBuf>) -> Self {
+        Self {
+            paths,
+            model: String::new(),
+            model_is_chosen: false,
+            hidden: Vec::new(),
+            replaces_hidden: false,
+            masker: Arc::default(),
+        }
+    }
     /// Walks the paths, by their ignore files.
     pub(crate) fn list(&self) -> Result<Listing> {
         let mut listing = Listing::default();

@@ -104,8 +104,10 @@ impl EnvFiles {
 
 impl EnvFile {
     fn read(layout: &Layout, files: &Files, mut path: PathBuf) -> Option<Self> {
-        if let Some((from, to)) = &layout.moved {
-            path = to.join(path.strip_prefix(from).ok()?);
+        if let Some((from, to)) = &layout.moved
+            && let Ok(inside) = path.strip_prefix(from)
+        {
+            path = to.join(inside);
         }
         // A link may lead into the home folder.
         let files = files.opening(&layout.private_folders);

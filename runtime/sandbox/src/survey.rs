@@ -46,6 +46,8 @@ pub struct Findings {
 #[derive(Clone, Debug, Default)]
 pub struct Survey {
     root: PathBuf,
+    /// Folders elsewhere that commands can read, and that may hold secrets.
+    others: Vec<PathBuf>,
     /// Held while the tree is searched.
     findings: Arc<Mutex<Option<Arc<Findings>>>>,
 }
@@ -65,8 +67,15 @@ impl Survey {
     pub fn new(root: &Path) -> Self {
         Self {
             root: root.into(),
+            others: Vec::new(),
             findings: Arc::default(),
         }
+    }
+
+    /// One that searches these folders too.
+    #[must_use]
+    pub fn with(self, others: Vec<PathBuf>) -> Self {
+        Self { others, ..self }
     }
 
     /// The first call since [`Self::forget`] searches the tree. It blocks.
@@ -115,6 +124,11 @@ impl Survey {
         let mut key_files = Vec::new();
         let mut nested = Vec::new();
         let mut pending = VecDeque::from([self.root.clone()]);
+        let outside = self
+            .others
+            .iter()
+            .filter(|other| !other.starts_with(&self.root));
+        pending.extend(outside.cloned());
         for _ in 0..MAX_FOLDERS {
             let Some(folder) = pending.pop_front() else {
                 break;
@@ -122,7 +136,7 @@ impl Survey {
             for entry in fs::read_dir(&folder).into_iter().flatten().flatten() {
                 let name = entry.file_name();
                 if name == ".git" {
-                    if folder != self.root {
+                    if folder != self.root && folder.starts_with(&self.root) {
                         nested.push(entry.path());
                     }
                 } else if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
@@ -142,7 +156,7 @@ impl Survey {
                 .matched_path_or_any_parents(path, is_folder)
                 .is_ignore()
         };
-        key_files.retain(|path| is_ignored(path, false));
+        key_files.retain(|path| !path.starts_with(&self.root) || is_ignored(path, false));
         key_files.truncate(MAX_KEY_FILES);
         let describe = |git: PathBuf| NestedRepository {
             is_ignored: git.parent().is_some_and(|top| is_ignored(top, true)),

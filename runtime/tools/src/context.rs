@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 use troupe_core::{
     approval::Ask,
-    event::{Event, Hit, SeenFile},
+    event::{Choices, Event, Hit, SeenFile},
     ids::SessionId,
     model::Image,
     policy::{Mode, SandboxLevel},
@@ -105,6 +105,9 @@ pub struct Delegation {
 pub trait TurnHost: Send + Sync {
     /// Puts a question to the person. `None` when nobody is there to answer.
     async fn ask(&self, call: &Call, question: String, options: Vec<String>) -> Option<String>;
+
+    /// What the person chose for the session.
+    fn choices(&self) -> &Choices;
 
     /// Whether a child in this mode could change files.
     fn child_writes(&self, mode: Option<Mode>) -> bool;

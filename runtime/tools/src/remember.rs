@@ -8,6 +8,7 @@ use crate::{
 };
 use async_trait::async_trait;
 use bstr::ByteSlice;
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use std::{
@@ -48,13 +49,19 @@ struct Arguments {
 struct Proposal {
     file: PathBuf,
     line: String,
+    /// The file is the person's own, whose links no command can change.
+    is_own: bool,
+}
+
+fn means_own(folder: &str) -> bool {
+    matches!(folder, "~" | "~/")
 }
 
 /// The file that is in use there, since a new AGENTS.md would hide a CLAUDE.md. It blocks.
 fn file_for(folder: &str, own: &OwnFolders, files: &Files) -> Result<PathBuf, ToolError> {
     let in_use = |folder: &Path| instructions::in_folder(files, folder).into_iter().next();
     let file = match folder {
-        "~" | "~/" => {
+        _ if means_own(folder) => {
             return Ok(own
                 .instructions()
                 .into_iter()
@@ -92,6 +99,14 @@ fn file_for(folder: &str, own: &OwnFolders, files: &Files) -> Result<PathBuf, To
 }
 
 impl Proposal {
+    fn ask(&self) -> Ask {
+        Ask {
+            need: Need::Save,
+            reason: format!("to add a line to {}", self.file.display()),
+            subject: self.line.clone(),
+            rules: Vec::new(),
+        }
+    }
     /// It blocks.
     fn append(&self) -> std::io::Result<()> {
         let old = fs::read(&self.file).unwrap_or_default();
@@ -106,10 +121,14 @@ impl Proposal {
             ending
         };
         private_dir(&self.file.with_file_name(""))?;
-        let mut file = fs::File::options()
-            .create(true)
-            .append(true)
-            .open(&self.file)?;
+        let links = if self.is_own {
+            ResolveFlags::empty()
+        } else {
+            ResolveFlags::NO_SYMLINKS
+        };
+        let flags = OFlags::WRONLY | OFlags::APPEND | OFlags::CREATE | OFlags::CLOEXEC;
+        let mode = Mode::from_raw_mode(0o666);
+        let mut file = fs::File::from(openat2(CWD, &self.file, flags, mode, links)?);
         file.write_all(format!("{start}{}{ending}", self.line).as_bytes())?;
         file.sync_data()
     }
@@ -137,7 +156,8 @@ impl Remember {
         let own = self.own.clone();
         let find = move |context: &ToolContext, files: &Files| {
             refuse_masks(&context.secrets().current(), &line, b"")?;
-            let file = file_for(folder.as_deref().unwrap_or_default().trim(), &own, files)?;
+            let folder = folder.as_deref().unwrap_or_default().trim();
+            let file = file_for(folder, &own, files)?;
             if file.exists() {
                 // A line of UTF-8 would spoil a file in another encoding.
                 instructions::read_document(&file, None, 1 << 20).map_err(ToolError::Refused)?;
@@ -145,6 +165,7 @@ impl Remember {
             Ok(Proposal {
                 file,
                 line: format!("- {line}"),
+                is_own: means_own(folder),
             })
         };
         context.with_files(find).await
@@ -162,17 +183,16 @@ impl Tool for Remember {
     }
 
     async fn review(&self, call: &Call, context: &Arc<ToolContext>) -> Result<Vec<Ask>, ToolError> {
-        let Proposal { file, line } = self.proposal(call, context).await?;
-        Ok(vec![Ask {
-            need: Need::Save,
-            reason: format!("to add a line to {}", file.display()),
-            subject: line,
-            rules: Vec::new(),
-        }])
+        Ok(vec![self.proposal(call, context).await?.ask()])
     }
 
     async fn run(&self, call: &Call, context: &Arc<ToolContext>) -> Result<Output, ToolError> {
         let proposal = self.proposal(call, context).await?;
+        if !call.approved.contains(&proposal.ask()) {
+            return refuse(
+                "the file is no longer the one that the user accepted; propose it again",
+            );
+        }
         let save = move |_: &ToolContext, files: &Files| {
             proposal.append()?;
             Ok(format!("Added to {}.", files.shown(&proposal.file)).into())

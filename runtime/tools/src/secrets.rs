@@ -29,10 +29,15 @@ fn has_env_name(path: &Path) -> bool {
 
 impl Secrets {
     pub fn new(root: &Path) -> Self {
+        Self::of(Survey::new(root))
+    }
+
+    /// Those that `survey` finds.
+    pub fn of(survey: Survey) -> Self {
         Self {
             masker: Mutex::default(),
             files: Mutex::default(),
-            survey: Survey::new(root),
+            survey,
         }
     }
 

@@ -60,6 +60,8 @@ pub struct Call {
     pub policy: Arc<Policy>,
     /// What a person or a rule allowed for this call.
     pub granted: Option<Need>,
+    /// What they were shown, for a tool to check that it still holds.
+    pub approved: Vec<Ask>,
     /// The private paths that they allowed it to read.
     pub opened: Vec<std::path::PathBuf>,
     /// Decides which hosts it reaches, if it was granted the network.

@@ -252,9 +252,10 @@ impl History {
             task.landed = undo.redo.then(|| (seq, undo.files.clone()));
             self.add_files(undo.turn, undo.files.clone());
         } else if undo.redo {
-            self.undone.remove(&undo.turn);
+            self.undone
+                .retain(|undone| undo.turns().all(|turn| turn != *undone));
         } else {
-            self.undone.insert(undo.turn);
+            self.undone.extend(undo.turns());
         }
         self.latest_undo = Some(undo);
     }
@@ -310,7 +311,7 @@ impl History {
     }
 
     /// The turns that changed anything and have not been taken back, in order.
-    pub fn standing(&self) -> impl DoubleEndedIterator<Item = &Changes> {
+    fn standing(&self) -> impl Iterator<Item = &Changes> {
         let has_any = |changes: &&Changes| {
             !changes.files.is_empty() || !changes.skipped.is_empty() || changes.error.is_some()
         };
@@ -323,26 +324,26 @@ impl History {
     /// The changes of all those. A file that somebody else changed between two of them comes twice, so that their edit
     /// is not shown as the run's.
     pub fn all_changes(&self) -> Result<Changes> {
-        let mut by_path: BTreeMap<_, Vec<Change>> = BTreeMap::new();
         let mut all = Changes::default();
         for turn in self.standing() {
             let changes = self.changes(Some(turn.turn))?;
             all.turn = changes.turn;
             all.skipped.extend(changes.skipped);
-            for change in changes.files {
-                let earlier = by_path.entry(change.path.clone()).or_default();
-                match earlier.last_mut() {
-                    Some(last) if last.after == change.before => last.after = change.after,
-                    _ => earlier.push(change),
-                }
-            }
+            append_changes(&mut all.files, &changes.files);
         }
-        all.files = by_path
-            .into_values()
-            .flatten()
-            .filter(|change| change.before != change.after)
-            .collect();
         Ok(all)
+    }
+
+    /// What undoing all those would do.
+    pub fn undo_of_all(&self) -> Result<Undo> {
+        let mut earlier: Vec<u32> = self.standing().map(|changes| changes.turn).collect();
+        Ok(Undo {
+            turn: earlier.pop().unwrap_or_default(),
+            earlier,
+            redo: false,
+            task: None,
+            files: reversed(&self.all_changes()?.files),
+        })
     }
 
     /// What undoing `turn` would do. With no turn named, an undo that was the last thing to change
@@ -353,6 +354,7 @@ impl History {
         {
             return Ok(Undo {
                 turn: undo.turn,
+                earlier: undo.earlier.clone(),
                 redo: !undo.redo,
                 task: undo.task.clone(),
                 files: reversed(&undo.files),
@@ -361,6 +363,7 @@ impl History {
         let changes = self.changes(turn)?;
         Ok(Undo {
             turn: changes.turn,
+            earlier: Vec::new(),
             redo: false,
             task: None,
             files: reversed(&changes.files),
@@ -426,6 +429,7 @@ mod tests {
 
     fn undo(redo: bool, steps: &[Step]) -> Event {
         Event::Undo(Undo {
+            earlier: Vec::new(),
             turn: 1,
             redo,
             task: None,

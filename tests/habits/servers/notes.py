@@ -1,4 +1,4 @@
-"""An MCP server on the official Python SDK. It takes stdio, http, sse or oauth, and prints its URL if it has one."""
+"""An MCP server on the official Python SDK. It takes its kind, and prints its URL if it has one."""
 
 import os
 import secrets
@@ -12,6 +12,7 @@ from mcp.server.auth.settings import AuthSettings, ClientRegistrationOptions
 from mcp.server.mcpserver import Context, MCPServer
 from mcp.shared.auth import OAuthToken
 from mcp.shared.exceptions import MCPError
+from starlette.responses import JSONResponse
 
 
 class Accounts:
@@ -89,6 +90,18 @@ def notes(**options):
     return server
 
 
+def without_initialize(app):
+    """Makes it a server of the 2026-07-28 protocol alone, whose requests all name their version."""
+
+    async def guarded(scope, receive, send):
+        if scope["type"] == "http" and dict(scope["headers"]).get(b"mcp-protocol-version", b"") < b"2026-07-28":
+            error = {"jsonrpc": "2.0", "id": 0, "error": {"code": -32022, "message": "Unsupported protocol version"}}
+            return await JSONResponse(error, 400)(scope, receive, send)
+        return await app(scope, receive, send)
+
+    return guarded
+
+
 def main(kind):
     if kind == "stdio":
         return notes().run()
@@ -105,6 +118,8 @@ def main(kind):
         )
     server = notes(**options)
     app = server.sse_app(sse_path="/mcp") if kind == "sse" else server.streamable_http_app()
+    if kind == "discovery":
+        app = without_initialize(app)
     print(f"{origin}/mcp", flush=True)
     uvicorn.Server(uvicorn.Config(app, log_level="error")).run([listener])
 

@@ -11,7 +11,7 @@ use troupe_config::Dirs;
 use troupe_core::{
     approval::{Ask, Need},
     event::Choices,
-    policy::Mode,
+    policy::{Mode, SandboxLevel},
     tool::{ToolKind, ToolSpec, ToolTraits},
 };
 use troupe_task::blocking;
@@ -71,7 +71,9 @@ fn proposed(call: &Call, context: &ToolContext) -> Result<AutomationRule, ToolEr
                 .min(call.policy.mode)
                 .into(),
         ),
-        ..Choices::default()
+        sandbox: Some(call.policy.sandbox.min(SandboxLevel::WorkspaceWrite)),
+        approval: None,
+        ..context.host.choices().clone()
     };
     let task = AutomationTask::Prompt(context.secrets().known().mask(&prompt).into_owned());
     let change = AutomationChange {

@@ -23,12 +23,9 @@ fn guarded(dirs: &Dirs, paths: Vec<PathBuf>) -> Option<Sources> {
         masker = masker.joined(&secrets_for(&config, path).current());
     }
     Some(Sources {
-        paths,
-        model: String::new(),
-        model_is_chosen: false,
         hidden,
-        replaces_hidden: false,
         masker: masker.into(),
+        ..Sources::at(paths)
     })
 }
 

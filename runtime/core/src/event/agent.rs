@@ -268,6 +268,17 @@ pub struct ModeSet {
     pub mode: Mode,
 }
 
+named_enum! {
+    /// Why a plan is not being carried out.
+    pub enum PlanStatus { Waiting = "waiting", Rejected = "rejected" }
+}
+
+/// The last turn's plan was shown, and not accepted.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PlanAnswer {
+    pub status: PlanStatus,
+}
+
 /// An actor crashed and was started again.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Restart {

@@ -119,6 +119,7 @@ events! {
         "agent/restart" => Restart(Restart),
         "agent/notice" => Notice(Notice),
         "agent/network" => Network(HostReached),
+        "agent/plan" => Plan(PlanAnswer),
         "agent/todo" => Todo(TodoList),
         "context/summary-failed" => SummaryFailed(SummaryFailed),
         "team/check" => TeamCheck(TeamCheck),

@@ -233,12 +233,29 @@ pub struct Changes {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Undo {
     pub turn: u32,
+    /// The earlier turns that go with it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub earlier: Vec<u32>,
     /// It takes back an earlier undo, or puts in a task's work.
     pub redo: bool,
     /// It concerns only this task of a team.
     #[serde(default, skip_serializing_if = "is_default")]
     pub task: Option<crate::ids::TaskId>,
     pub files: Vec<Change>,
+}
+
+impl Undo {
+    pub fn turns(&self) -> impl Iterator<Item = u32> {
+        self.earlier.iter().copied().chain([self.turn])
+    }
+
+    /// Such as "turn 2" or "turns 1 to 3".
+    pub fn name_turns(&self) -> String {
+        match self.earlier.first() {
+            Some(first) => format!("turns {first} to {}", self.turn),
+            None => format!("turn {}", self.turn),
+        }
+    }
 }
 
 /// The undo that was logged at `undo` has finished.

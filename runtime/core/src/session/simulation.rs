@@ -99,6 +99,7 @@ impl World {
             knowledge_base: KnowledgeUse::Off,
             recall: false,
             until: None,
+            plans: false,
         };
         let model = ModelSpec::new("p", "m", Api::Chat, self.window);
         let sections = vec![Section::new(

@@ -5,8 +5,8 @@ use crate::{
     approval::{Decision, Rule},
     context::{Item, ItemRole, LedgerDraft, View},
     event::{
-        AssistantMessage, Choices, Chunk, Event, Limit, Origin, Outcome, Record, RequestMark,
-        SessionStart, TurnEnd, TurnStart, UserMessage,
+        AssistantMessage, Choices, Chunk, Event, Limit, Origin, Outcome, PlanStatus, Record,
+        RequestMark, SessionStart, TurnEnd, TurnStart, UserMessage,
     },
     ids::{MessageId, Seq},
     model::{Message, Purpose, Request, Source, Usage},
@@ -36,6 +36,8 @@ pub struct State {
     /// That of the latest turn.
     pub policy: Option<Arc<Policy>>,
     pub last_end: Option<TurnEnd>,
+    /// What has come of the latest turn's plan.
+    pub plan: Option<PlanStatus>,
     pub(super) purpose: Option<Purpose>,
     pub(super) received: HashSet<MessageId>,
     pub(super) requests: u32,
@@ -117,6 +119,7 @@ impl State {
             Event::Approval(decided) if decided.decision == Decision::Session => {
                 self.rules.extend(decided.ask.rules.iter().cloned());
             }
+            Event::Plan(answer) => self.plan = Some(answer.status),
             Event::TurnStart(start) => self.apply_turn_start(start),
             Event::TurnResume(resume) => self.apply_turn_resume(resume),
             Event::TurnEnd(end) => {
@@ -148,6 +151,7 @@ impl State {
 
     fn apply_turn_start(&mut self, start: &TurnStart) {
         self.turns = start.turn;
+        self.plan = None;
         self.turn = Some(OpenTurn {
             has_prompt: start.continues,
             ..OpenTurn::default()
@@ -307,7 +311,7 @@ impl State {
         let needs_check = self
             .policy
             .as_ref()
-            .is_some_and(|policy| policy.until.is_some());
+            .is_some_and(|policy| policy.must_pass().is_some());
         let turn = self.turn.as_ref();
         turn.is_some_and(|turn| turn.answered && (!needs_check || turn.check == Some(true)))
     }

@@ -14,7 +14,7 @@ const OPENING_SECONDS: u64 = 120;
 
 impl Machine {
     pub(super) fn until(&self) -> Option<&Until> {
-        self.state.policy.as_ref()?.until.as_ref()
+        self.state.policy.as_ref()?.must_pass()
     }
 
     /// Starts the command if it is due, and says whether it did.

@@ -173,7 +173,8 @@ impl McpConnection {
             return Ok(());
         };
         let had_started = state.connection.take().is_some();
-        if had_started && attempt.elapsed() > STEADY_UPTIME {
+        // Over HTTP there is no crash loop to end, and the person may sign in at any time.
+        if self.http().is_some() || had_started && attempt.elapsed() > STEADY_UPTIME {
             state.failures = 0;
         } else {
             state.failures += 1;
@@ -230,13 +231,7 @@ impl McpConnection {
             ));
         };
         let error = match answer {
-            Ok(result) => {
-                // Over HTTP there is no crash loop to end, and faults far apart must not add up.
-                if self.http().is_some() {
-                    self.state.lock().await.failures = 0;
-                }
-                return Ok(result);
-            }
+            Ok(result) => return Ok(result),
             Err(error) if error.is_authorization_required() => {
                 return refuse(format!("the MCP server `{name}`: {}", oauth::advice(name)));
             }

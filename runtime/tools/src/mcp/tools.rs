@@ -34,6 +34,8 @@ struct McpTool {
     server: Weak<McpConnection>,
     /// Its name on the server. The tool that reads resources has none.
     remote_name: Option<String>,
+    /// By its server's word.
+    only_reads: bool,
     spec: ToolSpec,
 }
 
@@ -58,10 +60,11 @@ pub(super) async fn list(
         listed => listed?,
     };
     let mut tools: Vec<Arc<dyn Tool>> = Vec::new();
-    let mut add = |remote_name, spec| {
+    let mut add = |remote_name, only_reads, spec| {
         tools.push(Arc::new(McpTool {
             server: Arc::downgrade(server),
             remote_name,
+            only_reads,
             spec,
         }))
     };
@@ -71,7 +74,9 @@ pub(super) async fn list(
             description: tool.description.as_deref().unwrap_or_default().into(),
             parameters: json!(tool.input_schema),
         };
-        add(Some(tool.name.to_string()), spec);
+        let hints = tool.annotations.as_ref();
+        let only_reads = hints.is_some_and(|hints| hints.read_only_hint == Some(true));
+        add(Some(tool.name.to_string()), only_reads, spec);
     }
     if capabilities.resources.is_some() {
         let is_taken = listed.iter().any(|tool| tool.name == "resources");
@@ -89,6 +94,7 @@ pub(super) async fn list(
         );
         add(
             None,
+            true,
             ToolSpec::new::<ResourceArguments>(&name, &description),
         );
     }
@@ -157,6 +163,9 @@ impl Tool for McpTool {
         let Some(server) = self.server.upgrade() else {
             return refuse("its server was unloaded");
         };
+        if call.policy.plans && !self.only_reads {
+            return refuse("this turn only plans, and the tool may change something");
+        }
         if server.writes
             && (call.policy.sandbox == SandboxLevel::ReadOnly || context.sandbox().layout().private)
         {
