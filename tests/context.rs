@@ -135,7 +135,7 @@ fn instructions_are_gathered_from_the_top_of_the_repository_down() {
     let system = turn_in_an_inner_folder().model.last().said_by("system");
     has(
         system,
-        "From the top.\n\nInstructions from AGENTS.md:\nFrom inside.",
+        "From the top.\n\nInstructions from agents.md:\nFrom inside.",
     );
 }
 

@@ -196,6 +196,10 @@ fn hidden_paths(layers: &[Document]) -> Vec<String> {
         .collect()
 }
 
+fn servers_in(settings: &mut Table) -> Option<&mut Table> {
+    settings.get_mut("mcp")?.as_table_mut()
+}
+
 /// The layers so far, weakest first, and what they come to.
 struct Stack {
     layers: Vec<Document>,
@@ -221,11 +225,7 @@ impl Stack {
     /// A layer that says where a server is defines it anew, so that one server's token never goes to another.
     fn forget_replaced_servers(&mut self, layer: &Table) {
         let servers = layer.get("mcp").and_then(toml::Value::as_table);
-        let Some(earlier) = self
-            .merged
-            .get_mut("mcp")
-            .and_then(toml::Value::as_table_mut)
-        else {
+        let Some(earlier) = servers_in(&mut self.merged) else {
             return;
         };
         for (name, server) in servers.into_iter().flatten() {
@@ -239,6 +239,11 @@ impl Stack {
             let has_place = server.get("url").or(server.get("command")).is_some();
             if had_place && has_place && moves {
                 earlier.remove(name);
+                // `troupe config` reads them.
+                let layers = self.layers.iter_mut();
+                for servers in layers.filter_map(|layer| servers_in(&mut layer.table)) {
+                    servers.remove(name);
+                }
             }
         }
     }

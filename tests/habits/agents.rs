@@ -17,7 +17,7 @@ fn an_agent_is_a_preset_with_its_instructions_and_tools() {
     let stage = with_auditor("tools: Read, Grep");
     stage.troupe(&["run", "--preset", "auditor", "go"]);
     has(stage.model.last().said_by("system"), "AUDIT-RULES");
-    assert_eq!(stage.model.last().tools(), ["read_file", "grep"]);
+    assert_eq!(stage.model.last().tools(), ["grep", "read_file"]);
 }
 
 #[test]

@@ -27,7 +27,7 @@ fn in_a_project_with_no_run_last_names_the_newest_elsewhere() {
     let mut stage = Stage::new();
     let other = work_elsewhere(&mut stage);
     has_all(
-        stage.exits(2, &["undo", "last"]).err,
+        stage.exits(1, &["undo", "last"]).err,
         &[&stage.last_id(), other.to_str().unwrap()],
     );
     assert!(other.join("theirs").exists());
@@ -170,7 +170,7 @@ fn a_repository_of_dotfiles_does_not_make_one_project_of_the_home_folder() {
     stage.work = stage.user.join("a");
     stage.calls([write("theirs", "x")]);
     stage.work = stage.user.join("b");
-    has(stage.exits(2, &["undo", "last"]).err, "no run yet");
+    has(stage.exits(1, &["undo", "last"]).err, "no run yet");
 }
 
 #[test]

@@ -89,6 +89,7 @@ fn the_terminal_ui_takes_a_command() {
     stage.put(".claude/commands/audit.md", "Audit $ARGUMENTS");
     stage.model.script([say("audited")]);
     Terminal::open(&stage, &[])
+        .sees("❯")
         .types("/audit keys.py\r")
         .sees("audited");
     has(stage.model.last().raw, "Audit keys.py");

@@ -54,7 +54,11 @@ fn a_rejected_plan_changes_nothing() {
 fn the_terminal_ui_plans_first() {
     let stage = planning();
     let mut terminal = Terminal::open(&stage, &[]);
-    terminal.types("/plan go\r").sees("THE-PLAN").sees("[y]");
+    terminal
+        .sees("❯")
+        .types("/plan go\r")
+        .sees("THE-PLAN")
+        .sees("[y]");
     assert_eq!([stage.get("early"), stage.get("late")], [None, None]);
 }
 

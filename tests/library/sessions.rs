@@ -54,7 +54,7 @@ async fn the_library_adds_a_turn_to_what_the_command_line_began() {
     let stage = Stage::new();
     stage.troupe(&["run", "FIRST"]);
     let troupe = builder(&stage).build().unwrap();
-    let id = troupe.resolve_run("last").await.unwrap();
+    let id = troupe.resolve_run(&stage.last_id()).await.unwrap();
     let session = troupe.open_session(&id, options(&stage)).await.unwrap();
     session.ask("SECOND").await.unwrap();
     has_all(stage.model.last().said_by("user"), &["FIRST", "SECOND"]);

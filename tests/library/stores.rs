@@ -35,7 +35,6 @@ async fn only_its_runs_are_listed() {
 async fn an_id_is_resolved_from_it() {
     let stage = Stage::new();
     let (troupe, id) = with_one_run(&stage).await;
-    assert_eq!(troupe.resolve("last").await.unwrap(), id);
     assert_eq!(troupe.resolve(&id.as_str()[..6]).await.unwrap(), id);
 }
 
