@@ -18,6 +18,7 @@ class Sizes:
     files: int = 50_000
     few_agents: int = 1000
     many_agents: int = 10_000
+    filtered_files: int = 200
     chunks: int = 100_000
     team_repeats: int = 3
     later_tasks: int = 10
@@ -40,6 +41,7 @@ SMALL = Sizes(
     files=300,
     few_agents=10,
     many_agents=100,
+    filtered_files=10,
     chunks=200,
     team_repeats=1,
     later_tasks=3,

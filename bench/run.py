@@ -12,6 +12,7 @@ import batches
 import crowd
 import knowledge
 import repository
+import scripts
 import storage
 import turns
 import workbench
@@ -32,6 +33,9 @@ BENCHMARKS: dict[str, Benchmark] = {
     "writers": writers.writers,
     "batches": batches.batches,
     "team": crowd.team,
+    "script-filter": scripts.filtering,
+    "script-read": scripts.inner_read,
+    "workflow": scripts.workflow,
     "knowledge": knowledge.knowledge,
     "streams": workbench.streams,
 }

@@ -179,3 +179,67 @@ class Writers(Readers):
         for task in json.loads(stdout)["tasks"]:
             verify_markers(workspace / f"{task['id']}.log", sessions[task["session"]])
             verify_errors(sessions[task["session"]], self.kills)
+
+
+class Workflow:
+    """A script whose commands depend on its clock, its random numbers and the order in which its agents end."""
+
+    CODE = """
+    const outcomes = {};
+    const mark = async name => {
+      const marker = `${name}-${Math.floor(Math.random() * 1e9)}-${Date.now()}`;
+      const ran = tools.shell({command: `echo ${marker} >> script.log; sleep 0.02`});
+      outcomes[marker] = await ran.then(() => "ran", error => error.status);
+    };
+    const work = async name => {
+      const {job} = await agent(`Do job:${name}`, {check: `test -e ${name}.txt`, schema: {required: ["job"]}});
+      await Promise.all([mark(job), tools.read_file({path: `${name}.txt`})]);
+    };
+    await mark("first");
+    await Promise.all(args.map(work));
+    await work("last");
+    return outcomes;
+    """
+    NAMES = ["ash", "birch", "cedar"]
+    requests = 12
+    prints_events = True
+
+    def __init__(self, rig: Rig) -> None:
+        self.rig, self.kills = rig, 0
+        self.finished: set[str] = set()
+        (rig.folder / "flow.js").write_text(self.CODE)
+        self.command = ["script", "run", str(rig.folder / "flow.js"), *self.NAMES, "--json"]
+
+    def script(self, request: Request) -> Reply:
+        (name,) = set(re.findall(r"job:(\w+)", "\n".join(request.texts("user"))))
+        if name in self.finished:
+            self.rig.model.faults.append(f"agent {name} made a request after it had succeeded")
+        if not request.texts("tool"):
+            return [mark(name, f"{name}.log")]
+        if not any("wrote" in text for text in request.texts("tool")):
+            return [shell(f"touch {name}.txt && echo wrote")]
+        return json.dumps({"job": name})
+
+    def killed(self, log: Sequence[Json]) -> None:
+        self.kills += 1
+        self.finished = {json.loads(end["result"])["job"] for end in data_of(log, "task/succeeded")}
+
+    def verify(self, stdout: str, log: Sequence[Json]) -> None:
+        names = [*self.NAMES, "last"]
+        (result,) = data_of([event for event in log if "-" not in event["session"]], "tool/result")
+        outcomes = json.loads(result["text"])
+        marked = sorted(marker.split("-")[0] for marker in outcomes)
+        require(marked == sorted(["first", *names]), f"the script marked {marked}")
+        file = self.rig.workspace / "script.log"
+        written = file.read_text().split() if file.exists() else []
+        ran = {marker for marker, outcome in outcomes.items() if outcome == "ran"}
+        require(len(set(written)) == len(written), f"a side effect was repeated: {written}")
+        require(ran <= set(written) <= set(outcomes), f"the script saw {outcomes}, and wrote {written}")
+        require(len(outcomes) - len(ran) <= self.kills, f"{outcomes} after only {self.kills} kills")
+        require(len(data_of(log, "task/succeeded")) == len(names), "an agent did not succeed exactly once")
+        for task in data_of(log, "task/created"):
+            name = task["spec"]["prompt"].removeprefix("Do job:")
+            verify_markers(self.rig.workspace / f"{name}.log", by_session(log)[task["session"]])
+        self.rig.run("undo", "last")
+        left = [path.name for path in self.rig.workspace.glob("*.txt")]
+        require(not left, f"undo left {left}")

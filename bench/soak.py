@@ -14,7 +14,7 @@ from pathlib import Path
 import rivals
 from case import play_alone
 from rig import Failure, Rig, executable, open_rig
-from scenarios import Readers, Session, Writers
+from scenarios import Readers, Session, Workflow, Writers
 
 
 @dataclass(frozen=True)
@@ -29,10 +29,11 @@ SCENARIOS = {
     "session": Entry(partial(play_alone, Session)),
     "readers": Entry(partial(play_alone, Readers)),
     "writers": Entry(partial(play_alone, Writers)),
+    "script": Entry(partial(play_alone, Workflow)),
     "rivals": Entry(rivals.play, fewest_kills=4, most_kills=14),
 }
 # A short soak has only the first few cases, and should still meet the hardest.
-ROTATION = ["session", "writers", "rivals", "session", "readers", "writers"]
+ROTATION = ["session", "script", "writers", "rivals", "session", "readers", "script", "writers"]
 
 
 @dataclass(frozen=True)

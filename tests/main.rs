@@ -21,6 +21,7 @@ mod manual;
 mod plugins;
 mod providers;
 mod sandbox;
+mod scripts;
 mod searches;
 mod server;
 mod servers;

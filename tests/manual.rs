@@ -40,6 +40,7 @@ fn project_for(page: &str) -> Stage {
         named.collect::<String>()
     ));
     stage.put("screenshot.png", png());
+    stage.put("todos.js", blocks_in(page, "js").concat());
     stage.put("papers/backups.md", "The backup runs at night.");
     stage.shell("mkdir ~/notes");
     if !page.contains("troupe init") {

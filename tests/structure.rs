@@ -11,10 +11,11 @@ const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 const SHARED: [&str; 2] = ["troupe-terminal", "troupe-views"];
 
 /// A module of `actors/` may use only those before it.
-const ACTOR_MODULES: [&str; 15] = [
+const ACTOR_MODULES: [&str; 16] = [
     "error",
     "ids",
     "budget",
+    "agents",
     "registry",
     "spec",
     "retriever",

@@ -61,4 +61,8 @@ pub enum InvalidMessage {
         "the `until` command holds a secret, which would be logged and shown to the model; refer to it by its variable"
     )]
     SecretInUntil,
+    #[error(
+        "the script or an argument holds a secret, which would be logged; have a command read it from its variable"
+    )]
+    SecretInScript,
 }

@@ -11,9 +11,10 @@
 //! All of them share one thread, so none may block: I/O goes to tokio's workers.
 //!
 //! A module uses only those before it in this list, except that a session and its supervisor know
-//! each other: `error`, `ids`, `budget`, `registry`, `spec`, `retriever`, `services`, `run`, `turn`,
+//! each other: `error`, `ids`, `budget`, `agents`, `registry`, `spec`, `retriever`, `services`, `run`, `turn`,
 //! `checkpointer`, `executor`, `session`, `supervisor`, `runtime`, `automation`.
 
+pub mod agents;
 pub mod automation;
 mod budget;
 mod checkpointer;
@@ -45,4 +46,5 @@ pub use runtime::{RunOptions, Runtime};
 pub use services::PendingPrompts;
 pub use session::{SessionHandle, TaskAction, UndoReport};
 pub use spec::{SandboxSource, SessionRole, SessionSpec, TaskFocus};
+pub use turn::scripts::is_taken as is_tool_name_taken;
 pub use turn::{ConnectedModel, connect, mode_in_force, policy_for, preset_for, provider_for};

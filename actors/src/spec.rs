@@ -1,6 +1,6 @@
 //! What a session is to be, as whoever starts it says.
 
-use crate::budget::BudgetMeter;
+use crate::{agents::AgentSource, budget::BudgetMeter};
 use parking_lot::Mutex;
 use std::{collections::HashSet, sync::Arc};
 use troupe_core::{event::Choices, ids::SessionId, model::Usage, policy::Policy, text};
@@ -44,6 +44,8 @@ pub struct Additions {
     /// Asked in this session and its children alone.
     pub filters: Vec<Arc<dyn Filter>>,
     pub task: Option<TaskFocus>,
+    /// For its scripts. Only a root has one, since only that works in the person's own files, and alone.
+    pub agents: Option<Arc<dyn AgentSource>>,
 }
 
 /// A member's own part, without the team's goal and the others' results that its prompt also holds.

@@ -11,6 +11,7 @@ mod mcp_file;
 mod models;
 mod presets;
 mod project;
+mod saved_tools;
 mod schema;
 mod secrets;
 mod source;

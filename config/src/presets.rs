@@ -24,6 +24,7 @@ impl Config {
             preset.tools = preset.tools.or(found.tools.clone());
             preset.model = preset.model.or(found.model.clone());
             preset.mode = preset.mode.or(found.mode);
+            preset.scripts = preset.scripts.or(found.scripts);
             preset.sandbox = preset.sandbox.or(found.sandbox);
             let Some(parent) = found.extend.as_deref() else {
                 break;

@@ -28,9 +28,10 @@ pub struct ProjectStore {
     private_dir: PathBuf,
 }
 
-/// One of a project's settings files, as it was read.
+/// One of a project's files that need trust, as it was read.
 pub struct ProjectFile {
-    pub name: &'static str,
+    /// From the project's root.
+    pub name: String,
     pub text: String,
 }
 
@@ -45,7 +46,7 @@ pub struct Trust {
 impl Trust {
     /// Whether the file is exactly as it was when it was trusted.
     pub fn covers(&self, file: &ProjectFile) -> bool {
-        self.files.get(file.name) == Some(&Digest::of(file.text.as_bytes()))
+        self.files.get(&file.name) == Some(&Digest::of(file.text.as_bytes()))
     }
 }
 
@@ -96,19 +97,40 @@ impl ProjectStore {
         caches.filter(|caches| caches.exists()).collect()
     }
 
-    /// The project's settings files that exist. The user's own is never one of them.
+    fn name_of(&self, path: &Path) -> String {
+        path.strip_prefix(&self.root)
+            .unwrap_or(path)
+            .to_string_lossy()
+            .into()
+    }
+
+    pub(crate) fn read(&self, path: &Path) -> Result<Option<ProjectFile>, ConfigError> {
+        let name = self.name_of(path);
+        Ok(read_text(path)?.map(|text| ProjectFile { name, text }))
+    }
+
+    /// All that a person reviews before they trust the project: its settings and its saved tools.
     pub fn files(&self, dirs: &Dirs) -> Result<Vec<ProjectFile>, ConfigError> {
+        let mut files = self.settings_files(dirs)?;
+        for path in self.tool_files() {
+            files.extend(self.read(&path)?);
+        }
+        Ok(files)
+    }
+
+    /// The project's settings files that exist. The user's own is never one of them.
+    fn settings_files(&self, dirs: &Dirs) -> Result<Vec<ProjectFile>, ConfigError> {
         let mut files = Vec::new();
         for name in [MCP_FILE, SETTINGS_FILE] {
             let path = self.root.join(name);
             if path != dirs.settings_file() && path.is_file() {
-                files.extend(read_text(&path)?.map(|text| ProjectFile { name, text }));
+                files.extend(self.read(&path)?);
             }
         }
         Ok(files)
     }
 
-    /// Each of [`Self::files`], with its settings.
+    /// Each settings file, with its settings.
     pub(crate) fn documents(
         &self,
         dirs: &Dirs,
@@ -116,8 +138,8 @@ impl ProjectStore {
         warnings: &mut Vec<String>,
     ) -> Result<Vec<(ProjectFile, Document)>, ConfigError> {
         let mut documents = Vec::new();
-        for file in self.files(dirs)? {
-            let name = self.root.join(file.name).display().to_string();
+        for file in self.settings_files(dirs)? {
+            let name = self.root.join(&file.name).display().to_string();
             let document = if file.name == MCP_FILE {
                 let text = crate::mcp_file::with_folders(&file.text, &self.root);
                 crate::mcp_file::document(name, &text, network, warnings)?
@@ -137,12 +159,20 @@ impl ProjectStore {
     pub fn set_trust(&self, files: &[ProjectFile], network: bool) -> Result<(), ConfigError> {
         let files = files
             .iter()
-            .map(|file| (file.name.to_owned(), Digest::of(file.text.as_bytes())))
+            .map(|file| (file.name.clone(), Digest::of(file.text.as_bytes())))
             .collect();
         write_json(
             &self.private_dir.join("trust.json"),
             &Trust { files, network },
         )
+    }
+
+    pub(crate) fn distrust(&self, path: &Path) -> Result<(), ConfigError> {
+        let mut trust = self.trust()?;
+        if trust.files.remove(&self.name_of(path)).is_none() {
+            return Ok(());
+        }
+        write_json(&self.private_dir.join("trust.json"), &trust)
     }
 
     /// The approval rules that a person has saved for this project.

@@ -248,6 +248,8 @@ impl Modes {
             recall: settings.recall,
             until: None,
             plans: false,
+            runs_script: false,
+            has_defined_tools: false,
         }
     }
 }
@@ -259,6 +261,8 @@ pub struct Pools {
     pub tools: NonZeroUsize,
     pub commands: NonZeroUsize,
     pub requests: NonZeroUsize,
+    /// Of one script.
+    pub agents: NonZeroUsize,
     checks: Option<NonZeroUsize>,
 }
 
@@ -434,6 +438,7 @@ pub struct PresetSettings {
     pub model: Option<String>,
     pub mode: Option<ModeChoice>,
     pub sandbox: Option<SandboxLevel>,
+    pub scripts: Option<troupe_core::event::ScriptUse>,
 }
 
 named_enum! {

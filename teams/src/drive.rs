@@ -6,6 +6,7 @@ use crate::{
     leader::{SendMail, TeamLeader},
     machine::{PERSON, Post, Recipient},
     opening::resume_events,
+    workflow::ScriptLink,
 };
 use actix::Addr;
 use parking_lot::Mutex;
@@ -18,6 +19,7 @@ use troupe_core::{
     ids::SessionId,
     session::{Envelope, State},
 };
+use troupe_task::blocking;
 
 /// How a running team is reached from outside, whichever leader it has at the moment.
 #[derive(Default)]
@@ -41,7 +43,7 @@ impl TeamControl {
             text: message.text.to_string(),
         };
         let not_running = || String::from("the team is not running");
-        let leader = self.leader.lock().clone().ok_or_else(not_running)?;
+        let leader = self.leader().ok_or_else(not_running)?;
         leader
             .send(SendMail(post))
             .await
@@ -50,6 +52,10 @@ impl TeamControl {
 
     pub(crate) fn cancellation(&self) -> CancellationToken {
         self.cancel.clone()
+    }
+
+    pub(crate) fn leader(&self) -> Option<Addr<TeamLeader>> {
+        self.leader.lock().clone()
     }
 
     pub(crate) fn set_leader(&self, leader: Addr<TeamLeader>) {
@@ -78,6 +84,8 @@ pub(crate) struct TeamRun {
     pub run: Arc<Run>,
     pub control: Arc<TeamControl>,
     pub options: Options,
+    /// The script that gives it its tasks, if one does.
+    pub script: Option<Arc<ScriptLink>>,
     pub done: mpsc::UnboundedSender<Result<Report, TeamError>>,
     /// The events that start the team or bring it a request, until its first leader takes them.
     opening: Mutex<Vec<Event>>,
@@ -93,26 +101,48 @@ pub async fn drive(
     opening: Vec<Event>,
     options: Options,
 ) -> Result<Report, TeamError> {
-    let (done, mut outcome) = mpsc::unbounded_channel();
-    let team = Arc::new(TeamRun {
-        runtime,
-        run,
-        control,
-        options,
-        done,
-        opening: Mutex::new(opening),
-        work: Mutex::default(),
-    });
-    let to_build = team.clone();
-    let build = move |restart| to_build.clone().build_leader(restart);
-    let id = team.run.id.as_str();
-    let supervised = team.runtime.supervise("team-leader", id, build).await;
-    team.wind_down().await;
-    supervised?;
-    outcome.try_recv().unwrap_or(Err(TeamError::LeaderGone))
+    TeamRun::drive(runtime, run, control, opening, options, None).await
 }
 
 impl TeamRun {
+    pub async fn drive(
+        runtime: Runtime,
+        run: Arc<Run>,
+        control: Arc<TeamControl>,
+        opening: Vec<Event>,
+        options: Options,
+        script: Option<Arc<ScriptLink>>,
+    ) -> Result<Report, TeamError> {
+        let (done, mut outcome) = mpsc::unbounded_channel();
+        let team = Arc::new(Self {
+            runtime,
+            run,
+            control,
+            options,
+            script,
+            done,
+            opening: Mutex::new(opening),
+            work: Mutex::default(),
+        });
+        let to_build = team.clone();
+        let build = move |restart| to_build.clone().build_leader(restart);
+        let id = team.session();
+        let supervised = team
+            .runtime
+            .supervise("team-leader", id.as_str(), build)
+            .await;
+        team.wind_down().await;
+        supervised?;
+        outcome.try_recv().unwrap_or(Err(TeamError::LeaderGone))
+    }
+
+    /// Where the team is logged.
+    pub fn session(&self) -> SessionId {
+        match &self.script {
+            Some(script) => script.workflow.session.clone(),
+            None => self.run.id.root(),
+        }
+    }
     async fn wind_down(&self) {
         let work = self.work.lock().clone();
         work.wind_down().await;
@@ -137,11 +167,18 @@ impl TeamRun {
     ) -> Result<Option<TeamLeader>, TeamError> {
         self.wind_down().await;
         let run = &self.run;
-        let records = run.log.read(&run.id.root(), 0).await?;
+        let records = run.log.read(&self.session(), 0).await?;
         let board = Board::of(&records);
         let mut opening = std::mem::take(&mut *self.opening.lock());
+        if self.script.is_some() && records.is_empty() {
+            // An earlier script's note could pass for this team's.
+            let run = run.clone();
+            blocking(move || run.environment().workspace.forget_landing(&run.id)).await?;
+        } else if self.script.is_some() {
+            opening.clear();
+        }
         if board.is_finished() && opening.is_empty() {
-            let leader = run.log.read(&run.id.root().child(LEADER), 0).await?;
+            let leader = run.log.read(&self.session().child(LEADER), 0).await?;
             let report = board.conclude(&run.id, State::fold(&leader).usage);
             self.done.send(Ok(report)).ok();
             return Ok(None);

@@ -117,6 +117,7 @@ impl WrittenTeam {
             replans: self.replans.unwrap_or(2),
             setup: given(self.setup),
             setup_is_guess: false,
+            scripted: false,
             check: given(self.check),
             check_timeout_s: self.check_timeout_s,
             budget: self.budget.unwrap_or(config.settings.budget),

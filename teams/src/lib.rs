@@ -27,6 +27,7 @@ mod report;
 mod simulation;
 mod tools;
 mod worker;
+mod workflow;
 
 pub use board::{Board, CheckOutcome, Task, TaskStatus};
 pub use drive::{TeamControl, drive};
@@ -35,3 +36,4 @@ pub use file::TeamFile;
 pub use graph::LEADER;
 pub use opening::{Options, opening_events, request_events};
 pub use report::{Report, ReviewReport, TaskReport};
+pub use workflow::agent_source;

@@ -35,6 +35,7 @@ pub(crate) fn plan_events(run: &RunId, board: &Board, tasks: Vec<TaskSpec>) -> V
             session: run.root().child(format!("t{number}")),
             spec,
             candidate: None,
+            terms: None,
         })));
     }
     events.extend(revived);
@@ -48,6 +49,7 @@ fn again(task: &Task) -> Event {
         session: task.session.clone(),
         spec: task.spec.clone(),
         candidate: None,
+        terms: task.terms.clone(),
     }))
 }
 

@@ -90,6 +90,9 @@ pub fn plain_report(board: &Board) -> String {
 
 /// The start of a task's first message. It holds no other task's prompt.
 pub fn background(team: &TeamStart, board: &Board, task: &Task) -> String {
+    if team.scripted {
+        return "A script has given you one task, and reads your answer.".into();
+    }
     let mut prompt = goal(team, board);
     let earlier: Vec<&Task> = task
         .spec
@@ -154,6 +157,11 @@ pub fn own_part(task: &Task, checks: &[String]) -> String {
         text += &format!(
             "\n\nOf the existing tests, you may change: {}",
             task.spec.may_change.join(", ")
+        );
+    }
+    if let Some(schema) = task.schema() {
+        text += &format!(
+            "\n\nWhen you are done, answer with only JSON that fits this schema: {schema}"
         );
     }
     text

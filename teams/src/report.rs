@@ -4,7 +4,7 @@ use crate::{Board, CheckOutcome, Task, TaskStatus, prompts};
 use serde::Serialize;
 use std::path::PathBuf;
 use troupe_core::{
-    event::{Outcome, RelPath},
+    event::{Limit, Outcome, RelPath},
     ids::{RunId, SessionId, TaskId},
     model::Usage,
 };
@@ -18,6 +18,8 @@ pub struct Report {
     /// Why it stopped or failed.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub reason: String,
+    #[serde(skip)]
+    pub limit: Option<Limit>,
     /// It has stopped for a plan, which `report` holds.
     #[serde(skip)]
     pub waits_with_plan: bool,
@@ -118,6 +120,7 @@ impl Board {
             report,
             tasks: self.task_reports(),
             reason: end.map(|end| end.reason.clone()).unwrap_or_default(),
+            limit: end.and_then(|end| end.limit),
             waits_with_plan,
             setup,
             usage,

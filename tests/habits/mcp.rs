@@ -60,6 +60,16 @@ fn a_tool_answers_over_each_transport_and_says_it_once() {
 }
 
 #[test]
+fn a_script_calls_a_server_s_tool() {
+    let (stage, _server) = with_server("typescript");
+    let code = "return (await tools.mcp__notes__echo({text: '好'})).text";
+    assert_eq!(
+        stage.calls([tool("run_script", json!({ "code": code }))]),
+        ["echo 好"]
+    );
+}
+
+#[test]
 fn resources_are_listed_and_read() {
     for kind in ["http", "typescript"] {
         let (stage, _server) = with_server(kind);

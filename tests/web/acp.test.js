@@ -247,3 +247,13 @@ test("a file that is written over comes with its old text", options, async (t) =
   const [diff] = of("tool_call_update").at(-1).content;
   assert.deepEqual([diff.oldText, diff.newText], [old, "pass\n"]);
 });
+
+test("a script's own calls and phases are passed on", options, async (t) => {
+  const project = await startProject(t);
+  const { prompt, of, text } = await openEditor(project);
+  const code = `phase("查找"); await tools.glob({pattern: "*.py"})`;
+  project.model.script([call("run_script", { code })], ["Done."]);
+  await prompt("Count them");
+  assert.equal(of("tool_call")[1].title, "glob *.py");
+  assert.match(text("agent_thought_chunk"), /查找/);
+});

@@ -318,3 +318,17 @@ test("a dropped stream reconnects with no card lost or doubled", async (t) => {
   assert.deepEqual(cards, ["Count", "One.", "glob a*", "Two.", "glob b*", "Three."]);
   assert.equal(await page.locator(".call > .result").count(), 2);
 });
+
+test("a script shows its phases and calls, and links to its agents", async (t) => {
+  const { model, send, see, status, page, faults } = await openWorkbench(t);
+  const code = `phase("查找"); await tools.glob({pattern: "*.py"}); return agent("Go.", {mode: "qa"})`;
+  model.script([call("run_script", { code })], ["Here."], ["Done."]);
+  await send("Count them");
+  await status("done");
+  await see("#cards .status", "查找");
+  await see("#cards .call", "↳ glob *.py");
+  await page.getByText("↳ agent2").click();
+  await page.getByRole("link", { name: "The script's agents" }).click();
+  await see("main", "agent2");
+  assert.deepEqual(faults, []);
+});

@@ -1,4 +1,4 @@
-//! Automations: a prompt or a team, on a schedule.
+//! Automations: a prompt, a team or a script, on a schedule.
 
 mod launcher;
 mod notify;
@@ -42,9 +42,10 @@ pub struct NewAutomation {
     pub when: String,
     /// An IANA name. This machine's zone, if absent.
     pub zone: Option<String>,
-    /// Either this or `team`.
+    /// One of this, `team` and `script`.
     pub prompt: Option<String>,
     pub team: Option<PathBuf>,
+    pub script: Option<PathBuf>,
     pub timeout: Option<String>,
     /// The budget of one firing.
     pub tokens: Option<u64>,
@@ -61,6 +62,7 @@ pub struct AutomationChange {
     pub zone: Option<String>,
     pub prompt: Option<String>,
     pub team: Option<PathBuf>,
+    pub script: Option<PathBuf>,
     pub timeout: Option<String>,
     pub tokens: Option<u64>,
     pub missed: Option<MissedFirings>,
@@ -211,9 +213,13 @@ impl Automations {
         rule.choices = unattended(choices.over(&rule.choices))?;
         let project = self.troupe.project(&rule.cwd, rule.choices.clone()).await?;
         self.troupe.check_bases(&rule.choices).await?;
-        if change.prompt.is_some() || change.team.is_some() {
+        if change.prompt.is_some() || change.team.is_some() || change.script.is_some() {
             rule.task = project
-                .automation_task(change.prompt.take(), change.team.take())
+                .automation_task(
+                    change.prompt.take(),
+                    change.team.take(),
+                    change.script.take(),
+                )
                 .await?;
         }
         change.apply(&mut rule)?;
@@ -265,7 +271,9 @@ impl Project {
     /// Saves an automation that works in this folder, with these choices.
     pub async fn add_automation(&self, new: NewAutomation) -> Result<AutomationRule> {
         let choices = self.options.choices.clone();
-        let task = self.automation_task(new.prompt, new.team).await?;
+        let task = self
+            .automation_task(new.prompt, new.team, new.script)
+            .await?;
         self.troupe.check_bases(&choices).await?;
         let usual_tokens = self.config.settings.budget.tokens.min(DEFAULT_TOKENS);
         let others = AutomationChange {
@@ -293,13 +301,23 @@ impl Project {
         &self,
         prompt: Option<String>,
         team: Option<PathBuf>,
+        script: Option<PathBuf>,
     ) -> Result<AutomationTask> {
-        match (prompt.filter(|prompt| !prompt.trim().is_empty()), team) {
-            (Some(prompt), None) => {
+        match (
+            prompt.filter(|prompt| !prompt.trim().is_empty()),
+            team,
+            script,
+        ) {
+            (None, None, Some(file)) => {
+                let file = self.cwd.join(file);
+                crate::NewMessage::script(&file, &[], None).await?;
+                Ok(AutomationTask::Script(file))
+            }
+            (Some(prompt), None, None) => {
                 let masker = self.troupe.masker(&self.cwd).await?;
                 Ok(AutomationTask::Prompt(masker.mask(&prompt).into_owned()))
             }
-            (None, Some(file)) => {
+            (None, Some(file), None) => {
                 // Its models are checked when it fires, since the process that serves has its own keys.
                 let file = self.cwd.join(file);
                 self.parse_team(&file, None).await?;

@@ -80,6 +80,9 @@ pub enum Error {
     UnknownBase { name: String, suggestion: String },
     #[error("{0}")]
     BadImage(ToolError),
+    /// A script's file cannot be read, for this reason.
+    #[error("{0}")]
+    BadScript(String),
     /// A file could not be read as text, or a command could not be started.
     #[error("{0}")]
     Tool(ToolError),
@@ -125,7 +128,7 @@ pub enum InvalidAutomation {
     Rights,
     #[error("`{0}` is not a time zone; use an IANA name, such as Asia/Shanghai")]
     Zone(String),
-    #[error("give either a prompt or a team file")]
+    #[error("give one of a prompt, a team file and a script")]
     Task,
 }
 
@@ -163,6 +166,7 @@ impl Error {
             | Self::NoKnowledge
             | Self::UnknownBase { .. }
             | Self::BadImage(_)
+            | Self::BadScript(_)
             | Self::BadRunId(_)
             | Self::NotARoot(_)
             | Self::IsATeam(_)

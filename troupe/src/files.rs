@@ -9,13 +9,17 @@ use crate::{
 };
 use serde::Serialize;
 use std::path::{Path, PathBuf};
-use troupe_actors::own_folders;
-use troupe_actors::{backends_for, hidden_paths, layout_for, secrets_for};
-use troupe_core::inventory::Inventory;
-use troupe_core::{model::Image, secrets::Masker, text};
+use troupe_actors::{
+    backends_for, hidden_paths, is_tool_name_taken, layout_for, own_folders, secrets_for,
+};
+use troupe_core::{inventory::Inventory, model::Image, secrets::Masker, text};
 use troupe_sandbox::{Files, Sandbox, repository_top};
 use troupe_task::{OrTrace, blocking};
-use troupe_tools::{instructions, load_image, mcp, read_text, skills};
+use troupe_tools::{
+    instructions, load_image, mcp, read_text,
+    scripts::{project_scripts, saved_tools},
+    skills,
+};
 use troupe_workspace::{
     git::{Repository, with_replaced_secrets},
     patch::{FileDiff, Style},
@@ -111,23 +115,50 @@ impl Project {
         .await
     }
 
-    /// Whether `/name` at the start of a prompt calls a skill, a command or an MCP server's prompt.
+    /// Whether `/name` at the start of a prompt calls a skill, a command, a script or an MCP server's prompt.
     pub async fn has_slash_command(&self, name: &str) -> Result<bool> {
         let mut servers = self.config.settings.mcp.keys();
         if servers.any(|server| mcp::prompt_named(server, name).is_some()) {
             return Ok(true);
         }
-        Ok(skills::named(&self.skills().await?, name).is_some())
+        let scripts = self.scripts().await?;
+        Ok(scripts.contains(&name.to_lowercase())
+            || skills::named(&self.skills().await?, name).is_some())
     }
 
-    /// What is made of each file of instructions, skill, command and agent.
+    /// The names of the project's scripts.
+    pub async fn scripts(&self) -> Result<Vec<String>> {
+        let project = self.config.project.clone();
+        let scripts = blocking(move || project_scripts(&project)).await?;
+        Ok(scripts.into_iter().map(|(name, _)| name).collect())
+    }
+
+    /// What is made of each file of instructions, skill, command, agent, script and saved tool.
     pub(crate) async fn inventory(&self) -> Result<Inventory> {
         let own = own_folders(self.troupe.dirs());
         let list = move |project: &Self, files: &Files| {
             let mut inventory = project.config.inventory.clone();
             instructions::load(files, &own, &mut inventory);
             instructions::list_others(files, &mut inventory);
-            skills::discover_all(files, &own, &mut inventory);
+            let skills = skills::discover_all(files, &own, &mut inventory);
+            let store = &project.config.project;
+            for (name, path) in project_scripts(store) {
+                match skills::named(&skills, &name) {
+                    Some(_) => inventory.skipped(
+                        "script",
+                        &path,
+                        "a skill or a command has its name".into(),
+                    ),
+                    None => inventory.used("script", &name, &path, None),
+                }
+            }
+            let tools = project.troupe.registry().tools.all();
+            let tools: Vec<_> = tools.into_iter().map(|(_, tool)| tool).collect();
+            saved_tools(
+                store,
+                |name| is_tool_name_taken(name, &tools),
+                &mut inventory,
+            );
             inventory
         };
         self.with_files(list).await

@@ -121,10 +121,11 @@ pub mod tool {
 }
 
 /// Becomes a helper, and never returns, if that is what this process was started as. Call it first in
-/// `main`, before any thread or runtime: troupe runs its own program again to confine commands and to
-/// read documents.
+/// `main`, before any thread or runtime: troupe runs its own program again to confine commands, to
+/// run scripts and to read documents.
 pub fn run_helper_if_asked() {
     troupe_sandbox::run_helper_if_asked();
+    troupe_script::run_engine_if_asked();
     #[cfg(feature = "knowledge")]
     troupe_knowledge::run_extractor_if_asked();
 }

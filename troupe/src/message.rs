@@ -1,7 +1,7 @@
 //! A message on its way to a session.
 
 use crate::error::{Error, Result};
-use std::io::Read;
+use std::{io::Read, path::Path, sync::Arc, time::Duration};
 use troupe_actors::ids::message_id;
 use troupe_core::{
     ids::MessageId,
@@ -9,6 +9,8 @@ use troupe_core::{
     policy::Until,
     session::{Delivery, Envelope},
 };
+use troupe_task::blocking;
+use troupe_tools::scripts::script_call;
 
 /// Something to say to a session. Plain text becomes one that is queued as a turn of its own.
 #[derive(Clone, Debug)]
@@ -17,6 +19,21 @@ pub struct NewMessage(pub(crate) Envelope);
 impl NewMessage {
     pub fn new(text: &str) -> Self {
         Self(Envelope::new(message_id(), text, Delivery::Queue))
+    }
+
+    /// One whose turn runs the script in this file, and asks no model. Its answer is what the script returns, as JSON.
+    pub async fn script(file: &Path, args: &[String], timeout: Option<Duration>) -> Result<Self> {
+        let typed = format!("Run the script {} {}", file.display(), args.join(" "));
+        let mut message = Self::new(typed.trim_end());
+        let file = file.to_owned();
+        let args = args.to_vec();
+        let read = blocking(move || script_call(&file, None, &args)).await?;
+        let mut arguments = read.map_err(Error::BadScript)?;
+        if let Some(timeout) = timeout {
+            arguments["timeout_s"] = timeout.as_secs_f64().into();
+        }
+        message.0.script = Some(Arc::new(arguments));
+        Ok(message)
     }
 
     #[must_use]

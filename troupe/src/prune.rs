@@ -21,10 +21,10 @@ pub struct Pruned {
     pub kept: Vec<(RunInfo, String)>,
 }
 
-/// A team that has not finished may hold the only copy of its members' work.
+/// A team or a script that has not finished may hold the only copy of its members' work.
 fn holds_work(records: &[Record]) -> bool {
     if !is_team(records) {
-        return false;
+        return crate::State::fold(records).scripts.await_agent();
     }
     let tasks = Board::of(records).tasks;
     tasks

@@ -97,9 +97,11 @@ impl Session {
     /// Starts the root session of a run on its log so far. If that fails, the run is given up.
     pub(crate) async fn start(
         driven: DrivenRun,
-        spec: SessionSpec,
+        mut spec: SessionSpec,
         records: &[Record],
     ) -> Result<Self> {
+        let runtime = driven.troupe.runtime().clone();
+        spec.additions.agents = Some(troupe_teams::agent_source(runtime, driven.run.clone()));
         match driven
             .troupe
             .runtime()

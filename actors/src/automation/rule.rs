@@ -37,6 +37,8 @@ pub enum AutomationTask {
     Prompt(String),
     /// The team that this file describes when it fires.
     Team(PathBuf),
+    /// The script that this file holds then.
+    Script(PathBuf),
 }
 
 named_enum! {

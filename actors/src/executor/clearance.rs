@@ -9,10 +9,10 @@ use tokio_util::sync::CancellationToken;
 use troupe_core::{
     approval::{Ask, DecidedBy, Decision, Need},
     calls,
-    event::{ApprovalDecided, CallStatus, Event},
-    policy::matches,
+    event::{ApprovalDecided, CallStatus, Denied, Event},
+    policy::{Refusal, matches},
     text,
-    tool::{Access, ToolSpec},
+    tool::{Access, ToolKind, ToolSpec},
 };
 use troupe_task::OrTrace;
 use troupe_tools::{Call, HookCall, Tool, ToolError, hooks::FilterEvent};
@@ -70,16 +70,9 @@ pub(super) async fn clear(
     checkpointed: &CancellationToken,
 ) -> Result<Cleared, NotRun> {
     let turn = &context.turn;
-    let tool = match turn.tool(call.admitted.name()) {
-        Some(tool) => tool.clone(),
-        None => {
-            let tool = servers::find_tool(turn, call.admitted.name()).await?;
-            call.admitted.conform_to(&tool.spec().parameters);
-            tool
-        }
-    };
+    let tool = find_tool(call, turn).await?;
     let mut remarks = Vec::from_iter(check_arguments(call, access, tool.spec())?);
-    if was_looked_up(turn, &*tool) {
+    if !call.is_inner() && was_looked_up(turn, &*tool) {
         turn.run.tool_usage.count(tool.spec());
     }
     // A hook may write, whatever its call does.
@@ -118,10 +111,34 @@ pub(super) async fn clear(
     })
 }
 
+async fn find_tool(call: &mut Call, turn: &Arc<Turn>) -> Result<Arc<dyn Tool>, NotRun> {
+    let name = call.admitted.name();
+    let tool = match (turn.tool(name), turn.tool_session.defined.get(name)) {
+        (Some(tool), _) if !call.admitted.must_be_defined() => return Ok(tool.clone()),
+        (_, Some(defined)) => defined,
+        _ if call.admitted.must_be_defined() => {
+            let refusal = Refusal::NotOffered {
+                name: name.into(),
+                mode: turn.policy.mode,
+            };
+            turn.log(Event::Denied(Denied {
+                call_id: call.admitted.id().clone(),
+                name: name.into(),
+                reason: refusal.to_string(),
+            }));
+            return Err(NotRun::denied(refusal.to_string()));
+        }
+        _ => servers::find_tool(turn, name).await?,
+    };
+    call.admitted.conform_to(&tool.spec().parameters);
+    Ok(tool)
+}
+
 /// Whether the model had to find this tool, which its mode does not show.
 fn was_looked_up(turn: &Turn, tool: &dyn Tool) -> bool {
     let mut visible = turn.policy.visible_tools.iter();
     tool.traits().substitute.is_none()
+        && tool.traits().kind != ToolKind::Defined
         && !visible.any(|pattern| matches(pattern, &tool.spec().name))
 }
 
@@ -144,7 +161,8 @@ fn check_arguments(
         known.join(", ")
     );
     let is_commentary = unknown.iter().all(|name| COMMENTARY.contains(&&**name));
-    if access == Access::Read || is_commentary {
+    // A script would not read the remark.
+    if access == Access::Read && !call.is_inner() || is_commentary {
         return Ok(Some(format!("Ignored: {fault}.")));
     }
     Err(ToolError::Refused(format!("Not run: {fault}.")))

@@ -4,7 +4,7 @@ mod call;
 mod clearance;
 mod messages;
 
-pub(crate) use call::QueuedCall;
+pub(crate) use call::{Executed, QueuedCall, claimed_access, execute};
 pub(crate) use messages::{CallFinished, ExecutorStopped, MayStart};
 
 use actix::prelude::*;

@@ -6,7 +6,7 @@ use actix::Recipient;
 use tokio::sync::{oneshot, watch};
 use troupe_core::{
     event::Event,
-    session::{Delivery, Envelope, Input},
+    session::{Delivery, Envelope, Input, State},
 };
 use troupe_tools::Reporter;
 
@@ -39,8 +39,34 @@ impl SessionAddress {
 
     /// Feeds the state machine without waiting. The input is lost if no actor is running.
     pub fn tell(&self, input: Input) {
+        self.send(SessionMessage::feed(input));
+    }
+
+    /// Logs an event, after all that it has been told. Gives `None` unless the present actor stores it.
+    pub async fn store(&self, event: Event) -> Option<()> {
+        let (stored, answer) = oneshot::channel();
+        self.send(SessionMessage::Feed {
+            input: Input::Log(event),
+            stored: Some(stored),
+        });
+        answer.await.ok()?.ok()
+    }
+
+    /// Reads something from the present actor's state. A call must not wait for the next, which waits for the call.
+    pub async fn peek<R: Send + 'static>(
+        &self,
+        read: impl FnOnce(&State) -> R + Send + 'static,
+    ) -> Option<R> {
+        let (reply, answer) = oneshot::channel();
+        self.send(SessionMessage::Inspect(Box::new(move |state| {
+            reply.send(read(state)).ok();
+        })));
+        answer.await.ok()
+    }
+
+    fn send(&self, message: SessionMessage) {
         if let Location::At(actor) = &*self.0.borrow() {
-            actor.do_send(SessionMessage::feed(input));
+            actor.do_send(message);
         }
     }
 

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     checkpointer::{AfterTurn, BeforeTurn, Checkpointer, DetectChanges},
-    executor::QueuedCall,
+    executor::{QueuedCall, claimed_access},
     supervisor::messages::SessionCommand,
     turn::{
         SessionFacts, TurnContext, policy, request::ModelRequest, servers, text_reply::TextReply,
@@ -27,7 +27,7 @@ use troupe_core::{
     session::{Effect, Envelope, Input},
 };
 use troupe_task::{OrTrace, TaskError};
-use troupe_tools::{Call, hooks::FilterEvent};
+use troupe_tools::hooks::FilterEvent;
 use troupe_workspace::Footprint;
 
 impl SessionActor {
@@ -244,19 +244,9 @@ impl SessionActor {
         let mut queued = Vec::new();
         for admitted in calls {
             let span = info_span!(parent: &self.turn.step_span, "call", tool = admitted.name(), id = %admitted.id());
-            let call = Call {
-                admitted,
-                policy: context.turn.policy.clone(),
-                granted: None,
-                approved: Vec::new(),
-                opened: Vec::new(),
-                hosts: None,
-                page_bytes,
-                style: self.tool_style(),
-                cancel: work.clone(),
-            };
+            let call = context.call(admitted, page_bytes, self.tool_style(), work.clone());
             queued.push(QueuedCall {
-                access: QueuedCall::claimed_access(&call, context),
+                access: claimed_access(&call, context),
                 call,
                 context: context.clone(),
                 checkpointed: self.checkpoints.before_taken.clone(),

@@ -194,6 +194,13 @@ fn check_message(message: &Envelope, masker: &Masker) -> Result<(), InvalidMessa
     {
         return Err(InvalidMessage::SecretInUntil);
     }
+    if message
+        .script
+        .as_ref()
+        .is_some_and(|script| masker.holds_secret(&script.to_string()))
+    {
+        return Err(InvalidMessage::SecretInScript);
+    }
     Ok(())
 }
 

@@ -1,16 +1,22 @@
 //! What the runtime does for the tools of one turn: children, searches, questions and images.
 
-use super::children::{self, Child};
+use super::{
+    address::SessionAddress,
+    children::{self, Child},
+    scope::SessionScope,
+    script,
+};
 use crate::{
     run::runs_of_project,
     spec::SessionRole,
     supervisor::messages::SessionCommand,
-    turn::{Turn, knowledge, policy, servers},
+    turn::{Turn, TurnContext, knowledge, policy, servers},
 };
 use actix::Recipient;
 use async_trait::async_trait;
 use std::sync::Arc;
 use tokio::sync::Mutex;
+use troupe_config::ProjectStore;
 use troupe_core::{
     approval::{Decision, PromptKind},
     event::{Choices, Digest, Hit},
@@ -21,7 +27,9 @@ use troupe_core::{
     store::SearchHit,
 };
 use troupe_task::blocking;
-use troupe_tools::{Call, Delegation, Output, Tool, ToolError, TurnHost};
+use troupe_tools::{
+    Call, Delegation, Output, Tool, ToolContext, ToolError, TurnHost, scripts::Script,
+};
 
 const HISTORY_HITS: usize = 30;
 const DESCRIBE: &str = "Describe this image for someone who cannot see it: what it shows, its layout, and all its text word for word. Say what you are unsure of.";
@@ -31,16 +39,18 @@ pub(super) struct SessionHost {
     /// The session's own, which its children start from.
     choices: Choices,
     supervisor: Recipient<SessionCommand>,
+    address: Arc<SessionAddress>,
     /// Held while an image is described, so that two calls for one image do not both start its child.
     describing: Mutex<()>,
 }
 
 impl SessionHost {
-    pub fn new(turn: Arc<Turn>, choices: Choices, supervisor: Recipient<SessionCommand>) -> Self {
+    pub fn new(turn: Arc<Turn>, choices: Choices, scope: &SessionScope) -> Self {
         Self {
             turn,
             choices,
-            supervisor,
+            supervisor: scope.supervisor.clone(),
+            address: scope.address.clone(),
             describing: Mutex::default(),
         }
     }
@@ -110,7 +120,7 @@ impl TurnHost for SessionHost {
             ..self.choices.clone()
         };
         let mut spec =
-            children::spec_of_child(turn, call.admitted.seq(), &delegation.prompt, choices);
+            children::spec_of_child(turn, call.admitted.place(), &delegation.prompt, choices);
         children::admit(&spec)?;
         // It runs beside other calls, so not even an approval may let it write.
         if policy.sandbox == SandboxLevel::ReadOnly {
@@ -130,6 +140,23 @@ impl TurnHost for SessionHost {
         };
         let conclusion = child.run(turn, &self.supervisor, &call.cancel).await?;
         children::answer_of(conclusion, "The child")
+    }
+
+    fn project(&self) -> &ProjectStore {
+        &self.turn.environment.config.project
+    }
+
+    async fn run_script(
+        &self,
+        call: &Call,
+        context: &Arc<ToolContext>,
+        script: Script,
+    ) -> Result<Output, ToolError> {
+        let context = TurnContext {
+            turn: self.turn.clone(),
+            for_tools: context.clone(),
+        };
+        script::run(context, self.address.clone(), call, script).await
     }
 
     async fn search_history(&self, query: &str) -> Result<Vec<SearchHit>, ToolError> {
@@ -166,6 +193,7 @@ impl TurnHost for SessionHost {
         let offered = turn.cancel.run_until_cancelled(servers::all_tools(turn));
         let mut tools = turn.tools.clone();
         tools.extend(offered.await.unwrap_or_default());
+        tools.extend(turn.tool_session.defined.all());
         tools
     }
 }

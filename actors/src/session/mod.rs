@@ -10,6 +10,7 @@ mod host;
 mod messages;
 mod prepare;
 mod scope;
+mod script;
 mod state;
 mod undo;
 

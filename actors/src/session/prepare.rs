@@ -3,7 +3,7 @@
 use super::{host::SessionHost, messages::WorkResult, scope::SessionScope};
 use crate::{
     budget::BudgetMeter,
-    error::RunError,
+    error::{InvalidMessage, RunError},
     run::{Environment, own_folders},
     spec::{SandboxSource, SessionRole},
     turn::{
@@ -11,22 +11,25 @@ use crate::{
         guidance::Guidance,
         knowledge,
         models::TurnModels,
-        policy, servers,
+        policy, scripts, servers,
         system_prompt::{self, PromptSources},
         tools,
     },
 };
 use std::{sync::Arc, time::Duration};
 use tokio_util::sync::CancellationToken;
-use troupe_config::ToolChoice;
+use troupe_config::{Config, ToolChoice};
 use troupe_core::{
     event::Origin,
     inventory::Inventory,
     loop_policy::DefaultLoopPolicy,
-    model::{Section, ToolStyle},
+    model::{Section, ToolCall, ToolStyle},
     policy::KnowledgeUse,
     session::{Envelope, Input, TextPlan, TurnPlan},
-    tool::{Resource, ToolKind},
+    tool::{
+        Resource, ToolKind,
+        names::{DEFINE_TOOL, RUN_SCRIPT},
+    },
 };
 use troupe_sandbox::Files;
 use troupe_task::blocking;
@@ -82,7 +85,7 @@ impl Preparation {
 
     async fn prepare(self: Arc<Self>) -> Result<Prepared, Unprepared> {
         let gathered = self.clone().gather().await;
-        let mut prepared = gathered.map_err(|error| Unprepared::Failed(error.to_string()))?;
+        let mut prepared = gathered.map_err(|error| Unprepared::Failed(error.to_string()))??;
         servers::start_early(&prepared.context.turn);
         if let Some(prompt) = &self.prompt {
             let notes = self.notes_on(prompt, &prepared).await?;
@@ -106,6 +109,11 @@ impl Preparation {
             };
             let added = context.consult(event).await.map_err(Unprepared::Refused)?;
             notes.extend(added.into_iter().map(|text| (Origin::Troupe, text)));
+        }
+        if turn.policy.runs_script {
+            return Ok(notes);
+        }
+        if !turn.spec.is_child() {
             notes.extend(called_by(&prompt.text, context).await?);
         }
         if prompt.plans {
@@ -133,7 +141,7 @@ impl Preparation {
         Ok(notes)
     }
 
-    async fn gather(self: Arc<Self>) -> Result<Prepared, RunError> {
+    async fn gather(self: Arc<Self>) -> Result<Result<Prepared, Unprepared>, RunError> {
         let SessionScope { run, spec, .. } = &*self.scope;
         let facts = &self.facts;
         let environment = if self.reloads_settings {
@@ -155,10 +163,50 @@ impl Preparation {
         let models = models?;
         let files = files?;
         let planned = blocking(move || {
-            let turn = self.make_turn(environment, models, tool_session);
-            self.plan(Arc::new(turn), &files, changed_files)
+            let script = self
+                .script(&environment.config, &files)
+                .map_err(Unprepared::Refused)?;
+            let last = self
+                .facts
+                .last_policy
+                .as_ref()
+                .filter(|_| self.prompt.is_none());
+            let runs_script = script.is_some() || last.is_some_and(|last| last.runs_script);
+            let mut inventory = Inventory::default();
+            let turn = self.make_turn(
+                environment,
+                models,
+                tool_session,
+                runs_script,
+                &mut inventory,
+            );
+            let mut prepared = self.plan(Arc::new(turn), &files, changed_files, inventory);
+            prepared.plan.script = script;
+            Ok(prepared)
         });
         Ok(planned.await?)
+    }
+
+    /// The call that the prompt stands for, if it is a script or names one. It blocks.
+    fn script(&self, config: &Config, files: &Files) -> Result<Option<ToolCall>, String> {
+        let Some(prompt) = self.prompt.as_ref().filter(|_| self.scope.spec.is_root()) else {
+            return Ok(None);
+        };
+        let arguments = match &prompt.script {
+            Some(arguments) => Some((**arguments).clone()),
+            None => scripts::called_by(&prompt.text, config, files)?,
+        };
+        let Some(arguments) = arguments else {
+            return Ok(None);
+        };
+        if prompt.until.is_some() || prompt.plans {
+            return Err("a script asks no model, so it takes neither `--until` nor a plan".into());
+        }
+        let call = ToolCall::unnamed(RUN_SCRIPT, &arguments);
+        if self.scope.run.secrets.known().holds_secret(&call.arguments) {
+            return Err(InvalidMessage::SecretInScript.to_string());
+        }
+        Ok(Some(call))
     }
 
     fn make_turn(
@@ -166,10 +214,13 @@ impl Preparation {
         environment: Arc<Environment>,
         models: TurnModels,
         tool_session: Arc<ToolSession>,
+        runs_script: bool,
+        inventory: &mut Inventory,
     ) -> Turn {
         let SessionScope { run, spec, .. } = &*self.scope;
         let config = &environment.config;
-        let mut policy = policy::of_turn(spec, &self.facts, config, self.prompt.as_ref());
+        let mut policy =
+            policy::of_turn(spec, &self.facts, config, self.prompt.as_ref(), runs_script);
         let bases = match policy.knowledge_base {
             KnowledgeUse::Off => Vec::new(),
             KnowledgeUse::Explicit => self.facts.bases.clone(),
@@ -183,6 +234,9 @@ impl Preparation {
         tools.extend_from_slice(&spec.additions.tools);
         filters.extend_from_slice(&spec.additions.filters);
         policy::allow_giving_up(&mut policy, &mut tools);
+        let defined = scripts::defined_tools(&policy, &self.facts, config, &tools, inventory);
+        policy.has_defined_tools = !defined.is_empty() || policy.allows(DEFINE_TOOL);
+        tool_session.defined.reset(defined);
         if bases.is_empty() {
             tools.retain(|tool| !tools::needs(&**tool, Resource::KnowledgeBases));
         }
@@ -214,7 +268,13 @@ impl Preparation {
     }
 
     /// Makes the plan for the state machine, and the context for tools. It reads files, so it blocks.
-    fn plan(&self, turn: Arc<Turn>, files: &Files, changed_files: Arc<str>) -> Prepared {
+    fn plan(
+        &self,
+        turn: Arc<Turn>,
+        files: &Files,
+        changed_files: Arc<str>,
+        mut inventory: Inventory,
+    ) -> Prepared {
         if let SandboxSource::Own(loopback) = &turn.spec.sandbox
             && turn.spec.is_root()
             && turn.allows_kind(ToolKind::Command)
@@ -222,7 +282,6 @@ impl Preparation {
             turn.tool_session.sandbox.warm(loopback.clone());
         }
         let config = &turn.environment.config;
-        let mut inventory = Inventory::default();
         let skills = find_skills(&turn, files, &mut inventory);
         let sources = PromptSources {
             preset: &self.facts.preset,
@@ -248,6 +307,7 @@ impl Preparation {
             text: self.text_plan(&turn, &sections, files, &mut warnings),
             sections,
             notes: Vec::new(),
+            script: None,
             loop_policy: loop_policy.unwrap_or_else(|| Arc::new(DefaultLoopPolicy)),
         };
         for warning in &warnings {
@@ -256,8 +316,7 @@ impl Preparation {
         let encodings = config.settings.encodings.iter();
         let encodings = Encodings::new(encodings.map(|(glob, named)| (glob.as_str(), named.0)));
         let choices = self.facts.choices.clone();
-        let supervisor = self.scope.supervisor.clone();
-        let host = Arc::new(SessionHost::new(turn.clone(), choices, supervisor));
+        let host = Arc::new(SessionHost::new(turn.clone(), choices, &self.scope));
         let for_tools = Arc::new(ToolContext {
             session: turn.tool_session.clone(),
             host: host.clone(),

@@ -9,15 +9,15 @@ use crate::{
 use std::{collections::BTreeMap, sync::Arc};
 use tokio_util::sync::CancellationToken;
 use troupe_core::{
-    event::{Choices, Event, Preset},
+    event::{Choices, Event, Preset, ToolDefinition},
     ids::SessionId,
-    model::{Setup, Usage},
-    policy::Policy,
+    model::{Setup, ToolStyle, Usage},
+    policy::{Admitted, Policy},
     session::State,
     tool::ToolKind,
 };
 use troupe_tools::{
-    Tool, ToolContext, ToolSession,
+    Call, Tool, ToolContext, ToolSession,
     hooks::{Filter, FilterEvent, consult},
 };
 
@@ -77,6 +77,27 @@ pub(crate) struct TurnContext {
 }
 
 impl TurnContext {
+    /// A call of this turn's, to which nothing has been granted yet.
+    pub fn call(
+        &self,
+        admitted: Admitted,
+        page_bytes: usize,
+        style: ToolStyle,
+        cancel: CancellationToken,
+    ) -> Call {
+        Call {
+            admitted,
+            policy: self.turn.policy.clone(),
+            granted: None,
+            approved: Vec::new(),
+            opened: Vec::new(),
+            hosts: None,
+            page_bytes,
+            style,
+            cancel,
+        }
+    }
+
     /// Asks the turn's filters. Gives what they add, or the first objection.
     pub async fn consult(&self, event: FilterEvent<'_>) -> Result<Vec<String>, String> {
         let turn = &self.turn;
@@ -93,6 +114,7 @@ pub(crate) struct SessionFacts {
     pub last_policy: Option<Arc<Policy>>,
     pub last_setup: Option<Arc<Setup>>,
     pub seen_files: BTreeMap<String, String>,
+    pub defined_tools: Vec<Arc<ToolDefinition>>,
     /// The text of each message in the context.
     pub context_texts: Vec<Arc<str>>,
     /// What a turn that is taken up again has used.
@@ -113,6 +135,7 @@ impl SessionFacts {
             last_policy: state.policy.clone(),
             last_setup: state.view.setup().cloned(),
             seen_files: state.seen.clone(),
+            defined_tools: state.defined.values().cloned().collect(),
             context_texts: items.map(|item| item.message.text().clone()).collect(),
             turn_usage: state.turn_usage(),
         }

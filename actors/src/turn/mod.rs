@@ -6,6 +6,7 @@ pub(crate) mod knowledge;
 pub(crate) mod models;
 pub(crate) mod policy;
 pub(crate) mod request;
+pub(crate) mod scripts;
 pub(crate) mod servers;
 pub(crate) mod system_prompt;
 pub(crate) mod text_reply;

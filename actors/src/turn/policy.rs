@@ -5,11 +5,14 @@ use crate::spec::{SessionRole, SessionSpec};
 use std::sync::Arc;
 use troupe_config::{Config, ConfigError};
 use troupe_core::{
-    event::{Choices, Preset},
+    event::{Choices, Preset, ScriptUse},
     policy::{Approval, Mode, ModeChoice, Policy, SandboxLevel, StepLimit, common_tools},
     session::Envelope,
     suggest::suggest,
-    tool::ToolKind,
+    tool::{
+        ToolKind,
+        names::{CREATION, RUN_SCRIPT, TOOL_SEARCH, USE_TOOL},
+    },
 };
 use troupe_tools::{Tool, give_up_tool};
 
@@ -50,8 +53,10 @@ pub(crate) fn of_turn(
     facts: &SessionFacts,
     config: &Config,
     prompt: Option<&Envelope>,
+    runs_script: bool,
 ) -> Policy {
-    let mode = mode_of_turn(facts, config, prompt);
+    // A script's name suggests no mode.
+    let mode = mode_of_turn(facts, config, prompt.filter(|_| !runs_script));
     let last = facts.last_policy.as_deref();
     let base = match last {
         // Work that is taken up again goes on under the policy that it began with.
@@ -79,6 +84,11 @@ pub(crate) fn of_turn(
     }
     if let Some(ceiling) = &spec.bounds.ceiling {
         policy = policy.within(ceiling);
+    }
+    policy.runs_script = runs_script;
+    // The person has asked for it. The mode still decides what it may call.
+    if runs_script {
+        add_once(&mut policy.tools, RUN_SCRIPT);
     }
     for tool in &spec.additions.tools {
         add_once(&mut policy.tools, &tool.spec().name);
@@ -116,6 +126,18 @@ fn with_choices(mut policy: Policy, choices: &Choices, preset: &Preset) -> Polic
         for name in listed.iter().filter(|name| !name.ends_with('*')) {
             add_once(&mut policy.visible_tools, name);
         }
+    }
+    match preset.scripts.filter(|_| policy.allows(RUN_SCRIPT)) {
+        Some(ScriptUse::CallTools) => {
+            policy.visible_tools = vec![RUN_SCRIPT.into(), TOOL_SEARCH.into()]
+        }
+        Some(ScriptUse::DefineTools) => {
+            for name in CREATION.into_iter().chain([RUN_SCRIPT, USE_TOOL]) {
+                add_once(&mut policy.tools, name);
+                add_once(&mut policy.visible_tools, name);
+            }
+        }
+        None => {}
     }
     policy.sandbox = choices.sandbox.unwrap_or(policy.sandbox);
     if let Some(most) = preset.sandbox {

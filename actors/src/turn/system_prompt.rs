@@ -2,7 +2,7 @@
 
 use super::{
     context::{SessionFacts, Turn},
-    servers,
+    scripts, servers,
     tools::needs,
 };
 use crate::run::own_folders;
@@ -42,6 +42,8 @@ const NOT_FOR_TEXT: &[&str] = &[
     "system",
     "skills",
     "MCP servers",
+    "tools in scripts",
+    "written tools",
     "knowledge bases",
     "limits",
     "working directory",
@@ -148,6 +150,7 @@ pub(crate) fn sections(
         Section::new("MCP servers", describe_servers(turn)),
         Section::new("knowledge bases", describe_bases(turn)),
     ]);
+    sections.extend(scripts::sections(turn, sources.preset));
     sections.extend(workplace_sections(turn, sources));
     let today = jiff::ZonedDateTime::now().date();
     sections.push(Section::new("date", format!("Today is {today}.")));

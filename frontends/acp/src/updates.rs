@@ -85,6 +85,18 @@ impl Translator {
                 "status": "in_progress",
             })),
             Event::Result(result) => Some(self.result(result)),
+            Event::ScriptCall(inner) => Some(self.call(&inner.call)),
+            Event::ScriptResult(inner) => Some(
+                self.result(&ToolResult {
+                    text: entry(event)
+                        .map(|entry| entry.text)
+                        .unwrap_or_default()
+                        .into(),
+                    ..inner.result.clone()
+                }),
+            ),
+            Event::ScriptPrint(_) | Event::ScriptReplay(_) => entry(event)
+                .and_then(|entry| chunk("agent_thought_chunk", &format!("{}\n", entry.text))),
             Event::Todo(list) => Some(plan(list)),
             other => entry(other).and_then(|entry| match entry.kind {
                 EntryKind::User if self.is_replay => chunk("user_message_chunk", &entry.text),
@@ -102,7 +114,9 @@ impl Translator {
             ToolKind::Search => "search",
             ToolKind::Command | ToolKind::Job => "execute",
             ToolKind::Fetch => "fetch",
-            ToolKind::Delegate | ToolKind::Discovery | ToolKind::Other => "other",
+            ToolKind::Delegate | ToolKind::Discovery | ToolKind::Defined | ToolKind::Other => {
+                "other"
+            }
         };
         let mut diffs = Vec::new();
         for edit in edits_of(call) {

@@ -309,6 +309,9 @@ pub enum Command {
     /// Run or check a team
     #[command(subcommand)]
     Team(TeamCommand),
+    /// Run a script that calls tools and agents
+    #[command(subcommand)]
+    Script(ScriptCommand),
     /// List runs, newest first
     Sessions(Json),
     /// Print a session's transcript
@@ -400,7 +403,7 @@ pub enum Command {
     /// Knowledge bases: your notes and papers, searched on this machine
     #[command(subcommand)]
     Kb(super::kb::Kb),
-    /// Automations: a prompt or a team, on a schedule
+    /// Automations: a prompt, a team or a script, on a schedule
     #[command(subcommand)]
     Auto(super::auto::Auto),
     /// MCP servers: add, list, remove, and sign in
@@ -416,7 +419,7 @@ pub enum Command {
         #[command(flatten)]
         json: Json,
     },
-    /// Trust this project's .troupe/config.toml and .mcp.json as they are now
+    /// Trust this project's .troupe/config.toml, .mcp.json and saved tools as they are now
     Trust {
         /// Give the servers of .mcp.json the network and a private cache
         #[arg(long)]
@@ -445,6 +448,29 @@ pub enum Command {
         after_help = "Examples:\n  troupe completions bash > ~/.local/share/bash-completion/completions/troupe\n  troupe completions zsh > ~/.zfunc/_troupe\n  troupe completions fish > ~/.config/fish/completions/troupe.fish"
     )]
     Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Subcommand)]
+pub enum ScriptCommand {
+    /// Run the JavaScript in a file, and print what it returns as JSON
+    #[command(
+        after_help = "Examples:\n  troupe script run review.js main\n  troupe script run fix.js -- \"cargo test\" --quiet"
+    )]
+    Run(ScriptArguments),
+}
+
+#[derive(Args)]
+pub struct ScriptArguments {
+    pub file: PathBuf,
+    /// Its `args`. Put -- before any that starts with a dash
+    pub args: Vec<String>,
+    /// How long it may take, not counting waits for agents or for you [default: 1h]
+    #[arg(long, value_name = "DURATION", value_parser = troupe::automations::parse_duration)]
+    pub timeout: Option<std::time::Duration>,
+    #[command(flatten)]
+    pub flags: Flags,
+    #[command(flatten)]
+    pub printing: Printing,
 }
 
 #[derive(Subcommand)]

@@ -91,6 +91,8 @@ pub struct Fields {
     prompt: Option<String>,
     #[arg(long, value_name = "FILE", group = "job")]
     team: Option<PathBuf>,
+    #[arg(long, value_name = "FILE", group = "job")]
+    script: Option<PathBuf>,
     /// How long a firing may take [default: 1h]
     #[arg(long, value_name = "DURATION")]
     timeout: Option<String>,
@@ -155,6 +157,7 @@ async fn edit(automations: &Automations, fields: Fields, global: &Choices) -> Re
         zone: fields.zone,
         prompt: fields.prompt,
         team: fields.team.map(std::path::absolute).transpose()?,
+        script: fields.script.map(std::path::absolute).transpose()?,
         timeout: fields.timeout,
         tokens: fields.tokens,
         missed: fields.missed,
@@ -179,6 +182,7 @@ async fn add(troupe: &Troupe, add: Fields, global: &Choices) -> Result<Exit> {
         zone: add.zone,
         prompt: add.prompt,
         team: add.team,
+        script: add.script,
         timeout: add.timeout,
         tokens: add.tokens,
         missed: add.missed,

@@ -15,7 +15,7 @@ mod team;
 pub use team::TeamWatcher;
 
 use anyhow::Result;
-use args::{Cli, Command, FrontEndCommand, Subcommands, TeamCommand};
+use args::{Cli, Command, FrontEndCommand, ScriptCommand, Subcommands, TeamCommand};
 use clap::{CommandFactory, Parser};
 use troupe::{Troupe, event::Choices};
 use troupe_terminal::{Exit, output};
@@ -131,6 +131,9 @@ impl Invocation {
             }
             Command::Team(TeamCommand::Check { file, goal }) => {
                 team::check(troupe, &file, goal, choices).await
+            }
+            Command::Script(ScriptCommand::Run(arguments)) => {
+                run::script(troupe, arguments, &choices).await
             }
             Command::Sessions(json) => history::sessions(troupe, json.json).await,
             Command::Log { id, follow, json } => history::log(troupe, &id, follow, json.json).await,

@@ -3,6 +3,7 @@
 
 use console::{StyledObject, Term, style};
 use std::{
+    collections::BTreeSet,
     io::{IsTerminal, Write},
     thread::JoinHandle,
     time::{Duration, Instant},
@@ -21,14 +22,13 @@ use troupe_terminal::{
 };
 use troupe_views::{
     board::LiveBoard,
+    denials::Denials,
     fit, inert,
-    transcript::{EntryKind, entry},
+    transcript::{EntryKind, entry, is_routine},
 };
 
 const REDRAW: Duration = Duration::from_millis(100);
 const BOARD_ROWS: usize = 12;
-use std::collections::BTreeSet;
-use troupe_views::denials::Denials;
 
 /// The width that lines are cut to when they go to no terminal.
 const PIPE_COLUMNS: usize = 200;
@@ -229,7 +229,7 @@ impl Screen {
 
     fn line_for(&self, record: &Record) -> Option<StyledObject<String>> {
         // The command says how the turn ended, as its last words.
-        if matches!(record.event, Event::TurnEnd(_)) {
+        if matches!(record.event, Event::TurnEnd(_)) || is_routine(&record.event) {
             return None;
         }
         let entry = entry(&record.event)?;
@@ -246,6 +246,9 @@ impl Screen {
             }
             EntryKind::Status if is_on_board && matches!(record.event, Event::TaskRunning(_)) => {
                 return None;
+            }
+            EntryKind::Status if matches!(record.event, Event::ScriptPrint(_)) => {
+                style(inert(&text()).into_owned())
             }
             EntryKind::Status => style(inert(&text()).into_owned()).dim(),
             _ => return None,

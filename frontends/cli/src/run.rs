@@ -1,7 +1,7 @@
-//! `run`, `review`, `resume`, `send` and `cancel`.
+//! `run`, `review`, `script run`, `resume`, `send` and `cancel`.
 
 use crate::{
-    args::{Printing, ResumeArguments, ReviewArguments, RunArguments},
+    args::{Printing, ResumeArguments, ReviewArguments, RunArguments, ScriptArguments},
     changes::name_folder,
     input,
     progress::{Progress, conclude},
@@ -97,6 +97,21 @@ pub async fn review(troupe: &Troupe, arguments: ReviewArguments, global: &Choice
             Err(error.into())
         }
     }
+}
+
+pub async fn script(troupe: &Troupe, arguments: ScriptArguments, global: &Choices) -> Result<Exit> {
+    let message = NewMessage::script(&arguments.file, &arguments.args, arguments.timeout).await?;
+    let options = Options::from(arguments.flags.over(global)).attended(ask::is_attended());
+    let interrupted = interruption()?;
+    let project = troupe.project(current_dir()?, options).await?;
+    let session = project.start_session(message.text()).await?;
+    drive(
+        &session,
+        Work::Answer(message),
+        &interrupted,
+        arguments.printing,
+    )
+    .await
 }
 
 async fn follow_up(

@@ -62,11 +62,13 @@ pub async fn trust(troupe: &Troupe, mut network: bool, revoke: bool) -> Result<E
     }
     if files.is_empty() {
         project.set_trust(&[], false)?;
-        return output::text("This project has no .troupe/config.toml or .mcp.json to trust.");
+        return output::text(
+            "This project has no .troupe/config.toml, .mcp.json or saved tool to trust.",
+        );
     }
     let masker = troupe.masker(&project.root).await?;
     for file in &files {
-        let path = project.root.join(file.name);
+        let path = project.root.join(&file.name);
         note(&format!(
             "── {}\n{}",
             path.display(),

@@ -32,6 +32,8 @@ struct Card {
     /// The id of the element that a later card goes into, or takes away.
     id: Option<String>,
     diff: Option<String>,
+    /// The page of a script's agents.
+    team: Option<SessionId>,
     images: Vec<String>,
     result: Option<Box<Card>>,
 }
@@ -43,6 +45,7 @@ impl Card {
             text,
             id: None,
             diff: None,
+            team: None,
             images: Vec::new(),
             result: None,
         }
@@ -61,8 +64,14 @@ impl Card {
             });
         }
         let entry = entry(event)?;
-        if let Event::Call(call) = event {
+        let called = match event {
+            Event::Call(call) => Some((call, None)),
+            Event::ScriptCall(inner) => Some((&inner.call, inner.team.clone())),
+            _ => None,
+        };
+        if let Some((call, team)) = called {
             return Some(Self {
+                team,
                 id: Some(call_element(&call.id)),
                 diff: call_diff(call),
                 ..Self::new("call", entry.text)
@@ -71,6 +80,7 @@ impl Card {
         let kind = match entry.kind {
             EntryKind::User => "user",
             EntryKind::Assistant => "assistant",
+            EntryKind::Code => "code",
             EntryKind::Result => "result",
             EntryKind::Failure => "failure",
             EntryKind::Context => "context",
@@ -87,10 +97,7 @@ fn call_element(id: &CallId) -> String {
 
 /// The id of the call's card that an event's own card goes into.
 fn parent_element(event: &Event) -> Option<String> {
-    match event {
-        Event::Result(result) => Some(call_element(&result.call_id)),
-        _ => None,
-    }
+    event.result().map(|result| call_element(&result.call_id))
 }
 
 /// The id of the queued message's card that an event takes away.

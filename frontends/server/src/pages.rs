@@ -87,7 +87,13 @@ impl Server {
         match path {
             [] => {
                 let session = self.session(id).await?;
-                if self.troupe.is_team(&session).await? {
+                // A script's agents are a team inside a session's run.
+                let is_team = if session.is_root() {
+                    self.troupe.is_team(&session).await?
+                } else {
+                    troupe::event::is_team(&self.troupe.records(&session).await?)
+                };
+                if is_team {
                     return Ok(Page::new("team.html", self.team_view(&session).await));
                 }
                 let view = self.chat_view(Some(session), request).await;

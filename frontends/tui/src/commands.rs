@@ -12,7 +12,10 @@ const COMMANDS: &[(&str, &str)] = &[
     ("/mode", "NAME: the mode, from the next turn"),
     ("/preset", "NAME: start a session with this preset"),
     ("/knowledge", "NAME…, or none: the knowledge bases to use"),
-    ("/skills", "list the skills and commands; /NAME uses one"),
+    (
+        "/skills",
+        "list the skills, commands and scripts; /NAME uses one",
+    ),
     (
         "/plan",
         "TEXT: look, show a plan, and go on once you accept it",
@@ -284,7 +287,8 @@ impl Ui {
 
     async fn list_skills(&mut self) -> Result<()> {
         let skills = self.project.skills().await?;
-        if skills.is_empty() {
+        let scripts = self.project.scripts().await?;
+        if skills.is_empty() && scripts.is_empty() {
             self.say("There are none. A skill is a folder with a SKILL.md, in .agents/skills.");
             return Ok(());
         }
@@ -294,7 +298,10 @@ impl Ui {
                 troupe::text::one_line(&skill.description, 200),
             ]
         });
-        self.say(&table(&rows.collect::<Vec<_>>()));
+        let scripts = scripts
+            .iter()
+            .map(|name| vec![format!("/{name}"), "A script".into()]);
+        self.say(&table(&rows.chain(scripts).collect::<Vec<_>>()));
         Ok(())
     }
 

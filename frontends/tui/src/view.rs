@@ -18,7 +18,7 @@ use troupe::{
 use troupe_views::{
     approval::{describe_need, describe_rules},
     fit,
-    transcript::{EntryKind, call_diff, entry},
+    transcript::{EntryKind, call_diff, entry, is_routine},
 };
 
 pub const DIM: Style = Style::new().dim();
@@ -27,6 +27,7 @@ pub const WARNING: Style = Style::new().yellow();
 const RESULT_LINES: usize = 3;
 /// The most lines that are shown of a prompt, a call or its diff.
 const LONG_LINES: usize = 24;
+const ANSWER_LINES: usize = 200;
 
 /// The text's lines, all in one style.
 pub fn plain(text: &str, style: Style) -> Vec<Line<'static>> {
@@ -60,6 +61,8 @@ pub struct Transcript {
     pub unfinished_line: String,
     /// A turn is running.
     pub busy: bool,
+    /// That turn only runs a script.
+    runs_script: bool,
     pub last_end: Option<TurnEnd>,
     /// The messages that the session has not read yet.
     pub waiting: Vec<Envelope>,
@@ -101,7 +104,7 @@ impl Transcript {
     pub fn apply(&mut self, record: &Record) -> Vec<Line<'static>> {
         let event = &record.event;
         self.usage += event.usage();
-        if let Event::Call(call) = event {
+        if let Some(call) = event.tool_call() {
             self.activity = format!("Running {}", call.name);
         }
         if !record.session.is_root() {
@@ -113,6 +116,10 @@ impl Transcript {
             Event::Assistant(message) => {
                 let rest = message.text.get(self.streamed_bytes..).unwrap_or_default();
                 self.end_reply(rest)
+            }
+            // All that it returns is the turn's answer.
+            Event::Result(result) if self.runs_script && !result.is_error => {
+                first_lines(&result.text, ANSWER_LINES, |line| line.to_owned().into())
             }
             Event::Dropped(dropped) => plain(&dropped.reason, DIM),
             Event::Retry(_) | Event::TurnEnd(_) => {
@@ -136,7 +143,11 @@ impl Transcript {
                 self.waiting.retain(|waiting| Some(&waiting.id) != read);
             }
             Event::Dropped(dropped) => self.waiting.retain(|waiting| waiting.id != dropped.id),
-            Event::TurnStart(_) | Event::TurnResume(_) => {
+            Event::TurnStart(start) | Event::TurnResume(start) => {
+                self.runs_script = start
+                    .policy
+                    .as_ref()
+                    .is_some_and(|policy| policy.runs_script);
                 self.busy = true;
                 self.last_end = None;
             }
@@ -163,13 +174,16 @@ impl Transcript {
 
 /// The lines for an event of the open session itself. Replies have none, since they are streamed.
 fn root_lines(event: &Event) -> Vec<Line<'static>> {
-    let Some(entry) = entry(event) else {
+    let Some(entry) = entry(event).filter(|_| !is_routine(event)) else {
         return Vec::new();
     };
     match entry.kind {
         EntryKind::Context | EntryKind::Assistant => Vec::new(),
         EntryKind::User => user_lines(&entry.text),
         EntryKind::Call => call_lines(&entry.text, event),
+        EntryKind::Code => first_lines(&entry.text, LONG_LINES, |line| {
+            format!("  │ {line}").dim().into()
+        }),
         EntryKind::Result => result_lines(&entry.text, DIM),
         EntryKind::Failure => result_lines(&entry.text, Style::new().red()),
         EntryKind::Status => plain(&entry.text, DIM),
@@ -177,14 +191,18 @@ fn root_lines(event: &Event) -> Vec<Line<'static>> {
     }
 }
 
-/// The lines for an event of a child session, of which only calls and warnings are shown.
+/// The lines for an event of a child session, of which only calls, tasks and warnings are shown.
 fn child_lines(event: &Event) -> Vec<Line<'static>> {
-    let Some(entry) = entry(event) else {
+    let Some(entry) = entry(event).filter(|_| !is_routine(event)) else {
         return Vec::new();
     };
     match entry.kind {
         EntryKind::Call => plain(&format!("  ↳ {}", fit(&entry.text, 70)), DIM),
         EntryKind::Warning => plain(&entry.text, WARNING),
+        // Those of a script's agents.
+        EntryKind::Status if event.kind().starts_with("task/") => {
+            plain(&format!("  {}", entry.text), DIM)
+        }
         _ => Vec::new(),
     }
 }
@@ -202,7 +220,7 @@ fn call_lines(title: &str, event: &Event) -> Vec<Line<'static>> {
     let mut lines = first_lines(&format!("* {title}"), LONG_LINES, |line| {
         line.to_owned().cyan().into()
     });
-    if let Event::Call(call) = event
+    if let Some(call) = event.tool_call()
         && let Some(diff) = call_diff(call)
     {
         lines.extend(first_lines(&diff, LONG_LINES, diff_line));

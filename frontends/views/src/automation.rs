@@ -13,6 +13,7 @@ pub fn local_time(rule: &AutomationRule, time: Timestamp) -> String {
 pub fn describe_job(rule: &AutomationRule) -> String {
     match &rule.task {
         AutomationTask::Prompt(prompt) => prompt.clone(),
+        AutomationTask::Script(file) => format!("script {}", file.display()),
         AutomationTask::Team(file) => format!("team {}", file.display()),
     }
 }

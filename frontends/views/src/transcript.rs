@@ -5,12 +5,12 @@ use serde_json::Value;
 use troupe::{
     edits_of,
     event::{
-        AssistantMessage, Changes, Cut, Event, Origin, Outcome, Retrieval, TodoList, TodoStatus,
-        Window,
+        AssistantMessage, Changes, Cut, Event, InnerKind, Origin, Outcome, Retrieval, TodoList,
+        TodoStatus, Window,
     },
     model::ToolCall,
     preview_edit,
-    text::{count, one_line},
+    text::{count, head_and_tail, one_line},
     tool::TextEdit,
 };
 
@@ -21,6 +21,8 @@ pub enum EntryKind {
     User,
     Assistant,
     Call,
+    /// A script's.
+    Code,
     Result,
     Failure,
     /// From troupe to the model.
@@ -41,6 +43,11 @@ const MAIN_ARGUMENTS: [&str; 9] = [
     "command", "pattern", "path", "query", "url", "name", "prompt", "question", "to",
 ];
 
+/// Of an inner call's result, which may be megabytes.
+const INNER_RESULT_BYTES: usize = 2000;
+/// A terminal shows a script's reads among its first calls only.
+const FIRST_INNER_CALLS: usize = 20;
+
 /// The tool and its main argument, such as the exact command, or else the files that it edits.
 pub fn call_title(call: &ToolCall) -> String {
     let name = &call.name;
@@ -50,6 +57,9 @@ pub fn call_title(call: &ToolCall) -> String {
         .find_map(|key| arguments[key].as_str())
     {
         return format!("{name} {main}");
+    }
+    if let Some(code) = arguments["code"].as_str() {
+        return format!("{name} {}", one_line(code, 200));
     }
     let mut paths: Vec<String> = edits_of(call).into_iter().map(|edit| edit.path).collect();
     paths.dedup();
@@ -117,6 +127,56 @@ pub fn entry(event: &Event) -> Option<Entry> {
         .or_else(|| context_entry(event))
         .or_else(|| turn_entry(event))
         .or_else(|| team_entry(event))
+        .or_else(|| script_entry(event))
+}
+
+/// Whether a terminal can leave it out: a script may read thousands of files.
+pub fn is_routine(event: &Event) -> bool {
+    match event {
+        Event::ScriptCall(inner) => {
+            let only_looks = ["read_file", "glob", "grep"].contains(&inner.call.name.as_str());
+            only_looks && inner.number >= FIRST_INNER_CALLS
+        }
+        Event::ScriptResult(inner) => !inner.result.is_error,
+
+        _ => false,
+    }
+}
+
+/// A script's phases, its own calls and its agents, and the tools that are made of scripts.
+fn script_entry(event: &Event) -> Option<Entry> {
+    let entry = match event {
+        Event::ScriptStart(start) => Entry::new(EntryKind::Code, start.code.to_string()),
+        Event::ScriptReplay(replay) => Entry::status(format!(
+            "The script goes on, after {} from its log.",
+            count(replay.results, "result")
+        )),
+        Event::ScriptPrint(print) if print.phase => Entry::status(format!("── {}", print.text)),
+        Event::ScriptPrint(print) => Entry::status(print.text.clone()),
+        Event::ScriptCall(inner) => {
+            let title = call_title(&inner.call);
+            let title = match inner.kind {
+                InnerKind::Agent => {
+                    title.replacen("agent", &format!("agent{}", inner.number + 1), 1)
+                }
+                InnerKind::Tool | InnerKind::Sleep => title,
+            };
+            Entry::new(EntryKind::Call, format!("↳ {title}"))
+        }
+        Event::ScriptResult(inner) => {
+            let kind = if inner.result.is_error {
+                EntryKind::Failure
+            } else {
+                EntryKind::Result
+            };
+            Entry::new(
+                kind,
+                head_and_tail(&inner.result.text, INNER_RESULT_BYTES).into(),
+            )
+        }
+        _ => return None,
+    };
+    Some(entry)
 }
 
 /// Messages, calls and their results.
@@ -185,7 +245,7 @@ fn turn_entry(event: &Event) -> Option<Entry> {
                     Entry::status(format!("{task}: merged in by hand, {files}"))
                 }
                 Some(task) => Entry::status(format!("{task}: undone, {files}")),
-                None => Entry::status(format!("{action} of turn {}: {files}", undo.turn)),
+                None => Entry::status(format!("{action} of {}: {files}", undo.name_turns())),
             }
         }
         Event::TurnEnd(end) if end.outcome != Outcome::Done => {
@@ -326,6 +386,7 @@ impl Entry {
             EntryKind::User => format!("\n{}\n", self.indented("> ")),
             EntryKind::Assistant => self.indented(""),
             EntryKind::Call => self.indented("* "),
+            EntryKind::Code => self.indented("  | "),
             EntryKind::Result => self.indented("    "),
             EntryKind::Failure => self.indented("  ! "),
             EntryKind::Context | EntryKind::Status => self.indented("- "),
@@ -340,6 +401,7 @@ impl Entry {
             EntryKind::User => format!("## User\n\n{text}\n\n"),
             EntryKind::Assistant => format!("## Assistant\n\n{text}\n\n"),
             EntryKind::Call => code_block("Call", text),
+            EntryKind::Code => code_block("Script", text),
             EntryKind::Result => code_block("Result", text),
             EntryKind::Failure => code_block("Error", text),
             EntryKind::Context | EntryKind::Status | EntryKind::Warning => {

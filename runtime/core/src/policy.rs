@@ -91,6 +91,12 @@ pub struct Policy {
     /// The turn changes nothing, and answers with a plan.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub plans: bool,
+    /// The turn runs one script, and asks no model.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub runs_script: bool,
+    /// A name that `tools` lacks may be that of a tool which an agent has written.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_defined_tools: bool,
 }
 
 /// A command that must pass before a turn is done.
@@ -167,7 +173,7 @@ impl Policy {
     }
 
     /// The execution gate. Every call passes here, whether or not its tool was shown.
-    pub fn admit(&self, call: &ToolCall, seq: Seq) -> Result<Admitted, Refusal> {
+    pub fn admit(&self, call: &ToolCall, place: CallPlace) -> Result<Admitted, Refusal> {
         let mut name = self.allowed_name(&call.name)?;
         let mut arguments = parse_object(&call.arguments)?;
         if name == USE_TOOL {
@@ -184,7 +190,8 @@ impl Policy {
         }
         Ok(Admitted {
             id: call.id.clone(),
-            seq,
+            place,
+            must_be_defined: !self.allows(&name),
             name,
             arguments,
         })
@@ -192,7 +199,7 @@ impl Policy {
 
     fn allowed_name(&self, name: &str) -> Result<String, Refusal> {
         let name = name.to_owned();
-        if !self.allows(&name) {
+        if !self.allows(&name) && !self.has_defined_tools {
             return Err(Refusal::NotOffered {
                 name,
                 mode: self.mode,
@@ -212,12 +219,53 @@ fn parse_object(text: &str) -> Result<Value, Refusal> {
     }
 }
 
+/// Where a call is logged, which names what it creates, such as a child.
+#[derive(Clone, Debug)]
+pub struct CallPlace {
+    seq: Seq,
+    /// Its number in each script that it is inside, the outermost first.
+    within: Vec<usize>,
+}
+
+impl CallPlace {
+    /// That of a model's call.
+    pub fn at(seq: Seq) -> Self {
+        Self {
+            seq,
+            within: Vec::new(),
+        }
+    }
+
+    /// That of a call by the script which this call runs.
+    #[must_use]
+    pub fn inner(&self, number: usize) -> Self {
+        let mut place = self.clone();
+        place.within.push(number);
+        place
+    }
+
+    /// How many scripts it is inside.
+    pub fn depth(&self) -> usize {
+        self.within.len()
+    }
+}
+
+impl std::fmt::Display for CallPlace {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}", self.seq)?;
+        self.within
+            .iter()
+            .try_for_each(|number| write!(f, "x{number}"))
+    }
+}
+
 /// A call that has passed the execution gate. Only [`Policy::admit`] makes one, and executors take
 /// nothing else.
 #[derive(Clone, Debug)]
 pub struct Admitted {
     id: CallId,
-    seq: Seq,
+    place: CallPlace,
+    must_be_defined: bool,
     name: String,
     arguments: Value,
 }
@@ -227,9 +275,13 @@ impl Admitted {
         &self.id
     }
 
-    /// Where the call is logged, which names what it creates: a child, a spill file.
-    pub fn seq(&self) -> Seq {
-        self.seq
+    pub fn place(&self) -> &CallPlace {
+        &self.place
+    }
+
+    /// It was admitted only as a call of a tool that an agent has written. That tool may be defined by the call before.
+    pub fn must_be_defined(&self) -> bool {
+        self.must_be_defined
     }
 
     pub fn name(&self) -> &str {

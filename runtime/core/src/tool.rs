@@ -9,10 +9,15 @@ use serde_json::Value;
 /// calls into theirs. How a call is treated depends on its tool's [`ToolTraits`], never on these.
 pub mod names {
     pub const APPLY_PATCH: &str = "apply_patch";
+    /// The tools with which an agent makes its own.
+    pub const CREATION: [&str; 4] = [DEFINE_TOOL, "list_tools", "remove_tool", "save_tool"];
+    pub const DEFINE_TOOL: &str = "define_tool";
     pub const EDIT_FILE: &str = "edit_file";
     pub const GREP: &str = "grep";
     pub const READ_FILE: &str = "read_file";
+    pub const RUN_SCRIPT: &str = "run_script";
     pub const SHELL: &str = "shell";
+    pub const TOOL_SEARCH: &str = "tool_search";
     /// The tool through which the model calls one that it found by search.
     pub const USE_TOOL: &str = "use_tool";
     pub const WRITE_FILE: &str = "write_file";
@@ -109,6 +114,8 @@ pub enum ToolKind {
     Delegate,
     /// Finds or calls other tools.
     Discovery,
+    /// An agent wrote it, as a script.
+    Defined,
     #[default]
     Other,
 }

@@ -55,7 +55,7 @@ static PROGRAM: OnceLock<io::Result<PathBuf>> = OnceLock::new();
 /// The file to run as a helper.
 ///
 /// A program that never looked for the helper's argument would do its usual work again, and start another.
-pub(crate) fn own_program() -> Result<&'static Path, SandboxError> {
+pub fn own_program() -> Result<&'static Path, SandboxError> {
     match PROGRAM.get() {
         Some(Ok(program)) => Ok(program),
         Some(Err(error)) => Err(SandboxError::Launch(format!(

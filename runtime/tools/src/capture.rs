@@ -18,6 +18,8 @@ const UNSAFE_EDGE: usize = 8 << 10;
 pub struct Capture {
     folder: PathBuf,
     start: Vec<u8>,
+    /// The most that `start` holds, but for its last piece.
+    in_memory: usize,
     /// What follows `start`. It is not yet masked, so the file has no name.
     overflow: Option<File>,
     /// The bytes in `start` and `overflow` together.
@@ -31,11 +33,19 @@ impl Capture {
         Self {
             folder,
             start: Vec::new(),
+            in_memory: IN_MEMORY,
             overflow: None,
             kept: 0,
             end: Vec::new(),
             total: 0,
         }
+    }
+
+    /// One that can give back this much whole.
+    #[must_use]
+    pub fn holding(mut self, bytes: usize) -> Self {
+        self.in_memory = bytes.max(IN_MEMORY);
+        self
     }
 
     pub fn is_empty(&self) -> bool {
@@ -45,7 +55,7 @@ impl Capture {
     pub fn push(&mut self, bytes: &[u8]) {
         let whole = self.kept == self.total;
         self.total += bytes.len() as u64;
-        if whole && self.overflow.is_none() && self.start.len() < IN_MEMORY {
+        if whole && self.overflow.is_none() && self.start.len() < self.in_memory {
             self.start.extend_from_slice(bytes);
             self.kept = self.total;
         } else if whole && self.kept < SPILL_BYTES {

@@ -1,13 +1,18 @@
 //! What a tool is given to work with: [`ToolContext`] for a turn, and [`ToolSession`] across turns.
 
 use crate::{
-    Call, Encodings, Output, Secrets, Tool, ToolError, capture::Capture, refuse, shell::Jobs,
+    Call, Encodings, Output, Secrets, Tool, ToolError,
+    capture::Capture,
+    refuse,
+    scripts::{DefinedTools, Script},
+    shell::Jobs,
     skills::Skill,
 };
 use async_trait::async_trait;
 use bstr::ByteSlice;
 use parking_lot::Mutex;
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
+use troupe_config::ProjectStore;
 use troupe_core::{
     approval::Ask,
     event::{Choices, Event, Hit, SeenFile},
@@ -115,6 +120,16 @@ pub trait TurnHost: Send + Sync {
     /// Runs a child session, and gives its answer.
     async fn delegate(&self, call: &Call, delegation: Delegation) -> Result<String, ToolError>;
 
+    fn project(&self) -> &ProjectStore;
+
+    /// Runs a script as this call, or carries it on if the log has its start.
+    async fn run_script(
+        &self,
+        call: &Call,
+        context: &Arc<ToolContext>,
+        script: Script,
+    ) -> Result<Output, ToolError>;
+
     async fn search_history(&self, query: &str) -> Result<Vec<SearchHit>, ToolError>;
 
     async fn search_knowledge(&self, query: &str) -> Result<Vec<Hit>, ToolError>;
@@ -140,6 +155,7 @@ pub struct ToolSession {
     pub sandbox: Arc<Sandbox>,
     pub secrets: Arc<Secrets>,
     pub reporter: Arc<dyn Reporter>,
+    pub defined: DefinedTools,
     pub(crate) jobs: Jobs,
     /// The hash of each file as the model last saw it, by path.
     seen: Mutex<BTreeMap<String, String>>,
@@ -158,6 +174,7 @@ impl ToolSession {
             sandbox,
             secrets,
             reporter,
+            defined: DefinedTools::default(),
             jobs: Jobs::default(),
             seen: Mutex::new(seen),
         }

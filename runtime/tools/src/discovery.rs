@@ -8,7 +8,10 @@ use std::{collections::BTreeSet, sync::Arc};
 use troupe_core::{
     event::{Event, MatchReason, ToolMatch, ToolSearch},
     text,
-    tool::{Access, ToolKind, ToolSpec, ToolTraits, names::USE_TOOL},
+    tool::{
+        Access, ToolKind, ToolSpec, ToolTraits,
+        names::{TOOL_SEARCH, USE_TOOL},
+    },
 };
 
 const MAX_MATCHES: usize = 5;
@@ -32,8 +35,8 @@ struct InnerCall {
 
 pub fn tools() -> Vec<Arc<dyn Tool>> {
     let search = ToolSpec::new::<Query>(
-        "tool_search",
-        "Find more tools by name or by words: history_search and any from MCP servers.",
+        TOOL_SEARCH,
+        "Find more tools by name or by words: run_script, history_search and any from MCP servers.",
     );
     let call = ToolSpec::new::<InnerCall>(USE_TOOL, "Call a tool that tool_search found.");
     vec![Arc::new(SearchTools(search)), Arc::new(UseTool(call))]
@@ -198,9 +201,7 @@ impl Tool for SearchTools {
     async fn run(&self, call: &Call, context: &Arc<ToolContext>) -> Result<Output, ToolError> {
         let Query { query } = call.arguments()?;
         let mut tools = context.host.tools().await;
-        tools.retain(|tool| {
-            call.policy.allows(&tool.spec().name) && tool.traits().kind != ToolKind::Discovery
-        });
+        tools.retain(|tool| call.may_use(&**tool) && tool.traits().kind != ToolKind::Discovery);
         let matches = rank(&query, &tools, |tool| {
             tool.traits().kind != ToolKind::Delegate && tool.access(call, context) == Access::Read
         });

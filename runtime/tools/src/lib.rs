@@ -11,6 +11,7 @@ pub mod hooks;
 pub mod instructions;
 pub mod mcp;
 mod remember;
+pub mod scripts;
 mod secrets;
 mod session;
 mod shell;
@@ -37,6 +38,7 @@ static BUILT_IN: LazyLock<Vec<Arc<dyn Tool>>> = LazyLock::new(|| {
         shell::tools(),
         session::tools(),
         discovery::tools(),
+        scripts::tools(),
         vec![skills::tool()],
     ]
     .concat()

@@ -11,7 +11,7 @@ use troupe_core::{
     event::SeenFile,
     model::{Image, Source, ToolStyle},
     policy::{Admitted, Policy},
-    tool::{Access, ToolSpec, ToolTraits},
+    tool::{Access, ToolKind, ToolSpec, ToolTraits},
 };
 use troupe_sandbox::Files;
 
@@ -83,7 +83,20 @@ impl Call {
 
     /// The most that a result may hold before its middle is left out.
     pub fn result_bytes(&self) -> usize {
+        if self.is_inner() {
+            return self.page_bytes;
+        }
         self.policy.max_tool_result_bytes.min(self.page_bytes)
+    }
+
+    /// Whether a script made it, which wants the data whole and bare, with any advice in [`Output::remarks`].
+    pub fn is_inner(&self) -> bool {
+        self.admitted.place().depth() > 0
+    }
+
+    /// Whether its turn may call this tool too.
+    pub(crate) fn may_use(&self, tool: &dyn Tool) -> bool {
+        tool.traits().kind == ToolKind::Defined || self.policy.allows(&tool.spec().name)
     }
 }
 
@@ -117,6 +130,8 @@ pub struct TextEdit {
 pub struct Output {
     pub text: String,
     pub is_error: bool,
+    /// What a script is given beside the text.
+    pub remarks: Vec<String>,
     pub images: Vec<Image>,
     /// The tool has sized the text itself, so it is not trimmed again.
     pub paged: bool,

@@ -3,7 +3,7 @@
 use crate::{heartbeat, scan::FileTime};
 use std::collections::{BTreeSet, HashMap};
 use troupe_core::{
-    event::{CallStatus, Event, Record, ToolResult},
+    event::{CallStatus, Event, Record, ScriptReplay, ScriptStart, ToolResult},
     ids::CallId,
     model::ToolCall,
     tool::Access,
@@ -26,6 +26,8 @@ pub struct Footprint {
     open_calls: HashMap<CallId, OpenCall>,
     /// When each writing call ran. One that may have left something running has no end.
     spans: Vec<Span>,
+    /// The place in `spans` of the landing that is under way.
+    landing: Option<usize>,
     /// When the turn began, in milliseconds.
     began: i64,
     /// The time of the last event that shows the turn at work.
@@ -77,9 +79,9 @@ fn mentions_background(arguments: &str) -> bool {
 /// others, such as its open calls' results, at any later time.
 fn shows_activity(event: &Event) -> bool {
     match event {
-        Event::Result(result) => {
+        Event::Result(_) | Event::ScriptResult(_) => event.result().is_some_and(|result| {
             !matches!(result.status, CallStatus::Unknown | CallStatus::NotStarted)
-        }
+        }),
         Event::Assistant(message) => message.cut.is_none(),
         Event::TurnStart(_)
         | Event::TurnResume(_)
@@ -88,6 +90,9 @@ fn shows_activity(event: &Event) -> bool {
         | Event::Retry(_)
         | Event::Chunk(_)
         | Event::Call(_)
+        | Event::ScriptCall(_)
+        | Event::ScriptLanding(_)
+        | Event::ScriptLanded(_)
         | Event::Approval(_)
         | Event::CallStart(_)
         | Event::Check(_)
@@ -108,6 +113,20 @@ impl Footprint {
                 };
             }
             Event::Call(call) => self.open_call(call, editors),
+            Event::ScriptCall(inner) => self.open_call(&inner.call, editors),
+            // A script changes files only through its calls and its agents.
+            Event::ScriptStart(ScriptStart { script, .. })
+            | Event::ScriptReplay(ScriptReplay { script, .. }) => self.end_span(script, now),
+            Event::ScriptLanding(landing) => {
+                self.files
+                    .extend(landing.files.iter().map(ToString::to_string));
+                self.landing = Some(self.begin_span(now));
+            }
+            Event::ScriptLanded(_) => {
+                if let Some(span) = self.landing.take() {
+                    self.spans[span].end = now;
+                }
+            }
             Event::Check(check) => {
                 self.ran_command = true;
                 self.spans.push(Span {
@@ -116,18 +135,31 @@ impl Footprint {
                 });
             }
             Event::CallStart(start) if start.access != Access::Read => {
+                let span = self.begin_span(now);
                 let call = self.open_calls.entry(start.call_id.clone()).or_default();
-                call.span = Some(self.spans.len());
-                self.spans.push(Span {
-                    start: now,
-                    end: NO_END,
-                });
+                call.span = Some(span);
             }
             Event::Result(result) => self.close_call(result, now),
+            Event::ScriptResult(inner) => self.close_call(&inner.result, now),
             _ => {}
         }
         if shows_activity(&record.event) {
             self.last_active = now;
+        }
+    }
+
+    /// Gives its place in `spans`.
+    fn begin_span(&mut self, now: i64) -> usize {
+        self.spans.push(Span {
+            start: now,
+            end: NO_END,
+        });
+        self.spans.len() - 1
+    }
+
+    fn end_span(&mut self, call: &CallId, now: i64) {
+        if let Some(span) = self.open_calls.remove(call).and_then(|call| call.span) {
+            self.spans[span].end = now;
         }
     }
 

@@ -314,9 +314,13 @@ impl Board {
             spec,
             session,
             candidate,
+            terms,
             ..
         }: &TaskCreated,
     ) {
+        if let Some((team, terms)) = self.team.as_mut().zip(terms.as_ref()) {
+            team.members.insert(spec.member.clone(), terms.role.clone());
+        }
         if let Some(candidacy) = candidate {
             self.update(&candidacy.of, |task| task.candidates.push(spec.id.clone()));
         }
@@ -357,7 +361,8 @@ impl Board {
             spec: spec.clone(),
             session: session.clone(),
             status: TaskStatus::Pending,
-            planned: candidate.is_some(),
+            planned: candidate.is_some() || terms.is_some(),
+            terms: terms.clone(),
             superseded: false,
             replaced: false,
             is_staged: false,

@@ -4,7 +4,10 @@ use jiff::Timestamp;
 use serde::Serialize;
 use std::sync::Arc;
 use troupe_core::{
-    event::{Candidacy, Change, RelPath, TaskEnd, TaskRejected, TaskReviewed, TaskSpec, Tree},
+    event::{
+        AgentTerms, Candidacy, Change, RelPath, TaskEnd, TaskRejected, TaskReviewed, TaskSpec,
+        TeamStart, Tree,
+    },
     ids::{MessageId, Seq, SessionId, TaskId},
     named_enum,
 };
@@ -42,6 +45,8 @@ pub struct Task {
     pub chosen: Option<u32>,
     /// The person has taken back what it landed, or put in what it did not.
     pub is_overruled: bool,
+    /// It is a script's agent.
+    pub(crate) terms: Option<Arc<AgentTerms>>,
     pub(crate) progress: Box<Progress>,
     /// The tasks in `after` whose work is neither landed nor staged.
     pub(super) waits_for: usize,
@@ -114,6 +119,18 @@ impl Task {
     /// Whether it counts as a task of the plan.
     pub fn is_in_plan(&self) -> bool {
         !self.superseded && self.candidate.is_none()
+    }
+
+    /// How many it may use.
+    pub(crate) fn attempts(&self, team: &TeamStart) -> u32 {
+        self.terms
+            .as_ref()
+            .map_or(team.attempts, |terms| terms.attempts)
+    }
+
+    /// What its answer must fit.
+    pub(crate) fn schema(&self) -> Option<&serde_json::Value> {
+        self.terms.as_ref()?.schema.as_ref()
     }
 
     pub(crate) fn attempts_used(&self) -> u32 {

@@ -2,7 +2,7 @@
 
 use crate::{Board, TeamError, drive::TeamRun, graph::LEADER};
 use jiff::Timestamp;
-use std::{collections::HashMap, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 use troupe_actors::BudgetMeter;
 use troupe_config::Config;
 use troupe_core::{
@@ -28,18 +28,25 @@ fn in_force(written: Budget, config: &Config) -> Budget {
 }
 
 /// The task's or the leader's session that a session is, or descends from.
-fn family_of(session: &SessionId) -> SessionId {
-    let name = session.as_str().split('-').nth(1).unwrap_or_default();
-    session.run().root().child(name)
+fn family_of(session: &SessionId, team: &SessionId) -> Option<SessionId> {
+    let below = session.as_str().strip_prefix(team.as_str())?;
+    Some(team.child(below.strip_prefix('-')?.split('-').next()?))
 }
 
 /// The meter of the present allowance, and what the leader and each unfinished task have used in all.
 pub async fn read_back(
-    TeamRun { runtime, run, .. }: &TeamRun,
+    team_run: &TeamRun,
     board: &Board,
     written: Budget,
-) -> Result<(BudgetMeter, HashMap<SessionId, Usage>), TeamError> {
-    let mut unfinished = HashMap::from([(run.id.root().child(LEADER), Usage::default())]);
+) -> Result<(Arc<BudgetMeter>, HashMap<SessionId, Usage>), TeamError> {
+    let TeamRun {
+        runtime,
+        run,
+        script,
+        ..
+    } = team_run;
+    let team = team_run.session();
+    let mut unfinished = HashMap::from([(team.child(LEADER), Usage::default())]);
     let open = board
         .tasks
         .iter()
@@ -59,13 +66,25 @@ pub async fn read_back(
             if usage.tokens() == 0 || record.time < began {
                 continue;
             }
-            if let Some(total) = unfinished.get_mut(&family_of(&record.session)) {
-                *total += usage;
+            let family = family_of(&record.session, &team);
+            match family.and_then(|family| unfinished.get_mut(&family)) {
+                Some(total) => *total += usage,
+                // The script's session has counted the rest.
+                None if script.is_some() => continue,
+                None => {}
             }
             if record.time >= board.allowance_began {
                 spent += usage;
             }
         }
+    }
+    if let Some(script) = script {
+        let meter = script.workflow.meter.clone();
+        // A script that has paused goes on in a new turn, with a new budget.
+        if board.in_turn && spent.tokens() > 0 {
+            meter.add(spent);
+        }
+        return Ok((meter, unfinished));
     }
     let budget = in_force(written, &run.environment().config);
     let meter = if board.has_fresh_allowance() || board.is_finished() {
@@ -73,5 +92,5 @@ pub async fn read_back(
     } else {
         BudgetMeter::new(budget, spent, board.worked)
     };
-    Ok((meter, unfinished))
+    Ok((Arc::new(meter), unfinished))
 }

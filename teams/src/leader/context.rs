@@ -1,6 +1,6 @@
 //! What all the work of one leader shares.
 
-use crate::{TeamError, drive::TeamRun, machine::Member};
+use crate::{TeamError, drive::TeamRun, machine::Member, workflow::ScriptLink};
 use std::{collections::HashMap, sync::Arc, time::Duration};
 use tokio::sync::{Mutex, OnceCell};
 use tokio_util::sync::CancellationToken;
@@ -17,6 +17,9 @@ use troupe_workspace::{Copies, LandingLock, Protection, Workspace};
 pub(crate) struct TeamContext {
     pub runtime: Runtime,
     pub run: Arc<Run>,
+    /// Where the team is logged.
+    pub session: SessionId,
+    pub script: Option<Arc<ScriptLink>>,
     pub team: Arc<TeamStart>,
     pub choices: Choices,
     pub meter: Arc<BudgetMeter>,
@@ -33,12 +36,13 @@ pub(crate) struct TeamContext {
 
 impl TeamContext {
     pub fn new(
-        TeamRun { runtime, run, .. }: &TeamRun,
+        team_run: &TeamRun,
         team: Arc<TeamStart>,
         choices: Choices,
-        meter: BudgetMeter,
+        meter: Arc<BudgetMeter>,
         cancel: CancellationToken,
     ) -> Result<Self, TeamError> {
+        let TeamRun { runtime, run, .. } = team_run;
         let environment = run.environment();
         let workspace = environment.workspace.clone();
 
@@ -52,7 +56,9 @@ impl TeamContext {
             protection: Protection::new(protect.map(Vec::as_slice))?,
             team,
             choices,
-            meter: Arc::new(meter),
+            session: team_run.session(),
+            script: team_run.script.clone(),
+            meter,
             cancel,
             copies: run.copies(),
             workspace,
@@ -64,14 +70,22 @@ impl TeamContext {
     pub fn members(&self) -> Result<HashMap<String, Member>, TeamError> {
         let mut members = HashMap::new();
         for (name, role) in &self.team.members {
-            let policy = self.policy(role, None)?;
-            let member = Member {
-                writes: policy.sandbox > SandboxLevel::ReadOnly,
-                has_tools: !policy.tools.is_empty(),
-            };
-            members.insert(name.clone(), member);
+            members.insert(name.clone(), self.member(role)?);
         }
         Ok(members)
+    }
+
+    pub fn member(&self, role: &Role) -> Result<Member, TeamError> {
+        let policy = self.policy(role, None)?;
+        Ok(Member {
+            writes: policy.sandbox > SandboxLevel::ReadOnly,
+            has_tools: !policy.tools.is_empty(),
+        })
+    }
+
+    /// The rights of the session whose script this team serves.
+    fn ceiling(&self) -> Option<&Arc<Policy>> {
+        Some(&self.script.as_ref()?.workflow.ceiling)
     }
 
     /// A role's own choices come before the command line's, except that the command line's sandbox and approval bind it.
@@ -144,7 +158,11 @@ impl TeamContext {
 
     pub fn policy(&self, role: &Role, default_mode: Option<Mode>) -> Result<Policy, TeamError> {
         let choices = self.choices_of(role, default_mode);
-        Ok(policy_for(&self.run.environment().config, &choices)?)
+        let policy = policy_for(&self.run.environment().config, &choices)?;
+        Ok(match self.ceiling() {
+            Some(ceiling) => policy.within(ceiling),
+            None => policy,
+        })
     }
 
     /// The session of a member or of the leader, with the team's own `tools`.
@@ -158,7 +176,8 @@ impl TeamContext {
     ) -> SessionSpec {
         let choices = self.choices_of(role, default_mode);
         let mut spec = SessionSpec::new(id, SessionRole::Worker, title, choices);
-        spec.parent = Some(self.run.id.root());
+        spec.parent = Some(self.session.clone());
+        spec.bounds.ceiling = self.ceiling().cloned();
         spec.bounds.meter = Some(self.meter.clone());
         spec.additions.instructions = role.instructions.clone();
         spec.additions.tools = tools;

@@ -92,8 +92,12 @@ impl TeamLeader {
                     landed.map_or_else(Input::QueueFailed, Input::Landed)
                 });
             }
-            Effect::FindLanding { id, unnoted } => {
-                let find = files::find_landing(context, id, unnoted);
+            Effect::FindLanding {
+                id,
+                files,
+                is_unnoted,
+            } => {
+                let find = files::find_landing(context, id, files, is_unnoted);
                 self.spawn(find, ctx, |landed| {
                     landed.map_or_else(Input::QueueFailed, Input::Landed)
                 });

@@ -112,28 +112,48 @@ pub async fn merge(
     .await
 }
 
+/// Does work that may write these files, and has a script's session count that as its own.
+async fn writing<T>(context: &TeamContext, files: &[Change], work: impl Future<Output = T>) -> T {
+    let Some(script) = &context.script else {
+        return work.await;
+    };
+    let landings = &script.workflow.landings;
+    landings
+        .begin(files.iter().map(|change| change.path.clone()).collect())
+        .await;
+    let done = work.await;
+    landings.end();
+    done
+}
+
 pub async fn land(context: Arc<TeamContext>, landing: Landing) -> Result<bool, TeamError> {
     let folder = context.run.cwd.clone();
-    let landed = with_lock(context, false, move |context, lock| {
+    let files = landing.files.clone();
+    let landed = with_lock(context.clone(), false, move |context, lock| {
         context.copies.hide_landing(&landing.files)?;
         context.workspace.land(lock, &context.run.id, &landing)
     });
-    landed.await.map_err(|cause| TeamError::Landing {
-        folder,
-        cause: Box::new(cause),
-    })
+    writing(&context, &files, landed)
+        .await
+        .map_err(|cause| TeamError::Landing {
+            folder,
+            cause: Box::new(cause),
+        })
 }
 
 pub async fn find_landing(
     context: Arc<TeamContext>,
     id: Seq,
-    unnoted: Option<Vec<Change>>,
+    files: Vec<Change>,
+    is_unnoted: bool,
 ) -> Result<bool, TeamError> {
-    with_lock(context, false, move |context, lock| match unnoted {
+    let unnoted = is_unnoted.then(|| files.clone());
+    // Taking the lock finishes a landing that was cut short.
+    let found = with_lock(context.clone(), false, move |context, lock| match unnoted {
         Some(files) => context.workspace.settle_unnoted(lock, &files),
         None => context.workspace.has_landed(lock, &context.run.id, id),
-    })
-    .await
+    });
+    writing(&context, &files, found).await
 }
 
 /// Writes work that never lands as a patch, and beside it the files that no patch can hold.

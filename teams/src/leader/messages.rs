@@ -10,6 +10,11 @@ use troupe_core::{ids::TaskId, session::Envelope};
 #[rtype("()")]
 pub(crate) struct Feed(pub Input);
 
+/// The script has asked for more agents, or has ended.
+#[derive(Message)]
+#[rtype("()")]
+pub(crate) struct TakeRequests;
+
 /// A session is open, and can be given its mail. The answer is what has waited for it.
 #[derive(Message)]
 #[rtype("Vec<Envelope>")]

@@ -8,10 +8,11 @@ mod effects;
 mod files;
 mod messages;
 mod review;
+mod script;
 
 pub(crate) use checks::Commands;
 pub(crate) use context::TeamContext;
-pub(crate) use messages::{Attach, Feed, SendMail};
+pub(crate) use messages::{Attach, Feed, SendMail, TakeRequests};
 
 use crate::{
     Board, Report, TeamError,
@@ -31,6 +32,8 @@ pub(crate) struct TeamLeader {
     machine: TeamMachine,
     /// The events that start the team or carry it on, until the actor has started.
     opening: Vec<Event>,
+    /// The script's requests before this number have been taken.
+    next_request: usize,
     /// The sessions that are at work, for their mail: each task's, and under `None` the leader's own.
     sessions: HashMap<Option<TaskId>, SessionHandle>,
     checks: HashMap<TreeId, CancellationToken>,
@@ -53,7 +56,10 @@ impl TeamLeader {
         opening: Vec<Event>,
     ) -> Result<Self, TeamError> {
         let mut team = board.team.clone();
-        let mut choices = board.choices.clone();
+        let mut choices = match &team_run.script {
+            Some(script) => script.workflow.choices.clone(),
+            None => board.choices.clone(),
+        };
         for event in &opening {
             match event {
                 Event::TeamStart(start) => team = Some((**start).clone()),
@@ -70,7 +76,7 @@ impl TeamLeader {
         let (meter, usage) = allowance::read_back(team_run, &board, team.budget).await?;
         let context = TeamContext::new(team_run, team.clone(), choices, meter, work.cancel)?;
         let setup = Setup {
-            run: team_run.run.id.clone(),
+            session: team_run.session(),
             members: context.members()?,
             max_checks: context.checks_at_once(),
             review_plan: team_run.options.review_plan,
@@ -80,6 +86,7 @@ impl TeamLeader {
             context: Arc::new(context),
             machine: TeamMachine::new(setup, team, board, usage),
             opening,
+            next_request: 0,
             sessions: HashMap::new(),
             checks: HashMap::new(),
             attempts: HashMap::new(),
@@ -98,6 +105,7 @@ impl TeamLeader {
             budget_spent: self.context.meter.exhausted(),
         };
         let step = self.machine.handle(input, moment);
+        let ended = script::ended_tasks(&step.records);
         let has_records = !step.records.is_empty();
         let stored = has_records.then(|| self.context.run.append(step.records, step.durability));
         let stored = async {
@@ -112,6 +120,7 @@ impl TeamLeader {
                 this.done.send(Err(error.into())).ok();
                 return ctx.terminate();
             }
+            this.answer_script(&ended);
             for effect in step.effects {
                 this.perform(effect, ctx);
             }
@@ -126,6 +135,7 @@ impl Actor for TeamLeader {
         self.control.set_leader(ctx.address());
         let opening = std::mem::take(&mut self.opening);
         self.feed(Input::Start(opening), ctx, drop);
+        ctx.address().do_send(TakeRequests);
         let cancelled = self.cancel.clone().cancelled_owned();
         ctx.spawn(
             cancelled

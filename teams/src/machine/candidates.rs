@@ -29,7 +29,8 @@ impl TeamMachine {
             let session = format!("t{}", self.board.created + 1);
             self.log(Event::TaskCreated(Box::new(TaskCreated {
                 task: id.clone(),
-                session: self.setup.run.root().child(session),
+                session: self.setup.session.child(session),
+                terms: None,
                 spec: TaskSpec {
                     id,
                     candidates: None,
@@ -177,6 +178,7 @@ impl TeamMachine {
     pub(super) fn dismiss_loser(&mut self) -> bool {
         let is_idle = |id: &&TaskId| {
             !self.running.contains(id)
+                && !self.queue.is_landing(id)
                 && !self.failing.contains_key(id)
                 && !self.paused.contains_key(id)
         };
@@ -185,7 +187,7 @@ impl TeamMachine {
             return false;
         };
         let id = task.spec.id.clone();
-        if task.is_queued() || task.began.is_none() {
+        if task.is_queued() || task.began.is_none() || !self.member_of(task).writes {
             self.dismiss(&id, None);
             return true;
         }
@@ -204,6 +206,11 @@ impl TeamMachine {
     }
 
     fn dismiss(&mut self, id: &TaskId, work: Option<Work>) {
-        self.fail(id, "It was not chosen.".into(), work);
+        let reason = if self.team.scripted {
+            "The script ended first."
+        } else {
+            "It was not chosen."
+        };
+        self.fail(id, reason.into(), work);
     }
 }

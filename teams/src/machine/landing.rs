@@ -1,9 +1,6 @@
 //! Between the machine and its merge queue: logs the queue's decisions, and hands it their results.
 
-use super::{
-    Baseline, Effect, Phase, Stop, TeamMachine,
-    tasks::{SendBack, with_left_out},
-};
+use super::{Baseline, Effect, Phase, Stop, TeamMachine, tasks::SendBack};
 use crate::{
     feedback,
     queue::{Check, CheckResult, Decision, Entry, Failure, FailureKind, Rejection},
@@ -72,7 +69,7 @@ impl TeamMachine {
             may_change: task.spec.may_change.clone(),
             after,
             trial: self.trial_of(task),
-            can_retry: task.attempts_used() + 1 < self.team.attempts,
+            can_retry: task.attempts_used() + 1 < task.attempts(&self.team),
         });
         if task.is_staged {
             self.queue.stage(id.clone());
@@ -175,8 +172,8 @@ impl TeamMachine {
         let reason = feedback::cannot_check(failure);
         let stop = Stop::new(Outcome::Stopped, Some(Limit::Check), reason);
         match task {
-            // The leader wrote that check, and can write another.
-            Some(task) if self.team.planned => {
+            // The leader or a script wrote that check, and can write another.
+            Some(task) if self.team.planned || self.team.scripted => {
                 self.fail(&task, format!("It was not checked: {}.", stop.reason), None)
             }
             Some(task) => self.hold(&task, stop),
@@ -237,7 +234,7 @@ impl TeamMachine {
             };
             let submitted = task.progress.submitted.clone();
             let result =
-                submitted.map(|submitted| with_left_out(submitted.answer, &submitted.ignored));
+                submitted.map(|submitted| self.result_of(submitted.answer, &submitted.ignored));
             let names_dependencies = files
                 .iter()
                 .any(|change| names_dependencies(change.path.as_path()));

@@ -20,7 +20,7 @@ fn letter(mail: &Mail) -> Envelope {
 
 impl TeamMachine {
     fn leader_session(&self) -> SessionId {
-        self.setup.run.root().child(LEADER)
+        self.setup.session.child(LEADER)
     }
 
     /// The task that is meant, or `None` for the leader.

@@ -7,12 +7,13 @@ mod landing;
 mod mail;
 mod planning;
 mod review;
+mod script;
 mod tasks;
 mod types;
 
 pub(crate) use types::{
-    Consultation, Consulted, Effect, Input, Kept, Member, Moment, PERSON, Post, Recipient, Review,
-    Reviewed, Setup, Step,
+    Consultation, Consulted, Effect, Input, Kept, Member, Moment, NewTask, PERSON, Post, Recipient,
+    Review, Reviewed, Setup, Step,
 };
 
 use crate::{
@@ -59,6 +60,7 @@ pub(crate) struct TeamMachine {
     is_asking: bool,
     /// The last run stopped to print the plan that is waiting, so resuming accepts it.
     plan_was_shown: bool,
+    has_script_ended: bool,
     baseline: Baseline,
     /// What the leader and each unfinished task have used.
     usage: HashMap<SessionId, Usage>,
@@ -138,6 +140,7 @@ impl TeamMachine {
             stop: None,
             is_frozen: false,
             is_asking: false,
+            has_script_ended: false,
             baseline: Baseline::Unknown,
             usage,
             readers_with_copies: HashSet::new(),
@@ -152,6 +155,8 @@ impl TeamMachine {
         match input {
             Input::Start(opening) => self.start(opening),
             Input::Opened(events) => self.opened(events),
+            Input::Add(tasks) => self.add_tasks(tasks),
+            Input::ScriptEnded => self.script_ended(),
             Input::Attempted(task, attempt) => self.attempted(&task, *attempt),
             Input::Kept(task, kept) => self.kept(&task, kept),
             Input::Collected(task, work) => self.collected(&task, work),
@@ -186,19 +191,23 @@ impl TeamMachine {
         std::mem::take(&mut self.step)
     }
 
+    pub fn board(&self) -> &Board {
+        &self.board
+    }
+
     pub fn report(&self) -> Report {
         let mut beyond = Usage::default();
         for usage in self.usage.values() {
             beyond += *usage;
         }
-        self.board.conclude(&self.setup.run, beyond)
+        self.board.conclude(&self.setup.session.run(), beyond)
     }
 
     fn log(&mut self, event: Event) {
         let record = Record {
             seq: self.board.next_seq,
             time: self.moment.time,
-            session: self.setup.run.root(),
+            session: self.setup.session.clone(),
             event,
         };
         self.board.apply(&record);
@@ -274,8 +283,11 @@ impl TeamMachine {
         match &self.board.landing {
             Some((id, tasks)) if !self.is_frozen => {
                 let files = tasks.iter().flat_map(|task| task.files.clone());
-                let unnoted = self.board.is_landing_unnoted.then(|| files.collect());
-                self.perform(Effect::FindLanding { id: *id, unnoted });
+                self.perform(Effect::FindLanding {
+                    id: *id,
+                    files: files.collect(),
+                    is_unnoted: self.board.is_landing_unnoted,
+                });
                 self.phase = Phase::Recovering;
             }
             _ => self.begin_work(),
@@ -317,7 +329,7 @@ impl TeamMachine {
             self.close();
             return false;
         }
-        self.lead()
+        !self.awaits_script() && self.lead()
     }
 
     fn close(&mut self) {
@@ -325,6 +337,8 @@ impl TeamMachine {
         let shortfall = self.board.shortfall();
         let stop = match self.stop.take().or(paused) {
             Some(stop) if self.board.report.is_none() => stop,
+            // The script has heard of each failure.
+            _ if self.team.scripted => Stop::new(Outcome::Done, None, ""),
             _ if self.board.tasks.is_empty() => {
                 Stop::new(Outcome::Failed, None, "the leader made no plan")
             }

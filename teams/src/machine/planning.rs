@@ -50,6 +50,8 @@ impl TeamMachine {
             && self.board.tasks.iter().any(|task| task.began.is_some())
         {
             self.consult(Purpose::Report, prompts::report(&self.team, &self.board));
+        } else if self.team.scripted {
+            self.log_report(String::new());
         } else {
             self.log_report(prompts::plain_report(&self.board));
         }
@@ -151,7 +153,7 @@ impl TeamMachine {
         };
         *self
             .usage
-            .entry(self.setup.run.root().child(LEADER))
+            .entry(self.setup.session.child(LEADER))
             .or_default() += usage;
         let is_plan = purpose == Purpose::Plan;
         let stop = match (end.outcome, end.limit) {
@@ -220,7 +222,7 @@ impl TeamMachine {
     }
 
     fn log_plan(&mut self, tasks: Vec<TaskSpec>) {
-        self.log_all(plan_events(&self.setup.run, &self.board, tasks));
+        self.log_all(plan_events(&self.setup.session.run(), &self.board, tasks));
     }
 
     fn log_report(&mut self, report: String) {

@@ -1,6 +1,6 @@
 //! A task from its start to its attempt, and its end if it fails.
 
-use super::{Effect, Kept, Member, Stop, TeamMachine};
+use super::{Effect, Kept, Member, Stop, TeamMachine, script::fitted};
 use crate::{
     Task, TaskStatus,
     assignment::{Assignment, Attempt, Ending, Pause},
@@ -110,7 +110,7 @@ impl TeamMachine {
         if member.writes {
             background += &prompts::private_copy(&self.team, task);
         }
-        if member.has_tools {
+        if member.has_tools && !self.team.scripted {
             background += &prompts::peers(&self.board, self.board.in_plan(task));
         }
         let feedback = task.progress.rejected.as_ref().map(|(seq, rejected)| {
@@ -168,19 +168,27 @@ impl TeamMachine {
         let Some(task) = self.board.task(id) else {
             return;
         };
-        if !work.faults.is_empty() {
-            let why = SendBack {
-                feedback: feedback::faults(&work.faults),
-                base: None,
-                conflicts: Vec::new(),
-            };
-            return self.send_back(id, why, Some(work));
-        }
+        let answer = if work.faults.is_empty() {
+            fitted(task, answer)
+        } else {
+            Err(feedback::faults(&work.faults))
+        };
+        let answer = match answer {
+            Ok(answer) => answer,
+            Err(feedback) => {
+                let why = SendBack {
+                    feedback,
+                    base: None,
+                    conflicts: Vec::new(),
+                };
+                return self.send_back(id, why, Some(work));
+            }
+        };
         let is_judged = task.candidate.is_some()
             || self.reviewer_of(task).is_some()
             || !self.checks_of(task).is_empty();
         if work.changes.is_empty() && !is_judged {
-            return self.succeed(id, with_left_out(answer, &work.ignored), &read);
+            return self.succeed(id, self.result_of(answer, &work.ignored), &read);
         }
         read.retain(|message| self.board.has_mail(message));
         self.log(Event::TaskAttempt(Box::new(TaskAttempt {
@@ -226,7 +234,7 @@ impl TeamMachine {
         };
         let is_free = !why.conflicts.is_empty() && task.progress.free_rounds < MAX_FREE_ROUNDS;
         let attempt = task.attempts_used() + u32::from(!is_free);
-        if !is_free && attempt >= self.team.attempts {
+        if !is_free && attempt >= task.attempts(&self.team) {
             let attempts = text::count(attempt as usize, "attempt");
             return self.fail(id, format!("After {attempts}: {}", why.feedback), work);
         }
@@ -242,6 +250,7 @@ impl TeamMachine {
 
     pub(super) fn succeed(&mut self, id: &TaskId, result: String, mail_read: &[MessageId]) {
         self.queue.withdraw(id);
+        self.losers.remove(id);
         self.report_unread_mail(id, mail_read);
         let end = self.end_of(id, result);
         self.end(end, Event::TaskSucceeded);

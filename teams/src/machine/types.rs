@@ -10,8 +10,8 @@ use jiff::Timestamp;
 use std::{collections::HashMap, path::PathBuf, sync::Arc, time::Duration};
 use troupe_core::{
     approval::Answer,
-    event::{Change, Event, Record, RelPath, Role, Tree, TurnEnd},
-    ids::{MessageId, RunId, Seq, SessionId, TaskId},
+    event::{AgentTerms, Change, Event, Record, RelPath, Role, TaskSpec, Tree, TurnEnd},
+    ids::{MessageId, Seq, SessionId, TaskId},
     model::{Purpose, Usage},
     session::Envelope,
     store::Durability,
@@ -21,7 +21,8 @@ use troupe_workspace::{ChangeSet, Landing, Line, TreeId, Work};
 /// What the machine is told once, from the settings and the command line.
 #[derive(Clone)]
 pub(crate) struct Setup {
-    pub run: RunId,
+    /// Where the team is logged.
+    pub session: SessionId,
     pub members: HashMap<String, Member>,
     pub max_checks: usize,
     /// Each plan waits for a person.
@@ -36,6 +37,13 @@ pub(crate) struct Member {
     pub has_tools: bool,
 }
 
+/// One of a script's agents.
+pub(crate) struct NewTask {
+    pub spec: TaskSpec,
+    pub terms: Arc<AgentTerms>,
+    pub member: Member,
+}
+
 /// What holds when an input arrives.
 #[derive(Clone, Default)]
 pub(crate) struct Moment {
@@ -48,6 +56,8 @@ pub(crate) enum Input {
     /// With the events that start the team or carry it on.
     Start(Vec<Event>),
     Opened(Vec<Event>),
+    Add(Vec<NewTask>),
+    ScriptEnded,
     Attempted(TaskId, Box<Attempt>),
     /// Where a failing task's work is now, or why it could not be kept.
     Kept(TaskId, Result<Kept, String>),
@@ -106,8 +116,9 @@ pub(crate) enum Effect {
     /// Find out whether the landing that was logged here took place.
     FindLanding {
         id: Seq,
-        /// Its files, if it is of format 1.
-        unnoted: Option<Vec<Change>>,
+        files: Vec<Change>,
+        /// It is of format 1, so only its files can tell.
+        is_unnoted: bool,
     },
     /// Give a message to a task, or with `None` to the leader, if that is at work.
     Deliver(Option<TaskId>, Envelope),

@@ -298,6 +298,10 @@ impl MergeQueue {
         self.busy.is_some()
     }
 
+    pub fn is_landing(&self, task: &TaskId) -> bool {
+        matches!(&self.busy, Some(Busy::Landing { tasks, .. }) if tasks.contains(task))
+    }
+
     /// Whether a result is to come that some task's work waits for.
     pub fn is_working(&self) -> bool {
         self.is_busy() || (!self.entries.is_empty() && !self.running.is_empty())

@@ -97,6 +97,7 @@ pub fn team(max_parallel: usize) -> TeamStart {
         reviewer: None,
         check_timeout_s: None,
         setup_is_guess: false,
+        scripted: false,
         budget: Budget::default(),
         leader: None,
         members: BTreeMap::from([("m".into(), Role::default())]),
@@ -127,7 +128,7 @@ fn machine(team: &Arc<TeamStart>, board: Board) -> TeamMachine {
         has_tools: true,
     };
     let setup = Setup {
-        run: run_id(),
+        session: run_id().root(),
         members: HashMap::from([("m".into(), member)]),
         max_checks: MAX_CHECKS,
         review_plan: false,

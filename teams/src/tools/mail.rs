@@ -60,7 +60,7 @@ impl Tool for SendMessage {
 
     async fn run(&self, call: &Call, context: &Arc<ToolContext>) -> Result<Output, ToolError> {
         let MessageArguments { to, text } = call.arguments()?;
-        let id = MessageId::new(context.session.id.child(call.admitted.seq()).as_str());
+        let id = MessageId::new(context.session.id.child(call.admitted.place()).as_str());
         let to = match to.trim() {
             LEADER => Recipient::Leader,
             task => Recipient::Task(TaskId::new(task)),

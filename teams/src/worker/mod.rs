@@ -136,7 +136,9 @@ impl Worker<'_> {
         } = &self.assignment;
         let mut tools = Vec::new();
         if !self.policy.tools.is_empty() {
-            tools.push(message_tool(task.clone(), self.leader.clone()));
+            if !self.context.team.scripted {
+                tools.push(message_tool(task.clone(), self.leader.clone()));
+            }
             tools.push(give_up_tool());
         }
         let mut spec = self

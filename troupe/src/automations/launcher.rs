@@ -4,6 +4,7 @@ use super::notify::notify;
 use crate::{
     driver::DrivenRun,
     error::Result,
+    message::NewMessage,
     options::Options,
     session::Session,
     team::{PlanOptions, Team},
@@ -20,7 +21,7 @@ use troupe_core::{
     event::{Budget, Outcome},
     ids::{MessageId, RunId},
     policy::{Approval, SandboxLevel},
-    session::{Delivery, Envelope, Input, State},
+    session::{Input, State},
 };
 
 pub(super) struct RuleLauncher {
@@ -43,7 +44,12 @@ impl Launcher for RuleLauncher {
         let options = Options::from(rule.choices.clone()).approval(Approval::Never);
         let result = match &rule.task {
             AutomationTask::Prompt(prompt) => {
-                self.fire_prompt(rule, prompt, run, options, cancel).await
+                let message = async { Ok(NewMessage::new(prompt)) };
+                self.fire_session(rule, message, run, options, cancel).await
+            }
+            AutomationTask::Script(file) => {
+                let message = NewMessage::script(file, &[], None);
+                self.fire_session(rule, message, run, options, cancel).await
             }
             AutomationTask::Team(file) => self.fire_team(rule, file, run, options, cancel).await,
         };
@@ -73,17 +79,24 @@ impl Launcher for RuleLauncher {
 }
 
 impl RuleLauncher {
-    async fn fire_prompt(
+    /// `message` is needed only for a firing that has no log yet.
+    async fn fire_session(
         &self,
         rule: &AutomationRule,
-        prompt: &str,
+        message: impl Future<Output = Result<NewMessage>>,
         id: &RunId,
         options: Options,
         cancel: &CancellationToken,
     ) -> Result<FiringResult> {
+        let mut title = rule.name.clone();
+        let mut first = Input::Recover { resume: true };
         let (driven, records) = if self.has_log(id).await {
             DrivenRun::open(&self.troupe, id, &options).await?
         } else {
+            let NewMessage(mut message) = message.await?;
+            message.id = MessageId::new("firing");
+            title = format!("{title}: {}", message.text);
+            first = Input::Message(message);
             let project = self.troupe.project(&rule.cwd, options.clone()).await?;
             project.check().await?;
             (DrivenRun::create(&project, id.clone()).await?, Vec::new())
@@ -93,18 +106,9 @@ impl RuleLauncher {
             ..driven.run.environment().config.settings.budget
         };
         let meter = BudgetMeter::new(budget, State::fold(&records).usage, Duration::ZERO);
-        let title = format!("{}: {prompt}", rule.name);
+
         let mut spec = SessionSpec::new(id.root(), SessionRole::Scheduled, &title, options.choices);
         spec.bounds.meter = Some(Arc::new(meter));
-        let first = if records.is_empty() {
-            Input::Message(Envelope::new(
-                MessageId::new("firing"),
-                prompt,
-                Delivery::Queue,
-            ))
-        } else {
-            Input::Recover { resume: true }
-        };
         let session = Session::start(driven, spec, &records).await?;
         let began = session.feed(first).await;
         let closed = session.close_or_cancel(cancel).await;

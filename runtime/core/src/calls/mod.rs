@@ -6,7 +6,7 @@ mod names;
 pub mod written;
 
 pub use arguments::{conform, unknown};
-pub use names::advice;
+pub use names::{advice, resolve};
 
 use crate::{
     model::ToolCall,

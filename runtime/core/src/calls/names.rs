@@ -61,7 +61,7 @@ pub(super) fn bare(written: &str) -> &str {
 }
 
 /// The tool among `tools` that `written` stands for.
-pub(super) fn resolve<'a>(written: &str, tools: &'a [ToolSpec]) -> Option<&'a ToolSpec> {
+pub fn resolve<'a>(written: &str, tools: &'a [ToolSpec]) -> Option<&'a ToolSpec> {
     let named = |name: &str| tools.iter().find(|tool| tool.name == name);
     if let Some(exact) = named(written) {
         return Some(exact);

@@ -234,6 +234,14 @@ impl View {
         self.items.push(Arc::new(item));
     }
 
+    /// Takes back the items from `seq` on, which no request has held.
+    pub(crate) fn retract(&mut self, seq: Seq) {
+        while let Some(item) = self.items.pop_if(|item| item.seq >= seq) {
+            self.items_estimate -= item.estimate;
+            self.entered -= 1;
+        }
+    }
+
     pub(crate) fn set_up(&mut self, setup: Arc<Setup>, seq: Seq) {
         if let Some(old) = self.setup.replace(setup.clone()) {
             let same_model = old.model.label() == setup.model.label();

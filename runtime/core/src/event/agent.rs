@@ -41,6 +41,18 @@ pub struct Preset {
     pub mode: Option<ModeChoice>,
     /// The most that the sandbox may allow.
     pub sandbox: Option<SandboxLevel>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub scripts: Option<ScriptUse>,
+}
+
+named_enum! {
+    /// What a preset makes of scripts, in a mode that allows them.
+    pub enum ScriptUse {
+        /// The model is shown `run_script`, and the other tools as declarations.
+        CallTools = "call-tools",
+        /// It may make tools of them.
+        DefineTools = "define-tools",
+    }
 }
 
 /// What a person chose for a session, over the settings. It lasts until they choose again.

@@ -93,6 +93,13 @@ impl ToolResult {
         }
     }
 
+    pub fn success(call_id: CallId, text: impl Into<Arc<str>>) -> Self {
+        Self {
+            is_error: false,
+            ..Self::error(call_id, CallStatus::Ran, text)
+        }
+    }
+
     /// Every file that the call read or wrote.
     pub fn all_seen(&self) -> impl Iterator<Item = &SeenFile> {
         self.seen.iter().chain(&self.also_seen)

@@ -3,10 +3,11 @@
 mod agent;
 mod calls;
 mod context;
+mod script;
 mod team;
 mod workspace;
 
-pub use {agent::*, calls::*, context::*, team::*, workspace::*};
+pub use {agent::*, calls::*, context::*, script::*, team::*, workspace::*};
 
 use crate::{
     ids::{Seq, SessionId},
@@ -80,6 +81,17 @@ events! {
         "tool/call" => Call(ToolCall),
         "tool/start" => CallStart(CallStart),
         "tool/result" => Result(Box<ToolResult>),
+        "tool/defined" => Defined(Arc<ToolDefinition>),
+        "tool/removed" => Removed(ToolRemoved),
+        "script/start" => ScriptStart(ScriptStart),
+        "script/replay" => ScriptReplay(ScriptReplay),
+        "script/call" => ScriptCall(Arc<ScriptCall>),
+        "script/result" => ScriptResult(Arc<ScriptResult>),
+        "script/print" => ScriptPrint(ScriptPrint),
+        "script/pause" => ScriptPause(ScriptPause),
+        "script/reopen" => ScriptReopen(ScriptReopen),
+        "script/landing" => ScriptLanding(ScriptLanding),
+        "script/landed" => ScriptLanded(ScriptLanding),
         "context/prune" => Prune(Prune),
         "context/summary" => Summary(Summary),
         "context/rewind" => Rewind(Rewind),
@@ -139,6 +151,24 @@ impl Event {
             _ => None,
         };
         usage.unwrap_or_default()
+    }
+
+    /// The call of a tool that it logs, be that a model's or a script's.
+    pub fn tool_call(&self) -> Option<&ToolCall> {
+        match self {
+            Self::Call(call) => Some(call),
+            Self::ScriptCall(inner) if inner.kind == InnerKind::Tool => Some(&inner.call),
+            _ => None,
+        }
+    }
+
+    /// The result that it logs, be that for a model or for a script.
+    pub fn result(&self) -> Option<&ToolResult> {
+        match self {
+            Self::Result(result) => Some(result),
+            Self::ScriptResult(inner) => Some(&inner.result),
+            _ => None,
+        }
     }
 
     pub fn notice(text: impl Into<String>) -> Self {

@@ -7,7 +7,7 @@ use crate::{
     policy::Mode,
 };
 use serde::{Deserialize, Serialize};
-use std::{collections::BTreeMap, num::NonZeroU32, path::PathBuf};
+use std::{collections::BTreeMap, num::NonZeroU32, path::PathBuf, sync::Arc};
 
 /// The team as it was read, so that `resume` does not depend on its file.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -39,6 +39,9 @@ pub struct TeamStart {
     /// Nobody has vouched for `setup`, so a check runs even if that fails.
     #[serde(default, skip_serializing_if = "is_default")]
     pub setup_is_guess: bool,
+    /// A script gives it its tasks, one by one, and says when there are no more.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub scripted: bool,
 }
 
 impl TeamStart {
@@ -173,6 +176,23 @@ pub struct TaskSpec {
 }
 
 impl TaskSpec {
+    /// One that waits for no other, and has nothing of its own but its prompt.
+    pub fn new(id: TaskId, member: String, prompt: String) -> Self {
+        Self {
+            id,
+            member,
+            prompt,
+            after: Vec::new(),
+            check: None,
+            files: Vec::new(),
+            may_change: Vec::new(),
+            from: None,
+            title: None,
+            touches: Vec::new(),
+            review: None,
+            candidates: None,
+        }
+    }
     /// How many sessions try it.
     pub fn tries(&self) -> u32 {
         self.candidates.unwrap_or(1).max(1)
@@ -202,6 +222,18 @@ pub struct TaskCreated {
     pub spec: TaskSpec,
     #[serde(default, skip_serializing_if = "is_default")]
     pub candidate: Option<Candidacy>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub terms: Option<Arc<AgentTerms>>,
+}
+
+/// What a script asks of one agent, beyond a task.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct AgentTerms {
+    pub role: Role,
+    pub attempts: u32,
+    /// A JSON Schema that its answer must fit.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub schema: Option<serde_json::Value>,
 }
 
 /// Makes a task one of several tries at another.

@@ -3,7 +3,7 @@
 use super::{State, state::AllowanceProgress};
 use crate::{
     context::{Item, ItemRole, View},
-    event::{AssistantMessage, CallStart, ToolResult},
+    event::{AssistantMessage, CallStart, CallStatus, ToolResult},
     ids::{CallId, Seq},
     model::{Message, Source, ToolCall},
     tool::Access,
@@ -116,12 +116,32 @@ impl State {
         self.close_batch_if_complete();
     }
 
+    /// Takes the last calls back out of the context, which no request has held yet. The script's is open again, and so is
+    /// each that never started.
+    pub(super) fn reopen_batch(&mut self, script: &CallId) {
+        let Some(turn) = &mut self.turn else { return };
+        let Some(mut batch) = self.paused_batch.take() else {
+            return;
+        };
+        self.view.retract(batch.seq);
+        batch.resume();
+        for slot in &mut batch.slots {
+            let is_script = slot.call.id == *script;
+            slot.result
+                .take_if(|(_, result)| is_script || result.status == CallStatus::NotStarted);
+        }
+        turn.has_replied = !batch.message.unasked;
+        turn.batch = Some(batch);
+    }
+
     /// Moves a batch into the context once every call has its result.
     pub(super) fn close_batch_if_complete(&mut self) {
+        let runs_script = self.runs_script();
         let Some(turn) = &mut self.turn else { return };
         let Some(batch) = turn.batch.take_if(|batch| batch.is_complete()) else {
             return;
         };
+        self.paused_batch = self.scripts.pause.is_some().then(|| batch.clone());
         let CallBatch {
             seq,
             message,
@@ -143,6 +163,10 @@ impl State {
             if result.ends_turn && !turn.has_given_up {
                 turn.has_given_up = result.gives_up;
                 turn.answered = true;
+                self.answer = result.text.clone();
+            }
+            if runs_script {
+                turn.answered = !result.is_error;
                 self.answer = result.text.clone();
             }
             let item = result_item(&self.view, seq, result);

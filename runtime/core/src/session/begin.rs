@@ -30,6 +30,7 @@ impl Machine {
             owes_attachments: prompt.is_some(),
             ..TransientState::default()
         };
+        self.reopen_script();
         if !self.state.slots().is_empty() {
             return self.dispatch();
         }
@@ -49,6 +50,9 @@ impl Machine {
         }
         for (origin, text) in plan.notes {
             self.tell(origin, text);
+        }
+        if let Some(call) = plan.script {
+            self.start_script(call);
         }
     }
 

@@ -6,7 +6,7 @@ use crate::{
     event::{CallStatus, Denied, Event, Limit, Outcome, ToolResult},
     ids::{CallId, Seq},
     model::Message,
-    policy::{Admitted, Refusal},
+    policy::{Admitted, CallPlace, Refusal},
 };
 
 const PAGE_BYTES: usize = 50_000;
@@ -22,7 +22,12 @@ impl Machine {
         let slots = self.state.slots().iter();
         let admissions: Vec<_> = slots
             .filter(|slot| slot.result.is_none())
-            .map(|slot| (slot.call.id.clone(), policy.admit(&slot.call, slot.seq)))
+            .map(|slot| {
+                (
+                    slot.call.id.clone(),
+                    policy.admit(&slot.call, CallPlace::at(slot.seq)),
+                )
+            })
             .collect();
         let mut admitted = Vec::new();
         let mut garbled = 0;
@@ -121,7 +126,9 @@ impl Machine {
         if result.text.trim().is_empty() {
             result.text = "(no output)".into();
         }
-        if let Some((seq, call)) = self.earlier_copy(&result) {
+        if !self.state.runs_script()
+            && let Some((seq, call)) = self.earlier_copy(&result)
+        {
             result.same_as = Some(seq);
             result.text = format!("[The same as the result of call {call} above.]").into();
         }

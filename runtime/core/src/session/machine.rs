@@ -154,6 +154,10 @@ impl Machine {
         let running = self.phase == MachinePhase::Running;
         let asking = running && self.is_asking();
         match input {
+            Input::Log(pause @ Event::ScriptPause(_)) => {
+                self.log(pause);
+                self.cancel();
+            }
             Input::Log(event) => self.log(event),
             Input::Recover { resume } if was_idle => self.recover(resume, None),
             Input::Abandon(reason) if was_idle => self.recover(false, Some(reason)),
@@ -190,8 +194,12 @@ impl Machine {
     }
 
     pub(super) fn log(&mut self, event: Event) {
-        if matches!(event, Event::Changes(_) | Event::Undo(_) | Event::Undone(_)) {
-            self.sync();
+        match &event {
+            Event::CallStart(start) if start.access != Access::Read => self.sync(),
+            Event::Changes(_) | Event::Undo(_) | Event::Undone(_) | Event::ScriptLanding(_) => {
+                self.sync();
+            }
+            _ => {}
         }
         let record = Record {
             seq: self.state.next_seq,
@@ -232,9 +240,6 @@ impl Machine {
     fn start_call(&mut self, start: CallStart) {
         if self.transient.cancelled || self.state.open_slot(&start.call_id).is_none() {
             return;
-        }
-        if start.access != Access::Read {
-            self.sync();
         }
         self.log(Event::CallStart(start));
     }
@@ -344,7 +349,13 @@ impl Machine {
 
     fn next_step(&mut self) {
         if self.transient.cancelled {
-            return self.end(self.outcome_if_cut_short(), None, String::new());
+            return match self.state.scripts.pause.clone() {
+                Some(pause) => self.end(pause.outcome, pause.limit, pause.reason),
+                None => self.end(self.outcome_if_cut_short(), None, String::new()),
+            };
+        }
+        if self.state.runs_script() {
+            return self.end_script_turn();
         }
         if self
             .state

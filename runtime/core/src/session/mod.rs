@@ -14,6 +14,7 @@ mod recovery;
 mod repeats;
 mod reply;
 mod request;
+mod scripts;
 mod setup;
 #[cfg(test)]
 mod simulation;
@@ -24,6 +25,7 @@ mod until;
 
 pub use fork::fork;
 pub use machine::Machine;
+pub use scripts::{Journal, Scripts};
 pub use state::{State, replay};
 
 use crate::{
@@ -69,6 +71,9 @@ pub struct Envelope {
     /// Its turn only makes a plan.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub plans: bool,
+    /// The arguments of a call of `run_script`, which is all that its turn does.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub script: Option<Arc<serde_json::Value>>,
     /// It is not worth another request once the model has answered.
     #[serde(
         default,
@@ -88,6 +93,7 @@ impl Envelope {
             purpose: None,
             until: None,
             plans: false,
+            script: None,
             can_wait: false,
         }
     }
@@ -111,6 +117,8 @@ pub struct TurnPlan {
     /// Added after the prompt: recalled passages, a skill, what a hook printed.
     pub notes: Vec<(Origin, String)>,
     pub loop_policy: Arc<dyn LoopPolicy>,
+    /// The call to make in place of asking the model.
+    pub script: Option<ToolCall>,
 }
 
 /// What a turn needs for a model that writes code blocks in place of calls.

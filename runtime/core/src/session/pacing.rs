@@ -11,6 +11,9 @@ use crate::{
 impl Machine {
     /// Starts the calls that were just logged, unless the turn has to stop.
     pub(super) fn apply_loop_policy(&mut self) {
+        if self.state.runs_script() {
+            return self.dispatch();
+        }
         let decision = self.loop_decision();
         let is_out_of_steps = matches!(
             decision,

@@ -100,6 +100,8 @@ impl World {
             recall: false,
             until: None,
             plans: false,
+            runs_script: false,
+            has_defined_tools: false,
         };
         let model = ModelSpec::new("p", "m", Api::Chat, self.window);
         let sections = vec![Section::new(
@@ -116,6 +118,7 @@ impl World {
             kinds: Default::default(),
             text: None,
             notes: Vec::new(),
+            script: None,
             loop_policy: Arc::new(DefaultLoopPolicy),
         }
     }

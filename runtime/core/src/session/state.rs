@@ -1,12 +1,12 @@
 //! The fold over a session's log.
 
-use super::{Conclusion, Delivery, Envelope, batch::CallBatch, repeats::RepeatDetector};
+use super::{Conclusion, Delivery, Envelope, Scripts, batch::CallBatch, repeats::RepeatDetector};
 use crate::{
     approval::{Decision, Rule},
     context::{Item, ItemRole, LedgerDraft, View},
     event::{
         AssistantMessage, Choices, Chunk, Event, Limit, Origin, Outcome, PlanStatus, Record,
-        RequestMark, SessionStart, TurnEnd, TurnStart, UserMessage,
+        RequestMark, SessionStart, ToolDefinition, TurnEnd, TurnStart, UserMessage,
     },
     ids::{MessageId, Seq},
     model::{Message, Purpose, Request, Source, Usage},
@@ -38,6 +38,11 @@ pub struct State {
     pub last_end: Option<TurnEnd>,
     /// What has come of the latest turn's plan.
     pub plan: Option<PlanStatus>,
+    pub scripts: Scripts,
+    /// The tools that the model has written, by name.
+    pub defined: BTreeMap<String, Arc<ToolDefinition>>,
+    /// The last calls, if a script among them paused.
+    pub(super) paused_batch: Option<CallBatch>,
     pub(super) purpose: Option<Purpose>,
     pub(super) received: HashSet<MessageId>,
     pub(super) requests: u32,
@@ -107,7 +112,12 @@ impl State {
         if let Some(turn) = &mut self.turn {
             turn.usage += record.event.usage();
         }
+        self.scripts.apply(&record.event);
         match &record.event {
+            Event::ScriptResult(inner) => self.apply_inner_result(inner),
+            Event::ScriptReopen(reopen) => self.reopen_batch(&reopen.script),
+            Event::Defined(tool) => drop(self.defined.insert(tool.name.clone(), tool.clone())),
+            Event::Removed(tool) => drop(self.defined.remove(&tool.name)),
             Event::SessionStart(start) => self.start = Some((**start).clone()),
             Event::Choices(choices) => self.choices = (**choices).clone(),
             Event::Selection(selection) => self.bases.clone_from(&selection.bases),
@@ -162,6 +172,7 @@ impl State {
         self.answer = Arc::default();
         if !start.continues {
             self.view.turn = start.turn;
+            self.paused_batch = None;
         }
     }
 

@@ -72,8 +72,9 @@ impl Tool for ReadFile {
     async fn run(&self, call: &Call, context: &Arc<ToolContext>) -> Result<Output, ToolError> {
         let arguments: Arguments = call.arguments()?;
         let bytes = call.page_bytes;
+        let is_bare = call.is_inner();
         context
-            .with_files(move |context, files| read(context, files, &arguments, bytes))
+            .with_files(move |context, files| read(context, files, &arguments, bytes, is_bare))
             .await
     }
 }
@@ -104,6 +105,7 @@ fn read(
     files: &Files,
     arguments: &Arguments,
     bytes: usize,
+    is_bare: bool,
 ) -> Result<Output, ToolError> {
     let (place, respelled) = near::locate(files, &arguments.path)?;
     let shown = files.shown(&place.path);
@@ -112,7 +114,9 @@ fn read(
         paged: true,
         ..Output::default()
     };
-    if let Some(note) = respelled {
+    if is_bare {
+        output.remarks.extend(respelled);
+    } else if let Some(note) = respelled {
         output.text = format!("[{note}]\n");
     }
     if reached.is_dir() {
@@ -139,7 +143,18 @@ fn read(
     context.secrets().notice(&reached);
     let reader = opening.as_slice().chain(reader);
     let masker = context.secrets().current();
-    output.text += &page(reader, &shown, &masker, arguments, bytes)?;
+    if is_bare {
+        let content = lines(reader, &shown, arguments, bytes)?;
+        let decoded = String::from_utf8_lossy(&content);
+        if matches!(decoded, Cow::Owned(_)) {
+            output
+                .remarks
+                .push(format!("This is not UTF-8. {}.", encoding::advice(&shown)));
+        }
+        output.text = masker.mask(&decoded).into_owned();
+    } else {
+        output.text += &page(reader, &shown, &masker, arguments, bytes)?;
+    }
     if start.len() as u64 <= MAX_EDIT_BYTES {
         output
             .seen
@@ -159,6 +174,34 @@ fn skip_to_line(reader: &mut impl BufRead, first: usize) -> Result<(), ToolError
         }
     }
     Ok(())
+}
+
+/// The lines that were asked for, as they are. It fails rather than cut them at `bytes`.
+fn lines(
+    mut reader: impl BufRead,
+    shown: &str,
+    arguments: &Arguments,
+    bytes: usize,
+) -> Result<Vec<u8>, ToolError> {
+    skip_to_line(&mut reader, arguments.offset.unwrap_or(1))?;
+    let mut reader = reader.take(bytes as u64 + 1);
+    let mut content = Vec::new();
+    for _ in 0..arguments
+        .limit
+        .filter(|limit| *limit > 0)
+        .unwrap_or(usize::MAX)
+    {
+        if reader.read_until(b'\n', &mut content)? == 0 {
+            break;
+        }
+    }
+    if content.len() > bytes {
+        let megabytes = bytes / 1_000_000;
+        return refuse(format!(
+            "{shown} is over {megabytes} MB; read it in parts, with offset and limit"
+        ));
+    }
+    Ok(content)
 }
 
 fn without_ending(line: &str) -> &str {

@@ -6,7 +6,7 @@ use super::{
     near,
     walk::{ignored, walk},
 };
-use crate::{Call, HookCall, Output, Tool, ToolContext, ToolError};
+use crate::{Call, HookCall, Output, Tool, ToolContext, ToolError, refuse};
 use async_trait::async_trait;
 use globset::{GlobBuilder, GlobMatcher};
 use schemars::JsonSchema;
@@ -17,7 +17,7 @@ use std::{
     sync::Arc,
     time::{Duration, Instant},
 };
-use tokio_util::sync::CancellationToken;
+
 use troupe_core::{
     approval::Ask,
     text::some_of,
@@ -26,6 +26,7 @@ use troupe_core::{
 use troupe_sandbox::Files;
 
 const MAX_FOUND: usize = 1000;
+const MAX_FOUND_FOR_SCRIPT: usize = 200_000;
 const MAX_TIME: Duration = Duration::from_secs(30);
 pub(super) const MAX_NAMED: usize = 8;
 
@@ -98,30 +99,42 @@ impl<'a> SearchScope<'a> {
         names.is_match(from_start) || names.is_match(from_workspace) || names.is_match(path)
     }
 
-    /// The lines that `visit` adds for each file. A search that stops early says so in `notes`.
+    /// The lines that `visit` adds for each file. A search that stops early says so in `notes`, or fails for a script.
     fn search(
         &self,
-        cancel: &CancellationToken,
+        call: &Call,
         notes: &mut Vec<String>,
         mut visit: impl FnMut(&Path, &mut Vec<String>),
-    ) -> Vec<String> {
+    ) -> Result<Vec<String>, ToolError> {
         let began = Instant::now();
         let mut found = Vec::new();
         for path in walk(self.files, &self.start) {
             if self.includes(&path) {
                 visit(&path, &mut found);
             }
-            if found.len() >= MAX_FOUND || began.elapsed() > MAX_TIME || cancel.is_cancelled() {
+            if found.len() >= most_found(call)
+                || began.elapsed() > MAX_TIME
+                || call.cancel.is_cancelled()
+            {
+                if call.is_inner() {
+                    return refuse("the search went past 200,000 results or 30 seconds; narrow it");
+                }
                 let note = "The search stopped here, at 1,000 results or 30 seconds. Narrow it.";
                 notes.push(note.into());
                 break;
             }
         }
-        found
+        Ok(found)
     }
 
     /// What was found, and then the notes. If that is nothing, it names what was ignored.
-    fn report(&self, mut found: Vec<String>, mut notes: Vec<String>) -> Output {
+    fn report(&self, call: &Call, mut found: Vec<String>, mut notes: Vec<String>) -> Output {
+        if call.is_inner() {
+            return Output {
+                remarks: notes,
+                ..found.join("\n").into()
+            };
+        }
         if found.is_empty() {
             found.push("Nothing found.".into());
             notes.extend(self.describe_ignored());
@@ -150,14 +163,22 @@ impl<'a> SearchScope<'a> {
     }
 }
 
+fn most_found(call: &Call) -> usize {
+    if call.is_inner() {
+        MAX_FOUND_FOR_SCRIPT
+    } else {
+        MAX_FOUND
+    }
+}
+
 fn run_glob(call: &Call, files: &Files) -> Result<Output, ToolError> {
     let GlobArguments { pattern, path } = call.arguments()?;
     let (start, mut notes) = locate_start(path.as_deref(), files)?;
     let scope = SearchScope::new(files, start, Some(pattern.as_str()))?;
-    let found = scope.search(&call.cancel, &mut notes, |path, found| {
+    let found = scope.search(call, &mut notes, |path, found| {
         found.push(files.shown(path));
-    });
-    Ok(scope.report(found, notes))
+    })?;
+    Ok(scope.report(call, found, notes))
 }
 
 fn run_grep(call: &Call, context: &ToolContext, files: &Files) -> Result<Output, ToolError> {
@@ -167,15 +188,15 @@ fn run_grep(call: &Call, context: &ToolContext, files: &Files) -> Result<Output,
     let include = arguments.include.as_deref().filter(|glob| !glob.is_empty());
     let scope = SearchScope::new(files, start, include)?;
     let mut searched_any = false;
-    let found = scope.search(&call.cancel, &mut notes, |path, found| {
+    let found = scope.search(call, &mut notes, |path, found| {
         searched_any = true;
-        grep.search(path, found, MAX_FOUND);
-    });
+        grep.search(path, found, most_found(call));
+    })?;
     notes.extend(grep.skipped(found.is_empty()));
     if !searched_any && let Some(include) = include {
         notes.push(format!("No file matches `{include}`."));
     }
-    Ok(scope.report(found, notes))
+    Ok(scope.report(call, found, notes))
 }
 
 #[async_trait]

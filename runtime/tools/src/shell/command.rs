@@ -91,7 +91,7 @@ pub async fn run_command(
         .map(|command| command.to_string_lossy().into_owned())
         .unwrap_or_default();
     let (mut process, output) = session.sandbox.spawn(launch).await?;
-    let mut capture = Capture::new(session.spill_folder());
+    let mut capture = Capture::new(session.spill_folder()).holding(bytes);
     let stop = async {
         // The timeout and the cancellation both stop the command.
         tokio::time::timeout(timeout, cancel.cancelled()).await.ok();

@@ -25,7 +25,7 @@ use troupe_core::{
     policy::{Approval, SandboxLevel},
     tool::{Access, ToolKind, ToolSpec, ToolTraits, names::SHELL},
 };
-use troupe_sandbox::{Files, Launch};
+use troupe_sandbox::{Exit, Files, Launch};
 
 /// How long a command may run, unless its call says otherwise.
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
@@ -270,6 +270,13 @@ impl Tool for Shell {
         .await?;
         let read_only = arguments.level(call) < call.policy.sandbox;
         let may_ask = call.policy.approval == Approval::Ask;
+        let mut remarks = Vec::new();
+        if call.is_inner()
+            && let Some(code) = output.exit_code
+            && let Some(bare) = output.text.strip_suffix(&format!("[{}]", Exit::Code(code)))
+        {
+            output.text.truncate(bare.len());
+        }
         if !output.succeeded && call.style == ToolStyle::Text {
             output.text = text_style::condense(&output.text, &context.sandbox().layout().workspace);
         } else if !output.succeeded {
@@ -289,12 +296,15 @@ impl Tool for Shell {
                 let closed = context.with_files(move |_, files| Ok(private_paths(&command, files)));
                 hint = hint::of_private(&closed.await?, may_ask).or(hint);
             }
-            if let Some(hint) = hint {
+            if call.is_inner() {
+                remarks.extend(hint);
+            } else if let Some(hint) = hint {
                 output.text += &format!("\n[{hint}]");
             }
         }
         Ok(Output {
             text: output.text,
+            remarks,
             exit_code: output.exit_code,
             is_error: output.cut_short,
             paged: true,

@@ -3,8 +3,7 @@
 /// `template`, with what was typed after its name. A placeholder for an argument that was not given stays, since a
 /// shell's `$1` looks the same.
 pub fn fill(template: &str, typed: &str) -> String {
-    let words = shlex::split(typed)
-        .unwrap_or_else(|| typed.split_whitespace().map(str::to_owned).collect());
+    let words = words(typed);
     // Claude Code has counted both ways.
     let first = usize::from(!has_zero(template));
     let mut parts = template.split('$');
@@ -15,6 +14,11 @@ pub fn fill(template: &str, typed: &str) -> String {
         text += rest;
     }
     text
+}
+
+/// What was typed after a command's name, split as a shell would if its quotes are closed.
+pub fn words(typed: &str) -> Vec<String> {
+    shlex::split(typed).unwrap_or_else(|| typed.split_whitespace().map(str::to_owned).collect())
 }
 
 fn has_zero(template: &str) -> bool {

@@ -3,6 +3,8 @@
 
 mod arguments;
 
+pub use arguments::words;
+
 use crate::{
     Call, Output, Tool, ToolContext, ToolError,
     instructions::{OwnFolders, find_named, project_folders, read_document},

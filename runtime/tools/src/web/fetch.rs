@@ -151,6 +151,9 @@ impl Tool for WebFetch {
         };
         *self.last.lock() = (url, document.clone());
         let start = document.ceil_char_boundary(offset);
+        if call.is_inner() {
+            return Ok(document[start..].to_owned().into());
+        }
         let page = text::head(&document[start..], call.page_bytes.min(MAX_PAGE_BYTES));
         let end = start + page.len();
         let more = if end < document.len() {

@@ -1,0 +1,79 @@
+//! The tasks that a script adds, and the end of its team.
+
+use super::{Effect, NewTask, TeamMachine, tasks::with_left_out};
+use crate::Task;
+use std::sync::Arc;
+use troupe_core::{
+    event::{Event, RelPath, TaskCreated},
+    ids::TaskId,
+};
+use troupe_script::Schema;
+
+impl TeamMachine {
+    pub(super) fn add_tasks(&mut self, tasks: Vec<NewTask>) {
+        for NewTask {
+            spec,
+            terms,
+            member,
+        } in tasks
+        {
+            if self
+                .setup
+                .members
+                .insert(spec.member.clone(), member)
+                .is_none()
+            {
+                let members = &mut Arc::make_mut(&mut self.team).members;
+                members.insert(spec.member.clone(), terms.role.clone());
+            }
+            let number = self.board.created + 1;
+            self.log(Event::TaskCreated(Box::new(TaskCreated {
+                task: spec.id.clone(),
+                session: self.setup.session.child(format!("t{number}")),
+                spec,
+                candidate: None,
+                terms: Some(terms),
+            })));
+        }
+    }
+
+    /// Stops the tasks that the script has not waited for. Their work is kept, as that of a candidate which lost.
+    pub(super) fn script_ended(&mut self) {
+        self.has_script_ended = true;
+        let unfinished = self.board.tasks.iter().filter(|task| !task.is_over());
+        let unfinished: Vec<TaskId> = unfinished.map(|task| task.spec.id.clone()).collect();
+        for id in unfinished {
+            if self.running.contains(&id) {
+                self.perform(Effect::StopAttempt(id.clone()));
+            }
+            self.paused.remove(&id);
+            self.losers.insert(id);
+        }
+    }
+
+    /// Whether more tasks may come.
+    pub(super) fn awaits_script(&self) -> bool {
+        self.team.scripted && !self.has_script_ended
+    }
+
+    /// A task's result. A script gets the bare answer.
+    pub(super) fn result_of(&self, answer: String, ignored: &[RelPath]) -> String {
+        if self.team.scripted {
+            return answer;
+        }
+        with_left_out(answer, ignored)
+    }
+}
+
+/// The answer as the task's schema wants it, or what to tell its member.
+pub(super) fn fitted(task: &Task, answer: String) -> Result<String, String> {
+    let Some(schema) = task.schema() else {
+        return Ok(answer);
+    };
+    match Schema::new(schema).and_then(|schema| schema.read(&answer)) {
+        Ok(value) => Ok(value.to_string()),
+        Err(fault) => Err(format!(
+            "Your answer must be JSON that fits the schema, but {fault}."
+        )),
+    }
+}
