@@ -4,7 +4,7 @@ use crate::budget::BudgetMeter;
 use futures_util::future::BoxFuture;
 use std::sync::Arc;
 use troupe_core::{
-    event::{AgentTerms, Choices, Limit, Outcome, RelPath},
+    event::{AgentTerms, Change, Choices, Limit, Outcome},
     ids::SessionId,
     model::Usage,
     policy::Policy,
@@ -30,7 +30,7 @@ pub struct Workflow {
 /// Tells the script's session which changes to the person's files are its own, for `diff` and `undo`.
 pub trait LandingLog: Send + Sync {
     /// Ends once that is stored.
-    fn begin(&self, files: Vec<RelPath>) -> BoxFuture<'_, ()>;
+    fn begin(&self, files: Vec<Change>) -> BoxFuture<'_, ()>;
 
     fn end(&self);
 }
@@ -61,6 +61,8 @@ pub enum AgentEnding {
         /// Its answer, or why it failed.
         text: String,
         has_failed: bool,
+        /// What whoever ran the script should know of its work.
+        remark: Option<String>,
         usage: Usage,
     },
     /// The whole team has stopped, through no fault of the work's.

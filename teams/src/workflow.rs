@@ -1,8 +1,10 @@
 //! A script's agents, as a team whose tasks come one by one.
 
-use crate::{Options, Task, TaskStatus, TeamControl, drive::TeamRun, leader::TakeRequests};
+use crate::{
+    Options, Task, TaskStatus, TeamControl, drive::TeamRun, feedback, leader::TakeRequests,
+};
 use futures_util::{FutureExt, future::BoxFuture};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, Once};
 use std::{collections::BTreeMap, sync::Arc};
 use tokio::{sync::oneshot, task::JoinHandle};
 use troupe_actors::{
@@ -31,6 +33,8 @@ struct Source {
 /// What a script and its team's leader share. It outlives a leader that crashes.
 pub(crate) struct ScriptLink {
     pub workflow: Workflow,
+    /// Charges the meter with what an earlier process spent. A leader that is rebuilt finds it charged.
+    pub charged: Once,
     requests: Mutex<Requests>,
 }
 
@@ -76,6 +80,8 @@ impl ScriptLink {
             let ending = AgentEnding::Ended {
                 text: end.result.clone(),
                 has_failed: task.status != TaskStatus::Succeeded,
+                remark: (!end.ignored.is_empty())
+                    .then(|| feedback::left_out(&end.ignored).trim().into()),
                 usage: end.usage,
             };
             self.answer(&task.spec.id, ending);
@@ -140,6 +146,7 @@ impl AgentSource for Source {
         let opening = self.opening(&workflow);
         let link = Arc::new(ScriptLink {
             workflow,
+            charged: Once::new(),
             requests: Mutex::default(),
         });
         let control = Arc::new(TeamControl::default());

@@ -165,3 +165,67 @@ fn an_agent_s_script_starts_no_agents() {
         "use tools.delegate",
     );
 }
+
+#[test]
+fn a_session_that_only_reads_runs_no_check() {
+    let stage = Stage::new();
+    put_flow(&stage, "await agent('Go.', {check: 'true'})");
+    let ran = stage.exits(1, &[&RUN[..], &["--sandbox", "read-only"]].concat());
+    has(ran.err, "may run none");
+}
+
+#[test]
+fn work_that_git_ignores_is_named() {
+    let stage = Stage::new();
+    stage.put(".gitignore", "*.out\n");
+    stage.commit();
+    obey(&stage);
+    put_flow(&stage, "await agent('«echo 1 > report.out»')");
+    has_all(stage.troupe(&RUN).err, &["git ignores", "report.out"]);
+}
+
+#[test]
+fn an_outage_of_a_child_pauses_the_script() {
+    let stage = Stage::new();
+    stage.model.script([error(402, "no credit")]);
+    put_flow(
+        &stage,
+        "return (await tools.delegate({prompt: 'Go.'})).text",
+    );
+    stage.exits(3, &RUN);
+    stage.model.script([say("好")]);
+    assert_eq!(stage.troupe(&["resume", "last"]).out, "\"好\"\n");
+}
+
+#[test]
+fn a_pause_lets_a_running_write_finish() {
+    let stage = Stage::new();
+    stage.model.script([error(402, "no credit")]);
+    put_flow(
+        &stage,
+        "await Promise.all([agent('Go.', {mode: 'qa'}), tools.shell({command: 'sleep 1; echo x >> a'})])",
+    );
+    stage.exits(3, &RUN);
+    stage.model.script([say("好")]);
+    stage.troupe(&["resume", "last"]);
+    assert_eq!(stage.get("a").unwrap(), "x\n");
+}
+
+#[test]
+fn undo_keeps_what_the_person_wrote_while_an_agent_worked() {
+    let stage = Stage::new();
+    stage.put("a", "1\n2\n3\n4\n5\n");
+    obey(&stage);
+    put_flow(
+        &stage,
+        &format!("await agent('«sed -i s/1/agent/ a; {}»')", stage.nap),
+    );
+    let mut running = stage.start(&RUN);
+    stage.wait_for_nap();
+    stage.put("a", "1\n2\n3\n4\nperson\n");
+    stage.wake();
+    assert_eq!(running.code(), Some(0));
+    assert_eq!(stage.get("a").unwrap(), "agent\n2\n3\n4\nperson\n");
+    stage.troupe(&["undo", "last"]);
+    assert_eq!(stage.get("a").unwrap(), "1\n2\n3\n4\nperson\n");
+}

@@ -201,3 +201,88 @@ fn the_log_shows_the_code_the_phases_and_the_calls() {
         &["| phase('查找');", "── 查找", "↳ glob *.py"],
     );
 }
+
+#[test]
+fn a_search_gives_whole_lines() {
+    let stage = Stage::new();
+    let line = format!("x{} ", "长".repeat(500));
+    stage.put("a", format!("{line}\r\n"));
+    let found = returned(&stage, "return (await tools.grep({pattern: 'x'})).lines");
+    assert_eq!(found, json!([format!("a:1:{line}")]));
+}
+
+#[test]
+fn a_pattern_that_is_no_regex_and_finds_nothing_throws() {
+    let fault = fault_of(&Stage::new(), "await tools.grep({pattern: 'a(?!b)'})");
+    has(fault, "no regex");
+}
+
+#[test]
+fn a_file_that_is_not_utf_8_throws() {
+    let stage = Stage::new();
+    stage.put("a", b"caf\xe9");
+    has(
+        fault_of(&stage, "await tools.read_file({path: 'a'})"),
+        "not UTF-8",
+    );
+}
+
+#[test]
+fn a_person_s_script_replaces_a_file_with_exactly_what_it_gives() {
+    let stage = Stage::new();
+    stage.put("report", "old\r\n");
+    returned(
+        &stage,
+        "await tools.write_file({path: 'report', content: 'new\\n'})",
+    );
+    assert_eq!(stage.get("report").unwrap(), "new\n");
+}
+
+#[test]
+fn a_right_guess_at_a_secret_fares_as_a_wrong_one() {
+    let stage = Stage::new();
+    stage.put(".env", "API_TOKEN=9f8e7d6c5b4a\n");
+    let code = "const guess = async digit => [
+        (await tools.grep({path: '.env', pattern: `TOKEN=${digit}|\\\\[secret:`})).text,
+        await tools.edit_file({path: '.env', edits: [{old: `N=${digit}`, new: 'x'}, {old: 'none', new: 'y'}]})
+            .catch(error => error.message.slice(0, 40)),
+    ];
+    return [await guess(9), await guess(1)]";
+    let guesses = returned(&stage, code);
+    assert_eq!(guesses[0], guesses[1]);
+}
+
+#[test]
+fn an_edit_leaves_a_secret_whole() {
+    let stage = Stage::new();
+    stage.put(".env", "API_TOKEN=9f8e7d6c5b4a\nPORT=8\n");
+    returned(
+        &stage,
+        "await tools.edit_file({path: '.env', old: '8', new: '80', replace_all: true})",
+    );
+    assert_eq!(
+        stage.get(".env").unwrap(),
+        "API_TOKEN=9f8e7d6c5b4a\nPORT=80\n"
+    );
+}
+
+#[test]
+fn a_job_ends_with_its_script() {
+    let stage = Stage::new();
+    let start = format!(
+        "await tools.shell({{command: '{}', background: true}})",
+        stage.nap
+    );
+    let wait = tool("job", json!({"id": 1, "wait_s": 20}));
+    let results = stage.calls([script(&start), wait]);
+    lacks(&results[1], "running");
+}
+
+#[test]
+fn a_link_to_another_kind_of_file_is_not_read_as_a_script() {
+    let stage = Stage::new();
+    stage.shell("echo 'machine a password PRIVATE' > ../netrc; ln -s ../netrc todos.js");
+    let ran = stage.exits(2, &["script", "run", "todos.js"]);
+    has(&ran.err, "is a link");
+    lacks(ran.err, "PRIVATE");
+}

@@ -161,3 +161,19 @@ fn a_script_that_failed_is_not_handed_to_a_model() {
     has(stage.exits(1, &["resume", "last"]).err, "run anew");
     assert!(stage.model.requests().is_empty());
 }
+
+#[test]
+fn a_killed_script_goes_on_after_its_session_was_only_opened() {
+    let stage = Stage::new();
+    let code = format!(
+        "await tools.shell({{command: 'echo x >> a'}}); {} return 7",
+        nap_once(&stage)
+    );
+    put_flow(&stage, &code);
+    stop_at_nap(&stage, &RUN, libc::SIGKILL);
+    let mut terminal = Terminal::open(&stage, &["ui", "--session", "last"]);
+    terminal.sees("interrupted");
+    drop(terminal);
+    assert_eq!(stage.troupe(&["resume", "last"]).out, "7\n");
+    assert_eq!(stage.get("a").unwrap(), "x\n");
+}

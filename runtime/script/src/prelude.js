@@ -17,12 +17,11 @@
  * @property {(result: Settled) => void} settle
  */
 
-/**
- * @param {(line: string) => void} send Writes a line to troupe.
- * @param {() => number} random
- * @param {number} now In milliseconds.
- */
-(function setUp(send, random, now) {
+(function setUp(
+  /** @type {(line: string) => void} Writes a line to troupe. */ send,
+  /** @type {() => number} */ random,
+  /** @type {number} In milliseconds. */ now,
+) {
   "use strict";
   const { parse, stringify } = JSON;
   /** @type {Map<number, OpenCall>} */

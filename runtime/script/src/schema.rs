@@ -36,24 +36,37 @@ impl Schema {
         Err(faults.join("; "))
     }
 
-    /// The value that fits in a model's answer, which may have words or a code block around it. Of several, the last.
+    /// The value in a model's answer, which may have words or a code block around it.
     pub fn read(&self, answer: &str) -> Result<Value, String> {
-        let mut read = Err(String::from("it holds no JSON"));
-        for value in values_in(answer) {
-            let fits = self.check(&value).map(|()| value);
-            if fits.is_ok() || read.is_err() {
-                read = fits;
-            }
-        }
-        read
+        let value = value_in(answer).ok_or("it holds no JSON")?;
+        self.check(&value).map(|()| value)
     }
 }
 
-fn values_in(answer: &str) -> Vec<Value> {
-    let bare = answer.trim().trim_matches('`');
-    if let Ok(value) = serde_json::from_str(bare.strip_prefix("json").unwrap_or(bare)) {
-        return vec![value];
-    }
+/// The last code block that is JSON, or else the longest value among the words, where `[]` is likely no answer.
+fn value_in(answer: &str) -> Option<Value> {
+    let parse = |block: &str| {
+        let bare = block.trim().trim_matches('`');
+        serde_json::from_str(bare.strip_prefix("json").unwrap_or(bare)).ok()
+    };
+    let in_block = || {
+        answer
+            .split("```")
+            .skip(1)
+            .step_by(2)
+            .filter_map(parse)
+            .last()
+    };
+    let among_words = || {
+        let values = values_among_words(answer).into_iter();
+        let sized = values.map(|value| (value.to_string().len(), value));
+        let longest = sized.max_by_key(|(bytes, _)| *bytes)?;
+        (longest.0 > "[]".len()).then_some(longest.1)
+    };
+    parse(answer).or_else(in_block).or_else(among_words)
+}
+
+fn values_among_words(answer: &str) -> Vec<Value> {
     let mut values = Vec::new();
     let mut rest = answer;
     for _ in 0..MAX_STARTS {
@@ -100,6 +113,18 @@ mod tests {
         for answer in ANSWERS {
             assert_eq!(schema().read(answer), Ok(json!({"n": 1})), "{answer}");
         }
+    }
+
+    #[test]
+    fn brackets_in_the_words_are_no_answer() {
+        let list = Schema::new(&json!({"type": "array", "items": {"type": "string"}})).unwrap();
+        for answer in [
+            "```json\n[\"a\"]\n```\nIt was `[\"longer\"]`.",
+            "[\"a\"], a string[]",
+        ] {
+            assert_eq!(list.read(answer), Ok(json!(["a"])), "{answer}");
+        }
+        assert!(list.read("- [ ] a.py").is_err());
     }
 
     #[test]

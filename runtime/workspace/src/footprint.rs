@@ -3,7 +3,7 @@
 use crate::{heartbeat, scan::FileTime};
 use std::collections::{BTreeSet, HashMap};
 use troupe_core::{
-    event::{CallStatus, Event, Record, ScriptReplay, ScriptStart, ToolResult},
+    event::{CallStatus, Event, Record, RelPath, ScriptReplay, ScriptStart, ToolResult, Version},
     ids::CallId,
     model::ToolCall,
     tool::Access,
@@ -23,6 +23,8 @@ pub struct Footprint {
     ran_command: bool,
     /// The files that the writing calls reported.
     files: BTreeSet<String>,
+    /// What agents' work replaced, where nothing of the turn's can have changed the file before. The person may have.
+    pub(crate) landed_on: HashMap<RelPath, Option<Version>>,
     open_calls: HashMap<CallId, OpenCall>,
     /// When each writing call ran. One that may have left something running has no end.
     spans: Vec<Span>,
@@ -118,8 +120,11 @@ impl Footprint {
             Event::ScriptStart(ScriptStart { script, .. })
             | Event::ScriptReplay(ScriptReplay { script, .. }) => self.end_span(script, now),
             Event::ScriptLanding(landing) => {
-                self.files
-                    .extend(landing.files.iter().map(ToString::to_string));
+                for change in &landing.files {
+                    if self.files.insert(change.path.to_string()) && !self.ran_command {
+                        self.landed_on.insert(change.path.clone(), change.before);
+                    }
+                }
                 self.landing = Some(self.begin_span(now));
             }
             Event::ScriptLanded(_) => {

@@ -68,6 +68,12 @@ impl Workspace {
             }
             Err(error) => changes.error = Some(error.to_string()),
         }
+        for change in &mut changes.files {
+            if let Some(before) = footprint.landed_on.get(&change.path) {
+                change.before = *before;
+            }
+        }
+        changes.files.retain(|change| change.before != change.after);
         self.keep_own_changes(&mut changes, footprint);
 
         if let Some(before) = self.manifest(before).or_trace("loading a turn's snapshot") {

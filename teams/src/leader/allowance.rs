@@ -81,9 +81,11 @@ pub async fn read_back(
     if let Some(script) = script {
         let meter = script.workflow.meter.clone();
         // A script that has paused goes on in a new turn, with a new budget.
-        if board.in_turn && spent.tokens() > 0 {
-            meter.add(spent);
-        }
+        script.charged.call_once(|| {
+            if board.in_turn && spent.tokens() > 0 {
+                meter.add(spent);
+            }
+        });
         return Ok((meter, unfinished));
     }
     let budget = in_force(written, &run.environment().config);

@@ -72,6 +72,8 @@ impl Commands<'_> {
             .choices
             .sandbox
             .unwrap_or(SandboxLevel::WorkspaceWrite);
+        let ceiling = self.context.ceiling();
+        let level = ceiling.map_or(level, |ceiling| level.min(ceiling.sandbox));
         let rights = self
             .sandbox
             .layout()

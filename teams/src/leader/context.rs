@@ -84,7 +84,7 @@ impl TeamContext {
     }
 
     /// The rights of the session whose script this team serves.
-    fn ceiling(&self) -> Option<&Arc<Policy>> {
+    pub fn ceiling(&self) -> Option<&Arc<Policy>> {
         Some(&self.script.as_ref()?.workflow.ceiling)
     }
 

@@ -118,9 +118,7 @@ async fn writing<T>(context: &TeamContext, files: &[Change], work: impl Future<O
         return work.await;
     };
     let landings = &script.workflow.landings;
-    landings
-        .begin(files.iter().map(|change| change.path.clone()).collect())
-        .await;
+    landings.begin(files.to_vec()).await;
     let done = work.await;
     landings.end();
     done

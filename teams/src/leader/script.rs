@@ -77,6 +77,7 @@ impl Handler<TakeRequests> for TeamLeader {
                     let refusal = AgentEnding::Ended {
                         text,
                         has_failed: true,
+                        remark: None,
                         usage: Default::default(),
                     };
                     script.answer(&id, refusal);

@@ -187,7 +187,8 @@ impl TeamMachine {
         let is_judged = task.candidate.is_some()
             || self.reviewer_of(task).is_some()
             || !self.checks_of(task).is_empty();
-        if work.changes.is_empty() && !is_judged {
+        let has_remark = self.team.scripted && !work.ignored.is_empty();
+        if work.changes.is_empty() && !is_judged && !has_remark {
             return self.succeed(id, self.result_of(answer, &work.ignored), &read);
         }
         read.retain(|message| self.board.has_mail(message));
@@ -252,7 +253,11 @@ impl TeamMachine {
         self.queue.withdraw(id);
         self.losers.remove(id);
         self.report_unread_mail(id, mail_read);
-        let end = self.end_of(id, result);
+        let mut end = self.end_of(id, result);
+        let task = self.board.task(id).filter(|_| self.team.scripted);
+        if let Some(submitted) = task.and_then(|task| task.progress.submitted.as_ref()) {
+            end.ignored = submitted.ignored.to_vec();
+        }
         self.end(end, Event::TaskSucceeded);
     }
 

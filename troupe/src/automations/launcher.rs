@@ -48,7 +48,7 @@ impl Launcher for RuleLauncher {
                 self.fire_session(rule, message, run, options, cancel).await
             }
             AutomationTask::Script(file) => {
-                let message = NewMessage::script(file, &[], None);
+                let message = NewMessage::script(file, &[], Some(rule.timeout));
                 self.fire_session(rule, message, run, options, cancel).await
             }
             AutomationTask::Team(file) => self.fire_team(rule, file, run, options, cancel).await,

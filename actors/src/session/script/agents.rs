@@ -10,9 +10,9 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use std::{num::NonZeroU32, sync::Arc};
 use troupe_core::{
-    event::{AgentTerms, Choices, Event, RelPath, Role, ScriptCall, ScriptLanding},
+    event::{AgentTerms, Change, Choices, Event, Role, ScriptCall, ScriptLanding},
     ids::SessionId,
-    policy::Mode,
+    policy::{Mode, SandboxLevel},
     tool::{ToolKind, names::SHELL},
 };
 use troupe_script::Schema;
@@ -135,11 +135,15 @@ impl ScriptContext {
         let config = &self.turn.turn.environment.config;
         let preset = preset_for(config, &chosen).map_err(|error| error.to_string())?;
         let has_own_mode = asked.preset.is_some() && preset.mode.is_some();
+        let choices = self.turn.for_tools.host.choices();
+        // The team has the model that was chosen for the session, but not the session's preset.
+        let inherits_model = asked.preset.is_none() && choices.model.is_none();
+        let inherited = preset_for(config, choices).ok().filter(|_| inherits_model);
         let role = Role {
             mode: asked
                 .mode
                 .or((!has_own_mode).then_some(self.call.policy.mode)),
-            model: asked.model,
+            model: asked.model.or(inherited.and_then(|preset| preset.model)),
             preset: asked.preset,
             ..Role::default()
         };
@@ -157,8 +161,11 @@ impl ScriptContext {
 
     /// A check is a command, so it must not get round the mode or a hook.
     async fn clear_check(&self, command: &str) -> Result<(), String> {
-        if !self.call.policy.allows(SHELL) {
-            return Err("`check` is a command, and this session may run none".into());
+        let policy = &self.call.policy;
+        if !policy.allows(SHELL) || policy.sandbox == SandboxLevel::ReadOnly {
+            return Err(
+                "`check` is a command that may write, and this session may run none".into(),
+            );
         }
         let event = FilterEvent::BeforeTool {
             tool: SHELL,
@@ -171,14 +178,14 @@ impl ScriptContext {
 struct Landings(Arc<ScriptContext>);
 
 impl Landings {
-    fn event(&self, files: Vec<RelPath>) -> ScriptLanding {
+    fn event(&self, files: Vec<Change>) -> ScriptLanding {
         let script = self.0.call.admitted.id().clone();
         ScriptLanding { script, files }
     }
 }
 
 impl LandingLog for Landings {
-    fn begin(&self, files: Vec<RelPath>) -> BoxFuture<'_, ()> {
+    fn begin(&self, files: Vec<Change>) -> BoxFuture<'_, ()> {
         // The team writes to the same log, and so meets any fault of that itself.
         Box::pin(async move {
             self.0

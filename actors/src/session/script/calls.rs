@@ -4,6 +4,7 @@ use super::{ScriptContext, agents::ScriptAgents, limits::MAX_RESULT_BYTES};
 use crate::{
     agents::AgentEnding,
     executor::{Executed, claimed_access, execute},
+    turn::Turn,
 };
 use futures_util::FutureExt;
 use serde::Deserialize;
@@ -12,9 +13,11 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use troupe_core::{
     call_scheduler::CallScheduler,
-    event::{CallStart, CallStatus, Denied, Event, InnerKind, ScriptCall, ToolResult},
+    event::{CallStart, CallStatus, Denied, Event, InnerKind, Limit, ScriptCall, ToolResult},
+    ids::SessionId,
     model::ToolStyle,
     policy::Refusal,
+    session::State,
     tool::{Access, ToolKind},
 };
 use troupe_tools::{Call, Reporter};
@@ -56,6 +59,8 @@ pub struct InnerCalls {
     scheduler: CallScheduler<WaitingCall>,
     running: JoinSet<Ended>,
     tools: usize,
+    /// The number of the call that runs alone, and could not be repeated.
+    writing: Option<usize>,
     children: usize,
     open_agents: usize,
     pub agents: ScriptAgents,
@@ -77,6 +82,7 @@ impl InnerCalls {
             scheduler: CallScheduler::new(places),
             running: JoinSet::new(),
             tools: 0,
+            writing: None,
             children: 0,
             open_agents: 0,
             agents: ScriptAgents::new(context.clone(), has_agents),
@@ -93,6 +99,10 @@ impl InnerCalls {
         }
         let prompts = turn.run.services.prompts.waiting(Some(&turn.run.id));
         prompts.iter().all(|prompt| prompt.session != turn.spec.id)
+    }
+
+    pub fn is_writing(&self) -> bool {
+        self.writing.is_some()
     }
 
     pub async fn begin(&mut self, inner: Arc<ScriptCall>) {
@@ -211,13 +221,17 @@ impl InnerCalls {
                 self.tools += 1;
                 Wait::Tool
             };
-            self.spawn(inner, wait, run(self.context.clone(), call, access));
+            if access == Access::Write {
+                self.writing = Some(inner.number);
+            }
+            self.spawn(inner, wait, run(self.context.clone(), call, access, wait));
         }
     }
 
     /// The next to end. It is safe to cancel, and with none running it gives `None`.
     pub async fn next(&mut self) -> Option<Ended> {
         let ended = self.running.join_next().await?.ok()?;
+        self.writing.take_if(|number| *number == ended.inner.number);
         match ended.wait {
             Wait::Tool => self.tools -= 1,
             Wait::Child => self.children -= 1,
@@ -241,7 +255,21 @@ impl InnerCalls {
     }
 }
 
-async fn run(context: Arc<ScriptContext>, call: Call, access: Access) -> Ending {
+/// The pause that a child has met, if it ended through no fault of its work's.
+async fn pause_of_child(turn: &Turn, child: &SessionId) -> Option<AgentEnding> {
+    let records = turn.run.log.read(child, 0).await.ok()?;
+    let end = State::fold(&records).last_end?;
+    let is_pause = matches!(end.limit, Some(Limit::Budget | Limit::Provider));
+    is_pause.then_some(AgentEnding::Paused {
+        outcome: end.outcome,
+        limit: end.limit,
+        reason: end.reason,
+    })
+}
+
+async fn run(context: Arc<ScriptContext>, call: Call, access: Access, wait: Wait) -> Ending {
+    let turn = &context.turn.turn;
+    let child = (wait == Wait::Child).then(|| turn.spec.id.child(call.admitted.place()));
     let cancel = call.cancel.clone();
     let start = CallStart {
         call_id: call.admitted.id().clone(),
@@ -264,6 +292,11 @@ async fn run(context: Arc<ScriptContext>, call: Call, access: Access) -> Ending 
     let has_written = access == Access::Write && result.status == CallStatus::Interrupted;
     if cancel.is_cancelled() && result.is_error && !has_written {
         return Ending::Unfinished;
+    }
+    if let Some(child) = child.filter(|_| result.is_error && !context.call.is_inner())
+        && let Some(pause) = pause_of_child(turn, &child).await
+    {
+        return Ending::Agent(pause);
     }
     if let Some(bytes) = result.full_bytes {
         result.is_error = true;

@@ -7,7 +7,11 @@ use super::{
     now_ms,
 };
 use crate::{agents::AgentEnding, executor::Executed};
-use std::{collections::VecDeque, sync::Arc, time::Duration};
+use std::{
+    collections::{HashSet, VecDeque},
+    sync::Arc,
+    time::Duration,
+};
 use tokio::time::{Instant, MissedTickBehavior};
 use troupe_core::{
     event::{
@@ -17,6 +21,7 @@ use troupe_core::{
     ids::CallId,
     model::{ToolCall, Usage},
     session::Journal,
+    tool::ToolKind,
 };
 use troupe_script::{Engine, InnerCall, Replay, Report};
 use troupe_tools::Reporter;
@@ -36,6 +41,12 @@ pub enum Stop {
     },
 }
 
+const INTERRUPTED: Stop = Stop::Paused {
+    outcome: Outcome::Interrupted,
+    limit: None,
+    reason: String::new(),
+};
+
 impl<T: ToString> From<T> for Stop {
     fn from(fault: T) -> Self {
         Self::Failed(fault.to_string())
@@ -52,6 +63,8 @@ pub struct Driver {
     is_catching_up: bool,
     calls: InnerCalls,
     made: usize,
+    /// The numbers of its calls that are agents.
+    agents: HashSet<usize>,
     limits: Limits,
     /// What it prints is for the person, and not part of its result.
     is_whole_turn: bool,
@@ -81,6 +94,7 @@ impl Driver {
             replay: (!journal.calls.is_empty()).then(|| Replay::new(journal)),
             held: VecDeque::new(),
             made: 0,
+            agents: HashSet::new(),
             limits,
             is_whole_turn,
             printed: String::new(),
@@ -98,16 +112,27 @@ impl Driver {
             ..
         } = self;
         drop(engine);
+        let log_ending = |ended: Ended| {
+            if let Ok(Some(result)) = context.result_of(&ended.inner, ended.ending) {
+                context.session.log(Event::ScriptResult(result));
+            }
+        };
+        let is_paused = matches!(ending, Err(Stop::Paused { .. }));
+        // A write that was cut short would throw when the script goes on. Only the person's cancel does that to it.
+        while is_paused
+            && calls.is_writing()
+            && let Some(ended) = calls.next().await
+        {
+            log_ending(ended);
+        }
         calls.cancel();
-        if matches!(ending, Err(Stop::Paused { .. })) {
+        if is_paused {
             calls.agents.pause().await;
         } else {
             calls.agents.finish().await;
         }
         while let Some(ended) = calls.next().await {
-            if let Ok(Some(result)) = context.result_of(&ended.inner, ended.ending) {
-                context.session.log(Event::ScriptResult(result));
-            }
+            log_ending(ended);
         }
         (ending, printed)
     }
@@ -143,18 +168,18 @@ impl Driver {
                 }
             }
         }
-        Err(Stop::Paused {
-            outcome: Outcome::Interrupted,
-            limit: None,
-            reason: String::new(),
-        })
+        Err(INTERRUPTED)
     }
 
-    async fn take_call(&mut self, made: InnerCall) -> Result<(), Stop> {
+    async fn take_call(&mut self, mut made: InnerCall) -> Result<(), Stop> {
+        made.arguments = self.context.turn.turn.mask(&made.arguments);
         self.limits.spend_call(made.kind)?;
         self.limits.spend_traffic(made.arguments.len())?;
         let number = self.made;
         self.made += 1;
+        if made.kind == InnerKind::Agent {
+            self.agents.insert(number);
+        }
         if let Some(replay) = &mut self.replay
             && replay.recognise(&made)?
         {
@@ -172,7 +197,16 @@ impl Driver {
             },
             team: (made.kind == InnerKind::Agent).then(|| self.calls.agents.session()),
         });
-        self.context.session.log(Event::ScriptCall(inner.clone()));
+        let ScriptContext { session, turn, .. } = &*self.context;
+        let tool = turn.turn.tool(&inner.call.name);
+        let is_child = tool.is_some_and(|tool| tool.traits().kind == ToolKind::Delegate);
+        let event = Event::ScriptCall(inner.clone());
+        // An agent's own log is named by the call's number, which no other call may get after a kill.
+        if is_child || inner.kind == InnerKind::Agent {
+            session.store(event).await.ok_or(INTERRUPTED)?;
+        } else {
+            session.log(event);
+        }
         if self.is_catching_up {
             self.held.push_back(inner);
         } else {
@@ -183,9 +217,8 @@ impl Driver {
 
     /// Gives the script its logged results, then the news of the calls that are in doubt, and only then starts any.
     async fn catch_up(&mut self) -> Result<(), Stop> {
-        while let Some(result) = self.replay.as_mut().and_then(Replay::next_result) {
-            self.limits.spend_traffic(result.result.text.len())?;
-            self.engine.settle(result);
+        while let Some(result) = self.replay.as_mut().and_then(Replay::next_result).cloned() {
+            self.settle(&result)?;
         }
         if !self.is_catching_up || !self.engine.is_idle() {
             return Ok(());
@@ -202,7 +235,9 @@ impl Driver {
         }
         if self.engine.is_idle() {
             self.is_catching_up = false;
-            while let Some(inner) = self.held.pop_front() {
+            while !self.context.call.cancel.is_cancelled()
+                && let Some(inner) = self.held.pop_front()
+            {
                 self.calls.begin(inner).await;
             }
         }
@@ -221,8 +256,19 @@ impl Driver {
             self.context
                 .session
                 .log(Event::ScriptResult(result.clone()));
-            self.limits.spend_traffic(result.result.text.len())?;
-            self.engine.settle(&result);
+            self.settle(&result)?;
+        }
+        Ok(())
+    }
+
+    fn settle(&mut self, result: &ScriptResult) -> Result<(), Stop> {
+        self.limits.spend_traffic(result.result.text.len())?;
+        self.engine.settle(result);
+        // The script gets an agent's bare answer, so it cannot pass these on.
+        if self.agents.contains(&result.number) {
+            for note in &result.notes {
+                self.print(note.clone(), false)?;
+            }
         }
         Ok(())
     }
@@ -258,12 +304,14 @@ impl ScriptContext {
             Ending::Agent(AgentEnding::Ended {
                 text,
                 has_failed,
+                remark,
                 usage,
             }) => {
                 let mut result =
                     ToolResult::success(inner.call.id.clone(), self.turn.turn.mask(&text));
                 result.is_error = has_failed;
-                (result.into(), usage)
+                let remarks = Vec::from_iter(remark);
+                (Executed { result, remarks }, usage)
             }
             Ending::Agent(AgentEnding::Paused {
                 outcome,

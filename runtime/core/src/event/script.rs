@@ -1,6 +1,6 @@
 //! The events of scripts, and of the tools that are made of them.
 
-use super::{Limit, Outcome, RelPath, ToolResult, is_default};
+use super::{Change, Limit, Outcome, ToolResult, is_default};
 use crate::{
     ids::{CallId, SessionId},
     model::{ToolCall, Usage},
@@ -95,7 +95,7 @@ pub struct ScriptReopen {
 pub struct ScriptLanding {
     pub script: CallId,
     #[serde(default, skip_serializing_if = "is_default")]
-    pub files: Vec<RelPath>,
+    pub files: Vec<Change>,
 }
 
 /// A tool that an agent has written.

@@ -351,6 +351,9 @@ pub struct TaskEnd {
     /// task for that.
     #[serde(default, skip_serializing_if = "is_default")]
     pub resumable: bool,
+    /// The files that a script's agent wrote in vain, since git ignores them. Any other task's result names them.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ignored: Vec<RelPath>,
 }
 
 impl TaskEnd {
@@ -361,6 +364,7 @@ impl TaskEnd {
             result,
             usage: Usage::default(),
             patch: None,
+            ignored: Vec::new(),
             changes: Vec::new(),
             resumable: false,
         }

@@ -1,6 +1,7 @@
 //! Keeps known secrets out of text.
 
 mod assignments;
+mod concealed;
 mod key_files;
 mod stand_ins;
 
@@ -180,11 +181,15 @@ impl Masker {
         }
     }
 
-    /// Whether `text` holds a value that is masked everywhere, and not only beside its name.
+    /// Whether `text`, which may be JSON, holds a value that is masked everywhere, and not only beside its name.
     pub fn holds_secret(&self, text: &str) -> bool {
+        let is_held = |secret: &str| {
+            let quoted = serde_json::Value::from(secret).to_string();
+            text.contains(secret) || text.contains(&quoted[1..quoted.len() - 1])
+        };
         self.masks
             .iter()
-            .any(|(secret, mask)| mask.starts_with(MASK_OPENING) && text.contains(secret))
+            .any(|(secret, mask)| mask.starts_with(MASK_OPENING) && is_held(secret))
     }
 
     /// Takes from `pending` and masks all that cannot be the start of a secret; with `last`, everything.

@@ -156,7 +156,10 @@ impl Machine {
         match input {
             Input::Log(pause @ Event::ScriptPause(_)) => {
                 self.log(pause);
-                self.cancel();
+                // A second cancel would hold back a prompt that came after the first.
+                if !self.transient.cancelled {
+                    self.cancel();
+                }
             }
             Input::Log(event) => self.log(event),
             Input::Recover { resume } if was_idle => self.recover(resume, None),

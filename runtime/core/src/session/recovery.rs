@@ -100,6 +100,7 @@ impl Machine {
             }
         }
         for result in results {
+            self.pause_script(&result.call_id);
             self.log(Event::Result(Box::new(result)));
         }
     }

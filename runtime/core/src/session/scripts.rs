@@ -133,6 +133,19 @@ impl Machine {
         self.start_calls(message, vec![call]);
     }
 
+    /// Keeps the journal of a script whose call is about to be answered in its place, so that it can go on.
+    pub(super) fn pause_script(&mut self, call: &CallId) {
+        let scripts = &self.state.scripts;
+        if scripts.pause.is_none() && scripts.journal(call).is_some() {
+            self.log(Event::ScriptPause(ScriptPause {
+                script: call.clone(),
+                outcome: Outcome::Interrupted,
+                limit: None,
+                reason: String::new(),
+            }));
+        }
+    }
+
     /// Opens the call of a script that paused, if the last turn ended with one.
     pub(super) fn reopen_script(&mut self) {
         if self.state.paused_batch.is_some()

@@ -88,6 +88,13 @@ impl FileChange {
             opened => opened?,
         };
         change.load(file, named, context, files)?;
+        // A person's script knows what it replaces, such as its own last report.
+        if let Some(existing) = &mut change.existing
+            && call.policy.runs_script
+            && existing.read_state == ReadState::Unread
+        {
+            existing.read_state = ReadState::Current;
+        }
         Ok(change)
     }
 

@@ -8,7 +8,7 @@ use grep_searcher::{BinaryDetection, Searcher, SearcherBuilder, Sink, SinkContex
 use schemars::JsonSchema;
 use serde::Deserialize;
 use std::{
-    io::{self, Read},
+    io::{self, BufRead, BufReader, Cursor, Read},
     path::Path,
     sync::Arc,
 };
@@ -18,6 +18,7 @@ use troupe_sandbox::{FileError, Files};
 const LINE_BYTES: usize = 400;
 const LONGEST_LINE: usize = 64_000_000;
 const MAX_CONTEXT: usize = 100;
+const BLOCK_BYTES: usize = 65_536;
 
 #[derive(Deserialize, JsonSchema)]
 pub struct GrepArguments {
@@ -40,6 +41,12 @@ pub struct Grep<'a> {
     matcher: RegexMatcher,
     searcher: Searcher,
     files_only: bool,
+    /// A script gets each line as it is.
+    keeps_lines_whole: bool,
+    /// Why the pattern is no regex, if it was taken as plain text.
+    pub regex_fault: Option<String>,
+    /// Kept from file to file.
+    block: Vec<u8>,
     /// An ASCII pattern finds its text in nearly any encoding.
     needs_decoding: bool,
     unreadable: Vec<String>,
@@ -48,14 +55,14 @@ pub struct Grep<'a> {
 }
 
 impl<'a> Grep<'a> {
-    /// A pattern that is no regex is taken as plain text, and `notes` says so.
     pub fn new(
         options: &GrepArguments,
         context: &'a ToolContext,
         files: &'a Files,
-        notes: &mut Vec<String>,
+        keeps_lines_whole: bool,
     ) -> Result<Self, ToolError> {
         let pattern = options.pattern.as_str();
+        let mut regex_fault = None;
         let mut builder = RegexMatcherBuilder::new();
         builder
             .case_insensitive(options.ignore_case == Some(true))
@@ -69,7 +76,7 @@ impl<'a> Grep<'a> {
                 .last()
                 .unwrap_or_default()
                 .trim_start_matches("error: ");
-            notes.push(format!(
+            regex_fault = Some(format!(
                 "The pattern is no regex ({cause}), so it was taken as plain text."
             ));
             builder.fixed_strings(true).build(pattern)
@@ -95,6 +102,9 @@ impl<'a> Grep<'a> {
             matcher,
             searcher,
             files_only,
+            keeps_lines_whole,
+            regex_fault,
+            block: Vec::with_capacity(BLOCK_BYTES),
             needs_decoding: !pattern.is_ascii(),
             unreadable: Vec::new(),
             binary: Vec::new(),
@@ -118,32 +128,29 @@ impl<'a> Grep<'a> {
         let mut sink = MatchSink {
             shown: &shown,
             matcher: &self.matcher,
-            masker: &self.context.secrets().known(),
             files_only: self.files_only,
+            keeps_lines_whole: self.keeps_lines_whole,
             found,
             most,
-            matched: false,
-            pending: Vec::new(),
             is_binary: false,
         };
         let named = self.encodings.of(&shown);
-        let mut is_utf8 = true;
-        let searched = if named.is_some() || self.needs_decoding {
-            let source = super::encoding::decoding(&file, named);
-            let checked = Utf8Check {
-                source,
-                is_utf8: &mut is_utf8,
-            };
-            self.searcher
-                .search_reader(&self.matcher, checked, &mut sink)
-        } else {
-            self.searcher.search_file(&self.matcher, &file, &mut sink)
+        self.block.clear();
+        let mut lines = MaskedLines {
+            source: BufReader::new(super::encoding::decoding(&file, named)),
+            masker: &self.context.secrets().known(),
+            block: Cursor::new(&mut self.block),
+            has_ended: false,
+            is_utf8: (named.is_some() || self.needs_decoding).then_some(true),
         };
+        let searched = self
+            .searcher
+            .search_reader(&self.matcher, &mut lines, &mut sink);
         if searched.is_err() {
             self.unreadable.push(shown);
         } else if sink.is_binary {
             self.binary.push(shown);
-        } else if !is_utf8 {
+        } else if lines.is_utf8 == Some(false) {
             self.not_utf8.push(shown);
         }
     }
@@ -171,25 +178,35 @@ impl<'a> Grep<'a> {
     }
 }
 
-/// A reader that clears `is_utf8` if what passes through is not UTF-8.
-struct Utf8Check<'a, R> {
+/// A file's text with its secrets masked. A search of the real text would let them be guessed a character at a time.
+struct MaskedLines<'a, R> {
     source: R,
-    is_utf8: &'a mut bool,
+    masker: &'a Masker,
+    /// Whole lines.
+    block: Cursor<&'a mut Vec<u8>>,
+    has_ended: bool,
+    /// `None` where that does not matter.
+    is_utf8: Option<bool>,
 }
 
-impl<R: Read> Read for Utf8Check<'_, R> {
+impl<R: BufRead> Read for MaskedLines<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let read = self.source.read(buffer)?;
-        // A character may lie across two reads.
-        let rest_of_one = buffer[..read]
-            .iter()
-            .take(3)
-            .take_while(|byte| **byte & 0xc0 == 0x80);
-        let whole = &buffer[rest_of_one.count()..read];
-        if str::from_utf8(whole).is_err_and(|error| error.error_len().is_some()) {
-            *self.is_utf8 = false;
+        if self.block.fill_buf()?.is_empty() && !self.has_ended {
+            self.block.set_position(0);
+            let block = &mut **self.block.get_mut();
+            block.clear();
+            let source = &mut self.source;
+            self.has_ended = source.take(BLOCK_BYTES as u64).read_to_end(block)? < BLOCK_BYTES;
+            // The search gives up at a NUL, so the rest of that line is not needed.
+            if !self.has_ended && !block.contains(&0) {
+                source.take(LONGEST_LINE as u64).read_until(b'\n', block)?;
+            }
+            if let Some(is_utf8) = &mut self.is_utf8 {
+                *is_utf8 &= str::from_utf8(block).is_ok();
+            }
+            self.masker.mask_lines(block);
         }
-        Ok(read)
+        self.block.read(buffer)
     }
 }
 
@@ -197,27 +214,25 @@ impl<R: Read> Read for Utf8Check<'_, R> {
 struct MatchSink<'a> {
     shown: &'a str,
     matcher: &'a RegexMatcher,
-    masker: &'a Masker,
     files_only: bool,
+    keeps_lines_whole: bool,
     found: &'a mut Vec<String>,
     most: usize,
-    /// The present group of lines has a match that may be shown.
-    matched: bool,
-    /// Its lines before that match.
-    pending: Vec<String>,
     is_binary: bool,
 }
 
 impl MatchSink<'_> {
-    /// Adds a line to the present group, and says whether there is room for more.
-    fn add(&mut self, mark: char, number: Option<u64>, masked: &str) -> bool {
-        let line = around_match(masked.trim_end(), self.matcher);
+    /// Adds a line, and says whether there is room for more.
+    fn add(&mut self, mark: char, number: Option<u64>, line: &[u8]) -> bool {
+        let line = String::from_utf8_lossy(line);
+        let line = if self.keeps_lines_whole {
+            line.trim_end_matches(['\r', '\n']).into()
+        } else {
+            around_match(line.trim_end(), self.matcher)
+        };
         let number = number.unwrap_or_default();
-        self.pending
+        self.found
             .push(format!("{}{mark}{number}{mark}{line}", self.shown));
-        if self.matched {
-            self.found.append(&mut self.pending);
-        }
         self.found.len() < self.most
     }
 }
@@ -226,31 +241,15 @@ impl Sink for MatchSink<'_> {
     type Error = io::Error;
 
     fn matched(&mut self, _: &Searcher, found: &SinkMatch<'_>) -> io::Result<bool> {
-        let line = String::from_utf8_lossy(found.bytes());
-        let masked = self.masker.mask(&line);
-        // A match inside a secret would let it be guessed a character at a time.
-        if masked != line && !self.matcher.is_match(masked.as_bytes()).unwrap_or(false) {
-            self.matched = false;
-            self.pending.clear();
-            return Ok(true);
-        }
         if self.files_only {
             self.found.push(self.shown.into());
             return Ok(false);
         }
-        self.matched = true;
-        Ok(self.add(':', found.line_number(), &masked))
+        Ok(self.add(':', found.line_number(), found.bytes()))
     }
 
     fn context(&mut self, _: &Searcher, context: &SinkContext<'_>) -> io::Result<bool> {
-        let line = String::from_utf8_lossy(context.bytes());
-        Ok(self.add('-', context.line_number(), &self.masker.mask(&line)))
-    }
-
-    fn context_break(&mut self, _: &Searcher) -> io::Result<bool> {
-        self.matched = false;
-        self.pending.clear();
-        Ok(true)
+        Ok(self.add('-', context.line_number(), context.bytes()))
     }
 
     fn binary_data(&mut self, _: &Searcher, _: u64) -> io::Result<bool> {

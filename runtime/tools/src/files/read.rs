@@ -145,13 +145,13 @@ fn read(
     let masker = context.secrets().current();
     if is_bare {
         let content = lines(reader, &shown, arguments, bytes)?;
-        let decoded = String::from_utf8_lossy(&content);
-        if matches!(decoded, Cow::Owned(_)) {
-            output
-                .remarks
-                .push(format!("This is not UTF-8. {}.", encoding::advice(&shown)));
-        }
-        output.text = masker.mask(&decoded).into_owned();
+        let Ok(decoded) = str::from_utf8(&content) else {
+            return refuse(format!(
+                "{shown} is not UTF-8. {}",
+                encoding::advice(&shown)
+            ));
+        };
+        output.text = masker.mask(decoded).into_owned();
     } else {
         output.text += &page(reader, &shown, &masker, arguments, bytes)?;
     }

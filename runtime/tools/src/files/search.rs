@@ -184,7 +184,8 @@ fn run_glob(call: &Call, files: &Files) -> Result<Output, ToolError> {
 fn run_grep(call: &Call, context: &ToolContext, files: &Files) -> Result<Output, ToolError> {
     let arguments: GrepArguments = call.arguments()?;
     let (start, mut notes) = locate_start(arguments.path.as_deref(), files)?;
-    let mut grep = Grep::new(&arguments, context, files, &mut notes)?;
+    let mut grep = Grep::new(&arguments, context, files, call.is_inner())?;
+    notes.extend(grep.regex_fault.clone());
     let include = arguments.include.as_deref().filter(|glob| !glob.is_empty());
     let scope = SearchScope::new(files, start, include)?;
     let mut searched_any = false;
@@ -192,6 +193,13 @@ fn run_grep(call: &Call, context: &ToolContext, files: &Files) -> Result<Output,
         searched_any = true;
         grep.search(path, found, most_found(call));
     })?;
+    // A script would take no lines for an answer.
+    if let Some(fault) = &grep.regex_fault
+        && call.is_inner()
+        && found.is_empty()
+    {
+        return refuse(format!("{fault} That is nowhere"));
+    }
     notes.extend(grep.skipped(found.is_empty()));
     if !searched_any && let Some(include) = include {
         notes.push(format!("No file matches `{include}`."));

@@ -110,7 +110,12 @@ fn plan_write(call: &Call, context: &ToolContext, files: &Files) -> Result<Write
     let WriteArguments { path, content } = call.arguments()?;
     let mut change = FileChange::open(&path, call, context, files)?;
     change.require(ReadState::Current)?;
-    change.new = Some(edit::with_endings_of(change.old_text(), &content));
+    // A script sees a file's line endings, and so means those that it writes.
+    change.new = Some(if call.is_inner() {
+        content.clone()
+    } else {
+        edit::with_endings_of(change.old_text(), &content)
+    });
     let bytes = change.bytes(context)?.unwrap_or_default().len();
     let kept = if bytes == content.len() {
         ""
@@ -193,7 +198,8 @@ fn plan_edit(call: &Call, context: &ToolContext, files: &Files) -> Result<WriteP
     let mut change = open_existing(&arguments.path, call, context, files)?;
     change.require(ReadState::Stale)?;
     let edits = arguments.into_edits()?;
-    let mut text = change.old_text().to_owned();
+    let concealed = context.secrets().current().conceal(change.old_text());
+    let mut text = concealed.text.to_string();
     let mut places = 0;
     let mut was_loose = false;
     for (edit, number) in edits.iter().zip(1..) {
@@ -214,7 +220,7 @@ fn plan_edit(call: &Call, context: &ToolContext, files: &Files) -> Result<WriteP
     if was_loose {
         summary += " `old` differed in whitespace or quotes, and the file's own were kept.";
     }
-    change.new = Some(text);
+    change.new = Some(concealed.restore(text));
     let changes = vec![change];
     Ok(WritePlan { changes, summary })
 }
@@ -306,9 +312,10 @@ fn plan_patch(call: &Call, context: &ToolContext, files: &Files) -> Result<Write
             // Its context lines show that the model knows the place.
             PatchAction::Update { move_to, hunks } => {
                 let text = change.new.take().unwrap_or_default();
-                let patched = patch::apply(&text, &hunks)
+                let concealed = context.secrets().current().conceal(&text);
+                let patched = patch::apply(&concealed.text, &hunks)
                     .map_err(|error| describe_misplaced(error, &change, context))?;
-                change.new = Some(patched);
+                change.new = Some(concealed.restore(patched));
                 if let Some(target) = move_to.filter(|target| *target != path) {
                     refuse_link(&path, files)?;
                     let mut moved = FileChange::open(&target, call, context, files)?;
@@ -417,7 +424,11 @@ fn commit(
             Some(troupe_core::text::cut(&old, MAX_REPLACED_BYTES, "\n[The rest was cut.]").into());
     }
     for remark in plan.changes.iter().flat_map(FileChange::remarks) {
-        output.text += &format!("\n[{remark}]");
+        if call.is_inner() {
+            output.remarks.push(remark.to_string());
+        } else {
+            output.text += &format!("\n[{remark}]");
+        }
     }
     Ok(output)
 }

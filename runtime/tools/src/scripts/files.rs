@@ -37,6 +37,17 @@ pub fn script_call(path: &Path, files: Option<&Files>, args: &[String]) -> Resul
             path.display()
         ));
     }
+    // A command, or a `git pull`, may have made the person's script a link to their credentials.
+    if let Ok(target) = path.canonicalize()
+        && path.is_symlink()
+        && target.extension().is_none_or(|extension| extension != "js")
+    {
+        return Err(format!(
+            "{} is a link to {}, which is no .js file; if that is the script, name it",
+            path.display(),
+            target.display()
+        ));
+    }
     let mut code = read_document(path, files, MAX_SCRIPT_BYTES as usize)?;
     if code.starts_with("#!") {
         code.insert_str(0, "//");

@@ -16,6 +16,8 @@ const KILLED: i32 = 137;
 pub struct CommandOutput {
     /// Its output, masked and trimmed, and how it ended unless that was with 0.
     pub text: String,
+    /// What the last line of `text` says in brackets.
+    pub(super) notes: Vec<String>,
     pub succeeded: bool,
     /// `None` if it was stopped, or never started.
     pub exit_code: Option<i32>,
@@ -117,9 +119,10 @@ pub async fn run_command(
 
     let files = session.sandbox.files().await?;
     let secrets = session.secrets.clone();
+    let last_line = notes.clone();
     let (text, full_bytes) = blocking(move || {
         notice_env_files(&command, &files, &secrets);
-        finish_with_notes(capture, &notes, &secrets, bytes)
+        finish_with_notes(capture, &last_line, &secrets, bytes)
     })
     .await?;
     let exit_code = match exit {
@@ -130,6 +133,7 @@ pub async fn run_command(
     };
     Ok(CommandOutput {
         text,
+        notes,
         succeeded: exit == Exit::Code(0) && !cut_short,
         exit_code,
         cut_short,

@@ -68,6 +68,7 @@ pub async fn start(
     session: &Arc<ToolSession>,
     launch: Launch,
     command: String,
+    kill: CancellationToken,
 ) -> Result<Output, ToolError> {
     if session.jobs.running() >= MAX_RUNNING {
         return refuse(format!(
@@ -79,7 +80,7 @@ pub async fn start(
         command,
         unread: Capture::new(session.spill_folder()).into(),
         exit: watch::Sender::new(None),
-        kill: CancellationToken::new(),
+        kill,
     });
     let id = session.jobs.add(job.clone());
     let secrets = session.secrets.clone();

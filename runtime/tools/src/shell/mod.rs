@@ -19,6 +19,7 @@ use private::{linked_packages, private_paths};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use std::{sync::Arc, time::Duration};
+use tokio_util::sync::CancellationToken;
 use troupe_core::{
     approval::{Ask, Need},
     model::ToolStyle,
@@ -258,7 +259,13 @@ impl Tool for Shell {
             ..Launch::shell(&arguments.command, rights.clone())
         };
         if arguments.background == Some(true) {
-            return jobs::start(&context.session, launch, arguments.command).await;
+            // A script's jobs end with it.
+            let kill = if call.is_inner() {
+                call.cancel.child_token()
+            } else {
+                CancellationToken::new()
+            };
+            return jobs::start(&context.session, launch, arguments.command, kill).await;
         }
         let mut output = run_command(
             &context.session,
@@ -273,9 +280,14 @@ impl Tool for Shell {
         let mut remarks = Vec::new();
         if call.is_inner()
             && let Some(code) = output.exit_code
-            && let Some(bare) = output.text.strip_suffix(&format!("[{}]", Exit::Code(code)))
+            && !output.notes.is_empty()
+            && let Some(bare) = output
+                .text
+                .strip_suffix(&format!("[{}]", output.notes.join("; ")))
         {
             output.text.truncate(bare.len());
+            remarks = std::mem::take(&mut output.notes);
+            remarks.retain(|note| *note != Exit::Code(code).to_string());
         }
         if !output.succeeded && call.style == ToolStyle::Text {
             output.text = text_style::condense(&output.text, &context.sandbox().layout().workspace);
