@@ -4,8 +4,8 @@ import globals from "globals";
 export default [
   js.configs.recommended,
   {
-    files: ["frontends/server/templates/app.js"],
-    languageOptions: { sourceType: "script", globals: globals.browser },
+    files: ["frontends/server/templates/*.js"],
+    languageOptions: { globals: globals.browser },
   },
   // The tests run in Node, and hand some functions to the page.
   {

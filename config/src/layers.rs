@@ -12,7 +12,7 @@ use std::{collections::BTreeMap, path::Path, sync::LazyLock};
 use toml::{Table, Value};
 use troupe_core::{event::Choices, inventory::Inventory, policy::Mode};
 
-static BUILT_IN: LazyLock<Table> = LazyLock::new(|| {
+pub(crate) static BUILT_IN: LazyLock<Table> = LazyLock::new(|| {
     concat!(
         include_str!("../settings.toml"),
         include_str!("../modes.toml"),

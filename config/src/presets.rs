@@ -4,6 +4,11 @@ use crate::{Config, ConfigError, document::suggestion};
 use troupe_core::event::Preset;
 
 impl Config {
+    pub fn is_built_in_preset(name: &str) -> bool {
+        let presets = crate::layers::BUILT_IN.get("presets");
+        presets.is_some_and(|presets| presets.get(name).is_some())
+    }
+
     /// A preset with those that it extends, merged key by key.
     pub fn preset(&self, name: &str) -> Result<Preset, ConfigError> {
         let presets = &self.settings.presets;

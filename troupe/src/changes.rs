@@ -4,7 +4,7 @@ use crate::{
     driver::DrivenRun,
     error::{Error, Result},
     options::Options,
-    session::Session,
+    session::{Rewound, Session},
     troupe::Troupe,
 };
 use std::{
@@ -28,6 +28,8 @@ pub struct Diff {
     pub changes: Changes,
     /// A unified diff, with secrets masked.
     pub patch: Vec<u8>,
+    /// The person's files have the changes: they have landed, and have not been taken back.
+    pub stands: bool,
 }
 
 /// A stored run's root events, what they say was changed, and the snapshots that hold it.
@@ -66,14 +68,15 @@ impl Troupe {
     pub async fn diff(&self, run: &RunId, turn: Option<u32>) -> Result<Diff> {
         let stored = self.stored_changes(run).await?;
         let changes = stored.history.changes(turn)?;
-        self.diff_of(stored, changes).await
+        let stands = !stored.history.undone.contains(&changes.turn);
+        self.diff_of(stored, changes, stands).await
     }
 
     /// What all of a run's turns changed, but for those that were taken back.
     pub async fn diff_all(&self, run: &RunId) -> Result<Diff> {
         let stored = self.stored_changes(run).await?;
         let changes = stored.history.all_changes()?;
-        self.diff_of(stored, changes).await
+        self.diff_of(stored, changes, true).await
     }
 
     /// What one of a team's tasks changed, whether or not that landed.
@@ -85,17 +88,18 @@ impl Troupe {
             files: work.files.clone(),
             ..Changes::default()
         };
-        self.diff_of(stored, changes).await
+        let stands = stored.history.in_files(work).is_some();
+        self.diff_of(stored, changes, stands).await
     }
 
-    async fn diff_of(&self, stored: StoredChanges, changes: Changes) -> Result<Diff> {
+    async fn diff_of(&self, stored: StoredChanges, changes: Changes, stands: bool) -> Result<Diff> {
         let masker = self.masker(&stored.cwd).await?;
         let workspace = stored.workspace;
         let work = move || {
             let mut unmasked = workspace.diff(&changes.files, Style::Reading)?;
             let masker = workspace.secrets_in(&changes.files, &masker);
             let patch = masker.drain(&mut unmasked, true);
-            Ok(Diff { changes, patch })
+            Ok(Diff { changes, patch, stands })
         };
         blocking(work).await?
     }
@@ -136,6 +140,13 @@ impl Troupe {
         let session = self.open_for_undo(run, options.into()).await?;
         let report = session.move_task(task, action).await;
         close_with(session, report).await
+    }
+
+    /// As [`Session::rewind`], for a stored session.
+    pub async fn rewind(&self, run: &RunId, keep: Option<u32>, options: impl Into<Options>) -> Result<Rewound> {
+        let session = self.open_session(run, options).await?;
+        let rewound = session.rewind(keep).await;
+        close_with(session, rewound).await
     }
 
     async fn open_for_undo(&self, run: &RunId, options: Options) -> Result<Session> {
@@ -205,7 +216,7 @@ impl Troupe {
     }
 }
 
-async fn close_with(session: Session, report: Result<UndoReport>) -> Result<UndoReport> {
+async fn close_with<T>(session: Session, report: Result<T>) -> Result<T> {
     let closed = session.close().await;
     let report = report?;
     closed?;

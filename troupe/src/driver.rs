@@ -11,7 +11,7 @@ use std::sync::{Arc, Weak};
 use troupe_actors::{Run, RunError, RunOptions, Runtime};
 use troupe_core::{
     control::{Command, Driver, Response},
-    event::{Choices, Record},
+    event::Record,
     ids::{RunId, SessionId},
     session::Input,
     store::StoreError,
@@ -129,7 +129,9 @@ impl Driver for RunDriver {
                 Response::Done
             }
             (Command::Cancel, None) => self.feed(&run.id.root(), Input::Cancel).await,
-            (Command::Choose(choices), _) => self.choose(&run.id.root(), *choices).await,
+            (Command::Withdraw { session, message }, _) => {
+                self.feed(&session, Input::Withdraw(message)).await
+            }
             (Command::Prompts, _) => Response::Prompts(prompts.waiting(Some(&run.id))),
             (Command::Answer { prompt, answer }, _) => {
                 if prompts.answer(&prompt, answer) {
@@ -151,12 +153,6 @@ impl RunDriver {
         }
     }
 
-    async fn choose(&self, session: &SessionId, choices: Choices) -> Response {
-        match self.runtime.find_session(session).await {
-            Some(handle) => response(handle.choose(choices).await),
-            None => not_running(session),
-        }
-    }
 }
 
 fn not_running(session: &SessionId) -> Response {

@@ -29,8 +29,7 @@ const ATTACHED_BYTES: usize = 50_000;
 const SHOWN_FILE_BYTES: usize = 500_000;
 const FOLDER_ENTRIES: usize = 5000;
 const COMMITS: usize = 40;
-const CHANGED_FILES: usize = 200;
-const DIFF_BYTES: usize = 40_000;
+const STATUS_BYTES: usize = 40_000;
 const CUT: &str = "\n[truncated]";
 
 /// The files that a prompt names, ready to be sent with it.
@@ -81,6 +80,7 @@ pub struct ChangedFile {
     pub full: PathBuf,
     /// Lines added and removed.
     pub counts: (usize, usize),
+    /// With secrets masked.
     pub diff: String,
 }
 
@@ -238,12 +238,11 @@ impl Project {
         let overview = repository.overview(&self.cwd, &hidden, max_files)?;
         let known = secrets_for(&self.config, &self.cwd).current();
         let masker = with_replaced_secrets(&known, &overview.files);
-        let shown = overview.files.iter().take(CHANGED_FILES);
         Ok(Some(RepositoryView {
-            files: shown
+            files: overview.files.iter()
                 .map(|diff| changed_file(diff, repository.top(), &masker))
                 .collect(),
-            status: text::cut(&overview.status, DIFF_BYTES, CUT).into_owned(),
+            status: text::cut(&overview.status, STATUS_BYTES, CUT).into_owned(),
             branch: overview.branch,
             commits: repository.commits(COMMITS)?,
         }))
@@ -276,6 +275,6 @@ fn changed_file(diff: &FileDiff, top: &Path, masker: &Masker) -> ChangedFile {
         full: top.join(&path),
         path,
         counts: diff.counts(),
-        diff: text::cut(&masker.mask(&whole), DIFF_BYTES, CUT).into_owned(),
+        diff: masker.mask(&whole).into_owned(),
     }
 }

@@ -29,6 +29,7 @@ mod changes;
 mod doctor;
 mod driver;
 mod error;
+mod explain;
 pub mod files;
 mod follow;
 pub mod knowledge;
@@ -54,6 +55,7 @@ pub use calls::{edits_of, preview_edit};
 pub use changes::Diff;
 pub use doctor::Finding;
 pub use error::{Error, ErrorKind, Result};
+pub use explain::ToolSimilarity;
 pub use follow::LogFollower;
 pub use live::{Delivered, Resumed};
 pub use message::{NewMessage, load_image};
@@ -106,7 +108,7 @@ pub mod ids {
 
 /// Requests and replies, for a [`Provider`] and for reading a log.
 pub mod model {
-    pub use troupe_core::{context::estimate as estimate_tokens, model::*};
+    pub use troupe_core::{context::{CountedPart, estimate as estimate_tokens}, model::*};
     pub use troupe_model::encode as request_body;
 }
 

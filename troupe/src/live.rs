@@ -15,7 +15,7 @@ use troupe_core::{
     approval::{Answer, Prompt},
     control::{Command, ProcessStatus, Response},
     event::{Choices, is_team},
-    ids::{RunId, SessionId},
+    ids::{MessageId, RunId, SessionId},
     store::StoreError,
 };
 use troupe_task::OrTrace;
@@ -86,12 +86,12 @@ impl Troupe {
         self.order(&session.run(), command).await
     }
 
-    /// The same, with `choices` for the turns from then on. A root session that nobody drives is opened,
-    /// with those over `options`.
+    /// The same, with a mode, a model and knowledge bases from `choices` that hold once it is read. A root session that
+    /// nobody drives is opened, with `options`.
     pub async fn send_or_open(
         &self,
         session: &SessionId,
-        message: NewMessage,
+        mut message: NewMessage,
         choices: Choices,
         options: &Options,
     ) -> Result<Delivered> {
@@ -100,22 +100,21 @@ impl Troupe {
             self.send(session, message).await?;
             return Ok(Delivered::ToDriver);
         }
+        let chosen = Choices {
+            mode: choices.mode,
+            model: choices.model,
+            bases: choices.bases,
+            ..Choices::default()
+        };
+        message.0.choices = (chosen != Choices::default()).then(|| Box::new(chosen));
         let run = session.run();
         let deadline = tokio::time::Instant::now() + ENDING;
         // A run that is just ending refuses the message, and is free a moment later.
         while tokio::time::Instant::now() < deadline {
-            if choices != Choices::default() {
-                let choose = Command::Choose(Box::new(choices.clone()));
-                self.command(&run, choose).await;
-            }
             match self.send(session, message.clone()).await {
                 Ok(()) => return Ok(Delivered::ToDriver),
                 Err(Error::NotRunning(_)) => {
-                    let options = Options {
-                        choices: choices.clone().over(&options.choices),
-                        attended: options.attended,
-                    };
-                    match self.open_session(&run, options).await {
+                    match self.open_session(&run, options.clone()).await {
                         Err(Error::Store(StoreError::Busy(_))) => {}
                         opened => return deliver_to(opened?, message).await,
                     }
@@ -125,6 +124,22 @@ impl Troupe {
             tokio::time::sleep(POLL).await;
         }
         Err(Error::TakesNoMessages)
+    }
+
+    /// Takes back a message that is still waiting, whether or not its session is being driven.
+    pub async fn withdraw(&self, session: &SessionId, message: &MessageId) -> Result<()> {
+        let command = Command::Withdraw {
+            session: session.clone(),
+            message: message.clone(),
+        };
+        match self.order(&session.run(), command).await {
+            Err(Error::NotRunning(run)) if session.is_root() => {
+                let opened = self.open_session(&run, Options::default()).await?;
+                let withdrawn = opened.withdraw(message).await;
+                opened.close().await.and(withdrawn)
+            }
+            ordered => ordered,
+        }
     }
 
     /// Winds down a run that some process is driving.

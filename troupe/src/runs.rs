@@ -25,7 +25,12 @@ impl Troupe {
         Ok(runs)
     }
 
-    /// The same, with the fault of each whose log shows damage.
+    /// A number that changes when the list of runs does, but for the death of a run's process. Not every store has one.
+    pub fn runs_revision(&self) -> Option<u64> {
+        self.store().ok()?.list_revision()
+    }
+
+    /// Every run, with the fault of each whose log shows damage.
     pub async fn checked_runs(&self) -> Result<Vec<RunInfo>> {
         let mut runs = self.runs().await?;
         let ids: Vec<RunId> = runs.iter().map(|run| run.id.clone()).collect();
@@ -143,6 +148,23 @@ impl Troupe {
         let requests = events.filter(|event| matches!(event, Event::Request(_)));
         let made = requests.count();
         Err(Error::NoSuchRequest { number, made })
+    }
+
+    /// The first event that holds every word of `query`, in each of the first `most` of these runs that have one.
+    pub async fn search_runs(&self, query: &str, mut runs: &[RunId], most: usize) -> Result<Vec<SearchHit>> {
+        const HITS_AT_ONCE: usize = 1000;
+        let store = self.store()?;
+        let mut found = Vec::new();
+        while found.len() < most && !runs.is_empty() {
+            let mut hits = store.search(query, HITS_AT_ONCE, runs).await?;
+            let last = hits.get(HITS_AT_ONCE - 1).map(|hit| hit.session.run());
+            let searched = last.and_then(|last| runs.iter().position(|run| *run == last));
+            runs = searched.map_or(&[], |place| &runs[place + 1..]);
+            hits.dedup_by_key(|hit| hit.session.run());
+            found.extend(hits);
+        }
+        found.truncate(most);
+        Ok(found)
     }
 
     /// The events that hold every word of `query`, newest run first.

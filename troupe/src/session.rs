@@ -18,7 +18,7 @@ use troupe_actors::{
     UndoReport, backends_for, ids::run_id, policy_for,
 };
 use troupe_core::{
-    event::{Choices, Record, is_team},
+    event::{Choices, Event, Record, is_team},
     ids::{MessageId, RunId, SessionId},
     policy::{Mode, ModeChoice, SandboxLevel},
     secrets::Masker,
@@ -225,6 +225,16 @@ impl Session {
         let logged = self.inspect(|state| state.last_end.clone()).await.ok()?;
         let is_logged = logged.is_some_and(|logged| logged.turn > end.turn || logged == end);
         (!is_logged && !end.reason.is_empty()).then_some(end.reason)
+    }
+
+    /// Waits until it is idle, and logs why a waiting prompt could not begin its turn, for those who read only the log.
+    pub async fn log_fault(&self) -> Result<()> {
+        if let Some(fault) = self.unlogged_fault().await
+            && self.inspect(|state| state.next_prompt().is_some()).await?
+        {
+            self.feed(Input::Log(Event::notice(fault))).await?;
+        }
+        Ok(())
     }
 
     /// Winds the turn down. What is queued stays queued.

@@ -221,15 +221,5 @@ fn choice_events(mut choices: Choices, state: &State) -> Vec<Event> {
     choices
         .settings
         .retain(|pair| !Config::is_secret_pair(pair));
-    let choices = choices.over(&state.choices);
-    let mut events = Vec::new();
-    if choices != state.choices {
-        events.push(Event::Choices(Box::new(choices.clone())));
-    }
-    if let Some(bases) = choices.bases
-        && bases != state.bases
-    {
-        events.push(Event::Selection(Selection { bases }));
-    }
-    events
+    state.choice_events(choices)
 }

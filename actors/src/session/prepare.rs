@@ -122,7 +122,13 @@ impl Preparation {
         if !turn.models.main.spec.vision {
             for image in &prompt.images {
                 let described = host.describe(image.clone()).await;
-                let text = described.map_err(|error| Unprepared::Failed(error.to_string()))?;
+                let text = described.map_err(|error| {
+                    // With no model that sees, the prompt would hold up every later one.
+                    match turn.environment.config.settings.model.vision_model {
+                        Some(_) => Unprepared::Failed(error.to_string()),
+                        None => Unprepared::Refused(error.to_string()),
+                    }
+                })?;
                 notes.push((Origin::Troupe, text));
             }
         }

@@ -2,12 +2,12 @@
 
 use crate::args::TurnOrTask;
 use anyhow::Result;
-use troupe::{Diff, TaskAction, Troupe, UndoReport, event::Choices, ids::RunId, text::count};
+use troupe::{Diff, TaskAction, Troupe, UndoReport, event::Choices, ids::RunId};
 use troupe_terminal::{
     Exit,
     output::{self, note},
 };
-use troupe_views::changes::{describe_skipped, describe_undo};
+use troupe_views::changes::{describe_branch, describe_skipped, describe_uncopied, describe_undo};
 
 /// Says in which folder a run's files are: `always`, or only if that is not this one.
 pub async fn name_folder(troupe: &Troupe, run: &RunId, always: bool) -> Result<()> {
@@ -21,7 +21,7 @@ pub async fn name_folder(troupe: &Troupe, run: &RunId, always: bool) -> Result<(
 
 pub async fn diff(troupe: &Troupe, TurnOrTask { at, task, all }: TurnOrTask) -> Result<Exit> {
     let run = troupe.resolve_run(&at.id).await?;
-    let Diff { changes, patch } = match task {
+    let Diff { changes, patch, .. } = match task {
         Some(task) => troupe.diff_task(&run, &task).await?,
         None if all => troupe.diff_all(&run).await?,
         None => troupe.diff(&run, at.turn).await?,
@@ -68,12 +68,8 @@ pub async fn apply(troupe: &Troupe, typed: &str, task: &str, choices: Choices) -
 
 fn conclude(report: &UndoReport) -> Result<Exit> {
     output::text(&describe_undo(report))?;
-    // The description has named the others.
-    for skipped in report.skipped.iter().filter(|file| !file.unattributed) {
-        note(&format!(
-            "{} cannot be restored, since no copy was kept: {}",
-            skipped.path, skipped.reason
-        ));
+    for line in describe_uncopied(report) {
+        note(&line);
     }
     for path in &report.kept {
         note(&format!(
@@ -92,17 +88,6 @@ pub async fn branch(troupe: &Troupe, typed: &str, name: &str) -> Result<Exit> {
     name_folder(troupe, &run, true).await?;
     let branch = troupe.branch(&run, name).await?;
     output::text(&branch.commits.join("\n"))?;
-    for skipped in &branch.skipped {
-        note(&describe_skipped(skipped));
-    }
-    if branch.lacks_edits {
-        note(
-            "The run began on uncommitted edits of yours. They are not in the branch, so test it before you push it.",
-        );
-    }
-    note(&format!(
-        "Branch {name} has {} on top of HEAD. Your files, index and branch are as they were.",
-        count(branch.commits.len(), "commit")
-    ));
+    note(&describe_branch(name, &branch));
     Ok(Exit::Done)
 }

@@ -94,12 +94,12 @@ pub async fn replay(troupe: &Troupe, typed: &str, number: u32) -> Result<Exit> {
 
 pub async fn explain(troupe: &Troupe, typed: &str, tools: bool, json: bool) -> Result<Exit> {
     let reading = troupe.read(&troupe.resolve(typed).await?).await?;
-    print_explanation(&reading.records, tools, json)?;
+    print_explanation(troupe, &reading.records, tools, json)?;
     reading.whole()?;
     Ok(Exit::Done)
 }
 
-fn print_explanation(records: &[Record], tools: bool, json: bool) -> Result<Exit> {
+fn print_explanation(troupe: &Troupe, records: &[Record], tools: bool, json: bool) -> Result<Exit> {
     if is_team(records) && !json {
         let mut text =
             String::from("A team makes no requests itself. Explain one of its sessions:\n");
@@ -113,7 +113,10 @@ fn print_explanation(records: &[Record], tools: bool, json: bool) -> Result<Exit
         }
         return output::text(&text);
     }
-    let trace = Trace::of(records);
+    let mut trace = Trace::of(records);
+    if tools {
+        trace.add_similarities(troupe.tool_similarities(records));
+    }
     if json {
         return output::json(&trace.requests);
     }

@@ -3,6 +3,7 @@
 use crate::{
     Server,
     http::{Request, bad_request, not_found, refusal},
+    watch::WatchChange,
 };
 use anyhow::Result;
 use base64::{engine::general_purpose::STANDARD, read::DecoderReader};
@@ -10,10 +11,9 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use std::path::PathBuf;
 use troupe::{
-    Delivered, Delivery, NewMessage, Resumed, Session, Team,
-    approval::Answer,
+    Delivered, Delivery, NewMessage, Resumed, Session, TaskAction, Team,
     event::Choices,
-    ids::{RunId, SessionId},
+    ids::{MessageId, RunId, SessionId},
     knowledge::Addition,
     policy::ModeChoice,
     task::OrTrace,
@@ -49,6 +49,13 @@ struct Fields {
     goal: Option<String>,
     review: bool,
     turn: Option<u32>,
+    check: Option<String>,
+    task: String,
+    text: String,
+    id: String,
+    mode: Option<ModeChoice>,
+    model: Option<String>,
+    bases: Option<Vec<String>>,
 }
 
 impl Message {
@@ -89,34 +96,59 @@ impl Server {
         let name = || request.json().map(|fields: Fields| fields.name);
         match action {
             ["sessions"] => return Ok(json!({ "id": self.start_session(request.json()?).await? })),
-            ["sessions", id, "messages"] => {
-                self.send(&self.session(id).await?, request.json()?).await?
-            }
-            ["sessions", id, "cancel"] => {
-                // A run that has ended meanwhile needs no cancelling.
-                let run = self.session(id).await?.run();
-                self.troupe.cancel(&run).await.or_trace("cancelling a run");
-            }
-            ["sessions", id, "resume"] => self.resume(&self.session(id).await?.run()).await?,
-            ["sessions", id, "fork"] => {
-                let source = self.session(id).await?;
-                let turn = request.json::<Fields>()?.turn;
-                return Ok(json!({ "id": self.troupe.fork(&source, turn).await? }));
-            }
+            ["sessions", id, action] => return self.act_on_session(&self.session(id).await?, action, request).await,
             ["approvals", id] => self.answer_prompt(id, request.json()?).await?,
             ["teams"] => return Ok(json!({ "id": self.start_team(request.json()?).await? })),
             ["automations"] => {
                 let project = self.project().await?;
                 project.add_automation(request.json()?).await?;
             }
+            ["automations", "edit"] => self.edit_automation(request.json()?).await?,
             ["automations", "pause"] => automations.set_paused(&name()?, true).await?,
             ["automations", "resume"] => automations.set_paused(&name()?, false).await?,
             ["automations", "remove"] => automations.remove(&name()?).await?,
             ["automations", "run"] => self.fire(name()?).await?,
             ["knowledge"] => return Ok(json!({ "message": self.index(request.json()?).await? })),
             ["knowledge", "remove"] => self.troupe.remove_knowledge_base(&name()?).await?,
-            ["watch"] => self.set_watched(&name()?, true)?,
-            ["watch", "remove"] => self.set_watched(&name()?, false)?,
+            ["watch"] => self.change_watch_list(&name()?, WatchChange::Add).await?,
+            ["watch", "remove"] => self.change_watch_list(&name()?, WatchChange::Remove).await?,
+            ["watch", "on"] => self.change_watch_list(&name()?, WatchChange::TurnOn).await?,
+            ["watch", "off"] => self.change_watch_list(&name()?, WatchChange::TurnOff).await?,
+            ["watch", "refresh"] => self.watch_list.forget(),
+            ["settings"] => return Ok(json!({ "message": self.save_settings(request.json()?).await? })),
+            ["presets"] => self.save_preset(request.json()?).await?,
+            ["presets", "remove"] => self.remove_preset(name()?).await?,
+            ["rules", "remove"] => self.remove_rule(name()?).await?,
+            _ => return Err(not_found()),
+        }
+        Ok(json!({}))
+    }
+
+    async fn act_on_session(&self, session: &SessionId, action: &str, request: &Request) -> Result<Value> {
+        let fields = || request.json::<Fields>();
+        let said = |message: String| Ok(json!({ "message": message }));
+        let run = &session.run();
+        // These are done to a whole run, which a child's id must not stand for.
+        let whole_run = || self.troupe.resolve_run(session.as_str());
+        match action {
+            "messages" => self.send(session, request.json()?).await?,
+            "withdraw" => self.troupe.withdraw(session, &MessageId::new(fields()?.id)).await?,
+            // A run that has ended meanwhile needs no cancelling.
+            "cancel" => drop(self.troupe.cancel(run).await.or_trace("cancelling a run")),
+            "resume" => self.resume(run, fields()?).await?,
+            "fork" => return Ok(json!({ "id": self.troupe.fork(session, fields()?.turn).await? })),
+            "rewind" => {
+                let (id, message) = self.rewind(&whole_run().await?, fields()?.turn).await?;
+                return Ok(json!({ "id": id, "message": message }));
+            }
+            "undo" => return said(self.undo(&whole_run().await?, request.json()?).await?),
+            "apply" => return said(self.move_task(&whole_run().await?, &fields()?.task, TaskAction::Apply).await?),
+            "branch" => return said(self.branch(&whole_run().await?, fields()?.name.trim()).await?),
+            "comments" => return said(self.comment(session, request.json()?).await?.into()),
+            "follow-up" => {
+                let Fields { text, review, .. } = fields()?;
+                self.follow_up(&whole_run().await?, &text, review).await?;
+            }
             _ => return Err(not_found()),
         }
         Ok(json!({}))
@@ -136,25 +168,43 @@ impl Server {
     }
 
     async fn send(&self, session: &SessionId, message: Message) -> Result<()> {
-        let choices = Choices {
-            preset: None,
-            ..message.choices()
-        };
-        let sent = self
-            .troupe
-            .send_or_open(session, message.decode()?, choices, &self.options);
+        self.check_model(session, &message.model).await?;
+        self.deliver(session, message.decode()?, message.choices()).await
+    }
+
+    /// Refuses a model that is not set up now, and not when its message comes to be read.
+    async fn check_model(&self, session: &SessionId, model: &Option<String>) -> Result<()> {
+        if model.is_some() {
+            let records = self.troupe.records(session).await?;
+            let project = self.project_of_session(&records).await?;
+            project.config().model(model.as_deref())?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn deliver(&self, session: &SessionId, message: NewMessage, choices: Choices) -> Result<()> {
+        let sent = self.troupe.send_or_open(session, message, choices, &self.options);
         if let Delivered::Opened(session) = sent.await? {
             self.drive_session(session);
         }
         Ok(())
     }
 
-    async fn resume(&self, id: &RunId) -> Result<()> {
+    async fn resume(&self, id: &RunId, fields: Fields) -> Result<()> {
+        self.check_model(&id.root(), &fields.model).await?;
+        let chosen = Choices {
+            mode: fields.mode,
+            model: fields.model,
+            bases: fields.bases,
+            ..Choices::default()
+        };
+        let mut options = self.options.clone();
+        options.choices = chosen.over(&options.choices);
         // A page offers Resume as soon as the turn ends, when its run may still be closing.
         self.troupe.wait_until_free(id).await;
         let resumed = self
             .troupe
-            .resume(id, self.options.clone(), PlanOptions::default());
+            .resume(id, options, PlanOptions::default());
         match resumed.await? {
             Resumed::Session(session) => self.drive_session(session),
             Resumed::Team(team) => self.drive_team(*team),
@@ -164,9 +214,14 @@ impl Server {
 
     async fn start_team(&self, fields: Fields) -> Result<RunId> {
         let project = self.project().await?;
-        let file = project
-            .read_team(&fields.path, fields.goal.as_deref())
-            .await?;
+        let goal = fields.goal.as_deref();
+        let file = if fields.path.as_os_str().is_empty() {
+            project.built_in_team(goal.unwrap_or_default(), fields.check).await?
+        } else if fields.check.is_some() {
+            return Err(bad_request("a team file has its own check; give the one or the other"));
+        } else {
+            project.read_team(&fields.path, goal).await?
+        };
         let plan = PlanOptions {
             review: fields.review,
             plan_only: false,
@@ -177,10 +232,21 @@ impl Server {
         Ok(id)
     }
 
+    pub(super) async fn follow_up(&self, run: &RunId, text: &str, review: bool) -> Result<()> {
+        let plan = PlanOptions { review, plan_only: false };
+        self.troupe.wait_until_free(run).await;
+        let team = self.troupe.follow_up(run, text, self.options.clone(), plan);
+        self.drive_team(team.await?);
+        Ok(())
+    }
+
     /// Sees a session to its end, and then gives up its run, so that any process can take it next.
     fn drive_session(&self, session: Session) {
         let shutdown = self.shutdown.clone();
         self.drivers.spawn(async move {
+            if let Some(logged) = shutdown.run_until_cancelled(session.log_fault()).await {
+                logged.or_trace("logging why a turn did not begin");
+            }
             if let Err(error) = session.close_or_cancel(&shutdown).await {
                 note(&format!("Session {}: {error}", session.id()));
             }
@@ -195,27 +261,6 @@ impl Server {
                 note(&format!("Team {id}: {error}"));
             }
         });
-    }
-
-    async fn answer_prompt(&self, id: &str, answer: Answer) -> Result<()> {
-        let prompts = self.prompts().await?;
-        let Some(prompt) = prompts.iter().find(|prompt| prompt.id.as_str() == id) else {
-            return Err(not_found());
-        };
-        Ok(self.troupe.answer(prompt, answer).await?)
-    }
-
-    /// Fires an automation in the background, if its files can be read.
-    async fn fire(&self, name: String) -> Result<()> {
-        let automations = self.troupe.automations();
-        automations.firings(&name).await?;
-        let shutdown = self.shutdown.clone();
-        self.drivers.spawn(async move {
-            if let Err(error) = automations.fire_now(&name, &shutdown, note).await {
-                note(&format!("Automation `{name}`: {error}"));
-            }
-        });
-        Ok(())
     }
 
     /// Adds to a knowledge base, and says what was done.

@@ -5,7 +5,6 @@ use anyhow::Result;
 use futures_util::future::join_all;
 use serde::Serialize;
 use troupe::{
-    approval::Prompt,
     automations::AutomationRule,
     control::{ActorStatus, PoolStatus, ProcessStatus},
     event::RunKind,
@@ -72,28 +71,10 @@ fn ids(runs: &[RunInfo]) -> Vec<RunId> {
 }
 
 impl Server {
-    /// The stored runs that this server shows.
-    pub(super) async fn runs(&self) -> Result<Vec<RunInfo>> {
-        match &self.only {
-            Some(only) => Ok(Vec::from_iter(self.troupe.run_info(only).await?)),
-            None => Ok(self.troupe.runs().await?),
-        }
-    }
-
-    async fn live_runs(&self) -> Result<Vec<RunInfo>> {
-        let mut runs = self.runs().await?;
-        runs.retain(|run| run.status == RunStatus::Running);
-        Ok(runs)
-    }
-
-    /// The prompts that wait for a person's answer.
-    pub(super) async fn prompts(&self) -> Result<Vec<Prompt>> {
-        let live = self.live_runs().await?;
-        Ok(self.troupe.prompts(&ids(&live)).await)
-    }
-
     pub(super) async fn overview(&self) -> Result<Overview> {
-        let live = self.live_runs().await?;
+        let runs = self.runs().await?;
+        let live = runs.iter().filter(|run| run.status == RunStatus::Running);
+        let live: Vec<RunInfo> = live.cloned().collect();
         let processes = self.troupe.processes(&ids(&live)).await;
         let rules = if self.only.is_some() {
             Vec::new()

@@ -1,31 +1,27 @@
 //! The chat view: a session's events as cards, for the first page and for its stream alike.
 
-use crate::{Server, feed::Batch, http::Request, stream, templates};
+use crate::{Server, http::Request, language::Language};
 use anyhow::Result;
-use futures_util::StreamExt;
 use minijinja::{Value, context};
 use serde::Serialize;
-use std::{path::Path, sync::Arc};
+use std::sync::Arc;
 use troupe::{
     Delivery, Project, State,
     event::{Choices, Event, Record, start_of},
-    ids::{CallId, Seq, SessionId},
+    ids::{CallId, MessageId, Seq, SessionId},
     model::Image,
     policy::Mode,
+    store::RunStatus,
     task::OrTrace,
 };
-use troupe_views::{
-    describe_usage,
-    transcript::{EntryKind, call_diff, entry},
-};
-use warp::reply::Response;
+use troupe_views::transcript::{EntryKind, call_diff, entry};
 
 /// Older cards are a link away, so that a long session opens at once.
 const FIRST_CARDS: usize = 300;
 const RUNNING: &str = "running";
 
 /// One item of a chat, as `card.html` draws it.
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 struct Card {
     kind: &'static str,
     text: String,
@@ -34,6 +30,15 @@ struct Card {
     diff: Option<String>,
     /// The page of a script's agents.
     team: Option<SessionId>,
+    /// The session that the call started.
+    child: Option<SessionId>,
+    /// The turn whose changes it lists.
+    turn: Option<u32>,
+    /// The message that waits.
+    message: Option<MessageId>,
+    session: Option<SessionId>,
+    /// A search has led here.
+    is_match: bool,
     images: Vec<String>,
     result: Option<Box<Card>>,
 }
@@ -43,41 +48,49 @@ impl Card {
         Self {
             kind,
             text,
-            id: None,
-            diff: None,
-            team: None,
-            images: Vec::new(),
-            result: None,
+            ..Self::default()
         }
     }
 
     /// The card that shows an event, if any does.
-    fn of(event: &Event) -> Option<Self> {
+    fn of(record: &Record) -> Option<Self> {
+        let Record { event, session, .. } = record;
+        if let Event::Dropped(dropped) = event {
+            return Some(Self::new("dropped", dropped.reason.clone()));
+        }
         if let Event::Queued(message) = event {
             if message.delivery == Delivery::Note {
                 return None;
             }
             return Some(Self {
                 id: Some(format!("queued-{}", message.id)),
+                message: Some(message.id.clone()),
+                session: Some(session.clone()),
                 images: message.images.iter().map(Image::data_url).collect(),
                 ..Self::new("queued", message.text.to_string())
             });
         }
         let entry = entry(event)?;
         let called = match event {
-            Event::Call(call) => Some((call, None)),
-            Event::ScriptCall(inner) => Some((&inner.call, inner.team.clone())),
+            Event::Call(call) => Some((call, None, record.seq.to_string())),
+            Event::ScriptCall(inner) => {
+                let place = inner.call.id.as_str().trim_start_matches("script_");
+                Some((&inner.call, inner.team.clone(), place.into()))
+            }
             _ => None,
         };
-        if let Some((call, team)) = called {
+        if let Some((call, team, place)) = called {
             return Some(Self {
                 team,
+                child: (call.name == "delegate").then(|| session.child(place)),
                 id: Some(call_element(&call.id)),
                 diff: call_diff(call),
                 ..Self::new("call", entry.text)
             });
         }
         let kind = match entry.kind {
+            // These are not troupe's own words, and so are not translated.
+            _ if matches!(event, Event::ScriptPrint(_) | Event::Todo(_)) => "printed",
             EntryKind::User => "user",
             EntryKind::Assistant => "assistant",
             EntryKind::Code => "code",
@@ -87,7 +100,11 @@ impl Card {
             EntryKind::Warning => "warning",
             EntryKind::Status | EntryKind::Call => "status",
         };
-        Some(Self::new(kind, entry.text))
+        let turn = match event {
+            Event::Changes(changes) if session.is_root() => Some(changes.turn),
+            _ => None,
+        };
+        Some(Self { turn, session: Some(session.clone()), ..Self::new(kind, entry.text) })
     }
 }
 
@@ -95,8 +112,11 @@ fn call_element(id: &CallId) -> String {
     format!("call-{id}")
 }
 
-/// The id of the call's card that an event's own card goes into.
+/// The id of the card that an event's own goes into: a call's, or that of a message which was never read.
 fn parent_element(event: &Event) -> Option<String> {
+    if let Event::Dropped(dropped) = event {
+        return Some(format!("queued-{}", dropped.id));
+    }
     event.result().map(|result| call_element(&result.call_id))
 }
 
@@ -104,7 +124,6 @@ fn parent_element(event: &Event) -> Option<String> {
 fn dequeued_element(event: &Event) -> Option<String> {
     match event {
         Event::User(message) => Some(format!("queued-{}", message.id.as_ref()?)),
-        Event::Dropped(dropped) => Some(format!("queued-{}", dropped.id)),
         _ => None,
     }
 }
@@ -117,16 +136,18 @@ fn status_after(event: &Event) -> Option<&'static str> {
     }
 }
 
-/// A session's cards, with each result inside its call.
-fn cards(records: &[Record]) -> Vec<Card> {
+/// A session's cards, with each result inside its call. That of the event `found` is marked.
+fn cards(records: &[Record], found: Option<Seq>) -> Vec<Card> {
     let mut cards: Vec<Card> = Vec::new();
-    for Record { event, .. } in records {
+    for record in records {
+        let event = &record.event;
         let dequeued = dequeued_element(event)
             .and_then(|id| position_of(&cards, &id))
             .map(|position| cards.remove(position));
-        let Some(mut card) = Card::of(event) else {
+        let Some(mut card) = Card::of(record) else {
             continue;
         };
+        card.is_match = found == Some(record.seq);
         if let Some(dequeued) = dequeued {
             card.images.extend(dequeued.images);
         }
@@ -135,6 +156,7 @@ fn cards(records: &[Record]) -> Vec<Card> {
             continue;
         };
         if let Some(position) = position_of(&cards, &parent) {
+            cards[position].is_match |= card.is_match;
             cards[position].result = Some(Box::new(card));
         }
     }
@@ -164,6 +186,22 @@ fn mode_options(project: &Project) -> Vec<Value> {
         .collect()
 }
 
+/// The presets that a new session can take, each with the mode and the model that it would then have.
+fn preset_options(project: &Project) -> Vec<Value> {
+    let config = project.config();
+    let chosen = &project.options().choices;
+    let presets = config.settings.presets.keys();
+    let presets = presets.filter_map(|name| config.preset(name).or_trace("reading a preset"));
+    let options = presets.map(|preset| {
+        context! {
+            name => preset.name,
+            mode => chosen.mode.or(preset.mode).unwrap_or(config.settings.mode),
+            model => chosen.model.clone().or(preset.model),
+        }
+    });
+    options.collect()
+}
+
 impl Server {
     /// What `chat.html` shows of a session, or with none, of a new one.
     pub(super) async fn chat_view(
@@ -175,15 +213,16 @@ impl Server {
             Some(session) => self.troupe.records(session).await?,
             None => Vec::new(),
         };
-        let mut cards = cards(&records);
+        let mut cards = cards(&records, request.param("at").parse().ok());
+        let found = cards.iter().position(|card| card.is_match);
         let older = if request.query.contains_key("all") {
             0
         } else {
-            cards.len().saturating_sub(FIRST_CARDS)
+            cards.len().saturating_sub(FIRST_CARDS).min(found.unwrap_or(usize::MAX))
         };
         let state = State::fold(&records);
         let cwd = start_of(&records).map_or(&self.cwd, |start| &start.cwd);
-        let project = self.project_of_session(cwd, &state.choices).await?;
+        let project = self.project_of_session(&records).await?;
         let config = project.config();
         let mode = project.mode(session.is_some().then_some(&state))?;
         let status = match &session {
@@ -194,13 +233,27 @@ impl Server {
         let knowledge = knowledge
             .or_trace("listing the knowledge bases")
             .unwrap_or_default();
+        let chosen = &project.options().choices;
+        let preset = match &state.start {
+            Some(start) => start.preset.clone().unwrap_or_default(),
+            None => config.preset(chosen.preset.as_ref().unwrap_or(&config.settings.preset))?,
+        };
+        let runs = self.runs().await?;
+        let forks = runs.iter().filter(|run| session.is_some() && run.forked_from == session);
+        let source = state.start.as_ref().and_then(|start| start.forked_from.as_ref());
+        let source_title = source.and_then(|source| {
+            let id = source.run();
+            runs.iter().find(|run| run.id == id).map(|run| &run.title)
+        });
         Ok(context! {
+            forks => forks.collect::<Vec<_>>(),
+            source,
+            source_title,
             session,
             title => state.start.as_ref().map(|start| &start.title),
             parent => state.start.as_ref().and_then(|start| start.parent.as_ref()),
             cwd,
             status,
-            usage => describe_usage(&state.usage),
             warnings => config.warnings,
             cards => cards.split_off(older),
             older,
@@ -209,18 +262,28 @@ impl Server {
             modes => mode_options(&project),
             mode,
             models => config.known_models(),
-            model => state.choices.model,
-            presets => config.settings.presets.keys().collect::<Vec<_>>(),
-            preset => config.settings.preset,
+            model => state.choices.model.as_ref().or(chosen.model.as_ref()).filter(|_| session.is_some()),
+            preset_model => preset.model,
+            presets => preset_options(&project),
+            preset => preset.name,
             bases => knowledge.bases,
             selected => state.bases,
         })
     }
 
-    /// A session's folder, with the settings of the session's profile.
-    async fn project_of_session(&self, cwd: &Path, choices: &Choices) -> Result<Project> {
+    /// A session's folder, with the settings that the session has.
+    pub(super) async fn project_of_session(&self, records: &[Record]) -> Result<Project> {
+        let cwd = start_of(records).map_or(&self.cwd, |start| &start.cwd);
+        let saved = records.iter().rev().find_map(|record| match &record.event {
+            Event::Choices(choices) => Some(Choices {
+                profile: choices.profile.clone(),
+                settings: choices.settings.clone(),
+                ..Choices::default()
+            }),
+            _ => None,
+        });
         let mut options = self.options.clone();
-        options.choices.profile = choices.profile.clone().or(options.choices.profile);
+        options.choices = options.choices.over(&saved.unwrap_or_default());
         // A session whose folder is gone can still be read.
         let folder = if cwd.is_dir() {
             cwd
@@ -236,6 +299,9 @@ impl Server {
         records: &[Record],
     ) -> Result<Option<&'static str>> {
         let info = self.troupe.run_info(&session.run()).await?;
+        if session.is_root() && info.as_ref().is_some_and(|run| run.status == RunStatus::Interrupted) {
+            return Ok(Some(RunStatus::Interrupted.as_str()));
+        }
         // A run stays live for a moment after its turn ends, and the stream will not say that end again.
         let ended = records
             .iter()
@@ -245,23 +311,11 @@ impl Server {
         Ok(ended.or(info.map(|info| info.status.as_str())))
     }
 
-    /// The server-sent events that keep an open chat page up to date.
-    pub(super) fn chat_stream(self: &Arc<Self>, session: SessionId, request: &Request) -> Response {
-        let reply_start = request.param("reply").parse().unwrap_or(0);
-        let mut patcher = Patcher {
-            server: self.clone(),
-            lang: templates::language(request),
-            from: stream::first_wanted(request),
-            draft: None,
-        };
-        let batches = self.feeds.follow(&self.troupe, session, reply_start);
-        stream::reply(batches.map(move |batch| patcher.frames(&batch)))
-    }
 }
 
-/// One change to the page, which `app.js` applies.
+/// One change to the page, which `chat.js` applies.
 #[derive(Default, Serialize)]
-struct Patch {
+pub struct Patch {
     html: String,
     into: Option<String>,
     remove: Option<String>,
@@ -271,9 +325,9 @@ struct Patch {
 }
 
 /// Turns a session's events into patches for one open page.
-struct Patcher {
+pub struct Patcher {
     server: Arc<Server>,
-    lang: &'static str,
+    lang: Language,
     /// The page already has the cards of the events before this one.
     from: Seq,
     /// The text so far of the reply that is being written.
@@ -281,18 +335,20 @@ struct Patcher {
 }
 
 impl Patcher {
-    fn frames(&mut self, batch: &Batch) -> String {
-        let mut frames = String::new();
-        for Record { seq, event, .. } in &batch.records {
-            self.update_draft(event);
-            if *seq >= self.from
-                && let Some(patch) = self.event_patch(event)
-            {
-                frames += &stream::frame(Some(*seq), &patch);
+    pub fn new(server: Arc<Server>, lang: Language, from: Seq) -> Self {
+        Self { server, lang, from, draft: None }
+    }
+
+    pub fn patches(&mut self, records: &[Record]) -> Vec<Patch> {
+        let mut patches = Vec::new();
+        for record in records {
+            self.update_draft(&record.event);
+            if record.seq >= self.from {
+                patches.extend(self.event_patch(record));
             }
         }
-        // A chunk gives no id, so that a browser that reconnects is sent the whole of the reply again.
-        frames + &stream::frame(None, &self.draft_patch())
+        patches.push(self.draft_patch());
+        patches
     }
 
     fn update_draft(&mut self, event: &Event) {
@@ -305,8 +361,9 @@ impl Patcher {
     }
 
     /// What an event changes in the cards and the status, if anything.
-    fn event_patch(&self, event: &Event) -> Option<Patch> {
-        let html = Card::of(event).map(|card| self.render(card));
+    fn event_patch(&self, record: &Record) -> Option<Patch> {
+        let event = &record.event;
+        let html = Card::of(record).map(|card| self.render(card));
         let patch = Patch {
             html: html.unwrap_or_default(),
             into: parent_element(event),
@@ -336,7 +393,7 @@ impl Patcher {
         self.server
             .templates
             .get_template("card.html")
-            .and_then(|template| template.render(context! { card, lang => self.lang }))
+            .and_then(|template| template.render(context! { card, lang => self.lang, read_only => self.server.only.is_some() }))
             .or_trace("drawing a card")
             .unwrap_or_default()
     }

@@ -35,7 +35,7 @@ impl Batch {
     }
 
     /// Where the next batch begins.
-    fn end(&self) -> Seq {
+    pub fn end(&self) -> Seq {
         self.records.last().map_or(0, |last| last.seq + 1)
     }
 }

@@ -2,8 +2,13 @@
 
 use crate::http::{Request, refusal};
 use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest as _, Sha256};
 use std::io::Read;
-use troupe::event::Digest;
+use troupe::{
+    config::{Dirs, read_json, write_json},
+    event::Digest,
+};
 use warp::{
     Reply,
     http::{HeaderValue, StatusCode},
@@ -18,16 +23,69 @@ pub struct Gate {
     token: String,
     /// Browsers share cookies between ports, so each server has a name of its own.
     cookie_name: String,
+    /// With it, a page that is open gets the token of the next server on this port. It is never sent back, so whoever holds
+    /// the port in between learns nothing.
+    page_key: Option<String>,
+    /// What such a page hashes with its key.
+    challenge: String,
+}
+
+/// The contents of `workbench.json`.
+#[derive(Serialize, Deserialize)]
+struct Secret {
+    secret: String,
+}
+
+fn random_word() -> Result<String> {
+    let mut random = [0; 32];
+    std::fs::File::open("/dev/urandom")?.read_exact(&mut random)?;
+    Ok(format!("{:.40}", Digest(random)))
+}
+
+fn hashed(first: &str, second: &str) -> String {
+    format!("{:x}", Sha256::digest(format!("{first} {second}")))
+}
+
+/// Hashes are compared, so the time taken says nothing of the secret.
+fn is_same(offered: &str, secret: &str) -> bool {
+    Digest::of(offered.as_bytes()) == Digest::of(secret.as_bytes())
 }
 
 impl Gate {
     pub fn new(port: u16) -> Result<Self> {
-        let mut random = [0; 32];
-        std::fs::File::open("/dev/urandom")?.read_exact(&mut random)?;
         Ok(Self {
-            token: format!("{:.40}", Digest(random)),
+            token: random_word()?,
             cookie_name: format!("troupe_{port}"),
+            page_key: None,
+            challenge: random_word()?,
         })
+    }
+
+    pub fn allow_rejoining(&mut self, dirs: &Dirs) -> Result<()> {
+        let file = dirs.data.join("workbench.json");
+        let stored = match read_json(&file)? {
+            Some(stored) => stored,
+            None => {
+                let new = Secret { secret: random_word()? };
+                write_json(&file, &new)?;
+                new
+            }
+        };
+        self.page_key = Some(hashed(&self.cookie_name, &stored.secret));
+        Ok(())
+    }
+
+    pub fn page_key(&self) -> Option<&str> {
+        self.page_key.as_deref()
+    }
+
+    /// Gives the challenge, or the cookie to a page that has met it.
+    fn rejoin(&self, request: &Request) -> Option<Response> {
+        let key = self.page_key.as_ref()?;
+        match request.header("x-troupe-proof") {
+            None => Some(self.challenge.clone().into_response()),
+            Some(proof) => is_same(proof, &hashed(&self.challenge, key)).then(|| self.sign_in()),
+        }
     }
 
     pub fn token(&self) -> &str {
@@ -45,6 +103,9 @@ impl Gate {
         }
         if path == "/healthz" {
             return Ok(Some("ok\n".into_response()));
+        }
+        if path == "/rejoin" && let Some(answer) = self.rejoin(request) {
+            return Ok(Some(answer));
         }
         if path == "/" && self.is_token(request.query.get("token").map(String::as_str)) {
             return Ok(Some(self.sign_in()));
@@ -87,11 +148,8 @@ impl Gate {
         self.is_token(request.cookie(&self.cookie_name)) && !from_elsewhere
     }
 
-    /// Whether `offered` is the token. Hashes are compared, so the time taken says nothing of it.
     fn is_token(&self, offered: Option<&str>) -> bool {
-        offered.is_some_and(|offered| {
-            Digest::of(offered.as_bytes()) == Digest::of(self.token.as_bytes())
-        })
+        offered.is_some_and(|offered| is_same(offered, &self.token))
     }
 }
 

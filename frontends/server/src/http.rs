@@ -15,6 +15,7 @@ use warp::{
 const MAX_BODY_BYTES: usize = 24_000_000;
 
 /// What the routes read of an HTTP request.
+#[derive(Clone)]
 pub struct Request {
     pub headers: HeaderMap,
     pub query: HashMap<String, String>,
@@ -123,8 +124,3 @@ pub fn status_of(error: &anyhow::Error) -> StatusCode {
     }
 }
 
-/// An error as JSON.
-pub fn failure(error: &anyhow::Error) -> Response {
-    let body = warp::reply::json(&serde_json::json!({ "error": format!("{error:#}") }));
-    warp::reply::with_status(body, status_of(error)).into_response()
-}

@@ -2,15 +2,26 @@
 
 mod actions;
 mod api;
+mod automations;
 mod chat;
+mod costs;
+mod diffs;
 mod feed;
 mod gate;
 mod http;
+mod inbox;
+mod language;
 mod markdown;
 mod metrics;
 mod pages;
 mod repository;
+mod review;
+mod runs;
+mod session_list;
+mod settings;
+mod socket;
 mod stream;
+mod task_page;
 mod team_page;
 mod templates;
 mod trace_page;
@@ -18,7 +29,8 @@ mod watch;
 
 use anyhow::{Result, anyhow};
 use futures_util::Stream;
-use http::{Request, content, failure, json, not_found, refusal};
+use http::{Request, content, json, not_found, refusal, status_of};
+use language::Language;
 use std::{net::Ipv4Addr, path::PathBuf, sync::Arc, time::Duration};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio_util::task::TaskTracker;
@@ -29,10 +41,11 @@ use troupe::{
 };
 use troupe_terminal::{Exit, interruption, output};
 use warp::{
-    Buf, Filter,
+    Buf, Filter, Reply,
     http::{Method, StatusCode},
     path::FullPath,
     reply::Response,
+    ws::Ws,
 };
 
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
@@ -65,6 +78,7 @@ pub async fn serve(troupe: &Troupe, port: u16, choices: Choices) -> Result<Exit>
     project.size_pools();
     let listener = Listener::bind(port)?;
     let mut server = Server::new(troupe, &listener, project.cwd().into())?;
+    server.gate.allow_rejoining(troupe.dirs())?;
     server.options = options;
     server.shutdown = interrupted;
     let server = server.listen(listener);
@@ -99,6 +113,8 @@ struct Server {
     address: String,
     gate: gate::Gate,
     feeds: feed::Feeds,
+    run_list: tokio::sync::Mutex<runs::RunList>,
+    watch_list: watch::WatchList,
     /// Set for `--status-port`, which shows this run alone and changes nothing.
     only: Option<RunId>,
     shutdown: CancellationToken,
@@ -118,6 +134,8 @@ impl Server {
             address: format!("http://127.0.0.1:{port}/?token={}", gate.token()),
             gate,
             feeds: feed::Feeds::default(),
+            run_list: Default::default(),
+            watch_list: watch::WatchList::default(),
             only: None,
             shutdown: CancellationToken::new(),
             drivers: TaskTracker::new(),
@@ -133,16 +151,18 @@ impl Server {
             .and(warp::path::full())
             .and(warp::query())
             .and(warp::header::headers_cloned())
+            .and(warp::ws().map(Some).or(warp::any().map(|| None)).unify())
             .and(warp::body::stream());
-        let routes = parts.then(move |method, path, query, headers, body| {
+        let routes = parts.then(move |method, path: FullPath, query, headers, socket, body| {
+            let server = shared.clone();
             let request = Request {
                 headers,
                 query,
                 body: Vec::new(),
             };
-            let answered = shared.clone().answer(method, path, request, body);
-            async {
-                let response = answered.await.unwrap_or_else(|error| failure(&error));
+            async move {
+                let answered = server.clone().answer(method, path.as_str().into(), request.clone(), socket, body);
+                let response = answered.await.unwrap_or_else(|error| server.failure(&error, path.as_str(), &request));
                 gate::with_security_headers(response)
             }
         });
@@ -154,12 +174,16 @@ impl Server {
     async fn answer(
         self: Arc<Self>,
         method: Method,
-        path: FullPath,
+        path: String,
         mut request: Request,
+        socket: Option<Ws>,
         body: impl Stream<Item = Result<impl Buf, warp::Error>>,
     ) -> Result<Response> {
         if let Some(early) = self.gate.admit(path.as_str(), &request)? {
             return Ok(early);
+        }
+        if let Some(socket) = socket.filter(|_| path == "/live") {
+            return self.open_socket(socket, &request).await;
         }
         tokio::time::timeout(BODY_TIMEOUT, request.read_body(body)).await??;
         // On a task of its own, so that a client that hangs up cannot stop an action half way.
@@ -175,10 +199,14 @@ impl Server {
         let parts: Vec<&str> = path.split('/').filter(|part| !part.is_empty()).collect();
         match (method, &parts[..]) {
             (Method::POST, ["api", action @ ..]) if self.only.is_none() => {
-                json(&self.act(action, request).await?)
+                let mut answer = self.act(action, request).await?;
+                if let Some(serde_json::Value::String(message)) = answer.get_mut("message") {
+                    *message = Language::of_script(request).translate(message);
+                }
+                json(&answer)
             }
             (Method::GET, ["api", "status"]) => json(&self.overview().await?),
-            (Method::GET, ["api", "sessions"]) => json(&self.runs().await?),
+            (Method::GET, ["api", "sessions"]) => json(&*self.runs().await?),
             (Method::GET, ["api", "sessions", id, "events"]) => {
                 self.events(self.session(id).await?, request).await
             }
@@ -196,6 +224,17 @@ impl Server {
                 "this address does not take that method",
             )),
         }
+    }
+
+    /// An error as a page for a person who has opened the address, and as JSON for a program.
+    fn failure(&self, error: &anyhow::Error, path: &str, request: &Request) -> Response {
+        let wants_page = request.header("accept").is_some_and(|accept| accept.contains("text/html"));
+        let page = (wants_page && !path.starts_with("/api/")).then(|| self.bare_error(error, request));
+        let body = page.and_then(Result::ok).unwrap_or_else(|| {
+            let error = Language::of_script(request).translate(&format!("{error:#}"));
+            warp::reply::json(&serde_json::json!({ "error": error })).into_response()
+        });
+        warp::reply::with_status(body, status_of(error)).into_response()
     }
 
     /// The session that an address names, if this server shows it.

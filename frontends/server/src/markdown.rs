@@ -2,15 +2,18 @@
 
 use pulldown_cmark::{Alignment, CowStr, Event, Options, Parser, Tag, TagEnd, html};
 
+use troupe_views::emphasis::{SPACER, with_spacers};
+
 const SAFE_SCHEMES: [&str; 3] = ["http://", "https://", "mailto:"];
 
 /// Renders Markdown. HTML in it becomes text, and an image becomes a link.
 pub fn to_html(markdown: &str) -> String {
     let options = Options::ENABLE_TABLES | Options::ENABLE_STRIKETHROUGH;
-    let events = Parser::new_ext(markdown, options).map(sanitize);
+    let spaced = with_spacers(markdown);
+    let events = Parser::new_ext(&spaced, options).map(sanitize);
     let mut out = String::new();
     html::push_html(&mut out, events);
-    out
+    out.replace(SPACER, "")
 }
 
 fn sanitize(event: Event<'_>) -> Event<'_> {
@@ -82,6 +85,17 @@ mod tests {
                 .iter()
                 .any(|start| attributes.starts_with(start));
             assert!(attributes.is_empty() || is_safe, "{html}");
+        }
+    }
+
+    #[test]
+    fn emphasis_needs_no_spaces_in_chinese() {
+        for (markdown, html) in [
+            ("**注意：**文字", "<strong>注意：</strong>文字"),
+            ("见**「甲」**和**`b`**。", "见<strong>「甲」</strong>和<strong><code>b</code></strong>。"),
+            ("好。**重点**。`：*甲`", "好。<strong>重点</strong>。<code>：*甲</code>"),
+        ] {
+            assert_eq!(to_html(markdown), format!("<p>{html}</p>\n"));
         }
     }
 

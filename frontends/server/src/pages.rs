@@ -3,59 +3,34 @@
 use crate::{
     Server,
     http::{Request, content, json, not_found, status_of},
-    templates::language,
+    language::Language,
+    templates::ASSETS,
 };
 use anyhow::Result;
 use minijinja::{Value, context};
-use std::sync::Arc;
-use troupe::{
-    approval::{Prompt, PromptKind},
-    event::RunKind,
-    store::{RunInfo, SearchHit},
-    task::OrTrace,
-};
-use troupe_views::{approval, automation};
 use warp::{Reply, http::StatusCode, reply::Response};
 
-const SIDEBAR_RUNS: usize = 60;
-const SEARCH_HITS: usize = 2000;
-const SHOWN_FIRINGS: usize = 8;
 const SHOWN_PASSAGES: usize = 8;
 
 /// A template, and the values to fill it with.
-struct Page {
-    template: &'static str,
-    /// An error here is drawn inside the frame, in place of the template.
-    view: Result<Value>,
-}
-
-impl Page {
-    fn new(template: &'static str, view: Result<Value>) -> Self {
-        Self { template, view }
-    }
-}
+type Page = (&'static str, Value);
 
 impl Server {
     /// Answers a GET that is not for the API.
-    pub(super) async fn workbench(
-        self: &Arc<Self>,
-        path: &[&str],
-        request: &Request,
-    ) -> Result<Response> {
-        match path {
-            ["app.js"] => content("text/javascript", include_str!("../templates/app.js")),
-            ["style.css"] => content("text/css", include_str!("../templates/style.css")),
-            ["s", id, "stream"] => Ok(self.chat_stream(self.session(id).await?, request)),
-            ["suggest"] => json(&troupe::suggest(request.param("text"))),
-            ["prompts"] => {
-                let view = self.prompts_view().await?;
-                self.render("prompts.html", view, request)
-            }
-            _ => {
-                let page = self.page(path, request).await?;
-                self.render_in_frame(page, path, request).await
-            }
+    pub(super) async fn workbench(&self, path: &[&str], request: &Request) -> Result<Response> {
+        if let Some((name, text)) = ASSETS.iter().find(|(name, _)| path == [*name]) {
+            let kind = if name.ends_with(".js") { "text/javascript" } else { "text/css" };
+            return content(kind, *text);
         }
+        let (template, view) = match path {
+            ["suggest"] => return json(&troupe::suggest(request.param("text"))),
+            ["prompts"] => ("prompts.html", self.prompts_view().await?),
+            ["sessions"] => ("sessions.html", self.session_list_view(request).await?),
+            ["s", id, "costs"] => ("costs.html", self.costs_view(&self.session(id).await?).await?),
+            ["watched"] if self.only.is_none() => ("watched.html", self.watched_view().await?),
+            _ => return self.render_in_frame(path, request).await,
+        };
+        self.render(template, view, request)
     }
 
     async fn page(&self, path: &[&str], request: &Request) -> Result<Page> {
@@ -66,27 +41,26 @@ impl Server {
             if !path.is_empty() {
                 return Err(not_found());
             }
-            return Ok(Page::new("team.html", self.team_view(&run.root()).await));
+            return Ok(("team.html", self.team_view(&run.root()).await?));
         }
         Ok(match path {
-            [] => Page::new("chat.html", self.chat_view(None, request).await),
-            ["repository"] => Page::new("repository.html", self.repository_view().await),
-            ["repository", "file"] => {
-                Page::new("file.html", self.file_view(request.param("path")).await)
-            }
-            ["teams"] => Page::new("teams.html", self.teams_view().await),
-            ["automations"] => Page::new("automations.html", self.automations_view().await),
-            ["knowledge"] => Page::new("knowledge.html", self.knowledge_view(request).await),
-            ["settings"] => Page::new("settings.html", self.settings_view().await),
+            [] => ("chat.html", self.chat_view(None, request).await?),
+            ["inbox"] => ("inbox.html", self.inbox_view().await?),
+            ["repository"] => ("repository.html", self.repository_view(request).await?),
+            ["repository", "file"] => ("file.html", self.file_view(request.param("path")).await?),
+            ["teams"] => ("teams.html", self.teams_view().await?),
+            ["automations"] => ("automations.html", self.automations_view().await?),
+            ["knowledge"] => ("knowledge.html", self.knowledge_view(request).await?),
+            ["settings"] => ("settings.html", self.settings_view().await?),
             _ => return Err(not_found()),
         })
     }
 
     /// The page at `/s/ID/PATH`. Its session may be a team's.
     async fn session_page(&self, id: &str, path: &[&str], request: &Request) -> Result<Page> {
-        match path {
+        let session = self.session(id).await?;
+        Ok(match path {
             [] => {
-                let session = self.session(id).await?;
                 // A script's agents are a team inside a session's run.
                 let is_team = if session.is_root() {
                     self.troupe.is_team(&session).await?
@@ -94,99 +68,59 @@ impl Server {
                     troupe::event::is_team(&self.troupe.records(&session).await?)
                 };
                 if is_team {
-                    return Ok(Page::new("team.html", self.team_view(&session).await));
+                    ("team.html", self.team_view(&session).await?)
+                } else {
+                    ("chat.html", self.chat_view(Some(session), request).await?)
                 }
-                let view = self.chat_view(Some(session), request).await;
-                Ok(Page::new("chat.html", view))
             }
-            ["trace"] => {
-                let session = self.session(id).await?;
-                let page = request.param("page").parse().ok();
-                let view = self.trace_view(session, page).await;
-                Ok(Page::new("trace.html", view))
-            }
+            ["review"] if session.is_root() => ("review.html", self.review_view(session, request).await?),
+            ["task"] => ("task.html", self.task_view(session, request).await?),
+            ["trace"] => ("trace.html", self.trace_view(session, request).await?),
             ["request", number] => {
-                let session = self.session(id).await?;
                 let number = number.parse().map_err(|_| not_found())?;
-                let view = self.request_view(session, number).await;
-                Ok(Page::new("request.html", view))
+                ("request.html", self.request_view(session, number).await?)
             }
-            _ => Err(not_found()),
-        }
+            _ => return Err(not_found()),
+        })
     }
 
-    /// Draws a page with the navigation and the list of sessions around it.
-    async fn render_in_frame(
-        &self,
-        page: Page,
-        path: &[&str],
-        request: &Request,
-    ) -> Result<Response> {
-        let (status, template, view) = match page.view {
-            Ok(view) => (StatusCode::OK, page.template, view),
+    /// Draws a page, or why there is none, with the navigation and the list of sessions around it. A page that refreshes
+    /// itself asks for neither.
+    async fn render_in_frame(&self, path: &[&str], request: &Request) -> Result<Response> {
+        let (status, (template, view)) = match self.page(path, request).await {
+            Ok(page) => (StatusCode::OK, page),
             Err(error) => {
                 let view = context! { error => format!("{error:#}") };
-                (status_of(&error), "error.html", view)
+                (status_of(&error), ("error.html", view))
             }
         };
-        let search = request.param("q");
-        let runs = self.runs().await?;
-        let hits = if self.only.is_some() {
-            Vec::new()
+        let frame = if request.header("x-troupe-refresh").is_some() {
+            context! { frame => "main.html" }
         } else {
-            self.troupe.search(search, SEARCH_HITS).await?
+            context! {
+                frame => "base.html",
+                section => path.first(),
+                page_key => self.gate.page_key(),
+                ..self.session_list_view(request).await?
+            }
         };
-        let teams: Vec<_> = runs
-            .iter()
-            .filter(|run| run.kind == RunKind::Team)
-            .take(SIDEBAR_RUNS)
-            .collect();
-        let frame = context! {
-            runs => sidebar_entries(&runs, search, &hits),
-            teams,
-            search,
-            section => path.first(),
-            read_only => self.only.is_some(),
-            ..view
-        };
-        let response = self.render(template, frame, request)?;
+        let response = self.render(template, context! { ..view, ..frame }, request)?;
         Ok(warp::reply::with_status(response, status).into_response())
+    }
+
+    /// An error's page for someone who may not see the workbench.
+    pub(super) fn bare_error(&self, error: &anyhow::Error, request: &Request) -> Result<Response> {
+        self.render("bare_error.html", context! { error => format!("{error:#}") }, request)
     }
 
     fn render(&self, template: &str, view: Value, request: &Request) -> Result<Response> {
         let template = self.templates.get_template(template)?;
-        let html = template.render(context! { lang => language(request), ..view })?;
+        let html = template.render(context! {
+            lang => Language::of_page(request),
+            read_only => self.only.is_some(),
+            ..view
+        })?;
         content("text/html; charset=utf-8", html)
-    }
-
-    async fn prompts_view(&self) -> Result<Value> {
-        let waiting = self.prompts().await?;
-        let prompts: Vec<_> = waiting.iter().map(prompt_card).collect();
-        Ok(context! { prompts })
-    }
-
-    async fn teams_view(&self) -> Result<Value> {
-        let status = self.overview().await?;
-        Ok(context! { status })
-    }
-
-    async fn automations_view(&self) -> Result<Value> {
-        let automations = self.troupe.automations();
-        let list = automations.list().await?;
-        let mut rules = Vec::new();
-        for rule in list.rules {
-            // A history that cannot be read is among the faults.
-            let firings = automations.firings(&rule.name).await.unwrap_or_default();
-            rules.push(context! {
-                schedule => rule.schedule.to_string(),
-                next => automation::describe_next(&rule),
-                job => automation::describe_job(&rule),
-                missed => automation::describe_missed(&rule),
-                firings => firings.iter().rev().take(SHOWN_FIRINGS).collect::<Vec<_>>(),
-                rule,
-            });
-        }
-        Ok(context! { rules, faults => list.faults, cwd => self.cwd })
     }
 
     async fn knowledge_view(&self, request: &Request) -> Result<Value> {
@@ -201,61 +135,5 @@ impl Server {
                 .await?
         };
         Ok(context! { bases => list.bases, faults => list.faults, base, query, hits })
-    }
-
-    async fn settings_view(&self) -> Result<Value> {
-        let project = self.project().await?;
-        let config = project.config();
-        let masker = self.troupe.masker(&self.cwd).await?;
-        let plugins = project.plugins().await?;
-        let mut values = Vec::new();
-        for origin in config.origins() {
-            values.push(context! {
-                key => origin.key,
-                value => masker.mask(&origin.value.to_string()),
-                source => origin.source,
-            });
-        }
-        let presets: Vec<_> = config
-            .settings
-            .presets
-            .keys()
-            .filter_map(|name| config.preset(name).or_trace("reading a preset"))
-            .collect();
-        Ok(context! {
-            values,
-            presets,
-            plugins,
-            warnings => config.warnings,
-            file => self.troupe.dirs().settings_file(),
-        })
-    }
-}
-
-/// The latest runs, each with its first hit. A search leaves out those that have none.
-fn sidebar_entries(runs: &[RunInfo], search: &str, hits: &[SearchHit]) -> Vec<Value> {
-    let is_searching = !search.trim().is_empty();
-    let mut entries = Vec::new();
-    for run in runs {
-        let hit = hits.iter().find(|hit| hit.session.run() == run.id);
-        if is_searching && hit.is_none() {
-            continue;
-        }
-        entries.push(context! { run, hit });
-        if entries.len() == SIDEBAR_RUNS {
-            break;
-        }
-    }
-    entries
-}
-
-fn prompt_card(prompt: &Prompt) -> Value {
-    let PromptKind::Approval { ask, .. } = &prompt.kind else {
-        return context! { prompt };
-    };
-    context! {
-        prompt,
-        allows => approval::describe_need(ask),
-        rules => ask.can_be_remembered().then(|| approval::describe_rules(ask)),
     }
 }

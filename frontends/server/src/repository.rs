@@ -1,16 +1,38 @@
 //! The repository view. It only reads, and hides what tools are not shown.
 
-use crate::Server;
+use crate::{Server, diffs::file_views, http::Request};
 use anyhow::Result;
 use jiff::Timestamp;
 use minijinja::{Value, context};
 use troupe::{
-    files::{Commit, FileContent},
+    files::{ChangedFile, Commit, FileContent},
     task::OrTrace,
 };
-use troupe_views::trace::Trace;
+use troupe_views::{diff::{self, DiffFile}, trace::Trace};
 
 const SHOWN_CHECKPOINTS: usize = 6;
+const FILES_PER_PAGE: usize = 500;
+
+fn parsed(file: &ChangedFile) -> DiffFile<'_> {
+    let parts = diff::parse(&file.diff).into_iter();
+    DiffFile {
+        path: &file.path,
+        lines: parts.flat_map(|part| part.lines).collect(),
+    }
+}
+
+/// The changed files of the query's `page`, or its one `file`.
+fn changed_files(files: &[ChangedFile], request: &Request) -> Value {
+    let only = request.param("file");
+    let wanted: Vec<&ChangedFile> = files.iter().filter(|file| only.is_empty() || file.path == only).collect();
+    let pages = wanted.len().div_ceil(FILES_PER_PAGE).max(1);
+    let page = request.param("page").parse().unwrap_or(1).clamp(1, pages);
+    let shown = wanted.chunks(FILES_PER_PAGE).nth(page - 1).unwrap_or_default();
+    let diffs: Vec<DiffFile<'_>> = shown.iter().map(|file| parsed(file)).collect();
+    let views = file_views(&diffs, only, false).into_iter().zip(shown);
+    let views = views.map(|(view, file)| context! { full => file.full, ..view });
+    context! { files => views.collect::<Vec<_>>(), total => files.len(), page, pages }
+}
 
 /// The rows of the commit graph: each commit's lane, and the lines from it, and past it, down to the
 /// next row.
@@ -38,7 +60,7 @@ fn graph(commits: &[Commit]) -> Vec<Value> {
             lines.push((lane, parent_lane));
         }
         let when = Timestamp::from_second(commit.seconds).ok();
-        rows.push(context! { commit, lane, lines, when });
+        rows.push(context! { commit, lane, lines, when, lanes => lanes.len() });
     }
     rows
 }
@@ -56,22 +78,19 @@ fn lane_for(lanes: &mut Vec<Option<&str>>, id: &str) -> usize {
 }
 
 impl Server {
-    pub(super) async fn repository_view(&self) -> Result<Value> {
+    pub(super) async fn repository_view(&self, request: &Request) -> Result<Value> {
         let project = self.project().await?;
-        let watched = self
-            .watched(&project.config().settings.web.github_api)
-            .await?;
         let git = project.repository().await?.map(|git| {
             context! {
                 branch => git.branch,
                 status => git.status,
-                files => git.files,
+                changes => changed_files(&git.files, request),
                 commits => graph(&git.commits),
             }
         });
         let runs = self.runs().await?;
         let latest = runs
-            .into_iter()
+            .iter()
             .find(|run| run.cwd == self.cwd && run.fault.is_none());
         let records = match &latest {
             Some(run) => {
@@ -88,7 +107,7 @@ impl Server {
             .rev()
             .take(SHOWN_CHECKPOINTS)
             .collect();
-        Ok(context! { git, cwd => self.cwd, watched, latest, checkpoints })
+        Ok(context! { git, cwd => self.cwd, latest, checkpoints })
     }
 
     /// What `file.html` shows of a file or a folder.

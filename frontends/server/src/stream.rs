@@ -19,7 +19,7 @@ use warp::{Reply, http::HeaderValue, reply::Response, sse};
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
 
 /// The first event that a client wants: the one after the browser's last, or the one in `?from=`.
-pub fn first_wanted(request: &Request) -> Seq {
+fn first_wanted(request: &Request) -> Seq {
     if let Some(id) = request.header("last-event-id")
         && let Ok(last) = id.trim().parse::<Seq>()
     {
@@ -29,7 +29,7 @@ pub fn first_wanted(request: &Request) -> Seq {
 }
 
 /// One server-sent event, whose data is JSON.
-pub fn frame(id: Option<Seq>, data: &impl Serialize) -> String {
+fn frame(id: Option<Seq>, data: &impl Serialize) -> String {
     let mut event = sse::Event::default();
     if let Some(id) = id {
         event = event.id(id.to_string());
@@ -42,7 +42,7 @@ pub fn frame(id: Option<Seq>, data: &impl Serialize) -> String {
 }
 
 /// A response that streams `frames`. Each item is any number of frames, which leave in one write.
-pub fn reply(frames: impl Stream<Item = String> + Send + 'static) -> Response {
+fn reply(frames: impl Stream<Item = String> + Send + 'static) -> Response {
     // The first line makes the headers leave at once, and tells a browser how soon to reconnect.
     let opening = stream::iter(["retry:500\n\n".to_owned()]);
     let (sender, mut receiver) = mpsc::channel(4);

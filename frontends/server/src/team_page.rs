@@ -1,39 +1,68 @@
-//! A team's page: its graph, its timeline and what each member cost.
+//! The list of teams, and a team's page: its graph, its timeline and its merge queue.
 
-use crate::Server;
+use crate::{Server, runs::by_last_use};
 use anyhow::Result;
 use jiff::Timestamp;
 use minijinja::{Value, context};
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use troupe::{
-    State,
-    event::Record,
+    event::{Record, RunKind, start_of},
     ids::{SessionId, TaskId},
-    model::Usage,
     store::RunStatus,
     task::OrTrace,
-    team::{Board, LEADER, Task, TaskStatus},
+    team::{Board, Task, TaskStatus},
+    text::one_line,
 };
 use troupe_views::transcript::{Entry, describe_changes, entry};
 
-/// A larger team is drawn in part: the tasks at work, then the others in order.
+const LISTED_TEAMS: usize = 30;
+/// A larger team is drawn in part: the tasks at work, those that failed, and then the others in order.
 const DRAWN_TASKS: usize = 120;
+const TEAM_FILE: &str = "team.toml";
 const SHOWN_EVENTS: usize = 30;
 const COLUMN_WIDTH: usize = 190;
 const ROW_HEIGHT: usize = 46;
 
 /// The `(x, y)` of each task's box in the graph.
 type Positions<'a> = HashMap<&'a TaskId, (usize, usize)>;
-/// What each running task has used so far.
-type RunningUsage<'a> = HashMap<&'a TaskId, Usage>;
+/// What a task is at, in a few words.
+pub fn state_of(task: &Task, board: &Board) -> &'static str {
+    let awaits_review = board.team.as_ref().is_some_and(|team| task.awaits_review(team));
+    match task.status {
+        TaskStatus::Succeeded if task.candidate.is_some() => "chosen",
+        TaskStatus::Succeeded if task.is_overruled => "undone",
+        _ if task.is_applied() => "applied by hand",
+        status if task.is_over() => status.as_str(),
+        _ if task.is_staged => "staged until the team's check passes",
+        _ if task.is_contested() => "choosing among its candidates",
+        _ if awaits_review => "in review",
+        _ if task.is_queued() => "merging and checking",
+        status => status.as_str(),
+    }
+}
 
 impl Server {
+    pub(super) async fn teams_view(&self) -> Result<Value> {
+        let runs = self.runs().await?;
+        let mut teams = by_last_use(&runs);
+        teams.retain(|run| run.kind == RunKind::Team);
+        teams.truncate(LISTED_TEAMS);
+        Ok(context! {
+            teams,
+            status => self.overview().await?,
+            check => self.troupe.suggested_commands(&self.cwd).await?.check,
+            team_file => self.cwd.join(TEAM_FILE).is_file().then_some(TEAM_FILE),
+            cwd => self.cwd,
+        })
+    }
     pub(super) async fn team_view(&self, id: &SessionId) -> Result<Value> {
         let records = self.troupe.records(id).await?;
         let now = Timestamp::now();
         let board = Board::of(&records);
         let info = self.troupe.run_info(&id.run()).await?;
-        let status = info.map(|info| info.status);
+        // A script's team may have ended while the script goes on.
+        let ended = board.end.as_ref().map(|end| end.outcome.into());
+        let status = ended.or(info.map(|info| info.status));
         let timeline = Timeline {
             start: records[0].time,
             end: if status == Some(RunStatus::Running) {
@@ -44,18 +73,13 @@ impl Server {
         };
         let drawn = drawn_tasks(&board);
         let positions = lay_out(&drawn);
-        let mut running = RunningUsage::new();
-        for &task in &drawn {
-            if task.status == TaskStatus::Running
-                && let Some(usage) = self.session_usage(&task.session).await
-            {
-                running.insert(&task.spec.id, usage);
-            }
-        }
-        let leader = self.session_usage(&id.child(LEADER)).await;
+        let mut queue: Vec<&Task> = board.tasks.iter().filter(|task| task.is_queued() && !task.is_over()).collect();
+        queue.sort_by_key(|task| task.queued_at());
+        let queue = queue.iter().take(DRAWN_TASKS);
+        let queue = queue.map(|task| context! { id => task.spec.id, state => state_of(task, &board) });
         let tasks: Vec<_> = drawn
             .iter()
-            .map(|task| task_view(task, &positions, &timeline, &running))
+            .map(|task| task_view(task, &board, &positions, &timeline))
             .collect();
         let changes = self
             .troupe
@@ -65,6 +89,12 @@ impl Server {
         Ok(context! {
             session => id,
             title => board.team.as_ref().map(|team| &team.goal),
+            is_team => true,
+            from => records.len(),
+            parent => start_of(&records).and_then(|start| start.parent.as_ref()),
+            check => board.team.as_ref().and_then(|team| team.check.as_ref()),
+            follow_ups => board.follow_ups,
+            queue => queue.collect::<Vec<_>>(),
             status,
             finished => board.is_finished(),
             reason => board.end.as_ref().map(|end| &end.reason),
@@ -72,19 +102,13 @@ impl Server {
             tasks,
             total => board.tasks.len(),
             seconds => timeline.end.duration_since(timeline.start).as_secs(),
-            leader,
-            members => usage_by_member(&board, &running),
+            has_leader => board.team.as_ref().is_some_and(|team| team.leader.is_some()),
             changes,
             report => board.report,
             log => latest_events(&records),
         })
     }
 
-    /// What a session has used, if it can be read. A team need not have a leader's session.
-    async fn session_usage(&self, session: &SessionId) -> Option<Usage> {
-        let records = self.troupe.records(session).await.ok()?;
-        Some(State::fold(&records).usage)
-    }
 }
 
 /// From a team's start to its end, or to now.
@@ -111,7 +135,7 @@ impl Timeline {
 fn drawn_tasks(board: &Board) -> Vec<&Task> {
     let mut tasks: Vec<&Task> = board.tasks.iter().collect();
     if tasks.len() > DRAWN_TASKS {
-        tasks.sort_by_key(|task| task.status != TaskStatus::Running);
+        tasks.sort_by_key(|task| (task.status != TaskStatus::Running, task.status != TaskStatus::Failed));
         tasks.truncate(DRAWN_TASKS);
     }
     tasks
@@ -161,9 +185,9 @@ fn graph_size(positions: &Positions<'_>) -> (usize, usize) {
 
 fn task_view(
     task: &Task,
+    board: &Board,
     positions: &Positions<'_>,
     timeline: &Timeline,
-    running: &RunningUsage<'_>,
 ) -> Value {
     let (x, y) = positions[&task.spec.id];
     let edges: Vec<_> = task
@@ -175,10 +199,10 @@ fn task_view(
     context! {
         spec => task.spec,
         status => task.status,
-        session => task.began.is_some().then_some(&task.session),
-        result => task.result(),
+        state => state_of(task, board),
+        session => (task.began.is_some() && !task.is_contested()).then_some(&task.session),
+        failure => task.is_lost().then(|| one_line(task.result().lines().next().unwrap_or_default(), 300)),
         label => troupe_views::fit(task.spec.id.as_str(), 18),
-        usage => task_usage(task, running),
         x,
         y,
         edges,
@@ -186,28 +210,17 @@ fn task_view(
     }
 }
 
-fn task_usage(task: &Task, running: &RunningUsage<'_>) -> Option<Usage> {
-    let so_far = running.get(&task.spec.id).copied();
-    so_far.or(task.end.as_ref().map(|end| end.usage))
-}
-
-fn usage_by_member<'a>(board: &'a Board, running: &RunningUsage<'_>) -> BTreeMap<&'a str, Usage> {
-    let mut members: BTreeMap<&str, Usage> = BTreeMap::new();
-    for task in &board.tasks {
-        let usage = task_usage(task, running).unwrap_or_default();
-        *members.entry(&task.spec.member).or_default() += usage;
-    }
-    members
-}
-
 /// The latest events of tasks and of mail, newest first.
-fn latest_events(records: &[Record]) -> Vec<Entry> {
+fn latest_events(records: &[Record]) -> Vec<Value> {
+    let shown = |Record { seq, event, .. }: &Record| {
+        let is_of_tasks = event.kind().starts_with("task/") || event.kind() == "team/mail";
+        let Entry { kind, text } = is_of_tasks.then(|| entry(event))??;
+        Some(context! { seq, kind, text })
+    };
     records
         .iter()
         .rev()
-        .map(|record| &record.event)
-        .filter(|event| event.kind().starts_with("task/") || event.kind() == "team/mail")
-        .filter_map(entry)
+        .filter_map(shown)
         .take(SHOWN_EVENTS)
         .collect()
 }

@@ -1,79 +1,87 @@
-//! The auto-escaped templates with their filters, in English and Chinese, all inside the binary.
+//! The auto-escaped templates with their filters, all inside the binary.
 
-use crate::{http::Request, markdown};
+use crate::{language::Language, markdown};
 use anyhow::Result;
 use jiff::{Timestamp, tz::TimeZone};
 use minijinja::{Environment, State, Value, value::ViaDeserialize};
-use std::collections::HashMap;
+use serde::Deserialize;
 use troupe::model::Usage;
 
 /// Pairs the name of each file in `templates/` with its text.
 macro_rules! embed {
     ($($name:literal),*) => {
-        [$(($name, include_str!(concat!("../templates/", $name)))),*]
+        &[$(($name, include_str!(concat!("../templates/", $name)))),*]
     };
 }
+
+pub const SOURCES: &[(&str, &str)] = embed!(
+    "automations.html",
+    "bare_error.html",
+    "base.html",
+    "card.html",
+    "chat.html",
+    "costs.html",
+    "error.html",
+    "file.html",
+    "inbox.html",
+    "knowledge.html",
+    "main.html",
+    "parts.html",
+    "prompts.html",
+    "repository.html",
+    "request.html",
+    "review.html",
+    "sessions.html",
+    "settings.html",
+    "task.html",
+    "team.html",
+    "teams.html",
+    "trace.html",
+    "watched.html"
+);
+
+/// What is served as it is.
+pub const ASSETS: &[(&str, &str)] = embed!(
+    "app.js",
+    "chat.js",
+    "comments.js",
+    "composer.js",
+    "forms.js",
+    "inbox.js",
+    "live.js",
+    "morph.js",
+    "page.js",
+    "style.css",
+    "theme.js"
+);
 
 /// Every template, with the functions and filters that they call.
 pub fn environment() -> Result<Environment<'static>> {
     let mut environment = Environment::new();
-    let templates = embed!(
-        "base.html",
-        "parts.html",
-        "card.html",
-        "prompts.html",
-        "chat.html",
-        "trace.html",
-        "request.html",
-        "repository.html",
-        "file.html",
-        "teams.html",
-        "team.html",
-        "automations.html",
-        "knowledge.html",
-        "settings.html",
-        "error.html"
-    );
-    for (name, source) in templates {
+    for (name, source) in SOURCES {
         environment.add_template(name, source)?;
     }
-    let chinese: HashMap<String, String> = toml::from_str(include_str!("../templates/zh.toml"))?;
-    environment.add_function("t", move |state: &State, english: String| {
-        translate(&chinese, state, english)
+    environment.add_function("t", |state: &State, english: String| language_of(state).translate(&english));
+    // For a text whose further lines are a model's or a command's.
+    environment.add_function("t_first", |state: &State, english: &str| {
+        let (first, rest) = english.split_at(english.find('\n').unwrap_or(english.len()));
+        language_of(state).translate(first) + rest
     });
     environment.add_filter("markdown", |text: &str| {
         Value::from_safe_string(markdown::to_html(text))
     });
     environment.add_filter("inert", |text: &str| troupe_views::inert(text).into_owned());
-    environment.add_filter("usage", |usage: ViaDeserialize<Usage>| {
-        troupe_views::describe_usage(&usage)
+    environment.add_filter("usage", |state: &State, usage: ViaDeserialize<Usage>| {
+        language_of(state).translate(&troupe_views::describe_usage(&usage))
     });
     environment.add_filter("query", percent_encode);
     environment.add_filter("when", local_time);
     Ok(environment)
 }
 
-/// The language to answer in: the one chosen on the page, or else the browser's.
-pub fn language(request: &Request) -> &'static str {
-    let wanted = request
-        .cookie("troupe_lang")
-        .or(request.header("accept-language"));
-    if wanted.is_some_and(|wanted| wanted.starts_with("zh")) {
-        "zh"
-    } else {
-        "en"
-    }
-}
-
-/// A text in the language that the template's `lang` names. One with no translation stays English.
-fn translate(chinese: &HashMap<String, String>, state: &State, english: String) -> String {
-    if let Some(translation) = chinese.get(&english)
-        && let Some(lang) = state.lookup("lang")
-        && lang.as_str() == Some("zh")
-    {
-        return translation.clone();
-    }
-    english
+fn language_of(state: &State) -> Language {
+    let named = state.lookup("lang").and_then(|name| Language::deserialize(name).ok());
+    named.unwrap_or(Language::English)
 }
 
 fn percent_encode(text: &str) -> String {
@@ -82,11 +90,14 @@ fn percent_encode(text: &str) -> String {
         .collect::<String>()
 }
 
-/// A timestamp in this machine's zone. Any other text is left as it is.
-fn local_time(text: &str) -> String {
+/// A timestamp in the zone that is named, or else in this machine's. Any other text is left as it is.
+fn local_time(text: &str, zone: Option<&str>) -> String {
     let Ok(time) = text.parse::<Timestamp>() else {
         return text.to_owned();
     };
-    let local = time.to_zoned_datetime(TimeZone::system());
-    local.strftime("%m-%d %H:%M").to_string()
+    let zone = zone.and_then(|zone| TimeZone::get(zone).ok());
+    let zone = zone.unwrap_or_else(TimeZone::system);
+    let is_this_year = zone.to_datetime(time).year() == zone.to_datetime(Timestamp::now()).year();
+    let format = if is_this_year { "%m-%d %H:%M %Z" } else { "%Y-%m-%d %H:%M %Z" };
+    time.to_zoned_datetime(zone).strftime(format).to_string()
 }

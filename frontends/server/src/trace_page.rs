@@ -1,13 +1,12 @@
 //! The trace of a session's requests, and the parts of one request.
 
-use crate::{Server, http::not_found};
+use crate::{Server, http::{Request, not_found}};
 use anyhow::Result;
 use minijinja::{Value, context};
 use troupe::{
     event::start_of,
     ids::SessionId,
-    model::{self, estimate_tokens, request_body},
-    text::one_line,
+    model::request_body,
 };
 use troupe_views::{
     explain::describe_break,
@@ -17,18 +16,23 @@ use troupe_views::{
 const REQUESTS_PER_PAGE: usize = 100;
 
 impl Server {
-    /// What `trace.html` shows of one page of requests. Pages count from 1, and the default is the last.
-    pub(super) async fn trace_view(
-        &self,
-        session: SessionId,
-        page: Option<usize>,
-    ) -> Result<Value> {
+    /// What `trace.html` shows of one page of requests. The query's `page` counts from 1, and the default is the last.
+    /// With `sorted`, the tools that are most like the conversation come first.
+    pub(super) async fn trace_view(&self, session: SessionId, request: &Request) -> Result<Value> {
+        let page: Option<usize> = request.param("page").parse().ok();
+        let sorted = request.query.contains_key("sorted");
         let records = self.troupe.records(&session).await?;
+        let mut trace = Trace::of(&records);
+        let mut similarities = self.troupe.tool_similarities(&records);
+        for tools in similarities.values_mut().filter(|_| sorted) {
+            tools.sort_by_key(|tool| std::cmp::Reverse(tool.percent));
+        }
+        trace.add_similarities(similarities);
         let Trace {
             requests,
             mut checkpoints,
             usage,
-        } = Trace::of(&records);
+        } = trace;
         let pages = requests.len().div_ceil(REQUESTS_PER_PAGE).max(1);
         let page = page.unwrap_or(pages).clamp(1, pages);
         let shown = requests
@@ -52,7 +56,7 @@ impl Server {
             checkpoints.retain(|checkpoint| turns.contains(&checkpoint.turn));
         }
         let title = start_of(&records).map(|start| &start.title);
-        Ok(context! { session, title, usage, largest, page, pages, checkpoints, rows })
+        Ok(context! { session, title, usage, largest, page, pages, checkpoints, rows, sorted })
     }
 
     /// What `request.html` shows of one request: its parts, and its exact body.
@@ -62,7 +66,9 @@ impl Server {
             request => request?,
         };
         let body = String::from_utf8_lossy(&request_body(&request)).into_owned();
-        Ok(context! { session, number, body, parts => request_parts(&request) })
+        let parts = self.troupe.request_parts(request).await?;
+        let total: u32 = parts.iter().map(|part| part.tokens).sum();
+        Ok(context! { session, number, body, parts, total })
     }
 }
 
@@ -83,32 +89,3 @@ fn request_row(request: &trace::Request, largest: u32) -> Value {
     context! { request, stack, broken }
 }
 
-/// A request's sections of the system prompt, then its tools, then its messages.
-fn request_parts(request: &model::Request) -> Vec<Value> {
-    let mut parts = Vec::new();
-    for section in &request.setup.system {
-        if !section.text.is_empty() {
-            parts.push(part(section.source.as_str(), &section.name, &section.text));
-        }
-    }
-    for tool in request.setup.tools.iter() {
-        let text = format!("{}\n{}", tool.description, tool.parameters);
-        parts.push(part("tools", &tool.name, &text));
-    }
-    for item in &request.items {
-        let calls: String = item
-            .message
-            .calls()
-            .iter()
-            .map(|call| format!("\n{} {}", call.name, call.arguments))
-            .collect();
-        let text = format!("{}{calls}", item.message.text());
-        let name = format!("#{} {}", item.seq, one_line(&text, 80));
-        parts.push(part(item.source.as_str(), &name, &text));
-    }
-    parts
-}
-
-fn part(source: &str, name: &str, text: &str) -> Value {
-    context! { source, name, text, tokens => estimate_tokens(text) }
-}

@@ -10,7 +10,7 @@ use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 use std::time::{Duration, Instant};
 use troupe::{
     Delivery,
-    approval::{Answer, Ask, Decision, PromptKind},
+    approval::{Answer, Decision, PromptKind},
     event::Choices,
     ids::PromptId,
     policy::ModeChoice,
@@ -29,12 +29,13 @@ pub struct TentativeAnswer {
     letter: char,
 }
 
-/// The decision on an approval that a letter stands for.
-fn decision_for(letter: char, ask: &Ask) -> Option<Decision> {
+/// The decision on an approval or a plan that a letter stands for.
+fn decision_for(letter: char, kind: &PromptKind) -> Option<Decision> {
+    let can_be_remembered = matches!(kind, PromptKind::Approval { ask, .. } if ask.can_be_remembered());
     match letter.to_ascii_lowercase() {
         'y' => Some(Decision::Once),
-        's' if ask.can_be_remembered() => Some(Decision::Session),
-        'a' if ask.can_be_remembered() => Some(Decision::Project),
+        's' if can_be_remembered => Some(Decision::Session),
+        'a' if can_be_remembered => Some(Decision::Project),
         'n' => Some(Decision::Deny),
         _ => None,
     }
@@ -78,10 +79,15 @@ impl Ui {
         let Some(prompt) = self.prompt.clone() else {
             return false;
         };
+        let takes_letter = match prompt.kind {
+            PromptKind::Approval { .. } => !is_typing,
+            PromptKind::Plan { .. } => self.editor.text().is_empty(),
+            PromptKind::Question { .. } => false,
+        };
         let answer = match (&prompt.kind, key.code) {
             (_, KeyCode::Esc) => Decision::Deny.into(),
-            (PromptKind::Approval { ask, .. }, KeyCode::Char(letter)) if !is_typing => {
-                let Some(decision) = decision_for(letter, ask) else {
+            (kind, KeyCode::Char(letter)) if takes_letter => {
+                let Some(decision) = decision_for(letter, kind) else {
                     return false;
                 };
                 self.tentative_answer = Some(TentativeAnswer {
@@ -95,9 +101,7 @@ impl Ui {
                 decision: Decision::Once,
                 text: chosen(self.editor.take().trim(), options),
             },
-            (PromptKind::Plan { .. }, KeyCode::Enter) if self.editor.text().is_empty() => {
-                Decision::Once.into()
-            }
+            (PromptKind::Plan { .. }, KeyCode::Enter) if self.editor.text().trim().is_empty() => return true,
             (PromptKind::Plan { .. }, KeyCode::Enter) if !is_command(self.editor.text()) => {
                 Answer {
                     decision: Decision::Deny,
@@ -126,6 +130,13 @@ impl Ui {
         {
             self.answer(&tentative.prompt, tentative.decision.into());
         }
+    }
+
+    pub(crate) fn paste(&mut self, text: &str) {
+        if let Some(tentative) = self.tentative_answer.take() {
+            self.editor.insert_char(tentative.letter);
+        }
+        self.editor.insert(text);
     }
 
     fn interrupt(&mut self) {

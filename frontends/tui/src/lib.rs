@@ -1,8 +1,10 @@
 //! The terminal UI. Finished lines go into the terminal's own scrollback, and only the few below them are redrawn.
 
+mod calls;
 mod changes;
 mod commands;
 mod editor;
+mod input;
 mod keys;
 mod live;
 mod markdown;
@@ -12,6 +14,7 @@ mod setup;
 mod side;
 mod table;
 mod view;
+mod wrap;
 
 use anyhow::Result;
 use editor::Editor;
@@ -28,7 +31,7 @@ use std::{
 use tokio::sync::mpsc;
 use troupe::{
     CancellationToken, EventStream, Options, Project, Prompts, Troupe,
-    approval::Prompt,
+    approval::{Prompt, PromptKind},
     current_dir,
     event::{Choices, Event, Record},
     policy::ModeChoice,
@@ -42,6 +45,8 @@ const TICK: Duration = Duration::from_millis(100);
 /// The most messages that are handled between two drawings.
 const MESSAGES_A_FRAME: usize = 500;
 const INBOX_MESSAGES: usize = 1024;
+/// A person who has pressed no key for this long may be looking elsewhere when work ends.
+const AWAY: Duration = Duration::from_secs(10);
 
 /// Something that the UI reacts to.
 enum Message {
@@ -140,9 +145,11 @@ impl Ui {
         let (messages, inbox) = mpsc::channel(INBOX_MESSAGES);
         let keys = messages.clone();
         std::thread::spawn(move || {
-            while let Ok(event) = event::read() {
-                if keys.blocking_send(Message::Terminal(event)).is_err() {
-                    return;
+            while let Ok(events) = input::read() {
+                for event in events {
+                    if keys.blocking_send(Message::Terminal(event)).is_err() {
+                        return;
+                    }
                 }
             }
             keys.blocking_send(Message::TerminalClosed).ok();
@@ -213,10 +220,7 @@ impl Ui {
     async fn try_handle(&mut self, message: Message) -> Result<()> {
         match message {
             Message::Terminal(event::Event::Key(key)) => self.press(key).await?,
-            Message::Terminal(event::Event::Paste(text)) => {
-                self.editor
-                    .insert(&text.replace("\r\n", "\n").replace('\r', "\n"));
-            }
+            Message::Terminal(event::Event::Paste(text)) => self.paste(&text),
             Message::Terminal(_) => {}
             Message::TerminalClosed => self.leaving = true,
             Message::SessionEvent(record) => {
@@ -224,6 +228,9 @@ impl Ui {
                 self.screen.print(self.transcript.apply(&record));
                 if matches!(&record.event, Event::Changes(changes) if !changes.files.is_empty()) {
                     self.last_team.take_if(|team| team.note.is_empty());
+                }
+                if matches!(record.event, Event::TurnEnd(_)) && record.session.is_root() {
+                    self.ring_if_away();
                 }
                 if matches!(record.event, Event::TurnStart(_) | Event::Choices(_)) {
                     self.refresh_mode().await?;
@@ -233,11 +240,18 @@ impl Ui {
             Message::Print(lines) => self.screen.print(lines),
             Message::Files(files) => self.files = Some(files),
             Message::SideEnded(outcome) => {
+                self.ring_if_away();
                 self.end_side_work().await;
                 self.show_side_outcome(outcome?);
             }
         }
         Ok(())
+    }
+
+    fn ring_if_away(&mut self) {
+        if self.last_key.elapsed() > AWAY {
+            self.screen.ring();
+        }
     }
 
     fn say(&mut self, text: &str) {
@@ -264,7 +278,13 @@ impl Ui {
             return;
         }
         self.prompt = waiting.drain(..).next();
-        if let Some(prompt) = &self.prompt {
+        let Some(prompt) = &self.prompt else {
+            return;
+        };
+        self.screen.ring();
+        // The open session's plan is its last reply, which has been printed.
+        let is_own = self.open_session().is_some_and(|session| *session.id() == prompt.session);
+        if !is_own || !matches!(prompt.kind, PromptKind::Plan { .. }) {
             self.screen.print(view::prompt_lines(prompt));
         }
     }

@@ -2,7 +2,7 @@
 
 use crate::{
     Ui,
-    editor::Editor,
+    wrap::wrapped,
     screen::{self, Frame, Position, Size},
 };
 use ratatui::{
@@ -28,7 +28,7 @@ fn prompt_hint(kind: &PromptKind) -> &'static str {
         PromptKind::Approval { .. } => "[y] once  [n] deny",
         PromptKind::Question { .. } => "Type an answer or an option's number, then Enter",
         PromptKind::Plan { .. } => {
-            "Enter runs the plan; or type what should change; Esc rejects it"
+            "[y] run it  [n] reject it  or type what should change, then Enter"
         }
     }
 }
@@ -102,16 +102,10 @@ impl Ui {
     /// The reply's unfinished line, a team's board, the waiting messages and the hint.
     fn lines_above_input(&self, columns: usize, rows: usize) -> Vec<Line<'static>> {
         let mut lines = Vec::new();
-        // An editor wraps the line, and keeps its end in view.
-        let mut reply = Editor::default();
-        reply.insert(text::tail(
-            &self.transcript.unfinished_line,
-            UNFINISHED_LINE_BYTES,
-        ));
-        for row in reply.layout(columns - 1, rows / 3).rows {
-            if !row.is_empty() {
-                lines.push(Line::from(row));
-            }
+        let reply = text::tail(&self.transcript.unfinished_line, UNFINISHED_LINE_BYTES);
+        if !reply.is_empty() {
+            lines = wrapped(reply.to_owned().into(), columns - 1);
+            lines.drain(..lines.len().saturating_sub(rows / 3));
         }
         if let Some(team) = &self.team {
             let board = team.board.lines(columns, rows / 4);

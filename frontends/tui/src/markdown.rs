@@ -1,21 +1,13 @@
 //! Markdown a line at a time, so that each can go into the scrollback as soon as it is whole. Only a table waits for
 //! its end.
 
-use crate::table;
+use crate::{table, wrap::wrapped};
+use troupe_views::{emphasis::{SPACER, with_spacers}, highlight::{Token, tokens}};
 use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd};
 use ratatui::{
     style::{Style, Stylize},
     text::{Line, Span},
 };
-
-/// Of the common languages together: in a reply, a wrong colour costs less than a grammar for each.
-const KEYWORDS: &str = "as async await break case catch class const continue def do done elif else enum esac except export extends false \
-    False fi finally fn for from func function if impl import in interface let loop match mod mut new nil None null package pub raise return \
-    self static struct switch then this throw trait true True try type use var void where while with yield";
-
-const HASH_COMMENT_LANGUAGES: [&str; 8] = [
-    "py", "python", "sh", "bash", "shell", "toml", "yaml", "ruby",
-];
 
 /// Renders the lines of one Markdown text, in order.
 #[derive(Default)]
@@ -43,51 +35,18 @@ pub fn diff_line(line: &str) -> Line<'static> {
     Line::styled(line.to_owned(), style)
 }
 
-/// A line of code, with its strings, comments, numbers and keywords coloured.
-fn code_line(mut rest: &str, language: &str) -> Line<'static> {
-    let comment = if HASH_COMMENT_LANGUAGES.contains(&language) {
-        "#"
-    } else {
-        "//"
-    };
-    let mut line = Line::default();
-    while let Some(first) = rest.chars().next() {
-        let word_length = rest
-            .find(|c: char| !c.is_alphanumeric() && c != '_')
-            .unwrap_or(rest.len());
-        let (length, style) = if let Some(length) = quoted_length(rest, language) {
-            (length, Style::new().green())
-        } else if rest.starts_with(comment) {
-            (rest.len(), Style::new().dim())
-        } else if first.is_ascii_digit() {
-            (word_length, Style::new().cyan())
-        } else if is_keyword(&rest[..word_length]) {
-            (word_length, Style::new().magenta())
-        } else {
-            (word_length.max(first.len_utf8()), Style::new())
+fn code_line(code: &str, language: &str) -> Line<'static> {
+    let span = |(token, piece): (Token, &str)| {
+        let style = match token {
+            Token::String => Style::new().green(),
+            Token::Comment => Style::new().dim(),
+            Token::Number => Style::new().cyan(),
+            Token::Keyword => Style::new().magenta(),
+            Token::Other => Style::new(),
         };
-        line.push_span(Span::styled(rest[..length].to_owned(), style));
-        rest = &rest[length..];
-    }
-    line
-}
-
-fn is_keyword(word: &str) -> bool {
-    KEYWORDS.split_whitespace().any(|keyword| keyword == word)
-}
-
-/// The length of the string that `code` starts with, if it does, with both its quotes.
-fn quoted_length(code: &str, language: &str) -> Option<usize> {
-    let quote = code.chars().next()?;
-    if !matches!(quote, '"' | '\'' | '`') {
-        return None;
-    }
-    let inner_length = code[1..].find(quote)?;
-    let is_lifetime = quote == '\'' && language == "rust" && inner_length >= 4;
-    if is_lifetime {
-        return None;
-    }
-    Some(inner_length + 2)
+        Span::styled(piece.to_owned(), style)
+    };
+    tokens(code, language).map(span).collect()
 }
 
 /// What stands before a quotation or a list's item.
@@ -135,9 +94,9 @@ fn styled<'a>(events: impl Iterator<Item = Event<'a>>) -> Line<'static> {
                 }
             }
             Event::Text(text) | Event::Html(text) | Event::InlineHtml(text) => {
-                line.push_span(Span::styled(text.into_string(), style));
+                line.push_span(Span::styled(text.replace(SPACER, ""), style));
             }
-            Event::Code(code) => line.push_span(Span::styled(code.into_string(), style.cyan())),
+            Event::Code(code) => line.push_span(Span::styled(code.replace(SPACER, ""), style.cyan())),
             _ => line.push_span("────────".dim()),
         }
     }
@@ -146,7 +105,7 @@ fn styled<'a>(events: impl Iterator<Item = Event<'a>>) -> Line<'static> {
 
 fn prose_line(source: &str) -> Line<'static> {
     let body = source.trim_start();
-    let mut line = styled(Parser::new_ext(body, Options::ENABLE_STRIKETHROUGH));
+    let mut line = styled(Parser::new_ext(&with_spacers(body), Options::ENABLE_STRIKETHROUGH));
     // A link's definition renders as nothing, and would be lost.
     let before = if line.spans.is_empty() {
         source
@@ -167,7 +126,7 @@ fn cell_count(row: &str) -> usize {
 /// which the parser would drop.
 fn table_cells(lines: &[String]) -> Option<Vec<Vec<Line<'static>>>> {
     let trimmed: Vec<&str> = lines.iter().map(|line| line.trim()).collect();
-    let source = trimmed.join("\n");
+    let source = with_spacers(&trimmed.join("\n"));
     let options = Options::ENABLE_STRIKETHROUGH | Options::ENABLE_TABLES;
     let mut events = Parser::new_ext(&source, options);
     let mut rows: Vec<Vec<Line<'static>>> = Vec::new();
@@ -202,7 +161,14 @@ impl Markdown {
             return Vec::new();
         }
         let mut lines = self.flush(columns);
-        lines.push(self.line(source));
+        // Code is left whole, so that it can be copied.
+        let is_code = self.fence.is_some();
+        let line = self.line(source);
+        if is_code {
+            lines.push(line);
+        } else {
+            lines.extend(wrapped(line, columns));
+        }
         lines
     }
 

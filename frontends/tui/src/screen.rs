@@ -1,7 +1,7 @@
 //! The terminal: raw while troupe has it, and restored however troupe ends.
 //!
 //! ratatui's inline viewport has a fixed height and clears the screen on a resize, so the live lines are
-//! placed here, relative to the cursor. Finished lines are left for the terminal to wrap and to reflow.
+//! placed here, relative to the cursor. A finished line that is too long is left for the terminal to wrap.
 
 use ratatui::{
     backend::IntoCrossterm,
@@ -43,6 +43,8 @@ pub struct Screen {
     /// Lines that go into the scrollback at the next drawing.
     finished: Vec<Line<'static>>,
     shown: Frame,
+    /// The bell rings at the next drawing.
+    rings: bool,
 }
 
 fn restore() {
@@ -146,12 +148,17 @@ impl Screen {
         Ok(Self {
             finished: Vec::new(),
             shown: Frame::default(),
+            rings: false,
         })
     }
 
     /// Adds lines to the scrollback, at the next drawing.
     pub fn print(&mut self, lines: Vec<Line<'static>>) {
         self.finished.extend(lines);
+    }
+
+    pub fn ring(&mut self) {
+        self.rings = true;
     }
 
     /// Prints the finished lines, and `frame` below them in place of the last one. That is one write, inside
@@ -163,7 +170,7 @@ impl Screen {
             .into_iter()
             .map(|line| clipped(line, columns))
             .collect();
-        if frame == self.shown && self.finished.is_empty() {
+        if frame == self.shown && self.finished.is_empty() && !self.rings {
             return Ok(());
         }
         let mut out: Vec<u8> = Vec::new();
@@ -175,6 +182,7 @@ impl Screen {
         }
         frame.write(&mut out)?;
         queue!(out, EndSynchronizedUpdate)?;
+        out.extend(std::mem::take(&mut self.rings).then_some(b'\x07'));
         self.shown = frame;
         io::stdout().write_all(&out)?;
         io::stdout().flush()

@@ -1,8 +1,10 @@
 //! What goes into the scrollback: events and prompts as styled lines.
 
 use crate::{
+    calls::OpenCalls,
     markdown::{Markdown, diff_line},
     screen,
+    wrap::wrapped,
 };
 use ratatui::{
     style::{Style, Stylize},
@@ -18,26 +20,25 @@ use troupe::{
 use troupe_views::{
     approval::{describe_need, describe_rules},
     fit,
-    transcript::{EntryKind, call_diff, entry, is_routine},
+    transcript::{EntryKind, entry, is_routine},
 };
 
 pub const DIM: Style = Style::new().dim();
 pub const WARNING: Style = Style::new().yellow();
-/// The most lines that are shown of a result.
-const RESULT_LINES: usize = 3;
 /// The most lines that are shown of a prompt, a call or its diff.
-const LONG_LINES: usize = 24;
+pub const LONG_LINES: usize = 24;
 const ANSWER_LINES: usize = 200;
 
 /// The text's lines, all in one style.
 pub fn plain(text: &str, style: Style) -> Vec<Line<'static>> {
+    let columns = screen::size().columns;
     text.lines()
-        .map(|line| Line::styled(line.to_owned(), style))
+        .flat_map(|line| wrapped(Line::styled(line.to_owned(), style), columns))
         .collect()
 }
 
 /// At most `most` of the text's lines, and then how many more there are.
-fn first_lines(
+pub fn first_lines(
     text: &str,
     most: usize,
     show: impl Fn(&str) -> Line<'static>,
@@ -55,6 +56,7 @@ fn first_lines(
 #[derive(Default)]
 pub struct Transcript {
     markdown: Markdown,
+    pub calls: OpenCalls,
     /// How much of the reply has arrived.
     streamed_bytes: usize,
     /// The line of the reply that is still arriving.
@@ -107,19 +109,47 @@ impl Transcript {
         if let Some(call) = event.tool_call() {
             self.activity = format!("Running {}", call.name);
         }
-        if !record.session.is_root() {
-            return child_lines(event);
+        let lines = if !record.session.is_root() {
+            child_lines(event)
+        } else if let Some(lines) = self.call_lines(event) {
+            return lines;
+        } else {
+            self.other_lines(event)
+        };
+        if !lines.is_empty() {
+            self.calls.last_printed = None;
         }
+        lines
+    }
+
+    /// `None` for an event that is neither a call nor a result.
+    fn call_lines(&mut self, event: &Event) -> Option<Vec<Line<'static>>> {
+        let shown = || entry(event).filter(|_| !is_routine(event)).map(|entry| entry.text);
+        if let Some(call) = event.tool_call() {
+            let is_inner = matches!(event, Event::ScriptCall(_));
+            let lines = self.calls.open(call, entry(event)?.text, is_inner);
+            if is_routine(event) {
+                self.calls.last_printed = None;
+                return Some(Vec::new());
+            }
+            return Some(lines);
+        }
+        let result = event.result()?;
+        // All that a turn's script returns is its answer.
+        if self.runs_script && !result.is_error && matches!(event, Event::Result(_)) {
+            self.calls.close(result, None);
+            return Some(first_lines(&result.text, ANSWER_LINES, |line| line.to_owned().into()));
+        }
+        Some(self.calls.close(result, shown().as_deref()))
+    }
+
+    fn other_lines(&mut self, event: &Event) -> Vec<Line<'static>> {
         self.update_status(event);
         match event {
             Event::Chunk(chunk) => self.stream(&chunk.text),
             Event::Assistant(message) => {
                 let rest = message.text.get(self.streamed_bytes..).unwrap_or_default();
                 self.end_reply(rest)
-            }
-            // All that it returns is the turn's answer.
-            Event::Result(result) if self.runs_script && !result.is_error => {
-                first_lines(&result.text, ANSWER_LINES, |line| line.to_owned().into())
             }
             Event::Dropped(dropped) => plain(&dropped.reason, DIM),
             Event::Retry(_) | Event::TurnEnd(_) => {
@@ -172,20 +202,17 @@ impl Transcript {
     }
 }
 
-/// The lines for an event of the open session itself. Replies have none, since they are streamed.
+/// The lines for an event of the open session itself. Replies are streamed, and calls are kept with their results.
 fn root_lines(event: &Event) -> Vec<Line<'static>> {
     let Some(entry) = entry(event).filter(|_| !is_routine(event)) else {
         return Vec::new();
     };
     match entry.kind {
-        EntryKind::Context | EntryKind::Assistant => Vec::new(),
+        EntryKind::Context | EntryKind::Assistant | EntryKind::Call | EntryKind::Result | EntryKind::Failure => Vec::new(),
         EntryKind::User => user_lines(&entry.text),
-        EntryKind::Call => call_lines(&entry.text, event),
         EntryKind::Code => first_lines(&entry.text, LONG_LINES, |line| {
             format!("  │ {line}").dim().into()
         }),
-        EntryKind::Result => result_lines(&entry.text, DIM),
-        EntryKind::Failure => result_lines(&entry.text, Style::new().red()),
         EntryKind::Status => plain(&entry.text, DIM),
         EntryKind::Warning => plain(&entry.text, WARNING),
     }
@@ -208,30 +235,12 @@ fn child_lines(event: &Event) -> Vec<Line<'static>> {
 }
 
 fn user_lines(message: &str) -> Vec<Line<'static>> {
-    let mut lines = vec![Line::default()];
-    lines.extend(first_lines(message, LONG_LINES, |line| {
+    let lines = first_lines(message, LONG_LINES, |line| {
         Line::from(vec!["> ".cyan(), line.to_owned().bold()])
-    }));
-    lines
-}
-
-/// A call's title, and its diff if it edits files.
-fn call_lines(title: &str, event: &Event) -> Vec<Line<'static>> {
-    let mut lines = first_lines(&format!("* {title}"), LONG_LINES, |line| {
-        line.to_owned().cyan().into()
     });
-    if let Some(call) = event.tool_call()
-        && let Some(diff) = call_diff(call)
-    {
-        lines.extend(first_lines(&diff, LONG_LINES, diff_line));
-    }
-    lines
-}
-
-fn result_lines(result: &str, style: Style) -> Vec<Line<'static>> {
-    first_lines(result, RESULT_LINES, |line| {
-        Line::styled(format!("    {}", text::cut(line, 300, "…")), style)
-    })
+    let columns = screen::size().columns;
+    let rows = lines.into_iter().flat_map(|line| wrapped(line, columns));
+    [Line::default()].into_iter().chain(rows).collect()
 }
 
 /// The lines of a whole Markdown text.

@@ -1,7 +1,7 @@
 //! What an undo did, and what a diff leaves out, in words.
 
 use std::collections::HashSet;
-use troupe::{UndoReport, event::Skipped, ids::TaskId, text::count};
+use troupe::{Branch, UndoReport, event::Skipped, ids::TaskId, text::count};
 
 /// Says why a diff does not show a file that changed.
 pub fn describe_skipped(skipped: &Skipped) -> String {
@@ -14,6 +14,25 @@ pub fn describe_skipped(skipped: &Skipped) -> String {
         "{} changed too, but {why}: {}",
         skipped.path, skipped.reason
     )
+}
+
+/// What a new branch holds, and what it lacks.
+pub fn describe_branch(name: &str, branch: &Branch) -> String {
+    let mut lines: Vec<String> = branch.skipped.iter().map(describe_skipped).collect();
+    if branch.lacks_edits {
+        lines.push("The run began on uncommitted edits of yours. They are not in the branch, so test it before you push it.".into());
+    }
+    lines.push(format!(
+        "Branch {name} has {} on top of HEAD. Your files, index and branch are as they were.",
+        count(branch.commits.len(), "commit")
+    ));
+    lines.join("\n")
+}
+
+/// A line for each file that an undo could not restore, for lack of a copy.
+pub fn describe_uncopied(report: &UndoReport) -> impl Iterator<Item = String> {
+    let uncopied = report.skipped.iter().filter(|file| !file.unattributed);
+    uncopied.map(|Skipped { path, reason, .. }| format!("{path} cannot be restored, since no copy was kept: {reason}"))
 }
 
 /// Says what became of each file of an undo or a redo.

@@ -1,7 +1,7 @@
 //! `explain`: a bar for each request, by source.
 
 use crate::{
-    describe_usage,
+    describe_usage, table,
     trace::{Request, Trace},
 };
 
@@ -18,8 +18,9 @@ const LEGEND: &str = "S system  T tools  H history  K knowledge  L skills  R res
 pub fn render(trace: &Trace, tools: bool) -> String {
     let mut out = String::new();
     if tools {
+        out += "Similarity is a local estimate, from the words that a tool shares with the latest messages.\n";
         for request in &trace.requests {
-            if request.tools.is_some() || !request.searches.is_empty() {
+            if request.tools.is_some() || !request.similarity.is_empty() {
                 write_heading(&mut out, request);
                 write_tools(&mut out, request);
             }
@@ -76,6 +77,9 @@ fn write_tokens(out: &mut String, request: &Request, largest: u32) {
         None => "no usage reported".to_owned(),
     };
     writeln!(out, "  provider: {counted}").ok();
+    if let Some(error) = &request.error {
+        writeln!(out, "  failed: {error}").ok();
+    }
     for what in &request.trimmed {
         writeln!(out, "  trimmed: {what}").ok();
     }
@@ -110,6 +114,15 @@ fn write_tools(out: &mut String, request: &Request) {
     if let Some(tools) = &request.tools {
         writeln!(out, "  offered from here on: {}", tools.join(", ")).ok();
     }
+    let rows = request.similarity.iter().map(|tool| {
+        vec![
+            format!("    {}", tool.name),
+            format!("{:>3}%", tool.percent),
+            if tool.called { "called" } else { "" }.into(),
+            tool.terms.join(" "),
+        ]
+    });
+    out.push_str(&table(&rows.collect::<Vec<_>>()));
     for search in &request.searches {
         writeln!(out, "  searched for \"{}\"", search.query).ok();
         for found in &search.matches {

@@ -2,9 +2,10 @@
 
 use crate::transcript::call_title;
 use serde::Serialize;
-use std::{collections::HashMap, mem};
+use std::{collections::{BTreeMap, HashMap}, mem};
 use troupe::{
-    event::{Checkpoint, Event, Ledger, Prune, Record, Retrieval, ToolResult, ToolSearch},
+    ToolSimilarity,
+    event::{Checkpoint, Event, Ledger, Outcome, Prune, Record, RequestMark, Retrieval, ToolResult, ToolSearch},
     ids::CallId,
     model::{Purpose, ToolCall, Usage},
     text::one_line,
@@ -36,6 +37,12 @@ pub struct Request {
     pub searches: Vec<ToolSearch>,
     pub retrievals: Vec<Retrieval>,
     pub reasoning: String,
+    /// Why each attempt that was made again failed.
+    pub retries: Vec<String>,
+    /// Why it got no reply.
+    pub error: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub similarity: Vec<ToolSimilarity>,
 }
 
 impl Trace {
@@ -46,6 +53,13 @@ impl Trace {
             builder.apply(&record.event);
         }
         builder.trace
+    }
+
+    /// Takes what `Troupe::tool_similarities` gives.
+    pub fn add_similarities(&mut self, mut by_request: BTreeMap<u32, Vec<ToolSimilarity>>) {
+        for request in &mut self.requests {
+            request.similarity = by_request.remove(&request.request).unwrap_or_default();
+        }
     }
 }
 
@@ -59,7 +73,11 @@ struct TraceBuilder<'a> {
     model: String,
     tools: Option<Vec<String>>,
     trimmed: Vec<String>,
+    /// The same for the latest results, which a request for a summary does not hold.
+    trimmed_results: Vec<String>,
     retrievals: Vec<Retrieval>,
+    /// The last request has no reply yet.
+    is_asking: bool,
 }
 
 impl<'a> TraceBuilder<'a> {
@@ -71,13 +89,26 @@ impl<'a> TraceBuilder<'a> {
                 self.model = setup.model.label();
                 self.tools = Some(setup.tools.iter().map(|tool| tool.name.clone()).collect());
             }
-            Event::Request(mark) => self.add_request(mark.request, mark.purpose),
+            Event::Request(mark) => self.add_request(mark),
+            Event::Retry(retry) => {
+                if let Some(request) = self.trace.requests.last_mut() {
+                    request.retries.push(retry.error.clone());
+                }
+            }
+            Event::TurnEnd(end) if end.outcome == Outcome::Interrupted => self.fail(end.outcome.as_str()),
+            Event::TurnEnd(end) => self.fail(&end.reason),
             Event::Ledger(ledger) => self.set_ledger(ledger),
             Event::Assistant(message) if !message.unasked => {
                 self.set_reply(message.usage, &message.reasoning);
             }
-            Event::Window(window) => self.set_reply(window.usage, ""),
-            Event::SummaryFailed(failed) => self.set_reply(failed.usage, ""),
+            Event::Window(window) => {
+                self.fail("it was too long for the model");
+                self.set_reply(window.usage, "");
+            }
+            Event::SummaryFailed(failed) => {
+                self.fail(&failed.reason);
+                self.set_reply(failed.usage, "");
+            }
             Event::Summary(summary) => {
                 self.set_reply(summary.usage, "");
                 self.trimmed.push(format!(
@@ -101,19 +132,37 @@ impl<'a> TraceBuilder<'a> {
         }
     }
 
-    fn add_request(&mut self, number: u32, purpose: Purpose) {
+    fn fail(&mut self, reason: &str) {
+        if mem::take(&mut self.is_asking)
+            && let Some(request) = self.trace.requests.last_mut()
+        {
+            request.error = Some(reason.into());
+        }
+    }
+
+    fn add_request(&mut self, mark: &RequestMark) {
+        self.fail("it got no reply");
+        self.is_asking = true;
+        let mut retrievals = Vec::new();
+        if mark.summarise.is_none() {
+            self.trimmed.append(&mut self.trimmed_results);
+            retrievals = mem::take(&mut self.retrievals);
+        }
         self.trace.requests.push(Request {
-            request: number,
+            request: mark.request,
             turn: self.turn,
-            purpose,
+            purpose: mark.purpose,
             model: self.model.clone(),
             ledger: None,
             usage: None,
             trimmed: mem::take(&mut self.trimmed),
             tools: self.tools.take(),
             searches: Vec::new(),
-            retrievals: mem::take(&mut self.retrievals),
+            retrievals,
             reasoning: String::new(),
+            retries: Vec::new(),
+            error: None,
+            similarity: Vec::new(),
         });
     }
 
@@ -125,6 +174,7 @@ impl<'a> TraceBuilder<'a> {
     }
 
     fn set_reply(&mut self, usage: Option<Usage>, reasoning: &str) {
+        self.is_asking = false;
         if let Some(request) = self.trace.requests.last_mut() {
             request.usage = usage;
             request.reasoning = reasoning.into();
@@ -139,13 +189,13 @@ impl<'a> TraceBuilder<'a> {
             None => String::new(),
         };
         if let Some(bytes) = result.full_bytes {
-            self.trimmed.push(format!(
+            self.trimmed_results.push(format!(
                 "`{}` entered as the head and tail of {bytes} bytes",
                 title()
             ));
         }
         if let Some(seq) = result.same_as {
-            self.trimmed.push(format!(
+            self.trimmed_results.push(format!(
                 "`{}` entered as a pointer to the same result at event {seq}",
                 title()
             ));

@@ -2,8 +2,7 @@
 
 use crate::{
     approval::{Answer, Prompt},
-    event::Choices,
-    ids::{PromptId, SessionId},
+    ids::{MessageId, PromptId, SessionId},
     model::Usage,
     session::Envelope,
 };
@@ -23,8 +22,10 @@ pub enum Command {
         session: SessionId,
         message: Envelope,
     },
-    /// Changes the root session's choices, from its next turn.
-    Choose(Box<Choices>),
+    Withdraw {
+        session: SessionId,
+        message: MessageId,
+    },
     Cancel,
     Prompts,
     Answer {

@@ -9,7 +9,7 @@ use crate::{
 };
 use async_trait::async_trait;
 use jiff::Timestamp;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use std::{path::PathBuf, pin::Pin, sync::Arc, time::Duration};
 use troupe_task::TaskError;
 
@@ -148,6 +148,11 @@ pub trait Store: Send + Sync {
         None
     }
 
+    /// The same, for what [`list`](Self::list) gives.
+    fn list_revision(&self) -> Option<u64> {
+        None
+    }
+
     /// Asks the process that holds a run's lease. `None` when none answers.
     async fn command(&self, _run: &RunId, _command: Command) -> Option<Response> {
         None
@@ -216,7 +221,8 @@ impl RunStatus {
 }
 
 /// A run as it is listed.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct RunInfo {
     pub id: RunId,
     pub kind: RunKind,
@@ -225,6 +231,10 @@ pub struct RunInfo {
     /// As its log has it. A run that is `Running` with nobody driving it was interrupted.
     pub status: RunStatus,
     pub created: Timestamp,
+    /// When it last began or ended work.
+    pub used: Timestamp,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub forked_from: Option<SessionId>,
     /// Why its log cannot be read.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fault: Option<String>,
@@ -241,13 +251,16 @@ impl RunInfo {
         let first = records.first()?;
         let start = crate::event::start_of(records)?;
         let mut newest_first = records.iter().rev();
-        let status = newest_first.find_map(|record| RunStatus::after(&record.event));
+        let last = newest_first.find_map(|record| Some((RunStatus::after(&record.event)?, record.time)));
+        let (status, used) = last.unwrap_or((RunStatus::Done, first.time));
         Some(Self {
             id: first.session.run(),
             kind: start.kind,
             title: start.title.clone(),
             cwd: start.cwd.clone(),
-            status: status.unwrap_or(RunStatus::Done),
+            status,
+            used: used.max(first.time),
+            forked_from: start.forked_from.clone(),
             created: first.time,
             fault: None,
         })

@@ -3,6 +3,7 @@
 //! A run's folder holds `db/` (the only truth), `head` (how many events were synced), `meta.json` and
 //! `text` (derived, for listing and search) and, while a process drives it, the socket `live`.
 
+mod catalog;
 mod db;
 mod head;
 mod journal;
@@ -12,6 +13,7 @@ mod socket;
 mod writer;
 
 use async_trait::async_trait;
+use catalog::Catalog;
 use std::{
     fs, io,
     os::unix::fs::{DirBuilderExt, PermissionsExt},
@@ -42,6 +44,7 @@ pub struct FjallStore {
     runs: PathBuf,
     /// Where a database is copied to be read.
     scratch: PathBuf,
+    catalog: Arc<Catalog>,
 }
 
 /// One run's folder.
@@ -50,6 +53,7 @@ struct RunFolder {
     run: RunId,
     path: PathBuf,
     scratch: PathBuf,
+    catalog: Arc<Catalog>,
 }
 
 impl RunFolder {
@@ -97,6 +101,7 @@ impl FjallStore {
         Self {
             runs: home.join("runs"),
             scratch: home.join("scratch"),
+            catalog: Arc::new(Catalog::new(home)),
         }
     }
 
@@ -105,11 +110,12 @@ impl FjallStore {
             run: run.clone(),
             path: self.runs.join(run.as_str()),
             scratch: self.scratch.clone(),
+            catalog: self.catalog.clone(),
         }
     }
 
-    /// Every folder that is named as a run, whether or not it holds one.
-    fn folders(&self) -> Result<Vec<RunFolder>, StoreError> {
+    /// The name of every folder that is named as a run, whether or not it holds one.
+    fn folder_names(&self) -> Result<Vec<RunId>, StoreError> {
         let entries = match fs::read_dir(&self.runs) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
             Err(error) => {
@@ -125,22 +131,20 @@ impl FjallStore {
             .filter_map(|entry| entry.file_name().into_string().ok());
         Ok(names
             .filter(|name| name.bytes().all(|b| b.is_ascii_alphanumeric()))
-            .map(|name| self.folder(&RunId::new(name)))
+            .map(RunId::new)
             .collect())
     }
 
     /// Every run, newest first.
     fn runs(&self) -> Result<Vec<RunInfo>, StoreError> {
-        let mut folders = self.folders()?;
-        folders.retain(RunFolder::holds_run);
-        let mut runs: Vec<RunInfo> = folders.iter().map(RunFolder::info).collect();
-        runs.sort_by(RunInfo::newest_first);
-        Ok(runs)
+        let names = self.folder_names()?.into_iter();
+        Ok(self.catalog.list(names, |run| self.folder(run)))
     }
 
     /// Trims the logs that were not closed in good order, and removes folders that never became a run.
     fn tidy_folders(&self) -> Result<(), StoreError> {
-        for folder in self.folders()? {
+        for run in self.folder_names()? {
+            let folder = self.folder(&run);
             let changed = folder.path.metadata().and_then(|folder| folder.modified());
             let age = changed.ok().and_then(|time| time.elapsed().ok());
             if folder.file(PENDING_MARKER).exists() && age > Some(ABANDONED_AFTER) {
@@ -165,6 +169,7 @@ impl FjallStore {
         if marked.or_trace("marking a run for removal").is_none() {
             fs::remove_dir_all(folder.file("db")).or_trace("removing a run's database");
         }
+        self.catalog.forget(run);
         let mut entries: Vec<PathBuf> = fs::read_dir(&folder.path)
             .into_iter()
             .flatten()
@@ -212,9 +217,9 @@ impl Store for FjallStore {
         let store = self.clone();
         let prefix = prefix.to_owned();
         blocking(move || {
-            let mut folders = store.folders()?;
-            folders.retain(|folder| folder.run.as_str().starts_with(&prefix) && folder.holds_run());
-            Ok(folders.into_iter().map(|folder| folder.run).collect())
+            let mut runs = store.folder_names()?;
+            runs.retain(|run| run.as_str().starts_with(&prefix) && store.folder(run).holds_run());
+            Ok(runs)
         })
         .await?
     }
@@ -289,6 +294,10 @@ impl Store for FjallStore {
 
     fn revision(&self, run: &RunId) -> Option<u64> {
         Some(head::synced(&self.folder(run)).unwrap_or(0))
+    }
+
+    fn list_revision(&self) -> Option<u64> {
+        Some(self.catalog.revision(&self.runs))
     }
 
     async fn command(&self, run: &RunId, command: Command) -> Option<Response> {

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use std::{fs, io, path::PathBuf};
 use troupe_core::{
     event::{Event, Record, RunKind},
+    ids::SessionId,
     store::{RunInfo, RunStatus, StoreError},
 };
 
@@ -20,6 +21,10 @@ pub struct Meta {
     cwd: PathBuf,
     created: Timestamp,
     status: RunStatus,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    used: Option<Timestamp>,
+    #[serde(default, rename = "forkedFrom", skip_serializing_if = "Option::is_none")]
+    forked_from: Option<SessionId>,
     /// The size of the search text when the run was last closed in good order.
     pub indexed: Option<u64>,
     /// The hash of its journals then, which shows damage without opening them.
@@ -36,6 +41,8 @@ impl Default for Meta {
             cwd: PathBuf::new(),
             created: Timestamp::UNIX_EPOCH,
             status: RunStatus::Done,
+            used: None,
+            forked_from: None,
             indexed: None,
             checksum: None,
         }
@@ -61,9 +68,11 @@ impl Meta {
             self.title = start.title.clone();
             self.cwd = start.cwd.clone();
             self.created = record.time;
+            self.forked_from = start.forked_from.clone();
         }
-        if let Some(status) = RunStatus::after(&record.event) {
+        if let Some(status) = RunStatus::after(&record.event).filter(|status| *status != self.status) {
             self.status = status;
+            self.used = Some(record.time);
         }
     }
 
@@ -78,7 +87,9 @@ impl Meta {
     pub fn write(&self, folder: &RunFolder) -> io::Result<()> {
         let draft = folder.file("meta.new");
         fs::write(&draft, serde_json::to_vec(self)?)?;
-        fs::rename(draft, folder.file(META))
+        fs::rename(draft, folder.file(META))?;
+        folder.catalog.announce(&folder.run);
+        Ok(())
     }
 }
 
@@ -96,6 +107,8 @@ impl RunFolder {
             cwd: meta.cwd,
             status: meta.status,
             created: meta.created,
+            used: meta.created.max(meta.used.unwrap_or(meta.created)),
+            forked_from: meta.forked_from,
             fault,
         }
     }

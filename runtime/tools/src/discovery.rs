@@ -43,7 +43,7 @@ pub fn tools() -> Vec<Arc<dyn Tool>> {
 }
 
 /// The words of a text that count in a search, each in the singular.
-fn terms(text: &str) -> BTreeSet<String> {
+pub(crate) fn terms(text: &str) -> BTreeSet<String> {
     text::terms(&split_camel_case(text))
         .into_iter()
         .filter(|term| !STOP_WORDS.contains(&term.as_str()))

@@ -15,6 +15,7 @@ pub mod scripts;
 mod secrets;
 mod session;
 mod shell;
+pub mod similarity;
 pub mod skills;
 pub mod text_style;
 mod tool;

@@ -111,6 +111,19 @@ impl Task {
         self.progress.submitted.is_some()
     }
 
+    /// Its place in the merge queue, as a number that grows with each submission.
+    pub fn queued_at(&self) -> Option<Seq> {
+        Some(self.progress.submitted.as_ref()?.seq)
+    }
+
+    /// Whether its work waits for a reviewer's verdict. A candidate's is checked first.
+    pub fn awaits_review(&self, team: &TeamStart) -> bool {
+        let submitted = self.progress.submitted.as_ref();
+        self.candidate.is_none()
+            && team.reviewer_of(&self.spec).is_some()
+            && submitted.is_some_and(|submitted| !submitted.is_accepted)
+    }
+
     /// Whether its candidates are at work, and none has been chosen.
     pub fn is_contested(&self) -> bool {
         !self.candidates.is_empty() && self.chosen.is_none() && !self.is_over()

@@ -15,12 +15,16 @@ use troupe_core::{
     event::{ApprovalDecided, Event, Role},
     ids::CallId,
     policy::SandboxLevel,
+    text::head_and_tail,
 };
 use troupe_sandbox::{HostGate, Launch, Sandbox};
 use troupe_tools::{CommandOutput, ToolSession, run_command};
 use troupe_workspace::CheckCopy;
 
+/// What a model is told of a command, and what is kept of a check that passed.
 const OUTPUT_BYTES: usize = 8192;
+/// What is kept of one that failed.
+const WHOLE_OUTPUT_BYTES: usize = 1_000_000;
 /// A check that fails with less room than this, and says that there is none, is not the work's fault.
 const FULL_DISK_BYTES: u64 = 50_000_000;
 
@@ -55,7 +59,7 @@ impl Commands<'_> {
         let remark = if offline { " (it had no network)" } else { "" };
         Ok(Some(format!(
             "The setup `{setup}` failed{remark}:\n{}",
-            ran.text
+            head_and_tail(&ran.text, OUTPUT_BYTES)
         )))
     }
 
@@ -86,7 +90,7 @@ impl Commands<'_> {
         let session =
             ToolSession::detached(run.id.root(), self.sandbox.clone(), run.secrets.clone());
         let timeout = self.context.check_timeout();
-        let ran = run_command(&session, launch, timeout, self.cancel, OUTPUT_BYTES).await;
+        let ran = run_command(&session, launch, timeout, self.cancel, WHOLE_OUTPUT_BYTES).await;
         let ran = ran.map_err(TeamError::Command)?;
         if self.cancel.is_cancelled() {
             return Err(TeamError::Interrupted);
@@ -197,16 +201,21 @@ async fn run_all(
             copy.clear_up(of_setup.clone()).await?;
         }
         let (kind, output) = match setup_failure.clone() {
-            Some(output) if !commands.context.team.setup_is_guess => (FailureKind::Setup, output),
+            Some(output) if !commands.context.team.setup_is_guess => {
+                result.outputs.push(output.clone());
+                (FailureKind::Setup, output)
+            }
             setup_failure => {
                 copy.touch_work().await?;
                 let ran = commands.run(&command, None).await?;
+                let mut output = head_and_tail(&ran.text, OUTPUT_BYTES).into_owned();
                 if ran.succeeded {
+                    result.outputs.push(output);
                     result.passed.push(command);
                     continue;
                 }
                 let kind = kind_of(&command, ran.exit_code, &ran.text);
-                let mut output = ran.text;
+                result.outputs.push(ran.text);
                 if kind == FailureKind::TimedOut {
                     output += "\n(`check_timeout_s` sets how long a check may take.)";
                 }

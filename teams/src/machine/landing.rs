@@ -181,7 +181,8 @@ impl TeamMachine {
         }
     }
 
-    pub(super) fn checked(&mut self, check: &Check, result: CheckResult) {
+    pub(super) fn checked(&mut self, check: &Check, mut result: CheckResult) {
+        let mut outputs = std::mem::take(&mut result.outputs).into_iter();
         let passed = result.passed.iter().map(|command| (command, true));
         let failed = result
             .failure
@@ -192,6 +193,7 @@ impl TeamMachine {
                 command: command.clone(),
                 passed,
                 tasks: check.tasks.clone(),
+                output: outputs.next().unwrap_or_default(),
             }));
         }
         for command in self.queue.checked(check.id, result) {

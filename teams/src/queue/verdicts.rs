@@ -29,6 +29,8 @@ pub(crate) struct Failure {
 /// What came of a [`Check`](super::Check). One that was stopped may hold nothing.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct CheckResult {
+    /// What each command printed, in order, for the person.
+    pub outputs: Vec<String>,
     pub passed: Vec<String>,
     pub failure: Option<Failure>,
     /// `setup` installed something that the person lacks.

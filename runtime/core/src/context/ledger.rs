@@ -3,7 +3,8 @@
 use super::{ItemRole, View, size_of_message};
 use crate::{
     event::{Ledger, PrefixBreak, Tokens},
-    model::{Request, Source},
+    model::{Message, Request, Source},
+    text,
     policy::Policy,
     ports::Tokenizer,
     tool::ToolSpec,
@@ -69,6 +70,17 @@ pub struct Counter {
     tools: Vec<(Arc<[ToolSpec]>, u32)>,
 }
 
+/// A section of a request's system prompt, its tools, or one of its messages.
+#[derive(Clone, Debug, serde::Serialize)]
+pub struct CountedPart {
+    /// As in [`Tokens::by_source`].
+    pub source: &'static str,
+    pub name: String,
+    pub text: String,
+    pub images: usize,
+    pub tokens: u32,
+}
+
 /// How many sections, or sets of tools, keep their counts.
 const REMEMBERED: usize = 64;
 
@@ -115,6 +127,48 @@ impl Counter {
         entry
     }
 
+    /// What [`Self::count`] adds up.
+    pub fn parts(&mut self, request: &Request) -> Vec<CountedPart> {
+        let mut parts = Vec::new();
+        for section in &request.setup.system {
+            parts.push(CountedPart {
+                source: label_of(section.source),
+                name: section.name.to_string(),
+                text: section.text.to_string(),
+                images: 0,
+                tokens: self.tokenizer.count(&section.text),
+            });
+        }
+        let tools = &request.setup.tools;
+        let names: Vec<String> = tools.iter().map(|tool| tool.name.clone()).collect();
+        parts.push(CountedPart {
+            source: "tools",
+            name: text::some_of(&names, 6),
+            text: schemas(tools),
+            images: 0,
+            tokens: self.count_tools(tools),
+        });
+        for item in &request.items {
+            let mut whole = match &item.message {
+                Message::Assistant { reasoning, opaque: Some(_), .. } => format!("{reasoning}\n"),
+                _ => String::new(),
+            };
+            whole += item.message.text();
+            for call in item.message.calls() {
+                whole += &format!("\n{} {}", call.name, call.arguments);
+            }
+            parts.push(CountedPart {
+                source: label_of(item.source),
+                name: format!("#{} {}", item.seq, text::one_line(&whole, 80)),
+                text: whole,
+                images: item.message.images().len(),
+                tokens: size_of_message(&item.message, |text| self.tokenizer.count(text)),
+            });
+        }
+        parts.retain(|part| part.tokens > 0);
+        parts
+    }
+
     fn count_tools(&mut self, tools: &Arc<[ToolSpec]>) -> u32 {
         for (known, tokens) in &self.tools {
             if Arc::ptr_eq(known, tools) || known == tools {
@@ -124,6 +178,16 @@ impl Counter {
         let tokens = self.tokenizer.count(&schemas(tools));
         self.tools.push((tools.clone(), tokens));
         tokens
+    }
+}
+
+fn label_of(source: Source) -> &'static str {
+    match source {
+        Source::SystemPrompt => "system",
+        Source::History => "history",
+        Source::KnowledgeBase => "knowledge",
+        Source::Skill => "skills",
+        Source::ToolResult => "results",
     }
 }
 

@@ -9,7 +9,7 @@ mod rewrite;
 
 pub use compaction::{Compaction, CompactionOptions};
 pub use estimate::estimate;
-pub use ledger::{Counter, LedgerDraft};
+pub use ledger::{CountedPart, Counter, LedgerDraft};
 
 use crate::{
     event::{PrefixBreak, RequestMark},

@@ -294,6 +294,8 @@ pub struct TeamCheck {
     pub command: String,
     pub passed: bool,
     pub tasks: Vec<TaskId>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub output: String,
 }
 
 /// A conflict or a failed check, which goes back to the member.

@@ -268,6 +268,7 @@ impl Machine {
     /// Moves a message from the inbox into the context.
     pub(super) fn deliver(&mut self, envelope: &Envelope) {
         self.transient.tries.keep_all();
+        self.take_choices(envelope);
         let origin = if envelope.delivery == Delivery::Note {
             Origin::Troupe
         } else {
@@ -279,6 +280,14 @@ impl Machine {
             id: Some(envelope.id.clone()),
             section: None,
         }));
+    }
+
+    fn take_choices(&mut self, message: &Envelope) {
+        if let Some(choices) = &message.choices {
+            for event in self.state.choice_events((**choices).clone()) {
+                self.log(event);
+            }
+        }
     }
 
     /// Goes idle without having begun a turn.
@@ -346,6 +355,9 @@ impl Machine {
             } else {
                 self.state.next_prompt().cloned()
             };
+            if let Some(prompt) = &prompt {
+                self.take_choices(prompt);
+            }
             self.step.effects.push(Effect::Prepare(prompt));
         }
     }

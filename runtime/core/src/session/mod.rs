@@ -74,6 +74,9 @@ pub struct Envelope {
     /// The arguments of a call of `run_script`, which is all that its turn does.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub script: Option<Arc<serde_json::Value>>,
+    /// They hold from when it is read, and not for the messages before it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub choices: Option<Box<crate::event::Choices>>,
     /// It is not worth another request once the model has answered.
     #[serde(
         default,
@@ -94,6 +97,7 @@ impl Envelope {
             until: None,
             plans: false,
             script: None,
+            choices: None,
             can_wait: false,
         }
     }

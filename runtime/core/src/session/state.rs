@@ -119,7 +119,7 @@ impl State {
             Event::Defined(tool) => drop(self.defined.insert(tool.name.clone(), tool.clone())),
             Event::Removed(tool) => drop(self.defined.remove(&tool.name)),
             Event::SessionStart(start) => self.start = Some((**start).clone()),
-            Event::Choices(choices) => self.choices = (**choices).clone(),
+            Event::Choices(choices) => self.apply_choices(choices),
             Event::Selection(selection) => self.bases.clone_from(&selection.bases),
             Event::Queued(envelope) => {
                 self.received.insert(envelope.id.clone());
@@ -344,6 +344,31 @@ impl State {
         self.inbox
             .iter()
             .find(|envelope| envelope.delivery != Delivery::Note)
+    }
+
+    /// What to log so that `choices` hold from here on.
+    pub fn choice_events(&self, choices: Choices) -> Vec<Event> {
+        let choices = choices.over(&self.choices);
+        let mut events = Vec::new();
+        if choices != self.choices {
+            events.push(Event::Choices(Box::new(choices.clone())));
+        }
+        if let Some(bases) = choices.bases
+            && bases != self.bases
+        {
+            events.push(Event::Selection(crate::event::Selection { bases }));
+        }
+        events
+    }
+
+    fn apply_choices(&mut self, choices: &Choices) {
+        self.choices = choices.clone();
+        // What is chosen for a prompt that could not begin its turn corrects what it came with.
+        let is_due = self.turn.is_none() && self.last_end.as_ref().is_none_or(|end| end.outcome == crate::event::Outcome::Done);
+        let mut prompts = self.inbox.iter_mut().filter(|_| is_due);
+        if let Some(prompt) = prompts.find(|envelope| envelope.delivery != Delivery::Note) {
+            prompt.choices = None;
+        }
     }
 
     pub fn has_received(&self, id: &MessageId) -> bool {

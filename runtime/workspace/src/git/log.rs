@@ -9,7 +9,10 @@ use gix::{
     revision::walk::Sorting,
 };
 use serde::Serialize;
+use std::collections::HashSet;
 use troupe_task::OrTrace;
+
+const LOOK_AHEAD: usize = 1000;
 
 /// A commit, as a log lists it.
 #[derive(Clone, Debug, Serialize)]
@@ -93,7 +96,7 @@ impl Repository {
             .map_or(0, Iterator::count)
     }
 
-    /// The last `limit` commits that lead to `HEAD`, newest first.
+    /// The last `limit` commits that lead to `HEAD`, newest first, but none before a child of its own.
     pub fn commits(&self, limit: usize) -> Result<Vec<Commit>> {
         let Ok(head) = self.repo.head_id() else {
             return Ok(Vec::new());
@@ -104,9 +107,19 @@ impl Repository {
             .sorting(Sorting::ByCommitTime(Default::default()))
             .all()
             .map_err(git_error)?;
-        walk.take(limit)
-            .map(|info| self.read_commit(info.map_err(git_error)?.id))
-            .collect()
+        // A rebase gives many commits one time, so a child may be met well after its parent. Sorting the whole history, as
+        // git does, would take seconds in a large one.
+        let nearest = walk.take(limit + LOOK_AHEAD).map(|info| info.map_err(git_error));
+        let mut left: Vec<_> = nearest.collect::<Result<_>>()?;
+        let mut commits = Vec::new();
+        while commits.len() < limit {
+            let parents: HashSet<_> = left.iter().flat_map(|info| &info.parent_ids).collect();
+            let Some(next) = left.iter().position(|info| !parents.contains(&info.id)) else {
+                break;
+            };
+            commits.push(self.read_commit(left.remove(next).id)?);
+        }
+        Ok(commits)
     }
 
     fn read_commit(&self, id: ObjectId) -> Result<Commit> {

@@ -41,6 +41,7 @@ pub struct Overview {
     pub branch: Option<String>,
     /// What `git status -sb` prints.
     pub status: String,
+    /// [`Repository::overview`] has the untracked ones too.
     pub files: Vec<FileDiff>,
 }
 
@@ -174,7 +175,11 @@ impl Repository {
             skip: &skip,
             max_files,
         };
-        self.compare(cwd, &scan.run()?, hidden)
+        let scanned = scan.run()?;
+        let mut overview = self.compare(cwd, &scanned, hidden)?;
+        overview.files.extend(self.untracked_files(&scanned)?);
+        overview.files.sort_by(|a, b| a.path().cmp(b.path()));
+        Ok(overview)
     }
 
     /// What `git status -sb`, `git diff --stat HEAD` and `git diff HEAD` print in `cwd`. The diff

@@ -14,6 +14,7 @@ use gix::{
 };
 use std::{io::Read, path::Path};
 use troupe_core::event::Version;
+use troupe_core::secrets::{is_env_file, is_key_file};
 use troupe_task::OrTrace;
 
 /// A larger file is reported as a changed binary, unread.
@@ -119,6 +120,16 @@ impl<'a> Reader<'a> {
             id,
             ..self.side(path, mode, object.data)
         }))
+    }
+
+    /// A file that git does not know. One that may hold keys is not read.
+    pub fn untracked(&mut self, path: &[u8], stat: &Stat, is_wanted: bool) -> Side {
+        let name = as_path(path).file_name().unwrap_or_default().to_string_lossy();
+        let is_shown = is_wanted && !is_key_file(&name) && !is_env_file(&name);
+        match is_shown.then(|| self.read_file(path, stat.size)).flatten() {
+            Some(bytes) => self.side(path, stat.mode, bytes),
+            None => unread_side(path, stat.mode, gix::hash::Kind::Sha1.null(), stat.size),
+        }
     }
 
     /// The file as `git add` would store it.

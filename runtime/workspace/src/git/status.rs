@@ -17,6 +17,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
+/// Further untracked files are named, and not read.
+const READ_UNTRACKED: usize = 2000;
+
 /// The code of an unmerged path, by a bit for each stage that it has: base, ours and theirs.
 const UNMERGED_CODES: [&[u8; 2]; 8] = [b"  ", b"DD", b"AU", b"UD", b"UA", b"DU", b"AA", b"UU"];
 
@@ -239,6 +242,22 @@ impl Repository {
             status,
             files: find_renames(comparison.files),
         })
+    }
+
+    /// Each file that git does not know, as an addition.
+    pub(super) fn untracked_files(&self, scanned: &[Scanned]) -> Result<Vec<FileDiff>> {
+        let mut reader = Reader::new(self)?;
+        let tracked = self.tracked_below(&self.top);
+        let mut files = Vec::new();
+        for pair in merge_join(scanned, &tracked, |file| &file.path.0, |path| path) {
+            if let (Some(file), None) = pair
+                && matches!(file.kind, Kind::File)
+            {
+                let side = reader.untracked(&file.path.0, &file.stat, files.len() < READ_UNTRACKED);
+                files.push(FileDiff::new(None, Some(side)));
+            }
+        }
+        Ok(files)
     }
 
     /// `HEAD`'s tree in the form of an index, or `None` if it is the same as the real one. With
