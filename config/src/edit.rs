@@ -1,6 +1,11 @@
 //! Changes the person's own settings file, and keeps its comments and its order. It blocks.
 
-use crate::{ConfigError, Dirs, Settings, document::{Document, read_text}, layers::BUILT_IN, write_private};
+use crate::{
+    ConfigError, Dirs, Settings,
+    document::{Document, read_text},
+    layers::BUILT_IN,
+    write_private,
+};
 use toml_edit::{DocumentMut, Item, TableLike};
 
 /// A key's path, and its new value. With none, the key is removed.
@@ -19,7 +24,11 @@ pub fn set_values(dirs: &Dirs, assignments: &[Assignment<'_>]) -> Result<(), Con
     })
 }
 
-fn set_value(document: &mut DocumentMut, path: &[&str], value: Option<&toml::Value>) -> Result<(), String> {
+fn set_value(
+    document: &mut DocumentMut,
+    path: &[&str],
+    value: Option<&toml::Value>,
+) -> Result<(), String> {
     let Some((key, sections)) = path.split_last() else {
         return Ok(());
     };
@@ -34,15 +43,22 @@ fn set_value(document: &mut DocumentMut, path: &[&str], value: Option<&toml::Val
         table = inner.ok_or(format!("`{section}` is not a table"))?;
     }
     let Some(value) = value else {
-        let above = table.key(key).and_then(|key| key.leaf_decor().prefix()?.as_str());
+        let above = table
+            .key(key)
+            .and_then(|key| key.leaf_decor().prefix()?.as_str());
         let mut comments = above.unwrap_or_default().to_owned();
         let removed = table.remove(key);
-        let beside = removed.as_ref().and_then(|item| item.as_value()?.decor().suffix()?.as_str());
+        let beside = removed
+            .as_ref()
+            .and_then(|item| item.as_value()?.decor().suffix()?.as_str());
         comments += beside.unwrap_or_default().trim_start();
         keep_comments(document, &comments);
         return Ok(());
     };
-    let mut new: toml_edit::Value = value.to_string().parse().map_err(|_| format!("`{key}` is no TOML"))?;
+    let mut new: toml_edit::Value = value
+        .to_string()
+        .parse()
+        .map_err(|_| format!("`{key}` is no TOML"))?;
     match table.get_mut(key).and_then(Item::as_value_mut) {
         Some(old) => {
             *new.decor_mut() = old.decor().clone();
@@ -116,8 +132,13 @@ pub fn add_table(
 /// The name of each `[SECTION.NAME]`.
 pub fn table_names(dirs: &Dirs, section: &str) -> Result<Vec<String>, ConfigError> {
     let file = Document::read(&dirs.settings_file())?;
-    let tables = file.as_ref().and_then(|file| file.table.get(section)?.as_table());
-    Ok(tables.into_iter().flat_map(|tables| tables.keys().cloned()).collect())
+    let tables = file
+        .as_ref()
+        .and_then(|file| file.table.get(section)?.as_table());
+    Ok(tables
+        .into_iter()
+        .flat_map(|tables| tables.keys().cloned())
+        .collect())
 }
 
 /// Removes `[SECTION.NAME]`.

@@ -99,7 +99,11 @@ impl Troupe {
             let mut unmasked = workspace.diff(&changes.files, Style::Reading)?;
             let masker = workspace.secrets_in(&changes.files, &masker);
             let patch = masker.drain(&mut unmasked, true);
-            Ok(Diff { changes, patch, stands })
+            Ok(Diff {
+                changes,
+                patch,
+                stands,
+            })
         };
         blocking(work).await?
     }
@@ -143,7 +147,12 @@ impl Troupe {
     }
 
     /// As [`Session::rewind`], for a stored session.
-    pub async fn rewind(&self, run: &RunId, keep: Option<u32>, options: impl Into<Options>) -> Result<Rewound> {
+    pub async fn rewind(
+        &self,
+        run: &RunId,
+        keep: Option<u32>,
+        options: impl Into<Options>,
+    ) -> Result<Rewound> {
         let session = self.open_session(run, options).await?;
         let rewound = session.rewind(keep).await;
         close_with(session, rewound).await

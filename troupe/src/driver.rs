@@ -152,7 +152,6 @@ impl RunDriver {
             None => not_running(session),
         }
     }
-
 }
 
 fn not_running(session: &SessionId) -> Response {

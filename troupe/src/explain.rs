@@ -7,7 +7,7 @@ use std::{
     sync::Arc,
 };
 use troupe_core::{
-    context::{Counter, CountedPart},
+    context::{CountedPart, Counter},
     event::{Event, Origin, Record},
     model::Request,
 };
@@ -56,7 +56,8 @@ impl Troupe {
                 }
                 Event::Request(mark) => {
                     recent.drain(..recent.len().saturating_sub(RECENT_MESSAGES));
-                    let scores = vocabulary.score(|term| recent.iter().any(|said| said.contains(term)));
+                    let scores =
+                        vocabulary.score(|term| recent.iter().any(|said| said.contains(term)));
                     let scores = scores.map(|(name, similarity, terms)| ToolSimilarity {
                         name: name.into(),
                         percent: (100.0 * similarity).round() as u8,

@@ -239,7 +239,9 @@ impl Project {
         let known = secrets_for(&self.config, &self.cwd).current();
         let masker = with_replaced_secrets(&known, &overview.files);
         Ok(Some(RepositoryView {
-            files: overview.files.iter()
+            files: overview
+                .files
+                .iter()
                 .map(|diff| changed_file(diff, repository.top(), &masker))
                 .collect(),
             status: text::cut(&overview.status, STATUS_BYTES, CUT).into_owned(),

@@ -108,7 +108,10 @@ pub mod ids {
 
 /// Requests and replies, for a [`Provider`] and for reading a log.
 pub mod model {
-    pub use troupe_core::{context::{CountedPart, estimate as estimate_tokens}, model::*};
+    pub use troupe_core::{
+        context::{CountedPart, estimate as estimate_tokens},
+        model::*,
+    };
     pub use troupe_model::encode as request_body;
 }
 

@@ -113,12 +113,10 @@ impl Troupe {
         while tokio::time::Instant::now() < deadline {
             match self.send(session, message.clone()).await {
                 Ok(()) => return Ok(Delivered::ToDriver),
-                Err(Error::NotRunning(_)) => {
-                    match self.open_session(&run, options.clone()).await {
-                        Err(Error::Store(StoreError::Busy(_))) => {}
-                        opened => return deliver_to(opened?, message).await,
-                    }
-                }
+                Err(Error::NotRunning(_)) => match self.open_session(&run, options.clone()).await {
+                    Err(Error::Store(StoreError::Busy(_))) => {}
+                    opened => return deliver_to(opened?, message).await,
+                },
                 Err(_) => {}
             }
             tokio::time::sleep(POLL).await;

@@ -151,7 +151,12 @@ impl Troupe {
     }
 
     /// The first event that holds every word of `query`, in each of the first `most` of these runs that have one.
-    pub async fn search_runs(&self, query: &str, mut runs: &[RunId], most: usize) -> Result<Vec<SearchHit>> {
+    pub async fn search_runs(
+        &self,
+        query: &str,
+        mut runs: &[RunId],
+        most: usize,
+    ) -> Result<Vec<SearchHit>> {
         const HITS_AT_ONCE: usize = 1000;
         let store = self.store()?;
         let mut found = Vec::new();

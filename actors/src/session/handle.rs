@@ -17,7 +17,7 @@ use std::sync::Arc;
 use tokio_util::sync::CancellationToken;
 use troupe_config::Config;
 use troupe_core::{
-    event::{Choices, Event, Record, RunKind, Selection, SessionStart},
+    event::{Choices, Event, Record, RunKind, SessionStart},
     ids::{MessageId, SessionId},
     model::Image,
     secrets::Masker,

@@ -96,7 +96,11 @@ impl Server {
         let name = || request.json().map(|fields: Fields| fields.name);
         match action {
             ["sessions"] => return Ok(json!({ "id": self.start_session(request.json()?).await? })),
-            ["sessions", id, action] => return self.act_on_session(&self.session(id).await?, action, request).await,
+            ["sessions", id, action] => {
+                return self
+                    .act_on_session(&self.session(id).await?, action, request)
+                    .await;
+            }
             ["approvals", id] => self.answer_prompt(id, request.json()?).await?,
             ["teams"] => return Ok(json!({ "id": self.start_team(request.json()?).await? })),
             ["automations"] => {
@@ -111,11 +115,22 @@ impl Server {
             ["knowledge"] => return Ok(json!({ "message": self.index(request.json()?).await? })),
             ["knowledge", "remove"] => self.troupe.remove_knowledge_base(&name()?).await?,
             ["watch"] => self.change_watch_list(&name()?, WatchChange::Add).await?,
-            ["watch", "remove"] => self.change_watch_list(&name()?, WatchChange::Remove).await?,
-            ["watch", "on"] => self.change_watch_list(&name()?, WatchChange::TurnOn).await?,
-            ["watch", "off"] => self.change_watch_list(&name()?, WatchChange::TurnOff).await?,
+            ["watch", "remove"] => {
+                self.change_watch_list(&name()?, WatchChange::Remove)
+                    .await?
+            }
+            ["watch", "on"] => {
+                self.change_watch_list(&name()?, WatchChange::TurnOn)
+                    .await?
+            }
+            ["watch", "off"] => {
+                self.change_watch_list(&name()?, WatchChange::TurnOff)
+                    .await?
+            }
             ["watch", "refresh"] => self.watch_list.forget(),
-            ["settings"] => return Ok(json!({ "message": self.save_settings(request.json()?).await? })),
+            ["settings"] => {
+                return Ok(json!({ "message": self.save_settings(request.json()?).await? }));
+            }
             ["presets"] => self.save_preset(request.json()?).await?,
             ["presets", "remove"] => self.remove_preset(name()?).await?,
             ["rules", "remove"] => self.remove_rule(name()?).await?,
@@ -124,7 +139,12 @@ impl Server {
         Ok(json!({}))
     }
 
-    async fn act_on_session(&self, session: &SessionId, action: &str, request: &Request) -> Result<Value> {
+    async fn act_on_session(
+        &self,
+        session: &SessionId,
+        action: &str,
+        request: &Request,
+    ) -> Result<Value> {
         let fields = || request.json::<Fields>();
         let said = |message: String| Ok(json!({ "message": message }));
         let run = &session.run();
@@ -132,7 +152,11 @@ impl Server {
         let whole_run = || self.troupe.resolve_run(session.as_str());
         match action {
             "messages" => self.send(session, request.json()?).await?,
-            "withdraw" => self.troupe.withdraw(session, &MessageId::new(fields()?.id)).await?,
+            "withdraw" => {
+                self.troupe
+                    .withdraw(session, &MessageId::new(fields()?.id))
+                    .await?
+            }
             // A run that has ended meanwhile needs no cancelling.
             "cancel" => drop(self.troupe.cancel(run).await.or_trace("cancelling a run")),
             "resume" => self.resume(run, fields()?).await?,
@@ -142,8 +166,18 @@ impl Server {
                 return Ok(json!({ "id": id, "message": message }));
             }
             "undo" => return said(self.undo(&whole_run().await?, request.json()?).await?),
-            "apply" => return said(self.move_task(&whole_run().await?, &fields()?.task, TaskAction::Apply).await?),
-            "branch" => return said(self.branch(&whole_run().await?, fields()?.name.trim()).await?),
+            "apply" => {
+                return said(
+                    self.move_task(&whole_run().await?, &fields()?.task, TaskAction::Apply)
+                        .await?,
+                );
+            }
+            "branch" => {
+                return said(
+                    self.branch(&whole_run().await?, fields()?.name.trim())
+                        .await?,
+                );
+            }
             "comments" => return said(self.comment(session, request.json()?).await?.into()),
             "follow-up" => {
                 let Fields { text, review, .. } = fields()?;
@@ -169,7 +203,8 @@ impl Server {
 
     async fn send(&self, session: &SessionId, message: Message) -> Result<()> {
         self.check_model(session, &message.model).await?;
-        self.deliver(session, message.decode()?, message.choices()).await
+        self.deliver(session, message.decode()?, message.choices())
+            .await
     }
 
     /// Refuses a model that is not set up now, and not when its message comes to be read.
@@ -182,8 +217,15 @@ impl Server {
         Ok(())
     }
 
-    pub(super) async fn deliver(&self, session: &SessionId, message: NewMessage, choices: Choices) -> Result<()> {
-        let sent = self.troupe.send_or_open(session, message, choices, &self.options);
+    pub(super) async fn deliver(
+        &self,
+        session: &SessionId,
+        message: NewMessage,
+        choices: Choices,
+    ) -> Result<()> {
+        let sent = self
+            .troupe
+            .send_or_open(session, message, choices, &self.options);
         if let Delivered::Opened(session) = sent.await? {
             self.drive_session(session);
         }
@@ -202,9 +244,7 @@ impl Server {
         options.choices = chosen.over(&options.choices);
         // A page offers Resume as soon as the turn ends, when its run may still be closing.
         self.troupe.wait_until_free(id).await;
-        let resumed = self
-            .troupe
-            .resume(id, options, PlanOptions::default());
+        let resumed = self.troupe.resume(id, options, PlanOptions::default());
         match resumed.await? {
             Resumed::Session(session) => self.drive_session(session),
             Resumed::Team(team) => self.drive_team(*team),
@@ -216,9 +256,13 @@ impl Server {
         let project = self.project().await?;
         let goal = fields.goal.as_deref();
         let file = if fields.path.as_os_str().is_empty() {
-            project.built_in_team(goal.unwrap_or_default(), fields.check).await?
+            project
+                .built_in_team(goal.unwrap_or_default(), fields.check)
+                .await?
         } else if fields.check.is_some() {
-            return Err(bad_request("a team file has its own check; give the one or the other"));
+            return Err(bad_request(
+                "a team file has its own check; give the one or the other",
+            ));
         } else {
             project.read_team(&fields.path, goal).await?
         };
@@ -233,7 +277,10 @@ impl Server {
     }
 
     pub(super) async fn follow_up(&self, run: &RunId, text: &str, review: bool) -> Result<()> {
-        let plan = PlanOptions { review, plan_only: false };
+        let plan = PlanOptions {
+            review,
+            plan_only: false,
+        };
         self.troupe.wait_until_free(run).await;
         let team = self.troupe.follow_up(run, text, self.options.clone(), plan);
         self.drive_team(team.await?);

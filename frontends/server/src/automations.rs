@@ -71,7 +71,9 @@ impl Server {
             notify: edit.notify,
         };
         let automations = self.troupe.automations();
-        automations.edit(&edit.name, change, Choices::default()).await?;
+        automations
+            .edit(&edit.name, change, Choices::default())
+            .await?;
         Ok(())
     }
 

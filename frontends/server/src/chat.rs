@@ -104,7 +104,11 @@ impl Card {
             Event::Changes(changes) if session.is_root() => Some(changes.turn),
             _ => None,
         };
-        Some(Self { turn, session: Some(session.clone()), ..Self::new(kind, entry.text) })
+        Some(Self {
+            turn,
+            session: Some(session.clone()),
+            ..Self::new(kind, entry.text)
+        })
     }
 }
 
@@ -218,7 +222,10 @@ impl Server {
         let older = if request.query.contains_key("all") {
             0
         } else {
-            cards.len().saturating_sub(FIRST_CARDS).min(found.unwrap_or(usize::MAX))
+            cards
+                .len()
+                .saturating_sub(FIRST_CARDS)
+                .min(found.unwrap_or(usize::MAX))
         };
         let state = State::fold(&records);
         let cwd = start_of(&records).map_or(&self.cwd, |start| &start.cwd);
@@ -239,8 +246,13 @@ impl Server {
             None => config.preset(chosen.preset.as_ref().unwrap_or(&config.settings.preset))?,
         };
         let runs = self.runs().await?;
-        let forks = runs.iter().filter(|run| session.is_some() && run.forked_from == session);
-        let source = state.start.as_ref().and_then(|start| start.forked_from.as_ref());
+        let forks = runs
+            .iter()
+            .filter(|run| session.is_some() && run.forked_from == session);
+        let source = state
+            .start
+            .as_ref()
+            .and_then(|start| start.forked_from.as_ref());
         let source_title = source.and_then(|source| {
             let id = source.run();
             runs.iter().find(|run| run.id == id).map(|run| &run.title)
@@ -299,7 +311,11 @@ impl Server {
         records: &[Record],
     ) -> Result<Option<&'static str>> {
         let info = self.troupe.run_info(&session.run()).await?;
-        if session.is_root() && info.as_ref().is_some_and(|run| run.status == RunStatus::Interrupted) {
+        if session.is_root()
+            && info
+                .as_ref()
+                .is_some_and(|run| run.status == RunStatus::Interrupted)
+        {
             return Ok(Some(RunStatus::Interrupted.as_str()));
         }
         // A run stays live for a moment after its turn ends, and the stream will not say that end again.
@@ -310,7 +326,6 @@ impl Server {
             .filter(|last| *last != RUNNING);
         Ok(ended.or(info.map(|info| info.status.as_str())))
     }
-
 }
 
 /// One change to the page, which `chat.js` applies.
@@ -336,7 +351,12 @@ pub struct Patcher {
 
 impl Patcher {
     pub fn new(server: Arc<Server>, lang: Language, from: Seq) -> Self {
-        Self { server, lang, from, draft: None }
+        Self {
+            server,
+            lang,
+            from,
+            draft: None,
+        }
     }
 
     pub fn patches(&mut self, records: &[Record]) -> Vec<Patch> {
@@ -393,7 +413,11 @@ impl Patcher {
         self.server
             .templates
             .get_template("card.html")
-            .and_then(|template| template.render(context! { card, lang => self.lang, read_only => self.server.only.is_some() }))
+            .and_then(|template| {
+                template.render(
+                    context! { card, lang => self.lang, read_only => self.server.only.is_some() },
+                )
+            })
             .or_trace("drawing a card")
             .unwrap_or_default()
     }

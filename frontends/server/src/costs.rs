@@ -23,7 +23,10 @@ fn spenders(records: &[Record]) -> HashMap<&str, Spender<'_>> {
     for record in records {
         match &record.event {
             Event::TaskCreated(created) => {
-                spenders.insert(created.session.as_str(), Spender::Member(&created.spec.member));
+                spenders.insert(
+                    created.session.as_str(),
+                    Spender::Member(&created.spec.member),
+                );
             }
             Event::TurnStart(start) if start.purpose == Purpose::Review => {
                 spenders.insert(record.session.as_str(), Spender::Reviewers);
@@ -38,7 +41,9 @@ impl Server {
     pub(super) async fn costs_view(&self, team: &SessionId) -> Result<Value> {
         let mut records = self.troupe.export(&team.run().root()).await?.records;
         let below = format!("{team}-");
-        records.retain(|record| record.session == *team || record.session.as_str().starts_with(&below));
+        records.retain(|record| {
+            record.session == *team || record.session.as_str().starts_with(&below)
+        });
         let spenders = spenders(&records);
         let mut spent: BTreeMap<Spender<'_>, Usage> = BTreeMap::new();
         let mut total = Usage::default();

@@ -18,11 +18,22 @@ const PROSE: [&str; 7] = ["md", "markdown", "txt", "rst", "csv", "html", "lock"]
 
 /// What `parts.html` draws of each file, or of the `only` one, if that is not empty. A line's number may be a button.
 pub fn file_views(files: &[DiffFile<'_>], only: &str, takes_comments: bool) -> Vec<Value> {
-    let mut room = if only.is_empty() { PAGE_LINES } else { FILE_LINES };
+    let mut room = if only.is_empty() {
+        PAGE_LINES
+    } else {
+        FILE_LINES
+    };
     let mut views = Vec::new();
-    for file in files.iter().filter(|file| only.is_empty() || file.path == only) {
+    for file in files
+        .iter()
+        .filter(|file| only.is_empty() || file.path == only)
+    {
         let is_left_out = only.is_empty() && file.lines.len() > room;
-        let shown = if is_left_out { 0 } else { file.lines.len().min(room) };
+        let shown = if is_left_out {
+            0
+        } else {
+            file.lines.len().min(room)
+        };
         room -= shown;
         let extension = file.path.rsplit_once('.').map(|(_, extension)| extension);
         let language = extension.filter(|extension| !PROSE.contains(extension));
@@ -42,7 +53,12 @@ pub fn file_views(files: &[DiffFile<'_>], only: &str, takes_comments: bool) -> V
     views
 }
 
-fn write_line(html: &mut String, line: &DiffLine<'_>, language: Option<&str>, takes_comments: bool) {
+fn write_line(
+    html: &mut String,
+    line: &DiffLine<'_>,
+    language: Option<&str>,
+    takes_comments: bool,
+) {
     let cut = troupe::text::cut(line.text, LINE_BYTES, "…");
     let text = inert(&cut);
     let (class, mark) = match line.kind {
@@ -50,13 +66,22 @@ fn write_line(html: &mut String, line: &DiffLine<'_>, language: Option<&str>, ta
         LineKind::Removed => ("removed", '-'),
         LineKind::Context => ("unchanged", ' '),
         LineKind::Remark => {
-            write!(html, "<div class=\"line remark\"><i></i><code>{}</code></div>", HtmlEscape(&text)).ok();
+            write!(
+                html,
+                "<div class=\"line remark\"><i></i><code>{}</code></div>",
+                HtmlEscape(&text)
+            )
+            .ok();
             return;
         }
     };
     let tag = if takes_comments { "button" } else { "i" };
     let number = line.number;
-    write!(html, "<div class=\"line {class}\"><{tag} data-line=\"{number}\"></{tag}><code>{mark}").ok();
+    write!(
+        html,
+        "<div class=\"line {class}\"><{tag} data-line=\"{number}\"></{tag}><code>{mark}"
+    )
+    .ok();
     match language {
         Some(language) => write_code(html, &text, language),
         None => *html += &HtmlEscape(&text).to_string(),

@@ -66,7 +66,9 @@ impl Gate {
         let stored = match read_json(&file)? {
             Some(stored) => stored,
             None => {
-                let new = Secret { secret: random_word()? };
+                let new = Secret {
+                    secret: random_word()?,
+                };
                 write_json(&file, &new)?;
                 new
             }
@@ -104,7 +106,9 @@ impl Gate {
         if path == "/healthz" {
             return Ok(Some("ok\n".into_response()));
         }
-        if path == "/rejoin" && let Some(answer) = self.rejoin(request) {
+        if path == "/rejoin"
+            && let Some(answer) = self.rejoin(request)
+        {
             return Ok(Some(answer));
         }
         if path == "/" && self.is_token(request.query.get("token").map(String::as_str)) {

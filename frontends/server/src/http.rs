@@ -123,4 +123,3 @@ pub fn status_of(error: &anyhow::Error) -> StatusCode {
         Some(ErrorKind::Failed) | None => StatusCode::INTERNAL_SERVER_ERROR,
     }
 }
-

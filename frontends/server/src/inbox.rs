@@ -29,7 +29,10 @@ impl Server {
     pub(super) async fn prompts_view(&self) -> Result<Value> {
         let waiting = self.prompts().await?;
         let runs = self.runs().await?;
-        let prompts: Vec<_> = waiting.iter().map(|prompt| prompt_card(prompt, &runs)).collect();
+        let prompts: Vec<_> = waiting
+            .iter()
+            .map(|prompt| prompt_card(prompt, &runs))
+            .collect();
         Ok(context! { prompts })
     }
 

@@ -35,7 +35,11 @@ impl Language {
 
     /// The one chosen on the page, or else the browser's.
     pub fn of_page(request: &Request) -> Self {
-        Self::named(request.cookie("troupe_lang").or(request.header("accept-language")))
+        Self::named(
+            request
+                .cookie("troupe_lang")
+                .or(request.header("accept-language")),
+        )
     }
 
     /// That of the page whose script calls the API. Other programs get English.
@@ -53,7 +57,10 @@ impl Language {
             let indent = &line[..line.len() - words.len()];
             format!("{indent}{}", CHINESE.translate(words, MAX_DEPTH))
         };
-        text.split('\n').map(translate).collect::<Vec<_>>().join("\n")
+        text.split('\n')
+            .map(translate)
+            .collect::<Vec<_>>()
+            .join("\n")
     }
 }
 
@@ -129,14 +136,19 @@ impl Catalogue {
             return translation.clone();
         }
         let mut patterns = self.patterns.iter().filter(|_| depth > 0);
-        let Some((pattern, fillings)) = patterns.find_map(|pattern| Some((pattern, pattern.fillings(text)?))) else {
+        let Some((pattern, fillings)) =
+            patterns.find_map(|pattern| Some((pattern, pattern.fillings(text)?)))
+        else {
             return text.into();
         };
         let mut pieces = pattern.translation.split('{');
         let mut translated = pieces.next().unwrap_or_default().to_owned();
         for (gap, after) in pieces.filter_map(|piece| piece.split_once('}')) {
             let number: usize = gap.trim_end_matches('t').parse().unwrap_or(0);
-            let filling = fillings.get(number.wrapping_sub(1)).copied().unwrap_or_default();
+            let filling = fillings
+                .get(number.wrapping_sub(1))
+                .copied()
+                .unwrap_or_default();
             if gap.ends_with('t') {
                 translated += &self.translate(filling, depth - 1);
             } else {
@@ -154,7 +166,10 @@ mod tests {
 
     #[test]
     fn a_text_inside_another_is_translated_and_a_name_is_not() {
-        assert_eq!(Language::Chinese.translate("done: lands 2 files"), "done：合入 2 个文件");
+        assert_eq!(
+            Language::Chinese.translate("done: lands 2 files"),
+            "done：合入 2 个文件"
+        );
     }
 
     #[test]
@@ -173,16 +188,24 @@ mod tests {
 
     #[test]
     fn every_translation_has_all_that_its_english_has() {
-        for Pattern { gaps, translation, .. } in &CHINESE.patterns {
+        for Pattern {
+            gaps, translation, ..
+        } in &CHINESE.patterns
+        {
             for number in 1..=gaps.len() {
-                assert!(translation.contains(&format!("{{{number}")), "{translation}");
+                assert!(
+                    translation.contains(&format!("{{{number}")),
+                    "{translation}"
+                );
             }
         }
     }
 
     #[test]
     fn any_text_keeps_its_lines() {
-        for text in troupe_mangle::mangled(&["Turn 2 failed. After 3 attempts: 甲\n  and 4 more"], 1000) {
+        for text in
+            troupe_mangle::mangled(&["Turn 2 failed. After 3 attempts: 甲\n  and 4 more"], 1000)
+        {
             let translated = Language::Chinese.translate(&text);
             assert_eq!(translated.matches('\n').count(), text.matches('\n').count());
         }

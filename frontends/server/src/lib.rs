@@ -153,19 +153,29 @@ impl Server {
             .and(warp::header::headers_cloned())
             .and(warp::ws().map(Some).or(warp::any().map(|| None)).unify())
             .and(warp::body::stream());
-        let routes = parts.then(move |method, path: FullPath, query, headers, socket, body| {
-            let server = shared.clone();
-            let request = Request {
-                headers,
-                query,
-                body: Vec::new(),
-            };
-            async move {
-                let answered = server.clone().answer(method, path.as_str().into(), request.clone(), socket, body);
-                let response = answered.await.unwrap_or_else(|error| server.failure(&error, path.as_str(), &request));
-                gate::with_security_headers(response)
-            }
-        });
+        let routes = parts.then(
+            move |method, path: FullPath, query, headers, socket, body| {
+                let server = shared.clone();
+                let request = Request {
+                    headers,
+                    query,
+                    body: Vec::new(),
+                };
+                async move {
+                    let answered = server.clone().answer(
+                        method,
+                        path.as_str().into(),
+                        request.clone(),
+                        socket,
+                        body,
+                    );
+                    let response = answered
+                        .await
+                        .unwrap_or_else(|error| server.failure(&error, path.as_str(), &request));
+                    gate::with_security_headers(response)
+                }
+            },
+        );
         tokio::spawn(warp::serve(routes).incoming(listener.0).run());
         server
     }
@@ -228,8 +238,11 @@ impl Server {
 
     /// An error as a page for a person who has opened the address, and as JSON for a program.
     fn failure(&self, error: &anyhow::Error, path: &str, request: &Request) -> Response {
-        let wants_page = request.header("accept").is_some_and(|accept| accept.contains("text/html"));
-        let page = (wants_page && !path.starts_with("/api/")).then(|| self.bare_error(error, request));
+        let wants_page = request
+            .header("accept")
+            .is_some_and(|accept| accept.contains("text/html"));
+        let page =
+            (wants_page && !path.starts_with("/api/")).then(|| self.bare_error(error, request));
         let body = page.and_then(Result::ok).unwrap_or_else(|| {
             let error = Language::of_script(request).translate(&format!("{error:#}"));
             warp::reply::json(&serde_json::json!({ "error": error })).into_response()

@@ -92,8 +92,14 @@ mod tests {
     fn emphasis_needs_no_spaces_in_chinese() {
         for (markdown, html) in [
             ("**注意：**文字", "<strong>注意：</strong>文字"),
-            ("见**「甲」**和**`b`**。", "见<strong>「甲」</strong>和<strong><code>b</code></strong>。"),
-            ("好。**重点**。`：*甲`", "好。<strong>重点</strong>。<code>：*甲</code>"),
+            (
+                "见**「甲」**和**`b`**。",
+                "见<strong>「甲」</strong>和<strong><code>b</code></strong>。",
+            ),
+            (
+                "好。**重点**。`：*甲`",
+                "好。<strong>重点</strong>。<code>：*甲</code>",
+            ),
         ] {
             assert_eq!(to_html(markdown), format!("<p>{html}</p>\n"));
         }

@@ -19,14 +19,21 @@ impl Server {
     /// Answers a GET that is not for the API.
     pub(super) async fn workbench(&self, path: &[&str], request: &Request) -> Result<Response> {
         if let Some((name, text)) = ASSETS.iter().find(|(name, _)| path == [*name]) {
-            let kind = if name.ends_with(".js") { "text/javascript" } else { "text/css" };
+            let kind = if name.ends_with(".js") {
+                "text/javascript"
+            } else {
+                "text/css"
+            };
             return content(kind, *text);
         }
         let (template, view) = match path {
             ["suggest"] => return json(&troupe::suggest(request.param("text"))),
             ["prompts"] => ("prompts.html", self.prompts_view().await?),
             ["sessions"] => ("sessions.html", self.session_list_view(request).await?),
-            ["s", id, "costs"] => ("costs.html", self.costs_view(&self.session(id).await?).await?),
+            ["s", id, "costs"] => (
+                "costs.html",
+                self.costs_view(&self.session(id).await?).await?,
+            ),
             ["watched"] if self.only.is_none() => ("watched.html", self.watched_view().await?),
             _ => return self.render_in_frame(path, request).await,
         };
@@ -73,7 +80,9 @@ impl Server {
                     ("chat.html", self.chat_view(Some(session), request).await?)
                 }
             }
-            ["review"] if session.is_root() => ("review.html", self.review_view(session, request).await?),
+            ["review"] if session.is_root() => {
+                ("review.html", self.review_view(session, request).await?)
+            }
             ["task"] => ("task.html", self.task_view(session, request).await?),
             ["trace"] => ("trace.html", self.trace_view(session, request).await?),
             ["request", number] => {
@@ -110,7 +119,11 @@ impl Server {
 
     /// An error's page for someone who may not see the workbench.
     pub(super) fn bare_error(&self, error: &anyhow::Error, request: &Request) -> Result<Response> {
-        self.render("bare_error.html", context! { error => format!("{error:#}") }, request)
+        self.render(
+            "bare_error.html",
+            context! { error => format!("{error:#}") },
+            request,
+        )
     }
 
     fn render(&self, template: &str, view: Value, request: &Request) -> Result<Response> {

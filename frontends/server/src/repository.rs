@@ -8,7 +8,10 @@ use troupe::{
     files::{ChangedFile, Commit, FileContent},
     task::OrTrace,
 };
-use troupe_views::{diff::{self, DiffFile}, trace::Trace};
+use troupe_views::{
+    diff::{self, DiffFile},
+    trace::Trace,
+};
 
 const SHOWN_CHECKPOINTS: usize = 6;
 const FILES_PER_PAGE: usize = 500;
@@ -24,10 +27,16 @@ fn parsed(file: &ChangedFile) -> DiffFile<'_> {
 /// The changed files of the query's `page`, or its one `file`.
 fn changed_files(files: &[ChangedFile], request: &Request) -> Value {
     let only = request.param("file");
-    let wanted: Vec<&ChangedFile> = files.iter().filter(|file| only.is_empty() || file.path == only).collect();
+    let wanted: Vec<&ChangedFile> = files
+        .iter()
+        .filter(|file| only.is_empty() || file.path == only)
+        .collect();
     let pages = wanted.len().div_ceil(FILES_PER_PAGE).max(1);
     let page = request.param("page").parse().unwrap_or(1).clamp(1, pages);
-    let shown = wanted.chunks(FILES_PER_PAGE).nth(page - 1).unwrap_or_default();
+    let shown = wanted
+        .chunks(FILES_PER_PAGE)
+        .nth(page - 1)
+        .unwrap_or_default();
     let diffs: Vec<DiffFile<'_>> = shown.iter().map(|file| parsed(file)).collect();
     let views = file_views(&diffs, only, false).into_iter().zip(shown);
     let views = views.map(|(view, file)| context! { full => file.full, ..view });

@@ -63,7 +63,9 @@ fn turns_of(records: &[Record]) -> Vec<Turn> {
                 prompt: String::new(),
                 has_changes: false,
             }),
-            (Event::User(message), Some(turn)) if message.origin == Origin::User && turn.prompt.is_empty() => {
+            (Event::User(message), Some(turn))
+                if message.origin == Origin::User && turn.prompt.is_empty() =>
+            {
                 turn.prompt = one_line(&message.text, 200);
             }
             (Event::TurnEnd(end), Some(turn)) => turn.ended = Some(end.turn),
@@ -90,14 +92,20 @@ fn can_redo(records: &[Record]) -> bool {
 }
 
 fn describe(report: &UndoReport) -> String {
-    let lines = [describe_undo(report)].into_iter().chain(describe_uncopied(report));
+    let lines = [describe_undo(report)]
+        .into_iter()
+        .chain(describe_uncopied(report));
     lines.collect::<Vec<_>>().join("\n")
 }
 
 impl Server {
     /// What `parts.html` draws of a diff, or of why there is none. The query's `file` picks one file.
     pub(super) fn diff_view(&self, diff: troupe::Result<Diff>, request: &Request) -> Value {
-        let Diff { changes, patch, stands } = match diff {
+        let Diff {
+            changes,
+            patch,
+            stands,
+        } = match diff {
             Ok(diff) => diff,
             Err(fault) => return context! { fault => fault.to_string() },
         };
@@ -113,7 +121,11 @@ impl Server {
     pub(super) async fn review_view(&self, session: SessionId, request: &Request) -> Result<Value> {
         let records = self.troupe.records(&session).await?;
         let is_team = is_team(&records);
-        let turns = if is_team { Vec::new() } else { turns_of(&records) };
+        let turns = if is_team {
+            Vec::new()
+        } else {
+            turns_of(&records)
+        };
         let turn = match request.param("turn") {
             "all" => None,
             "" => turns.iter().rfind(|turn| turn.has_changes).or(turns.last()),
@@ -147,12 +159,19 @@ impl Server {
         let report = if target.all {
             self.troupe.undo_all(run, Choices::default()).await?
         } else {
-            self.troupe.undo(run, target.turn, Choices::default()).await?
+            self.troupe
+                .undo(run, target.turn, Choices::default())
+                .await?
         };
         Ok(describe(&report))
     }
 
-    pub(super) async fn move_task(&self, run: &RunId, task: &str, action: TaskAction) -> Result<String> {
+    pub(super) async fn move_task(
+        &self,
+        run: &RunId,
+        task: &str,
+        action: TaskAction,
+    ) -> Result<String> {
         self.troupe.wait_until_free(run).await;
         let report = self.troupe.move_task(run, task, action, Choices::default());
         Ok(describe(&report.await?))
@@ -169,21 +188,42 @@ impl Server {
 
     pub(super) async fn branch(&self, run: &RunId, name: &str) -> Result<String> {
         let branch = self.troupe.branch(run, name).await?;
-        Ok(format!("{}\n{}", describe_branch(name, &branch), branch.commits.join("\n")))
+        Ok(format!(
+            "{}\n{}",
+            describe_branch(name, &branch),
+            branch.commits.join("\n")
+        ))
     }
 
     /// Sends a comment to whoever can act on it: the session, a task that is at work, or else the team's leader.
-    pub(super) async fn comment(&self, session: &SessionId, comment: Comment) -> Result<&'static str> {
-        let Comment { path, line, quote, text, task } = comment;
+    pub(super) async fn comment(
+        &self,
+        session: &SessionId,
+        comment: Comment,
+    ) -> Result<&'static str> {
+        let Comment {
+            path,
+            line,
+            quote,
+            text,
+            task,
+        } = comment;
         if text.trim().is_empty() {
             return Err(bad_request("the message is empty"));
         }
-        let before = if quote.starts_with('-') { " as it was before" } else { "" };
-        let of_task = task.as_ref().map(|task| format!(", in the work of task `{task}`"));
+        let before = if quote.starts_with('-') {
+            " as it was before"
+        } else {
+            ""
+        };
+        let of_task = task
+            .as_ref()
+            .map(|task| format!(", in the work of task `{task}`"));
         let of_task = of_task.unwrap_or_default();
         let text = format!("On line {line} of {path}{before}{of_task}:\n> {quote}\n\n{text}");
         if !self.troupe.is_team(session).await? {
-            self.deliver(session, NewMessage::new(&text), Choices::default()).await?;
+            self.deliver(session, NewMessage::new(&text), Choices::default())
+                .await?;
             return Ok("The agent has your comment.");
         }
         let board = Board::of(&self.troupe.records(session).await?);

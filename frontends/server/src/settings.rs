@@ -29,7 +29,11 @@ const COMMON: [(&str, &str, Kind); 9] = [
     ("budget.cost", "Budget in money", Kind::Number),
     ("pool.agents", "Agents at once", Kind::Number),
     ("check_timeout_s", "Seconds for a check", Kind::Number),
-    ("sandbox.network", "Commands may use the network", Kind::Switch),
+    (
+        "sandbox.network",
+        "Commands may use the network",
+        Kind::Switch,
+    ),
     ("web.fetch", "Agents may fetch web pages", Kind::Switch),
 ];
 
@@ -91,11 +95,13 @@ impl Server {
                 other => other.to_string(),
             });
             let source = origin.map(|origin| &origin.source);
-            common.push(context! { key, label, value, source, options => options_of(kind, config) });
+            common
+                .push(context! { key, label, value, source, options => options_of(kind, config) });
         }
         let dirs = self.troupe.dirs().clone();
         let store = config.project.clone();
-        let (own, rules) = blocking(move || (edit::table_names(&dirs, "presets"), store.rules())).await?;
+        let (own, rules) =
+            blocking(move || (edit::table_names(&dirs, "presets"), store.rules())).await?;
         let own = own?;
         let mut presets = Vec::new();
         for (name, preset) in &config.settings.presets {
@@ -130,7 +136,8 @@ impl Server {
         let mut assignments = Vec::new();
         for (key, text) in &typed {
             let known = COMMON.iter().find(|(known, ..)| known == key);
-            let (key, _, kind) = known.ok_or_else(|| bad_request(format!("`{key}` can be set only in the file")))?;
+            let (key, _, kind) =
+                known.ok_or_else(|| bad_request(format!("`{key}` can be set only in the file")))?;
             if *kind == Kind::Preset && !text.is_empty() {
                 self.project().await?.config().preset(text)?;
             }
@@ -141,9 +148,14 @@ impl Server {
         blocking(move || edit::set_values(&dirs, &saved)).await??;
         let mut lines = vec![String::from("Saved.")];
         for origin in self.project().await?.config().origins() {
-            let assigned = assignments.iter().find(|(path, _)| path.join(".") == origin.key);
+            let assigned = assignments
+                .iter()
+                .find(|(path, _)| path.join(".") == origin.key);
             if matches!(assigned, Some((_, Some(value))) if *value != origin.value) {
-                lines.push(format!("Here `{}` is overruled by {}.", origin.key, origin.source));
+                lines.push(format!(
+                    "Here `{}` is overruled by {}.",
+                    origin.key, origin.source
+                ));
             }
         }
         Ok(lines.join("\n"))
@@ -159,7 +171,9 @@ impl Server {
         presets.entry(name.clone()).or_default().extend = form.extend.clone();
         config.preset(&name)?;
         let tools = form.tools.map(|tools| {
-            let names = tools.split([',', '，', '、', ' ']).filter(|name| !name.is_empty());
+            let names = tools
+                .split([',', '，', '、', ' '])
+                .filter(|name| !name.is_empty());
             toml::Value::from(names.collect::<Vec<_>>())
         });
         let values = [
@@ -183,10 +197,14 @@ impl Server {
         let heir = presets.find(|(_, preset)| preset.extend.as_ref() == Some(&name));
         if !Config::is_built_in_preset(&name) {
             if config.settings.preset == name {
-                return Err(bad_request(format!("`{name}` is the default preset; choose another first")));
+                return Err(bad_request(format!(
+                    "`{name}` is the default preset; choose another first"
+                )));
             }
             if let Some((heir, _)) = heir {
-                return Err(bad_request(format!("`{heir}` extends `{name}`; change that first")));
+                return Err(bad_request(format!(
+                    "`{heir}` extends `{name}`; change that first"
+                )));
             }
         }
         Ok(blocking(move || edit::remove_table(&config.dirs, "presets", &name)).await??)

@@ -33,9 +33,14 @@ const MAX_MESSAGE_BYTES: usize = 1024;
 #[serde(tag = "kind", rename_all = "lowercase")]
 enum News {
     /// The page's session has new events, before `next`.
-    Events { patches: Vec<Patch>, next: Seq },
+    Events {
+        patches: Vec<Patch>,
+        next: Seq,
+    },
     /// The list of runs has changed. `status` is that of the page's own run.
-    Runs { status: Option<RunStatus> },
+    Runs {
+        status: Option<RunStatus>,
+    },
     Prompts,
 }
 
@@ -52,10 +57,17 @@ struct OpenPage {
 impl Server {
     /// The query names the `session` that the page shows, and the event that it wants events `from`. A chat also names where
     /// its latest `reply` began.
-    pub(super) async fn open_socket(self: Arc<Self>, socket: Ws, request: &Request) -> Result<Response> {
+    pub(super) async fn open_socket(
+        self: Arc<Self>,
+        socket: Ws,
+        request: &Request,
+    ) -> Result<Response> {
         let session = match request.param("session") {
             "" => None,
-            typed => self.session(typed).await.or_trace("finding a page's session"),
+            typed => self
+                .session(typed)
+                .await
+                .or_trace("finding a page's session"),
         };
         let from = request.param("from").parse().unwrap_or(0);
         let reply: Option<Seq> = request.param("reply").parse().ok();
@@ -68,7 +80,9 @@ impl Server {
         };
         let socket = socket.max_message_size(MAX_MESSAGE_BYTES);
         let upgraded = socket.on_upgrade(move |socket| async move {
-            page.serve(socket, reply.unwrap_or(from)).await.or_trace("updating a page");
+            page.serve(socket, reply.unwrap_or(from))
+                .await
+                .or_trace("updating a page");
         });
         Ok(upgraded.into_response())
     }
@@ -77,7 +91,10 @@ impl Server {
 impl OpenPage {
     async fn serve(mut self, mut socket: WebSocket, from: Seq) -> Result<()> {
         let Server { feeds, troupe, .. } = &*self.server;
-        let batches = self.session.clone().map(|session| feeds.follow(troupe, session, from));
+        let batches = self
+            .session
+            .clone()
+            .map(|session| feeds.follow(troupe, session, from));
         let mut batches = stream::iter(batches).flatten().fuse().boxed();
         let mut ticks = tokio::time::interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -88,13 +105,18 @@ impl OpenPage {
                 _ = socket.next() => return Ok(()),
             };
             for news in news {
-                socket.send(Message::text(serde_json::to_string(&news)?)).await?;
+                socket
+                    .send(Message::text(serde_json::to_string(&news)?))
+                    .await?;
             }
         }
     }
 
     fn news_of(&mut self, batch: &Batch) -> News {
-        let patches = self.patcher.as_mut().map(|patcher| patcher.patches(&batch.records));
+        let patches = self
+            .patcher
+            .as_mut()
+            .map(|patcher| patcher.patches(&batch.records));
         News::Events {
             patches: patches.unwrap_or_default(),
             next: batch.end(),

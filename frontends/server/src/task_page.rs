@@ -17,18 +17,27 @@ const SHOWN_STEPS: usize = 30;
 
 /// The checks, reviews and refusals that a task's work has met, the latest first.
 fn steps_of(records: &[Record], tasks: &[&TaskId]) -> Vec<Value> {
-    let step = |Record { event, time, seq, .. }: &Record| match event {
+    let step = |Record {
+                    event, time, seq, ..
+                }: &Record| match event {
         // One that failed on the work of several does not say whose fault that is.
         Event::TeamCheck(check) if check.tasks.iter().any(|task| tasks.contains(&task)) => {
             Some(context! { seq, time, check, others => check.tasks.len() - 1 })
         }
-        Event::TaskReviewed(review) if tasks.contains(&&review.task) => Some(context! { seq, time, review }),
+        Event::TaskReviewed(review) if tasks.contains(&&review.task) => {
+            Some(context! { seq, time, review })
+        }
         Event::TaskRejected(rejected) if tasks.contains(&&rejected.task) => {
             Some(context! { seq, time, feedback => rejected.feedback })
         }
         _ => None,
     };
-    records.iter().rev().filter_map(step).take(SHOWN_STEPS).collect()
+    records
+        .iter()
+        .rev()
+        .filter_map(step)
+        .take(SHOWN_STEPS)
+        .collect()
 }
 
 impl Server {
@@ -38,8 +47,14 @@ impl Server {
         let board = Board::of(&records);
         let id = TaskId::new(request.param("id"));
         let task = board.task(&id).ok_or_else(not_found)?;
-        let candidates: Vec<_> = task.candidates.iter().filter_map(|id| board.task(id)).collect();
-        let chosen = candidates.iter().find(|candidate| candidate.session == task.session);
+        let candidates: Vec<_> = task
+            .candidates
+            .iter()
+            .filter_map(|id| board.task(id))
+            .collect();
+        let chosen = candidates
+            .iter()
+            .find(|candidate| candidate.session == task.session);
         let own = [Some(&id), chosen.map(|chosen| &chosen.spec.id)];
         let own: Vec<&TaskId> = own.into_iter().flatten().collect();
         let candidates = candidates.iter().map(|candidate| {

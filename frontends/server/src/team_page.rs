@@ -27,7 +27,10 @@ const ROW_HEIGHT: usize = 46;
 type Positions<'a> = HashMap<&'a TaskId, (usize, usize)>;
 /// What a task is at, in a few words.
 pub fn state_of(task: &Task, board: &Board) -> &'static str {
-    let awaits_review = board.team.as_ref().is_some_and(|team| task.awaits_review(team));
+    let awaits_review = board
+        .team
+        .as_ref()
+        .is_some_and(|team| task.awaits_review(team));
     match task.status {
         TaskStatus::Succeeded if task.candidate.is_some() => "chosen",
         TaskStatus::Succeeded if task.is_overruled => "undone",
@@ -73,10 +76,15 @@ impl Server {
         };
         let drawn = drawn_tasks(&board);
         let positions = lay_out(&drawn);
-        let mut queue: Vec<&Task> = board.tasks.iter().filter(|task| task.is_queued() && !task.is_over()).collect();
+        let mut queue: Vec<&Task> = board
+            .tasks
+            .iter()
+            .filter(|task| task.is_queued() && !task.is_over())
+            .collect();
         queue.sort_by_key(|task| task.queued_at());
         let queue = queue.iter().take(DRAWN_TASKS);
-        let queue = queue.map(|task| context! { id => task.spec.id, state => state_of(task, &board) });
+        let queue =
+            queue.map(|task| context! { id => task.spec.id, state => state_of(task, &board) });
         let tasks: Vec<_> = drawn
             .iter()
             .map(|task| task_view(task, &board, &positions, &timeline))
@@ -108,7 +116,6 @@ impl Server {
             log => latest_events(&records),
         })
     }
-
 }
 
 /// From a team's start to its end, or to now.
@@ -135,7 +142,12 @@ impl Timeline {
 fn drawn_tasks(board: &Board) -> Vec<&Task> {
     let mut tasks: Vec<&Task> = board.tasks.iter().collect();
     if tasks.len() > DRAWN_TASKS {
-        tasks.sort_by_key(|task| (task.status != TaskStatus::Running, task.status != TaskStatus::Failed));
+        tasks.sort_by_key(|task| {
+            (
+                task.status != TaskStatus::Running,
+                task.status != TaskStatus::Failed,
+            )
+        });
         tasks.truncate(DRAWN_TASKS);
     }
     tasks
@@ -183,12 +195,7 @@ fn graph_size(positions: &Positions<'_>) -> (usize, usize) {
     (width, height)
 }
 
-fn task_view(
-    task: &Task,
-    board: &Board,
-    positions: &Positions<'_>,
-    timeline: &Timeline,
-) -> Value {
+fn task_view(task: &Task, board: &Board, positions: &Positions<'_>, timeline: &Timeline) -> Value {
     let (x, y) = positions[&task.spec.id];
     let edges: Vec<_> = task
         .spec

@@ -61,7 +61,9 @@ pub fn environment() -> Result<Environment<'static>> {
     for (name, source) in SOURCES {
         environment.add_template(name, source)?;
     }
-    environment.add_function("t", |state: &State, english: String| language_of(state).translate(&english));
+    environment.add_function("t", |state: &State, english: String| {
+        language_of(state).translate(&english)
+    });
     // For a text whose further lines are a model's or a command's.
     environment.add_function("t_first", |state: &State, english: &str| {
         let (first, rest) = english.split_at(english.find('\n').unwrap_or(english.len()));
@@ -80,7 +82,9 @@ pub fn environment() -> Result<Environment<'static>> {
 }
 
 fn language_of(state: &State) -> Language {
-    let named = state.lookup("lang").and_then(|name| Language::deserialize(name).ok());
+    let named = state
+        .lookup("lang")
+        .and_then(|name| Language::deserialize(name).ok());
     named.unwrap_or(Language::English)
 }
 
@@ -98,6 +102,10 @@ fn local_time(text: &str, zone: Option<&str>) -> String {
     let zone = zone.and_then(|zone| TimeZone::get(zone).ok());
     let zone = zone.unwrap_or_else(TimeZone::system);
     let is_this_year = zone.to_datetime(time).year() == zone.to_datetime(Timestamp::now()).year();
-    let format = if is_this_year { "%m-%d %H:%M %Z" } else { "%Y-%m-%d %H:%M %Z" };
+    let format = if is_this_year {
+        "%m-%d %H:%M %Z"
+    } else {
+        "%Y-%m-%d %H:%M %Z"
+    };
     time.to_zoned_datetime(zone).strftime(format).to_string()
 }

@@ -1,13 +1,12 @@
 //! The trace of a session's requests, and the parts of one request.
 
-use crate::{Server, http::{Request, not_found}};
+use crate::{
+    Server,
+    http::{Request, not_found},
+};
 use anyhow::Result;
 use minijinja::{Value, context};
-use troupe::{
-    event::start_of,
-    ids::SessionId,
-    model::request_body,
-};
+use troupe::{event::start_of, ids::SessionId, model::request_body};
 use troupe_views::{
     explain::describe_break,
     trace::{self, Trace},
@@ -88,4 +87,3 @@ fn request_row(request: &trace::Request, largest: u32) -> Value {
     }
     context! { request, stack, broken }
 }
-

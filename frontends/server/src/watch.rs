@@ -87,7 +87,10 @@ struct Failure {
 impl List {
     fn change(&mut self, name: String, change: WatchChange) -> Result<()> {
         let mut known = self.repositories.iter();
-        let name = known.find(|known| known.eq_ignore_ascii_case(&name)).cloned().unwrap_or(name);
+        let name = known
+            .find(|known| known.eq_ignore_ascii_case(&name))
+            .cloned()
+            .unwrap_or(name);
         self.off.remove(&name);
         match change {
             WatchChange::Add | WatchChange::TurnOn => self.repositories.insert(name),
@@ -95,7 +98,9 @@ impl List {
             WatchChange::TurnOff => self.off.insert(name),
         };
         if self.repositories.len() > MAX_REPOSITORIES {
-            return Err(bad_request(format!("the list takes {MAX_REPOSITORIES} repositories")));
+            return Err(bad_request(format!(
+                "the list takes {MAX_REPOSITORIES} repositories"
+            )));
         }
         Ok(())
     }
@@ -109,14 +114,20 @@ impl WatchList {
 
     async fn look_up(&self, api: &str, name: &str) -> Arc<Fetched> {
         let is_fresh = |known: &Arc<Fetched>| {
-            let fresh_for = if known.answer.is_ok() { FRESH_FOR } else { FAILURE_FRESH_FOR };
+            let fresh_for = if known.answer.is_ok() {
+                FRESH_FOR
+            } else {
+                FAILURE_FRESH_FOR
+            };
             Timestamp::now().duration_since(known.time) < fresh_for
         };
         if let Some(known) = self.0.lock().get(name).cloned().filter(is_fresh) {
             return known;
         }
         let fetched = Arc::new(Fetched {
-            answer: fetch(api, name).await.map_err(|error| error.root_cause().to_string()),
+            answer: fetch(api, name)
+                .await
+                .map_err(|error| error.root_cause().to_string()),
             time: Timestamp::now(),
         });
         self.0.lock().insert(name.into(), fetched.clone());
@@ -130,7 +141,9 @@ impl Server {
     }
 
     pub(super) async fn change_watch_list(&self, typed: &str, change: WatchChange) -> Result<()> {
-        let name = parse_name(typed).ok_or_else(|| bad_request("paste a repository's address on GitHub, or name it as OWNER/NAME"))?;
+        let name = parse_name(typed).ok_or_else(|| {
+            bad_request("paste a repository's address on GitHub, or name it as OWNER/NAME")
+        })?;
         let file = self.watch_file();
         let edit = move || {
             let lock = std::fs::File::create(file.with_extension("lock"))?;
@@ -147,21 +160,28 @@ impl Server {
         let project = self.project().await?;
         let api = &project.config().settings.web.github_api;
         let file = self.watch_file();
-        let list: List = blocking(move || read_json(&file)).await??.unwrap_or_default();
+        let list: List = blocking(move || read_json(&file))
+            .await??
+            .unwrap_or_default();
         let on: Vec<&String> = list.repositories.difference(&list.off).collect();
         let fetched = join_all(on.iter().map(|name| self.watch_list.look_up(api, name))).await;
         let fetched: HashMap<&String, Arc<Fetched>> = on.into_iter().zip(fetched).collect();
         let mut watched = Vec::new();
         let mut timeline = Vec::new();
         for name in &list.repositories {
-            watched.push(match fetched.get(name).map(|fetched| (fetched.time, &fetched.answer)) {
-                None => context! { name, is_off => true },
-                Some((time, Err(error))) => context! { name, time, error },
-                Some((time, Ok((facts, commits)))) => {
-                    timeline.extend(commits.iter().map(|commit| (name, commit)));
-                    context! { name, time, facts }
-                }
-            });
+            watched.push(
+                match fetched
+                    .get(name)
+                    .map(|fetched| (fetched.time, &fetched.answer))
+                {
+                    None => context! { name, is_off => true },
+                    Some((time, Err(error))) => context! { name, time, error },
+                    Some((time, Ok((facts, commits)))) => {
+                        timeline.extend(commits.iter().map(|commit| (name, commit)));
+                        context! { name, time, facts }
+                    }
+                },
+            );
         }
         timeline.sort_by_key(|(_, each)| Reverse(each.commit.author.date));
         timeline.truncate(SHOWN_COMMITS);
@@ -189,7 +209,10 @@ fn is_name_part(part: &str) -> bool {
 }
 
 async fn fetch(api: &str, name: &str) -> Result<(Facts, Vec<Commit>)> {
-    let client = reqwest::Client::builder().timeout(TIMEOUT).user_agent("troupe").build()?;
+    let client = reqwest::Client::builder()
+        .timeout(TIMEOUT)
+        .user_agent("troupe")
+        .build()?;
     let url = format!("{}/repos/{name}", api.trim_end_matches('/'));
     let facts = get(&client, &url).await?;
     let commits = get(&client, &format!("{url}/commits?per_page={COMMITS_EACH}")).await?;
@@ -231,8 +254,13 @@ mod tests {
 
     #[test]
     fn any_text_gives_two_plain_parts_or_nothing() {
-        for name in troupe_mangle::mangled(&ADDRESSES, 2000).filter_map(|typed| parse_name(&typed)) {
-            assert_eq!(name.split('/').filter(|part| is_name_part(part)).count(), 2, "{name}");
+        for name in troupe_mangle::mangled(&ADDRESSES, 2000).filter_map(|typed| parse_name(&typed))
+        {
+            assert_eq!(
+                name.split('/').filter(|part| is_name_part(part)).count(),
+                2,
+                "{name}"
+            );
         }
     }
 }

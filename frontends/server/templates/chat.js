@@ -63,7 +63,8 @@ export function setUpChat() {
   });
   observer.observe(main);
   cards.onclick = ({ target }) => {
-    const card = target instanceof Element && target.matches(".edit-again") && target.closest(".user");
+    const card =
+      target instanceof Element && target.matches(".edit-again") && target.closest(".user");
     if (!card) return;
     addToMessage(card.querySelector(".text")?.textContent ?? "");
     for (const image of card.querySelectorAll("img")) attachImage(image.src, image.alt);

@@ -149,7 +149,8 @@ export function setUpForms() {
   });
   // What has come under the pointer since the first click of two was not aimed at.
   document.addEventListener("click", (event) => {
-    const button = event.target instanceof Element && event.target.closest("form[data-post] button");
+    const button =
+      event.target instanceof Element && event.target.closest("form[data-post] button");
     if (button && event.detail > 1) event.preventDefault();
   });
   document.addEventListener("refreshed", () => restoreDrafts(document));

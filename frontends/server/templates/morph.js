@@ -51,7 +51,11 @@ export function morph(parent, fresh) {
   let next = parent.firstChild;
   for (const { wanted, node = wanted } of pairs) {
     // Text gives way, since an element that is moved loses the focus.
-    while (next && next !== node && (isLocal(next) || node instanceof Element && next instanceof Text)) {
+    while (
+      next &&
+      next !== node &&
+      (isLocal(next) || (node instanceof Element && next instanceof Text))
+    ) {
       next = next.nextSibling;
     }
     if (next === node) next = node.nextSibling;

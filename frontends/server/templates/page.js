@@ -41,7 +41,9 @@ export function coalesced(work) {
 
 /** @param {string} url */
 export async function fetchPart(url) {
-  const response = await fetch(url, { headers: { "x-troupe-refresh": "yes", accept: "text/html" } });
+  const response = await fetch(url, {
+    headers: { "x-troupe-refresh": "yes", accept: "text/html" },
+  });
   if (response.status === 401) throw new Error("not signed in");
   return parse(await response.text());
 }

@@ -47,7 +47,9 @@ impl OpenCalls {
     pub fn close(&mut self, result: &ToolResult, shown: Option<&str>) -> Vec<Line<'static>> {
         let mut lines = Vec::new();
         let call = self.calls.remove(&result.call_id);
-        let Some(OpenCall { title, diff }) = call.filter(|call| shown.is_some() || call.diff.is_some()) else {
+        let Some(OpenCall { title, diff }) =
+            call.filter(|call| shown.is_some() || call.diff.is_some())
+        else {
             return lines;
         };
         let (mark, title_style, style) = if result.is_error {
@@ -61,9 +63,11 @@ impl OpenCalls {
         if let Some(diff) = diff.filter(|_| !result.is_error) {
             lines.extend(first_lines(&diff, LONG_LINES, diff_line));
         }
-        lines.extend(first_lines(shown.unwrap_or_default(), RESULT_LINES, |line| {
-            Line::styled(format!("    {}", text::cut(line, 300, "…")), style)
-        }));
+        lines.extend(first_lines(
+            shown.unwrap_or_default(),
+            RESULT_LINES,
+            |line| Line::styled(format!("    {}", text::cut(line, 300, "…")), style),
+        ));
         lines
     }
 }

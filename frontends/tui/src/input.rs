@@ -73,7 +73,8 @@ fn key_code(sequence: &str) -> Option<(char, &str)> {
 mod tests {
     use super::*;
 
-    const PASTED: &str = "一\x1b[106;5u二\x1b[13u三\x1b[27;5;106~四\x1b[13;1u\x1b[106;5u\x1b[9;1u五\x1b[31m";
+    const PASTED: &str =
+        "一\x1b[106;5u二\x1b[13u三\x1b[27;5;106~四\x1b[13;1u\x1b[106;5u\x1b[9;1u五\x1b[31m";
 
     #[test]
     fn key_codes_become_their_characters() {

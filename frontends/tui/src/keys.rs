@@ -31,7 +31,8 @@ pub struct TentativeAnswer {
 
 /// The decision on an approval or a plan that a letter stands for.
 fn decision_for(letter: char, kind: &PromptKind) -> Option<Decision> {
-    let can_be_remembered = matches!(kind, PromptKind::Approval { ask, .. } if ask.can_be_remembered());
+    let can_be_remembered =
+        matches!(kind, PromptKind::Approval { ask, .. } if ask.can_be_remembered());
     match letter.to_ascii_lowercase() {
         'y' => Some(Decision::Once),
         's' if can_be_remembered => Some(Decision::Session),
@@ -101,7 +102,9 @@ impl Ui {
                 decision: Decision::Once,
                 text: chosen(self.editor.take().trim(), options),
             },
-            (PromptKind::Plan { .. }, KeyCode::Enter) if self.editor.text().trim().is_empty() => return true,
+            (PromptKind::Plan { .. }, KeyCode::Enter) if self.editor.text().trim().is_empty() => {
+                return true;
+            }
             (PromptKind::Plan { .. }, KeyCode::Enter) if !is_command(self.editor.text()) => {
                 Answer {
                     decision: Decision::Deny,

@@ -283,7 +283,9 @@ impl Ui {
         };
         self.screen.ring();
         // The open session's plan is its last reply, which has been printed.
-        let is_own = self.open_session().is_some_and(|session| *session.id() == prompt.session);
+        let is_own = self
+            .open_session()
+            .is_some_and(|session| *session.id() == prompt.session);
         if !is_own || !matches!(prompt.kind, PromptKind::Plan { .. }) {
             self.screen.print(view::prompt_lines(prompt));
         }

@@ -2,8 +2,8 @@
 
 use crate::{
     Ui,
-    wrap::wrapped,
     screen::{self, Frame, Position, Size},
+    wrap::wrapped,
 };
 use ratatui::{
     style::Stylize,

@@ -2,11 +2,14 @@
 //! its end.
 
 use crate::{table, wrap::wrapped};
-use troupe_views::{emphasis::{SPACER, with_spacers}, highlight::{Token, tokens}};
 use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd};
 use ratatui::{
     style::{Style, Stylize},
     text::{Line, Span},
+};
+use troupe_views::{
+    emphasis::{SPACER, with_spacers},
+    highlight::{Token, tokens},
 };
 
 /// Renders the lines of one Markdown text, in order.
@@ -96,7 +99,9 @@ fn styled<'a>(events: impl Iterator<Item = Event<'a>>) -> Line<'static> {
             Event::Text(text) | Event::Html(text) | Event::InlineHtml(text) => {
                 line.push_span(Span::styled(text.replace(SPACER, ""), style));
             }
-            Event::Code(code) => line.push_span(Span::styled(code.replace(SPACER, ""), style.cyan())),
+            Event::Code(code) => {
+                line.push_span(Span::styled(code.replace(SPACER, ""), style.cyan()))
+            }
             _ => line.push_span("────────".dim()),
         }
     }
@@ -105,7 +110,10 @@ fn styled<'a>(events: impl Iterator<Item = Event<'a>>) -> Line<'static> {
 
 fn prose_line(source: &str) -> Line<'static> {
     let body = source.trim_start();
-    let mut line = styled(Parser::new_ext(&with_spacers(body), Options::ENABLE_STRIKETHROUGH));
+    let mut line = styled(Parser::new_ext(
+        &with_spacers(body),
+        Options::ENABLE_STRIKETHROUGH,
+    ));
     // A link's definition renders as nothing, and would be lost.
     let before = if line.spans.is_empty() {
         source

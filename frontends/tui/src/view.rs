@@ -124,7 +124,11 @@ impl Transcript {
 
     /// `None` for an event that is neither a call nor a result.
     fn call_lines(&mut self, event: &Event) -> Option<Vec<Line<'static>>> {
-        let shown = || entry(event).filter(|_| !is_routine(event)).map(|entry| entry.text);
+        let shown = || {
+            entry(event)
+                .filter(|_| !is_routine(event))
+                .map(|entry| entry.text)
+        };
         if let Some(call) = event.tool_call() {
             let is_inner = matches!(event, Event::ScriptCall(_));
             let lines = self.calls.open(call, entry(event)?.text, is_inner);
@@ -138,7 +142,9 @@ impl Transcript {
         // All that a turn's script returns is its answer.
         if self.runs_script && !result.is_error && matches!(event, Event::Result(_)) {
             self.calls.close(result, None);
-            return Some(first_lines(&result.text, ANSWER_LINES, |line| line.to_owned().into()));
+            return Some(first_lines(&result.text, ANSWER_LINES, |line| {
+                line.to_owned().into()
+            }));
         }
         Some(self.calls.close(result, shown().as_deref()))
     }
@@ -208,7 +214,11 @@ fn root_lines(event: &Event) -> Vec<Line<'static>> {
         return Vec::new();
     };
     match entry.kind {
-        EntryKind::Context | EntryKind::Assistant | EntryKind::Call | EntryKind::Result | EntryKind::Failure => Vec::new(),
+        EntryKind::Context
+        | EntryKind::Assistant
+        | EntryKind::Call
+        | EntryKind::Result
+        | EntryKind::Failure => Vec::new(),
         EntryKind::User => user_lines(&entry.text),
         EntryKind::Code => first_lines(&entry.text, LONG_LINES, |line| {
             format!("  │ {line}").dim().into()

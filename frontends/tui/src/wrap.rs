@@ -73,7 +73,8 @@ mod tests {
     #[test]
     fn any_text_loses_only_spaces() {
         let bare = |text: &str| text.replace(char::is_whitespace, "");
-        for text in troupe_mangle::mangled(&["• 中文，and words https://a.example/long "], 1000) {
+        for text in troupe_mangle::mangled(&["• 中文，and words https://a.example/long "], 1000)
+        {
             assert_eq!(bare(&rows(&text, 12).concat()), bare(&text));
         }
     }

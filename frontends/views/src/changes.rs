@@ -32,7 +32,9 @@ pub fn describe_branch(name: &str, branch: &Branch) -> String {
 /// A line for each file that an undo could not restore, for lack of a copy.
 pub fn describe_uncopied(report: &UndoReport) -> impl Iterator<Item = String> {
     let uncopied = report.skipped.iter().filter(|file| !file.unattributed);
-    uncopied.map(|Skipped { path, reason, .. }| format!("{path} cannot be restored, since no copy was kept: {reason}"))
+    uncopied.map(|Skipped { path, reason, .. }| {
+        format!("{path} cannot be restored, since no copy was kept: {reason}")
+    })
 }
 
 /// Says what became of each file of an undo or a redo.

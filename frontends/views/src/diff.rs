@@ -74,7 +74,13 @@ pub fn parse(patch: &str) -> Vec<DiffFile<'_>> {
                 advance(old);
                 (LineKind::Context, advance(new), text)
             }
-            (None, _) if ["index ", "--- ", "+++ "].iter().any(|start| line.starts_with(start)) => continue,
+            (None, _)
+                if ["index ", "--- ", "+++ "]
+                    .iter()
+                    .any(|start| line.starts_with(start)) =>
+            {
+                continue;
+            }
             _ => (LineKind::Remark, 0, line),
         };
         if let Some(file) = files.last_mut() {
@@ -93,7 +99,10 @@ mod tests {
     #[test]
     fn lines_have_their_numbers_though_they_look_like_headers() {
         let files = parse(PATCH);
-        let lines: Vec<_> = files[0].lines[1..].iter().map(|line| (line.number, line.text)).collect();
+        let lines: Vec<_> = files[0].lines[1..]
+            .iter()
+            .map(|line| (line.number, line.text))
+            .collect();
         assert_eq!(files[0].path, "文 b.sql");
         assert_eq!(lines, [(9, "a"), (8, "-- b"), (10, "++ c")]);
     }

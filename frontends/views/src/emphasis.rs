@@ -35,7 +35,10 @@ mod tests {
     #[test]
     fn nothing_but_spacers_is_added_to_any_text() {
         for text in troupe_mangle::mangled(&["**注意：**文字*「甲」*乙 \\*a `b*`"], 2000) {
-            assert_eq!(with_spacers(&text).replace(SPACER, ""), text.replace(SPACER, ""));
+            assert_eq!(
+                with_spacers(&text).replace(SPACER, ""),
+                text.replace(SPACER, "")
+            );
         }
     }
 }

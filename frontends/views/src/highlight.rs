@@ -20,7 +20,11 @@ pub enum Token {
 
 /// The pieces of a line, in order. `language` is its name, or its files' extension.
 pub fn tokens<'a>(mut rest: &'a str, language: &'a str) -> impl Iterator<Item = (Token, &'a str)> {
-    let comment = if HASH_COMMENT_LANGUAGES.contains(&language) { "#" } else { "//" };
+    let comment = if HASH_COMMENT_LANGUAGES.contains(&language) {
+        "#"
+    } else {
+        "//"
+    };
     std::iter::from_fn(move || {
         let first = rest.chars().next()?;
         let word_length = rest

@@ -2,10 +2,16 @@
 
 use crate::transcript::call_title;
 use serde::Serialize;
-use std::{collections::{BTreeMap, HashMap}, mem};
+use std::{
+    collections::{BTreeMap, HashMap},
+    mem,
+};
 use troupe::{
     ToolSimilarity,
-    event::{Checkpoint, Event, Ledger, Outcome, Prune, Record, RequestMark, Retrieval, ToolResult, ToolSearch},
+    event::{
+        Checkpoint, Event, Ledger, Outcome, Prune, Record, RequestMark, Retrieval, ToolResult,
+        ToolSearch,
+    },
     ids::CallId,
     model::{Purpose, ToolCall, Usage},
     text::one_line,
@@ -95,7 +101,9 @@ impl<'a> TraceBuilder<'a> {
                     request.retries.push(retry.error.clone());
                 }
             }
-            Event::TurnEnd(end) if end.outcome == Outcome::Interrupted => self.fail(end.outcome.as_str()),
+            Event::TurnEnd(end) if end.outcome == Outcome::Interrupted => {
+                self.fail(end.outcome.as_str())
+            }
             Event::TurnEnd(end) => self.fail(&end.reason),
             Event::Ledger(ledger) => self.set_ledger(ledger),
             Event::Assistant(message) if !message.unasked => {

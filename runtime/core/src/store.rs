@@ -251,7 +251,8 @@ impl RunInfo {
         let first = records.first()?;
         let start = crate::event::start_of(records)?;
         let mut newest_first = records.iter().rev();
-        let last = newest_first.find_map(|record| Some((RunStatus::after(&record.event)?, record.time)));
+        let last =
+            newest_first.find_map(|record| Some((RunStatus::after(&record.event)?, record.time)));
         let (status, used) = last.unwrap_or((RunStatus::Done, first.time));
         Some(Self {
             id: first.session.run(),

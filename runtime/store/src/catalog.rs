@@ -70,7 +70,11 @@ impl Catalog {
     }
 
     /// The runs in these folders, newest first.
-    pub fn list(&self, folders: impl Iterator<Item = RunId>, open: impl Fn(&RunId) -> RunFolder) -> Vec<RunInfo> {
+    pub fn list(
+        &self,
+        folders: impl Iterator<Item = RunId>,
+        open: impl Fn(&RunId) -> RunFolder,
+    ) -> Vec<RunInfo> {
         let mut guard = self.known.lock();
         let known = guard.get_or_insert_with(|| self.load().unwrap_or_default());
         let changed = self.take_changes(known).unwrap_or_else(|_| {
@@ -87,7 +91,9 @@ impl Catalog {
         });
         let kept = known.runs.len();
         let unknown = is_known.iter().filter(|(_, is_known)| !**is_known);
-        let unknown = unknown.map(|(run, _)| open(run)).filter(RunFolder::holds_run);
+        let unknown = unknown
+            .map(|(run, _)| open(run))
+            .filter(RunFolder::holds_run);
         known.runs.extend(unknown.map(|folder| folder.info()));
         known.runs.sort_by(RunInfo::newest_first);
         if known.runs.len() - kept >= WORTH_SAVING {
@@ -102,7 +108,8 @@ impl Catalog {
         let options = options.read(true).append(true).create(true).mode(0o600);
         let mut file = options.open(self.home.join(CHANGES))?;
         let metadata = file.metadata()?;
-        let (inode, length) = std::mem::replace(&mut known.changes, (metadata.ino(), metadata.len()));
+        let (inode, length) =
+            std::mem::replace(&mut known.changes, (metadata.ino(), metadata.len()));
         if inode != metadata.ino() || length > metadata.len() {
             return Err(io::ErrorKind::NotFound.into());
         }

@@ -23,7 +23,11 @@ pub struct Meta {
     status: RunStatus,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     used: Option<Timestamp>,
-    #[serde(default, rename = "forkedFrom", skip_serializing_if = "Option::is_none")]
+    #[serde(
+        default,
+        rename = "forkedFrom",
+        skip_serializing_if = "Option::is_none"
+    )]
     forked_from: Option<SessionId>,
     /// The size of the search text when the run was last closed in good order.
     pub indexed: Option<u64>,
@@ -70,7 +74,9 @@ impl Meta {
             self.created = record.time;
             self.forked_from = start.forked_from.clone();
         }
-        if let Some(status) = RunStatus::after(&record.event).filter(|status| *status != self.status) {
+        if let Some(status) =
+            RunStatus::after(&record.event).filter(|status| *status != self.status)
+        {
             self.status = status;
             self.used = Some(record.time);
         }

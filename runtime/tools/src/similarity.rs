@@ -18,7 +18,10 @@ impl ToolVocabulary {
     /// `keywords` gives a tool's further words, among them the Chinese ones.
     pub fn new<'a>(specs: &[ToolSpec], keywords: impl Fn(&str) -> &'a str) -> Self {
         let mut vocabulary = Self::default();
-        for ToolSpec { name, description, .. } in specs {
+        for ToolSpec {
+            name, description, ..
+        } in specs
+        {
             let own = Self::terms_of(&format!("{name} {description} {}", keywords(name)));
             for term in &own {
                 *vocabulary.weights.entry(term.clone()).or_default() += 1.0;
@@ -41,7 +44,10 @@ impl ToolVocabulary {
 
     /// Each tool's name, the cosine between its terms and those that were said, and the terms that they share. Words that
     /// no tool has do not count.
-    pub fn score(&self, was_said: impl Fn(&str) -> bool) -> impl Iterator<Item = (&str, f32, Vec<String>)> {
+    pub fn score(
+        &self,
+        was_said: impl Fn(&str) -> bool,
+    ) -> impl Iterator<Item = (&str, f32, Vec<String>)> {
         let said = self.weights.keys().filter(|term| was_said(term));
         let said: BTreeSet<String> = said.cloned().collect();
         let said_weight = self.weight_of(&said);
@@ -54,6 +60,9 @@ impl ToolVocabulary {
     }
 
     fn weight_of<'a>(&self, terms: impl IntoIterator<Item = &'a String>) -> f32 {
-        terms.into_iter().filter_map(|term| self.weights.get(term)).sum()
+        terms
+            .into_iter()
+            .filter_map(|term| self.weights.get(term))
+            .sum()
     }
 }

@@ -13,7 +13,9 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use troupe_core::{
     call_scheduler::CallScheduler,
-    event::{CallStart, CallStatus, Denied, Event, InnerKind, Limit, ScriptCall, ToolResult},
+    event::{
+        CallStart, CallStatus, Denied, Event, InnerKind, Limit, Outcome, ScriptCall, ToolResult,
+    },
     ids::SessionId,
     model::ToolStyle,
     policy::Refusal,
@@ -261,7 +263,7 @@ async fn pause_of_child(turn: &Turn, child: &SessionId) -> Option<AgentEnding> {
     let end = State::fold(&records).last_end?;
     let is_pause = matches!(end.limit, Some(Limit::Budget | Limit::Provider));
     is_pause.then_some(AgentEnding::Paused {
-        outcome: end.outcome,
+        outcome: Outcome::Stopped,
         limit: end.limit,
         reason: end.reason,
     })

@@ -4,9 +4,9 @@ use super::{ItemRole, View, size_of_message};
 use crate::{
     event::{Ledger, PrefixBreak, Tokens},
     model::{Message, Request, Source},
-    text,
     policy::Policy,
     ports::Tokenizer,
+    text,
     tool::ToolSpec,
 };
 use std::{collections::HashMap, sync::Arc};
@@ -150,7 +150,11 @@ impl Counter {
         });
         for item in &request.items {
             let mut whole = match &item.message {
-                Message::Assistant { reasoning, opaque: Some(_), .. } => format!("{reasoning}\n"),
+                Message::Assistant {
+                    reasoning,
+                    opaque: Some(_),
+                    ..
+                } => format!("{reasoning}\n"),
                 _ => String::new(),
             };
             whole += item.message.text();

@@ -364,7 +364,11 @@ impl State {
     fn apply_choices(&mut self, choices: &Choices) {
         self.choices = choices.clone();
         // What is chosen for a prompt that could not begin its turn corrects what it came with.
-        let is_due = self.turn.is_none() && self.last_end.as_ref().is_none_or(|end| end.outcome == crate::event::Outcome::Done);
+        let is_due = self.turn.is_none()
+            && self
+                .last_end
+                .as_ref()
+                .is_none_or(|end| end.outcome == crate::event::Outcome::Done);
         let mut prompts = self.inbox.iter_mut().filter(|_| is_due);
         if let Some(prompt) = prompts.find(|envelope| envelope.delivery != Delivery::Note) {
             prompt.choices = None;

@@ -109,7 +109,9 @@ impl Repository {
             .map_err(git_error)?;
         // A rebase gives many commits one time, so a child may be met well after its parent. Sorting the whole history, as
         // git does, would take seconds in a large one.
-        let nearest = walk.take(limit + LOOK_AHEAD).map(|info| info.map_err(git_error));
+        let nearest = walk
+            .take(limit + LOOK_AHEAD)
+            .map(|info| info.map_err(git_error));
         let mut left: Vec<_> = nearest.collect::<Result<_>>()?;
         let mut commits = Vec::new();
         while commits.len() < limit {

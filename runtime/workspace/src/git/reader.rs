@@ -124,7 +124,10 @@ impl<'a> Reader<'a> {
 
     /// A file that git does not know. One that may hold keys is not read.
     pub fn untracked(&mut self, path: &[u8], stat: &Stat, is_wanted: bool) -> Side {
-        let name = as_path(path).file_name().unwrap_or_default().to_string_lossy();
+        let name = as_path(path)
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy();
         let is_shown = is_wanted && !is_key_file(&name) && !is_env_file(&name);
         match is_shown.then(|| self.read_file(path, stat.size)).flatten() {
             Some(bytes) => self.side(path, stat.mode, bytes),
