@@ -272,3 +272,54 @@ fn a_word_typed_while_an_approval_waits_grants_nothing() {
     terminal.types("\u{1b}").sees("甲 │ b\n───┼──\n1  │ 2");
     assert_eq!(stage.get("ran"), None);
 }
+
+#[test]
+fn each_result_is_under_its_own_call() {
+    let stage = Stage::new();
+    stage.put("a", "FIRST");
+    stage.put("b", "SECOND");
+    stage.model.script([call([read("a"), read("b")]), say("done")]);
+    let mut terminal = open(&stage);
+    terminal.types("go\r").sees("done");
+    let text = terminal.text();
+    let lines: Vec<&str> = text.lines().collect();
+    for (title, content) in [("* read_file a", "FIRST"), ("* read_file b", "SECOND")] {
+        let result = lines.iter().position(|line| line.contains(content)).unwrap();
+        assert_eq!(lines[result - 1], title, "{text}");
+    }
+}
+
+#[test]
+fn a_failed_edit_shows_no_diff() {
+    let stage = Stage::new();
+    stage.model.script([call([edit("gone", "旧的", "新的")]), say("done")]);
+    let mut terminal = open(&stage);
+    terminal.types("go\r").sees("✗ edit_file gone").sees("done");
+    lacks(terminal.text(), "+新的");
+}
+
+#[test]
+fn a_reply_wraps_between_words() {
+    let stage = Stage::new();
+    stage.model.script([say(&format!("{}**注意：**完", "seventeen ".repeat(7).replace("n ", "n, ")))]);
+    open(&stage).types("go\r").sees("seventeen, 注\n意：完");
+}
+
+#[test]
+fn a_paste_is_one_prompt_whatever_the_terminal_sends() {
+    for pasted in ["\x1b[200~一\x1b[106;5u二\x1b[13;1u三\x1b[201~", "一\r二\r\n三"] {
+        let stage = Stage::new();
+        open(&stage).types(pasted).sees("  三").types("\r").sees("done");
+        has(stage.model.requests()[0].said_by("user"), "一\n二\n三");
+    }
+}
+
+#[test]
+fn the_bell_rings_for_an_approval() {
+    let stage = Stage::new();
+    stage.model.script([call([escalated("true", "network")])]);
+    let mut terminal = open(&stage);
+    lacks(terminal.raw(), "\x07");
+    terminal.types("go\r").sees("[y]");
+    until(|| terminal.raw().contains('\x07'));
+}

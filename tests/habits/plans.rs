@@ -60,6 +60,9 @@ fn the_terminal_ui_plans_first() {
         .sees("THE-PLAN")
         .sees("[y]");
     assert_eq!([stage.get("early"), stage.get("late")], [None, None]);
+    assert_eq!(terminal.text().matches("THE-PLAN").count(), 1);
+    terminal.types("y");
+    until(|| stage.get("late").is_some());
 }
 
 #[test]

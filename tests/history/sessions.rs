@@ -107,3 +107,24 @@ fn delete_removes_only_the_session_that_it_names() {
     stage.exits(1, &["log", &source]);
     assert_eq!(stage.sessions().len(), 1);
 }
+
+#[test]
+fn a_saved_list_of_runs_follows_every_change() {
+    let stage = Stage::new();
+    stage.troupe(&["run", "the first"]);
+    let id = stage.last_id();
+    stage.shell(&format!(
+        "cd \"$TROUPE_HOME/runs\"; for n in $(seq 250); do mkdir copy$n; sed 's/the first/a copy/' {id}/meta.json > copy$n/meta.json; done"
+    ));
+    assert_eq!(stage.sessions().len(), 251);
+    assert!(stage.home.join("run-list.json").exists());
+    stage.model.script([error(400, "no")]);
+    stage.exits(1, &["run", "--session", &id, "more"]);
+    stage.shell("rm -r \"$TROUPE_HOME/runs/copy7\"");
+    let runs = stage.sessions();
+    assert_eq!(runs.len(), 250);
+    assert_eq!(runs.iter().find(|run| run["id"] == id).unwrap()["status"], "failed");
+    stage.troupe(&["delete", &id]);
+    assert_eq!(stage.sessions().len(), 249);
+    lacks(stage.shell("cat \"$TROUPE_HOME\"/run-*"), "the first");
+}

@@ -5,9 +5,6 @@ import { call, gate, listen, said, think } from "./model.js";
 import { until } from "./project.js";
 import { openWorkbench } from "./workbench.js";
 
-const PIXEL =
-  "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg==";
-
 test("Markdown is rendered while it streams", async (t) => {
   const { model, send, see, status, texts, page, faults } = await openWorkbench(t);
   const held = gate();
@@ -185,15 +182,9 @@ test("a suggested mode applies only once it is chosen", async (t) => {
 });
 
 test("a pasted image becomes part of its message", async (t) => {
-  const { model, box, page, see, turn, faults } = await openWorkbench(t);
+  const { model, pasteImage, page, turn, faults } = await openWorkbench(t);
   for (const count of [1, 2]) {
-    await box.evaluate((element, base64) => {
-      const clipboardData = new DataTransfer();
-      const bytes = Uint8Array.from(atob(base64), (c) => c.charCodeAt(0));
-      clipboardData.items.add(new File([bytes], "dot.png", { type: "image/png" }));
-      element.dispatchEvent(new ClipboardEvent("paste", { clipboardData }));
-    }, PIXEL);
-    await see("#attached img");
+    await pasteImage();
     await turn("Describe it", "A dot.");
     const parts = model.requests.at(-1).messages.at(-1).content;
     assert.match(parts.find((part) => part.type === "image_url").image_url.url, /^data:image\//);
@@ -239,13 +230,14 @@ test("search finds sessions by what was said in them", async (t) => {
   await turn("Name an animal", "The Okapi.");
   await go("/");
   await turn("Name a tree", "The larch.");
+  await see("aside a", "Name a tree");
   assert.deepEqual(await texts("aside b"), ["Name a tree", "Name an animal"]);
   await page.getByRole("searchbox").fill("okapi");
   await page.keyboard.press("Enter");
-  await page.waitForURL(/q=okapi/);
+  await page.locator("aside a", { hasText: "Name a tree" }).waitFor({ state: "detached" });
   assert.deepEqual(await texts("aside b"), ["Name an animal"]);
   await page.locator("aside a", { hasText: "Okapi" }).click();
-  await see("#cards .assistant", "The Okapi.");
+  await see("#cards .assistant.match", "The Okapi.");
 });
 
 test("a command beyond the sandbox runs only when it is allowed", async (t) => {
@@ -308,7 +300,7 @@ test("a dropped stream reconnects with no card lost or doubled", async (t) => {
   isCut = false;
   await see("#live", "Thr");
 
-  const reconnected = page.waitForResponse(/\/stream/);
+  const reconnected = page.waitForEvent("websocket");
   cut();
   await reconnected;
   await see("#live", /^\s*Thr\s*$/);

@@ -52,21 +52,22 @@ export async function startProject(t) {
     TROUPE_BASE_URL: model.url,
     TROUPE_MODEL: "scripted",
   };
+  const settingsFile = join(env.TROUPE_HOME, "config.toml");
   const project = {
     cwd,
     model,
+    settings: () => readFileSync(settingsFile, "utf8"),
+    configure(text) {
+      mkdirSync(dirname(settingsFile), { recursive: true });
+      writeFileSync(settingsFile, text);
+    },
     has: (path) => existsSync(join(cwd, path)),
     read: (path) => readFileSync(join(cwd, path), "utf8"),
     write(path, text) {
       mkdirSync(dirname(join(cwd, path)), { recursive: true });
       writeFileSync(join(cwd, path), text);
     },
-    git: (...args) =>
-      execFileSync(
-        "git",
-        ["-c", "user.name=Ada", "-c", "user.email=ada@example.invalid", ...args],
-        { cwd, env },
-      ),
+    git: (...args) => execFileSync("git", args, { cwd, env, encoding: "utf8" }),
     troupe(...args) {
       const child = spawn(BINARY, args, { cwd, env });
       children.push(child);
@@ -75,6 +76,8 @@ export async function startProject(t) {
   };
   project.write("parse.py", 'def parse(line):\n    return line.split(",")\n');
   project.git("init", "-q", "-b", "main");
+  project.git("config", "user.name", "Ada");
+  project.git("config", "user.email", "ada@example.invalid");
   project.git("add", ".");
   project.git("commit", "-q", "-m", "Add the parser");
   return project;

@@ -2,12 +2,13 @@ import assert from "node:assert/strict";
 import { createServer } from "node:http";
 import { test } from "node:test";
 import { call, gate, listen, said, think } from "./model.js";
+import { until } from "./project.js";
 import { openWorkbench } from "./workbench.js";
 
-const TEAM = 'goal = "Handle quoted commas"\n[leader]\n[members.coder]\nmode = "coding"\n';
 const PHONE = { viewport: { width: 360, height: 740 } };
 const PAGES = [
   "/",
+  "/inbox",
   "/teams",
   "/repository",
   "/repository/file?path=parse.py",
@@ -87,6 +88,83 @@ test("the repository view leads from a change to its file", async (t) => {
   assert.deepEqual(faults, []);
 });
 
+test("the repository view has every changed file, and a new one's diff", async (t) => {
+  const { write, go, page, see } = await openWorkbench(t);
+  for (let n = 0; n < 250; n++) write(`新/${n}.py`, `x = ${n}\n`.repeat(20));
+  await go("/repository");
+  assert.equal(await page.locator(".file").count(), 250);
+  await page.click(".file[data-path='新/99.py'] summary");
+  await page.getByRole("link", { name: "Show this file's diff" }).click();
+  await see(".file .line.added", "+x = 99");
+});
+
+test("no commit is drawn above a child of its own", async (t) => {
+  const { git, go, texts } = await openWorkbench(t);
+  const tree = git("rev-parse", "HEAD^{tree}").trim();
+  const root = git("rev-parse", "HEAD").trim();
+  const commit = (name, seconds, ...parents) => {
+    const who = `Ada <ada@example.invalid> ${seconds} +0000`;
+    const lines = [
+      `tree ${tree}`,
+      ...parents.map((id) => `parent ${id}`),
+      `author ${who}`,
+      `committer ${who}`,
+      "",
+      name,
+    ];
+    const command = `!f() { printf '%s\\n' "$@" | git hash-object -t commit -w --stdin; }; f`;
+    return git("-c", `alias.make=${command}`, "make", ...lines).trim();
+  };
+  const base = commit("base", 900, root);
+  git("reset", "-q", commit("merge", 950, base, commit("side", 100, base)));
+  await go("/repository");
+  assert.deepEqual(await texts(".commit .grow"), ["merge", "side", "base", "Add the parser"]);
+});
+
+test("a request's sources add up to its count in the trace", async (t) => {
+  const { turn, pasteImage, follow, see, page } = await openWorkbench(t);
+  await pasteImage();
+  await turn("看看这张图，然后写下来", "好。", [call("glob", { pattern: "*" })]);
+  await follow("Trace");
+  await until("it is counted", async () => {
+    await page.reload();
+    return /≈\d/.test(await page.textContent("#request-2 summary"));
+  });
+  const [counted] = (await page.textContent("#request-2 summary")).match(/≈\d+/);
+  await follow("The exact request");
+  await see("summary", "Attached image");
+  assert.equal(await page.textContent("#total"), counted);
+});
+
+test("a failed request is marked", async (t) => {
+  const { send, status, follow, see } = await openWorkbench(t);
+  await send("Hello");
+  await status("failed");
+  await follow("Trace");
+  await see("#request-1 summary .failed");
+  await see("#request-1 .failure", "the script has run out");
+});
+
+test("each step shows how like the conversation its tools are", async (t) => {
+  const { turn, follow, see, texts, page } = await openWorkbench(t);
+  await turn("在终端执行命令", "好。", [call("glob", { pattern: "*" })]);
+  await follow("Trace");
+  await see("caption:visible", "local estimate");
+  assert.match((await texts("#request-1 .similarity tr:has(.state)")).join(), /^glob called\s+0%$/);
+  await follow("Tools by similarity");
+  await page.waitForURL(/sorted/);
+  assert.match((await texts("#request-2 .similarity tr"))[1], /^shell\s+[1-9]\d?%.*终端/s);
+});
+
+test("troupe's own words are in Chinese too", async (t) => {
+  const { turn, see, page } = await openWorkbench(t, { locale: "zh-CN" });
+  await turn("写笔记", "**注意：**文字", [call("write_file", { path: "a.md", content: "Hi\n" })]);
+  await see("#cards .status", "更改了 1 个文件");
+  await see("#cards strong", "注意：");
+  await page.goto(`${page.url()}/request/99`);
+  await see("main .warning", "此地址没有内容");
+});
+
 test("the repository view refuses git's own files", async (t) => {
   const { go, see, faults } = await openWorkbench(t);
   await go("/repository/file?path=.git/config");
@@ -99,6 +177,14 @@ async function openWatchList(t) {
   const fetched = [];
   const github = createServer((request, response) => {
     fetched.push(request.url);
+    if (request.url.includes("missing"))
+      return response.writeHead(404).end('{"message":"Not Found"}');
+    const commit = {
+      message: "Oil the cogs\n\nMore",
+      author: { name: "Ada", date: "2020-03-04T05:06:07Z" },
+    };
+    if (request.url.includes("/commits"))
+      return response.end(JSON.stringify([{ sha: "abcdef123", commit }]));
     response.end(
       JSON.stringify({
         description: "Widgets <b>galore</b>",
@@ -123,15 +209,45 @@ test("the watch list is fetched only once it has an entry", async (t) => {
   await see("#notice", "OWNER/NAME");
   assert.deepEqual(fetched, []);
   await watch("acme/widgets");
-  await see("tr", /acme\/widgets.*Widgets <b>galore<\/b>.*321.*7 open issues/s);
-  assert.deepEqual(fetched, ["/repos/acme/widgets"]);
+  await see(".watched", /acme\/widgets.*Widgets <b>galore<\/b>.*321.*7 open issues/s);
+  assert.deepEqual(fetched, ["/repos/acme/widgets", "/repos/acme/widgets/commits?per_page=10"]);
   assert.deepEqual(faults, []);
+});
+
+test("a pasted address gives a timeline, whose times have their year and zone", async (t) => {
+  const { watch, see } = await openWatchList(t);
+  await watch("https://github.com/acme/widgets/pulls?q=1");
+  await see(
+    ".watched-commit",
+    /2020-03-0\d \d\d:\d\d \S+ · acme\/widgets.*abcdef1\s+Oil the cogs\s*$/s,
+  );
+});
+
+test("a repository that fails to load shows the failure, and no figures", async (t) => {
+  const { watch, see, texts } = await openWatchList(t);
+  await watch("acme/missing");
+  await see(".watched .failure", "404: Not Found");
+  assert.doesNotMatch((await texts(".watched")).join(), /★|open issues/);
+});
+
+test("a refresh fetches only what is turned on", async (t) => {
+  const { watch, see, click, fetched, page } = await openWatchList(t);
+  await watch("acme/widgets");
+  await see(".watched", "Last fetched");
+  await click("Turn off");
+  await see(".watched small", "Off");
+  await click("Refresh");
+  await page.locator("[aria-busy=true]").waitFor({ state: "detached" });
+  assert.equal(fetched.length, 2);
+  await click("Turn on");
+  await see(".watched", "321");
+  assert.equal(fetched.length, 4);
 });
 
 test("the watch list never reaches the model", async (t) => {
   const { watch, see, go, turn, model, faults } = await openWatchList(t);
   await watch("acme/widgets");
-  await see("tr", /acme\/widgets.*321/s);
+  await see(".watched", /acme\/widgets.*321/s);
   await go("/");
   await turn("Hello", "Hello.");
   assert.doesNotMatch(JSON.stringify(model.requests), /widgets/i);
@@ -141,66 +257,16 @@ test("the watch list never reaches the model", async (t) => {
 test("an entry is removed from the watch list", async (t) => {
   const { watch, see, click, page, faults } = await openWatchList(t);
   await watch("acme/widgets");
-  await see("tr", /acme\/widgets.*321/s);
+  await see(".watched", /acme\/widgets.*321/s);
   await page.reload();
   await click("Remove");
   await page.getByText("acme/widgets").waitFor({ state: "detached" });
   assert.deepEqual(faults, []);
 });
 
-/** Runs a team until its plan waits for approval. Its first task will wait for `held`. */
-async function planTeam(t) {
-  const workbench = await openWorkbench(t);
-  const { model, write, go, click, see, page } = workbench;
-  const held = gate();
-  const purposes = [];
-  const tasks = [
-    { id: "fix", member: "coder", prompt: "Write the fix." },
-    { id: "review", member: "coder", prompt: "Look it over.", after: ["fix"] },
-  ];
-  model.choose = (request, purpose) => {
-    purposes.push(purpose);
-    if (purpose === "plan") return [call("plan", { tasks })];
-    if (purpose === "report") return ["All **landed**."];
-    if (said(request, "user").includes("Look it over.")) return ["It is sound."];
-    return said(request, "tool")
-      ? ["Fixed."]
-      : [held, call("write_file", { path: "fix.py", content: "ok = 1\n" })];
-  };
-  write("team.toml", TEAM);
-  await go("/teams");
-  await click("Run");
-  await page.waitForURL(/\/s\//);
-  await see(".prompt", /Write the fix\.[^]*Look it over\./);
-  return { ...workbench, held, purposes };
-}
-
-test("a team starts no task before its plan is approved", async (t) => {
-  const { purposes } = await planTeam(t);
-  assert.deepEqual(purposes, ["plan"]);
-});
-
-test("the board follows a team's work", async (t) => {
-  const { held, read, click, follow, see, page, texts, faults } = await planTeam(t);
-  await click("Run this plan");
-  await see(".board tr", /fix.*coder.*running/s);
-  await see(".board tr", /review.*coder.*pending/s);
-  assert.equal(await page.locator(".graph path").count(), 1);
-  held.open();
-  await see(".assistant strong", "landed");
-  await see(".heading .state", "done");
-  assert.deepEqual(await texts(".board .state"), ["succeeded", "succeeded"]);
-  assert.equal(await page.locator(".timeline rect").count(), 2);
-  await see("table:not(.board) tr", /coder.*(3,?600|3\.6k)/s);
-  assert.equal(read("fix.py"), "ok = 1\n");
-  await follow("Trace");
-  await see("#request-1");
-  assert.deepEqual(faults, []);
-});
-
 /** Fills in the form for an automation, and submits it. */
 async function submitAutomation({ page, click }, when) {
-  await page.fill("input[name=name]", "digest");
+  await page.fill("#new-rule [name=name]", "digest");
   await page.selectOption("select[name=kind]", "every");
   await page.fill("input[name=when]", when);
   await page.fill("input[name=zone]", "Asia/Shanghai");
@@ -247,9 +313,22 @@ test("an automation is paused from the page", async (t) => {
   assert.deepEqual(faults, []);
 });
 
-test("an automation is removed from the page", async (t) => {
-  const { click, page, faults } = await addAutomation(t);
-  await click("Remove");
+test("an automation is edited, and keeps what was not changed", async (t) => {
+  const { page, click, see } = await addAutomation(t);
+  await page.click("section summary");
+  await page.fill("section textarea", "Sum up the week");
+  await page.fill("section [name=tokens]", "5000");
+  await click("Save");
+  await see("section", /Sum up the week[^]*every 6h \(Asia\/Shanghai\)[^]*CST/);
+  await page.reload();
+  assert.equal(await page.inputValue("section [name=tokens]"), "5000");
+});
+
+test("an automation is removed only once that is confirmed", async (t) => {
+  const { click, confirm, page, faults } = await addAutomation(t);
+  await Promise.all([confirm(false), click("Remove")]);
+  await page.reload();
+  await Promise.all([confirm(true), click("Remove")]);
   await page.locator("section").waitFor({ state: "detached" });
   assert.deepEqual(faults, []);
 });
@@ -312,6 +391,7 @@ test("untrusted markup is inert on every page", async (t) => {
     await check();
   }
   for (const path of [
+    `${new URL(page.url()).pathname.replace(/request.*/, "review")}`,
     "/repository?q=planted",
     "/repository/file?path=.",
     "/repository/file?path=page.html",
@@ -336,7 +416,15 @@ async function thinkInChinese(t) {
 test("the page follows the browser's language", async (t) => {
   const { page, texts } = await openWorkbench(t, { locale: "zh-CN" });
   assert.equal(await page.getAttribute("html", "lang"), "zh-CN");
-  assert.deepEqual(await texts("nav a"), ["对话", "团队", "仓库", "自动化", "知识库", "设置"]);
+  assert.deepEqual(await texts("nav a"), [
+    "对话",
+    "待办",
+    "团队",
+    "仓库",
+    "自动化",
+    "知识库",
+    "设置",
+  ]);
 });
 
 test("a chosen theme outlasts a change of language", async (t) => {
@@ -359,7 +447,13 @@ test("nothing scrolls sideways at phone width", async (t) => {
     call("write_file", { path: `${long}.txt`, content: long }),
   ]);
   const session = new URL(page.url()).pathname;
-  for (const path of [session, `${session}/trace`, `${session}/request/2`, ...PAGES]) {
+  for (const path of [
+    session,
+    `${session}/review`,
+    `${session}/trace`,
+    `${session}/request/2`,
+    ...PAGES,
+  ]) {
     await go(path);
     const wide = await page.$$eval("html, main, footer", (all) =>
       all.filter((each) => each.scrollWidth > each.clientWidth).map((each) => each.tagName),

@@ -1,6 +1,7 @@
 // `troupe serve` on a fresh project, open in the system's Chromium.
 
 import assert from "node:assert/strict";
+import { once } from "node:events";
 import { existsSync } from "node:fs";
 import { delimiter, join } from "node:path";
 import { createInterface } from "node:readline";
@@ -8,6 +9,9 @@ import { text } from "node:stream/consumers";
 import { after, before } from "node:test";
 import { chromium } from "playwright-core";
 import { PATIENCE_MS, startProject } from "./project.js";
+
+const PIXEL =
+  "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg==";
 
 let browser;
 before(async () => {
@@ -33,7 +37,8 @@ export async function openWorkbench(
   const context = await browser.newContext({ locale: "en-US", ...options });
   t.after(() => context.close());
   const project = await startProject(t);
-  const address = await addressOf(project.troupe("serve", "--port", "0", ...flags));
+  let server = project.troupe("serve", "--port", "0", ...flags);
+  const address = await addressOf(server);
   const origin = await through(address.origin);
   const page = await context.newPage();
   page.setDefaultTimeout(PATIENCE_MS);
@@ -60,6 +65,30 @@ export async function openWorkbench(
     /** Script errors, breaches of the content security policy, and requests for other origins. */
     faults,
     go: (path) => page.goto(origin + path),
+    origin,
+    async stopServer() {
+      server.kill("SIGKILL");
+      await once(server, "exit");
+    },
+    async startServer() {
+      server = project.troupe("serve", "--port", address.port, ...flags);
+      await addressOf(server);
+    },
+    /** Answers the page's next question, and gives its text. */
+    confirm: (isAccepted) =>
+      page.waitForEvent("dialog").then(async (dialog) => {
+        await (isAccepted ? dialog.accept() : dialog.dismiss());
+        return dialog.message();
+      }),
+    async pasteImage() {
+      await box.evaluate((element, base64) => {
+        const clipboardData = new DataTransfer();
+        const bytes = Uint8Array.from(atob(base64), (c) => c.charCodeAt(0));
+        clipboardData.items.add(new File([bytes], "dot.png", { type: "image/png" }));
+        element.dispatchEvent(new ClipboardEvent("paste", { clipboardData }));
+      }, PIXEL);
+      await workbench.see("#attached img");
+    },
     see: (selector, hasText) => page.locator(selector, { hasText }).first().waitFor(),
     texts: (selector) =>
       page
