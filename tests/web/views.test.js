@@ -260,7 +260,7 @@ test("an entry is removed from the watch list", async (t) => {
   await see(".watched", /acme\/widgets.*321/s);
   await page.reload();
   await click("Remove");
-  await page.getByText("acme/widgets").waitFor({ state: "detached" });
+  await page.locator(".watched").waitFor({ state: "detached" });
   assert.deepEqual(faults, []);
 });
 

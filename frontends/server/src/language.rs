@@ -181,7 +181,9 @@ mod tests {
                     continue;
                 };
                 let english = call[1..].split(quote).next().unwrap();
-                assert!(CHINESE.whole.contains_key(english), "{name}: {english}");
+                let with_number = Language::Chinese.translate(&format!("{english}1"));
+                let is_known = CHINESE.whole.contains_key(english) || !with_number.is_ascii();
+                assert!(is_known, "{name}: {english}");
             }
         }
     }

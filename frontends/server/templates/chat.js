@@ -28,6 +28,7 @@ function applyPatch(cards, patch) {
   const dequeued = patch.remove ? byId(patch.remove) : null;
   const parent = patch.into ? byId(patch.into) : null;
   (parent ?? cards).append(parse(patch.html));
+  parent?.classList.add("answered");
   if (dequeued) {
     // Only the queued card was sent with the message's images.
     if (patch.html) cards.lastElementChild?.append(...dequeued.querySelectorAll("img"));
