@@ -2,10 +2,9 @@
 # Sourced from the top of the checkout: installs what the tests need and is missing, and puts it on PATH.
 
 missing=()
-for pair in cc:build-essential bwrap:bubblewrap protoc:protobuf-compiler git:git git-lfs:git-lfs go:golang-go curl:curl chromium:chromium node:nodejs npm:npm python3:python3 unshare:util-linux; do
+for pair in cc:build-essential bwrap:bubblewrap git:git git-lfs:git-lfs go:golang-go curl:curl chromium:chromium node:nodejs npm:npm python3:python3 unshare:util-linux; do
   command -v "${pair%%:*}" >/dev/null || missing+=("${pair##*:}")
 done
-[ -f "$(dirname "$(command -v protoc || echo /usr/bin/protoc)")/../include/google/protobuf/any.proto" ] || missing+=(libprotobuf-dev)
 python3 -c 'import ensurepip' 2>/dev/null || missing+=(python3-venv)
 [ -d /usr/share/zoneinfo/Europe ] || missing+=(tzdata)
 
