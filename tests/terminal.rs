@@ -278,13 +278,18 @@ fn each_result_is_under_its_own_call() {
     let stage = Stage::new();
     stage.put("a", "FIRST");
     stage.put("b", "SECOND");
-    stage.model.script([call([read("a"), read("b")]), say("done")]);
+    stage
+        .model
+        .script([call([read("a"), read("b")]), say("done")]);
     let mut terminal = open(&stage);
     terminal.types("go\r").sees("done");
     let text = terminal.text();
     let lines: Vec<&str> = text.lines().collect();
     for (title, content) in [("* read_file a", "FIRST"), ("* read_file b", "SECOND")] {
-        let result = lines.iter().position(|line| line.contains(content)).unwrap();
+        let result = lines
+            .iter()
+            .position(|line| line.contains(content))
+            .unwrap();
         assert_eq!(lines[result - 1], title, "{text}");
     }
 }
@@ -292,7 +297,9 @@ fn each_result_is_under_its_own_call() {
 #[test]
 fn a_failed_edit_shows_no_diff() {
     let stage = Stage::new();
-    stage.model.script([call([edit("gone", "旧的", "新的")]), say("done")]);
+    stage
+        .model
+        .script([call([edit("gone", "旧的", "新的")]), say("done")]);
     let mut terminal = open(&stage);
     terminal.types("go\r").sees("✗ edit_file gone").sees("done");
     lacks(terminal.text(), "+新的");
@@ -301,15 +308,25 @@ fn a_failed_edit_shows_no_diff() {
 #[test]
 fn a_reply_wraps_between_words() {
     let stage = Stage::new();
-    stage.model.script([say(&format!("{}**注意：**完", "seventeen ".repeat(7).replace("n ", "n, ")))]);
+    stage.model.script([say(&format!(
+        "{}**注意：**完",
+        "seventeen ".repeat(7).replace("n ", "n, ")
+    ))]);
     open(&stage).types("go\r").sees("seventeen, 注\n意：完");
 }
 
 #[test]
 fn a_paste_is_one_prompt_whatever_the_terminal_sends() {
-    for pasted in ["\x1b[200~一\x1b[106;5u二\x1b[13;1u三\x1b[201~", "一\r二\r\n三"] {
+    for pasted in [
+        "\x1b[200~一\x1b[106;5u二\x1b[13;1u三\x1b[201~",
+        "一\r二\r\n三",
+    ] {
         let stage = Stage::new();
-        open(&stage).types(pasted).sees("  三").types("\r").sees("done");
+        open(&stage)
+            .types(pasted)
+            .sees("  三")
+            .types("\r")
+            .sees("done");
         has(stage.model.requests()[0].said_by("user"), "一\n二\n三");
     }
 }

@@ -1,7 +1,10 @@
 //! One budget for a tree of sessions, checked before each request.
 
 use parking_lot::Mutex;
-use std::time::{Duration, Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 use troupe_core::{event::Budget, model::Usage};
 
 /// Counts what is spent of a [`Budget`].
@@ -11,6 +14,19 @@ pub struct BudgetMeter {
     /// The time already used when the meter began.
     earlier: Duration,
     spent: Mutex<Spent>,
+    lease: Option<Arc<dyn Lease>>,
+}
+
+/// A part of a budget that is kept on another machine.
+#[async_trait::async_trait]
+pub trait Lease: Send + Sync {
+    fn charge(&self, usage: Usage);
+
+    /// Returns once some of it is left, or no more is given.
+    async fn renewed(&self);
+
+    /// Why no more is given, if none is.
+    fn refusal(&self) -> Option<String>;
 }
 
 #[derive(Clone, Copy)]
@@ -29,10 +45,39 @@ impl BudgetMeter {
                 usage,
                 has_unpriced: false,
             }),
+            lease: None,
         }
     }
 
+    /// One with no limit but that of `lease`.
+    pub fn leased(lease: Arc<dyn Lease>) -> Self {
+        let unlimited = Budget {
+            tokens: u64::MAX,
+            cost: None,
+            minutes: None,
+        };
+        Self {
+            lease: Some(lease),
+            ..Self::new(unlimited, Usage::default(), Duration::ZERO)
+        }
+    }
+
+    /// Returns once it is known whether a request may start.
+    pub async fn ready(&self) {
+        if let Some(lease) = &self.lease {
+            lease.renewed().await;
+        }
+    }
+
+    pub fn cost_left(&self) -> Option<f64> {
+        let spent = self.spent.lock().usage.cost.unwrap_or(0.0);
+        Some(self.budget.cost? - spent)
+    }
+
     pub fn add(&self, usage: Usage) {
+        if let Some(lease) = &self.lease {
+            lease.charge(usage);
+        }
         let mut spent = self.spent.lock();
         spent.usage += usage;
         spent.has_unpriced |= usage.cost.is_none();
@@ -45,6 +90,9 @@ impl BudgetMeter {
 
     /// Why no further request may start, if none may.
     pub fn exhausted(&self) -> Option<String> {
+        if let Some(lease) = &self.lease {
+            return lease.refusal();
+        }
         let spent = *self.spent.lock();
         let tokens = self.budget.tokens;
         if spent.usage.tokens() >= tokens {

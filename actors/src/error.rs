@@ -25,6 +25,8 @@ pub enum RunError {
     InboxFull(usize),
     #[error("the session has ended")]
     SessionEnded,
+    #[error("the message has been read already")]
+    AlreadyRead,
     /// Its actor crashed with an input in hand that cannot safely be given twice.
     #[error("the session was restarted")]
     SessionRestarted,

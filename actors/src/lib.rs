@@ -31,18 +31,18 @@ mod spec;
 mod supervisor;
 mod turn;
 
-pub use budget::BudgetMeter;
+pub use budget::{BudgetMeter, Lease};
 pub use checkpointer::git_event;
 pub use error::{InvalidMessage, RunError};
 pub use registry::{
     BUILT_IN, Extensions, PluginInfo, PromptSection, Provider, Registration, Registry, Route,
 };
 pub use run::{
-    ApprovalOutcome, ApprovalRequest, EventStream, NetworkGrant, Run, backends_for,
+    ApprovalOutcome, ApprovalRequest, Approver, EventStream, NetworkGrant, Run, backends_for,
     configured_plugins, configured_servers, hidden_paths, layout_for, own_folders, runs_of_project,
     secrets_for, workspace_for,
 };
-pub use runtime::{RunOptions, Runtime};
+pub use runtime::{BorrowedRun, RunOptions, Runtime};
 pub use services::PendingPrompts;
 pub use session::{SessionHandle, TaskAction, UndoReport};
 pub use spec::{SandboxSource, SessionRole, SessionSpec, TaskFocus};

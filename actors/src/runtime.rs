@@ -4,7 +4,7 @@ use crate::{
     error::RunError,
     registry::{BUILT_IN, Registration, Registry},
     retriever::RetrieverActor,
-    run::{OpenLog, Run},
+    run::{Approver, OpenLog, Run},
     services::{PendingPrompts, Services},
     session::SessionHandle,
     spec::SessionSpec,
@@ -25,7 +25,7 @@ use troupe_core::{
     ids::{RunId, SessionId},
     loop_policy::DefaultLoopPolicy,
     ports::{RetrievalError, Tokenizer},
-    store::Store,
+    store::{RunLog, Store},
 };
 use troupe_task::{OrTrace, blocking};
 
@@ -47,6 +47,15 @@ pub struct RunOptions {
     pub config: Config,
     /// Somebody answers its approvals and questions.
     pub attended: bool,
+}
+
+/// A run that another machine drives, of which this one does a part.
+pub struct BorrowedRun {
+    pub id: RunId,
+    /// The run's own folder is made in this one.
+    pub scratch: PathBuf,
+    pub log: Arc<dyn RunLog>,
+    pub approver: Arc<dyn Approver>,
 }
 
 impl Runtime {
@@ -103,7 +112,31 @@ impl Runtime {
         tokio::spawn(crate::run::backends_for(&options.config).choose());
         let store = self.store()?;
         let log = store.create(&id).await?;
-        self.load_run(OpenLog { id, store, log }, options).await
+        let folder = options.config.dirs.run(&id);
+        let open = OpenLog {
+            id,
+            folder,
+            store,
+            log,
+        };
+        Ok(Arc::new(self.load_run(open, options).await?))
+    }
+
+    /// Nothing of it goes into this machine's store.
+    pub async fn borrow_run(
+        &self,
+        borrowed: BorrowedRun,
+        options: RunOptions,
+    ) -> Result<Arc<Run>, RunError> {
+        let open = OpenLog {
+            folder: borrowed.scratch.join(borrowed.id.as_str()),
+            id: borrowed.id,
+            store: self.store()?,
+            log: borrowed.log,
+        };
+        let mut run = self.load_run(open, options).await?;
+        run.approvals.approver = Some(borrowed.approver);
+        Ok(Arc::new(run))
     }
 
     /// Takes over a stored run, with `choices` over the ones that it saved. Also gives its root's events.
@@ -121,10 +154,11 @@ impl Runtime {
             let options = stored_options(&records, dirs, choices, attended).await?;
             let open = OpenLog {
                 id: id.clone(),
+                folder: options.config.dirs.run(id),
                 store,
                 log: log.clone(),
             };
-            Ok((self.load_run(open, options).await?, records))
+            Ok((Arc::new(self.load_run(open, options).await?), records))
         };
         let opened = opened.await;
         if opened.is_err() {
@@ -133,10 +167,10 @@ impl Runtime {
         opened
     }
 
-    async fn load_run(&self, log: OpenLog, options: RunOptions) -> Result<Arc<Run>, RunError> {
+    async fn load_run(&self, log: OpenLog, options: RunOptions) -> Result<Run, RunError> {
         let services = self.services.clone();
         let load = move || Run::load(services, log, options.cwd, options.config, options.attended);
-        Ok(Arc::new(blocking(load).await?))
+        Ok(blocking(load).await?)
     }
 
     /// Starts a session's actor on `records`, which are its log so far.

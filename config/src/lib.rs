@@ -16,6 +16,7 @@ mod schema;
 mod secrets;
 mod source;
 mod untrusted;
+mod workers;
 
 pub use dirs::Dirs;
 pub use error::ConfigError;
@@ -23,3 +24,4 @@ pub use layers::{Config, SettingSource};
 pub use models::Endpoint;
 pub use project::{ProjectStore, read_json, write_json, write_private};
 pub use schema::*;
+pub use workers::Workers;

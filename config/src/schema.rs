@@ -34,6 +34,7 @@ pub struct Settings {
     pub snapshots: Snapshots,
     pub knowledge: Knowledge,
     pub web: Web,
+    pub workers: crate::Workers,
     pub presets: BTreeMap<String, PresetSettings>,
     #[serde(default)]
     pub mcp: BTreeMap<String, McpServer>,
@@ -66,7 +67,7 @@ impl Settings {
                 fault: "is a cosine, from -1 to 1".into(),
             });
         }
-        Ok(())
+        self.workers.validate()
     }
 }
 

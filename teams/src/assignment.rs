@@ -1,4 +1,4 @@
-//! What a worker is given, and what it gives back. Both are plain data, so that a worker could be elsewhere.
+//! What a worker is given, and what it gives back. Both are plain data, so that a worker can be elsewhere.
 
 use serde::{Deserialize, Serialize};
 use troupe_actors::TaskFocus;
@@ -24,6 +24,8 @@ pub struct Assignment {
     pub feedback: Option<(MessageId, String)>,
     /// `None` for a member that only reads, in the person's own files.
     pub start: Option<Start>,
+    /// The task has not begun before, so no copy is its own.
+    pub is_first: bool,
 }
 
 /// What came of an [`Assignment`].
@@ -54,6 +56,18 @@ pub enum Pause {
     Provider(String),
     /// Of this machine, such as a full disk.
     Fault(String),
+}
+
+impl Ending {
+    pub fn is_paused(&self) -> bool {
+        matches!(self, Self::Paused(_))
+    }
+}
+
+impl Attempt {
+    pub fn interrupted() -> Self {
+        Ending::Paused(Pause::Interrupted).into()
+    }
 }
 
 impl From<Ending> for Attempt {

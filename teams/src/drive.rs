@@ -36,6 +36,9 @@ impl TeamControl {
 
     /// Sends the person's message to a task's session, or else to the leader. Says why not, if it cannot.
     pub async fn deliver(&self, to: SessionId, message: Envelope) -> Result<(), String> {
+        if !message.images.is_empty() {
+            return Err("a team takes no images".into());
+        }
         let post = Post {
             id: message.id,
             from: PERSON.into(),

@@ -1,6 +1,7 @@
 //! What can stop a team, or fail one of its tasks.
 
-use std::{path::PathBuf, sync::Arc};
+use crate::RemoteError;
+use std::path::PathBuf;
 use troupe_actors::RunError;
 use troupe_config::ConfigError;
 use troupe_core::store::StoreError;
@@ -39,13 +40,13 @@ pub enum TeamError {
     DiskFull(PathBuf),
     #[error("the team was interrupted")]
     Interrupted,
-    #[error("an assignment or an attempt cannot be read: {0}")]
-    Encoding(Arc<serde_json::Error>),
+    #[error(transparent)]
+    Remote(#[from] RemoteError),
 }
 
-impl From<serde_json::Error> for TeamError {
-    fn from(error: serde_json::Error) -> Self {
-        Self::Encoding(error.into())
+impl From<troupe_cluster::Fault> for TeamError {
+    fn from(fault: troupe_cluster::Fault) -> Self {
+        Self::Remote(fault.into())
     }
 }
 

@@ -118,6 +118,7 @@ impl WrittenTeam {
             setup: given(self.setup),
             setup_is_guess: false,
             scripted: false,
+            remote: false,
             check: given(self.check),
             check_timeout_s: self.check_timeout_s,
             budget: self.budget.unwrap_or(config.settings.budget),

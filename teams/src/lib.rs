@@ -22,6 +22,7 @@ mod machine;
 mod opening;
 mod prompts;
 mod queue;
+mod remote;
 mod report;
 #[cfg(test)]
 mod simulation;
@@ -35,5 +36,6 @@ pub use error::TeamError;
 pub use file::TeamFile;
 pub use graph::LEADER;
 pub use opening::{Options, opening_events, request_events};
+pub use remote::{RemoteError, WorkerEvent, prune_store, serve, try_cluster};
 pub use report::{Report, ReviewReport, TaskReport};
 pub use workflow::agent_source;

@@ -37,6 +37,8 @@ pub struct TaskReport {
     pub after: Vec<TaskId>,
     pub status: TaskStatus,
     pub session: SessionId,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub worker: Option<String>,
     pub result: String,
     /// The paths that it changed, whether or not they landed.
     pub files: Vec<RelPath>,
@@ -77,6 +79,7 @@ impl TaskReport {
         });
         Self {
             checks: task.checks.clone(),
+            worker: task.worker.clone(),
             review,
             candidates,
             id: task.spec.id.clone(),

@@ -133,6 +133,7 @@ impl Source {
             check_timeout_s: None,
             setup_is_guess: false,
             scripted: true,
+            remote: false,
         };
         vec![
             Event::SessionStart(Box::new(start)),

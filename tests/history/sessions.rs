@@ -123,7 +123,10 @@ fn a_saved_list_of_runs_follows_every_change() {
     stage.shell("rm -r \"$TROUPE_HOME/runs/copy7\"");
     let runs = stage.sessions();
     assert_eq!(runs.len(), 250);
-    assert_eq!(runs.iter().find(|run| run["id"] == id).unwrap()["status"], "failed");
+    assert_eq!(
+        runs.iter().find(|run| run["id"] == id).unwrap()["status"],
+        "failed"
+    );
     stage.troupe(&["delete", &id]);
     assert_eq!(stage.sessions().len(), 249);
     lacks(stage.shell("cat \"$TROUPE_HOME\"/run-*"), "the first");

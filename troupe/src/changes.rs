@@ -30,6 +30,8 @@ pub struct Diff {
     pub patch: Vec<u8>,
     /// The person's files have the changes: they have landed, and have not been taken back.
     pub stands: bool,
+    /// Of a turn that has been taken back, the files that were left, since they had changed again.
+    pub left: Vec<troupe_core::event::RelPath>,
 }
 
 /// A stored run's root events, what they say was changed, and the snapshots that hold it.
@@ -94,6 +96,11 @@ impl Troupe {
 
     async fn diff_of(&self, stored: StoredChanges, changes: Changes, stands: bool) -> Result<Diff> {
         let masker = self.masker(&stored.cwd).await?;
+        let left = if stands {
+            Vec::new()
+        } else {
+            stored.history.left_by_undo(changes.turn)
+        };
         let workspace = stored.workspace;
         let work = move || {
             let mut unmasked = workspace.diff(&changes.files, Style::Reading)?;
@@ -103,6 +110,7 @@ impl Troupe {
                 changes,
                 patch,
                 stands,
+                left,
             })
         };
         blocking(work).await?
@@ -111,6 +119,11 @@ impl Troupe {
     /// What the last turn that changed anything changed, by the events of a run's root.
     pub fn last_changes(&self, records: &[Record]) -> Result<Changes> {
         Ok(self.history(records).changes(None)?)
+    }
+
+    /// Whether, by the events of a run's root, an undo that names no turn would take back the last undo.
+    pub fn can_redo(&self, records: &[Record]) -> bool {
+        self.history(records).can_redo()
     }
 
     /// Takes back what a stored run's turn changed, or a team's work. With no turn named, a second undo

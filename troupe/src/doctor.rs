@@ -14,7 +14,11 @@ use std::{
 };
 use troupe_actors::{backends_for, connect, layout_for};
 use troupe_config::Config;
-use troupe_core::{model::Api, policy::SandboxLevel, text::count};
+use troupe_core::{
+    model::Api,
+    policy::SandboxLevel,
+    text::{count, some_of},
+};
 use troupe_sandbox::{
     Backend, Exit, Launch, Layout, Sandbox, SandboxError, private_dir, remove_tree,
 };
@@ -50,6 +54,12 @@ enum Problem {
     Sandbox(#[from] SandboxError),
     #[error("cannot write in {}: {}; make room or mend its permissions, or set TROUPE_HOME to another folder", .0.display(), .1)]
     HomeUnwritable(PathBuf, io::Error),
+    #[error(transparent)]
+    Remote(#[from] troupe_teams::RemoteError),
+    #[error(
+        "Temporal and the store answer, but no worker has asked the queue `{0}` for work; start one with `troupe worker`"
+    )]
+    NoWorker(String),
     #[error("{0}")]
     DamagedRun(String),
     #[error("it cannot be tried without {}; cure the store's fault first: {}", .0.display(), .1)]
@@ -76,6 +86,10 @@ impl Troupe {
         if let Ok(project) = &project {
             findings.push(Finding::of("model", try_model(project).await));
             findings.push(Finding::of("sandbox", try_sandbox(&project.config).await));
+            let workers = &project.config.settings.workers;
+            if workers.temporal.is_some() || workers.store.is_some() {
+                findings.push(Finding::of("workers", try_workers(&project.config).await));
+            }
         }
         let masker = self.masker(cwd).await?;
         for finding in &mut findings {
@@ -130,6 +144,19 @@ async fn try_model(project: &Project) -> Result<String, Problem> {
         return Ok(found);
     }
     Ok(format!("{found}; {}", probe(&connected).await?))
+}
+
+async fn try_workers(config: &Config) -> Result<String, Problem> {
+    const MAX_NAMED: usize = 10;
+    let workers = troupe_teams::try_cluster(config).await?;
+    let queue = config.settings.workers.queue.clone();
+    if workers.is_empty() {
+        return Err(Problem::NoWorker(queue));
+    }
+    Ok(format!(
+        "Temporal and the store answer; on the queue `{queue}` in the last few minutes: {}",
+        some_of(&workers, MAX_NAMED)
+    ))
 }
 
 /// Runs a real command, and tries a real overlay, in a scratch folder.

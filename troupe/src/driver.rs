@@ -130,7 +130,10 @@ impl Driver for RunDriver {
             }
             (Command::Cancel, None) => self.feed(&run.id.root(), Input::Cancel).await,
             (Command::Withdraw { session, message }, _) => {
-                self.feed(&session, Input::Withdraw(message)).await
+                match self.runtime.find_session(&session).await {
+                    Some(handle) => response(handle.withdraw(message).await),
+                    None => not_running(&session),
+                }
             }
             (Command::Prompts, _) => Response::Prompts(prompts.waiting(Some(&run.id))),
             (Command::Answer { prompt, answer }, _) => {

@@ -73,7 +73,7 @@ pub enum Error {
     #[error("there is nothing to review: {0}")]
     NothingToReview(String),
     #[error(
-        "this build has no knowledge bases. Install protoc, then build troupe with its default features, or with `--features knowledge`"
+        "this build has no knowledge bases. Build troupe with its default features, or with `--features knowledge`"
     )]
     NoKnowledge,
     #[error("unknown knowledge base `{name}`; {suggestion}")]
@@ -153,7 +153,10 @@ impl Error {
             Self::Config(_)
             | Self::Run(RunError::InvalidMessage(_))
             | Self::Team(
-                TeamError::SecretInCommand(_) | TeamError::NoGoal | TeamError::Unfinished,
+                TeamError::SecretInCommand(_)
+                | TeamError::NoGoal
+                | TeamError::Unfinished
+                | TeamError::Remote(troupe_teams::RemoteError::NotConfigured),
             )
             | Self::Workspace(WorkspaceError::NoSuchTask { .. })
             | Self::Automation(_)
@@ -179,6 +182,7 @@ impl Error {
             Self::NoRunHere { .. } => ErrorKind::NotFound,
             Self::Store(StoreError::NotFound(_) | StoreError::Ambiguous(_)) => ErrorKind::NotFound,
             Self::Store(StoreError::Busy(_))
+            | Self::Run(RunError::AlreadyRead)
             | Self::NotRunning(_)
             | Self::NoAnswer(_)
             | Self::Refused(_)

@@ -7,7 +7,6 @@ use crate::{
     error::{Error, Result},
     project::Project,
 };
-use serde::Serialize;
 use std::path::{Path, PathBuf};
 use troupe_actors::{
     backends_for, hidden_paths, is_tool_name_taken, layout_for, own_folders, secrets_for,
@@ -73,13 +72,12 @@ pub struct RepositoryView {
     pub commits: Vec<Commit>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug)]
 pub struct ChangedFile {
     /// From the repository's top.
     pub path: String,
     pub full: PathBuf,
-    /// Lines added and removed.
-    pub counts: (usize, usize),
+
     /// With secrets masked.
     pub diff: String,
 }
@@ -276,7 +274,7 @@ fn changed_file(diff: &FileDiff, top: &Path, masker: &Masker) -> ChangedFile {
     ChangedFile {
         full: top.join(&path),
         path,
-        counts: diff.counts(),
+
         diff: masker.mask(&whole).into_owned(),
     }
 }

@@ -48,6 +48,7 @@ mod runs;
 mod session;
 pub mod team;
 mod troupe;
+mod workers;
 
 pub use branch::Branch;
 pub use builder::Builder;
@@ -68,6 +69,7 @@ pub use prune::Pruned;
 pub use session::{Rewound, Session};
 pub use team::Team;
 pub use troupe::{Troupe, current_dir};
+pub use workers::WorkerEvent;
 
 pub use troupe_actors::{
     EventStream, Extensions, InvalidMessage, PluginInfo, PromptSection, Provider, Registration,

@@ -201,7 +201,7 @@ impl Session {
 
     /// Takes back a message that is still waiting.
     pub async fn withdraw(&self, message: &MessageId) -> Result<()> {
-        self.feed(Input::Withdraw(message.clone())).await
+        Ok(self.0.handle.withdraw(message.clone()).await?)
     }
 
     /// Waits until nothing is running or queued, and every event is stored.

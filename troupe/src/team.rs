@@ -70,6 +70,19 @@ impl Project {
         Ok(team)
     }
 
+    /// The same, for a team whose tasks and checks go to workers on other machines. The models and knowledge
+    /// bases that its members name are those of the workers.
+    pub async fn read_remote_team(
+        &self,
+        file: impl AsRef<Path>,
+        goal: Option<&str>,
+    ) -> Result<TeamFile> {
+        let mut team = self.parse_team(file.as_ref(), goal).await?;
+        team.team.remote = true;
+        self.check_team_file(&team).await?;
+        Ok(team)
+    }
+
     /// The team that needs no file, with this check or else the project's own.
     pub async fn built_in_team(&self, goal: &str, check: Option<String>) -> Result<TeamFile> {
         let mut commands = self.troupe.suggested_commands(&self.cwd).await?;
@@ -82,6 +95,13 @@ impl Project {
         self.check_sandbox()?;
         for own in own_choices(team) {
             self.check_model(&own.over(&self.options.choices))?;
+        }
+        // A worker has its own models, but takes a member's preset from here.
+        for role in team.team.members.values() {
+            role.preset
+                .as_deref()
+                .map(|name| self.config.preset(name))
+                .transpose()?;
         }
         Ok(())
     }
@@ -140,9 +160,21 @@ impl Project {
     }
 }
 
-/// What each member, and the leader, chooses for itself.
+/// What each member that works on this machine, and the leader, chooses for itself.
 fn own_choices(file: &TeamFile) -> Vec<Choices> {
-    let roles = file.team.members.values().chain(&file.team.leader);
+    let team = &file.team;
+    let reviews = |name: &str| {
+        team.reviewer.as_deref() == Some(name)
+            || file
+                .tasks
+                .iter()
+                .any(|task| team.reviewer_of(task) == Some(name))
+    };
+    let members = team
+        .members
+        .iter()
+        .filter(|(name, _)| !team.remote || reviews(name));
+    let roles = members.map(|(_, role)| role).chain(&team.leader);
     let mut choices = Vec::new();
     for role in roles {
         let others = role.other_models.iter().cloned().map(Some);

@@ -261,6 +261,18 @@ impl Schedule {
     }
 }
 
+impl Schedule {
+    pub fn kind(&self) -> ScheduleKind {
+        match self {
+            Self::At(_) => ScheduleKind::At,
+            Self::Every { .. } => ScheduleKind::Every,
+            Self::Daily(_) => ScheduleKind::Daily,
+            Self::Weekly(..) => ScheduleKind::Weekly,
+            Self::Cron(_) => ScheduleKind::Cron,
+        }
+    }
+}
+
 impl fmt::Display for Schedule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

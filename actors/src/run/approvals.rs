@@ -20,6 +20,15 @@ pub struct Approvals {
     attended: bool,
     /// Granted for as long as the run lasts.
     session_rules: Mutex<Vec<Rule>>,
+    pub(crate) approver: Option<Arc<dyn Approver>>,
+}
+
+/// Settles a run's questions on another machine, where its person and their rules are.
+#[async_trait::async_trait]
+pub trait Approver: Send + Sync {
+    async fn ask(&self, session: &SessionId, kind: PromptKind) -> Option<Answer>;
+
+    async fn decide(&self, request: &ApprovalRequest<'_>) -> Option<ApprovalOutcome>;
 }
 
 /// A call that needs more than its sandbox gives.
@@ -34,6 +43,7 @@ pub struct ApprovalRequest<'a> {
     pub project: &'a ProjectStore,
 }
 
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
 pub struct ApprovalOutcome {
     pub decision: Decision,
     pub by: DecidedBy,
@@ -58,6 +68,7 @@ impl Approvals {
             cwd,
             attended,
             session_rules: Mutex::default(),
+            approver: None,
         }
     }
 
@@ -76,6 +87,11 @@ impl Approvals {
         kind: PromptKind,
         cancel: &CancellationToken,
     ) -> Option<Answer> {
+        if let Some(approver) = &self.approver {
+            return cancel
+                .run_until_cancelled(approver.ask(session, kind))
+                .await?;
+        }
         if !self.attended {
             return None;
         }
@@ -96,6 +112,11 @@ impl Approvals {
     ) -> ApprovalOutcome {
         if request.approval == Approval::Never {
             return ApprovalOutcome::unasked(Decision::Deny, DecidedBy::Policy);
+        }
+        if let Some(approver) = &self.approver {
+            let outcome = cancel.run_until_cancelled(approver.decide(&request)).await;
+            let cancelled = || ApprovalOutcome::unasked(Decision::Deny, DecidedBy::Cancel);
+            return outcome.flatten().unwrap_or_else(cancelled);
         }
         if request
             .ask
@@ -138,7 +159,7 @@ impl Approvals {
         if decision <= Decision::Once || !request.ask.can_be_remembered() {
             return decision.min(Decision::Once);
         }
-        if decision == Decision::Project {
+        if decision == Decision::Project && self.approver.is_none() {
             let project = request.project.clone();
             let granted = request.ask.rules.clone();
             let save = blocking(move || add_rules(&project, granted).or_trace("saving a rule"));

@@ -36,6 +36,9 @@ pub fn hidden_paths(config: &Config, cwd: &Path) -> Vec<PathBuf> {
     let mut hidden = resolve_all(&config.settings.sandbox.hidden, config, cwd);
     hidden.push(resolve(dirs.config.clone()));
     hidden.push(resolve(dirs.data.clone()));
+    hidden.extend(config.shared_folder().map(resolve));
+    let key = config.workers_file(config.settings.workers.tls_key.as_ref());
+    hidden.extend(key.map(resolve));
     let home = dirs.user.as_deref().unwrap_or(Path::new("/nonexistent"));
     for path in credential_paths(home) {
         // Most of the usual places do not exist, and asking is cheaper than resolving.

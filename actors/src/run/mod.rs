@@ -8,7 +8,7 @@ mod network;
 mod plugins;
 mod tool_usage;
 
-pub use approvals::{ApprovalOutcome, ApprovalRequest};
+pub use approvals::{ApprovalOutcome, ApprovalRequest, Approver};
 pub(crate) use environment::Environment;
 pub use environment::secrets_for;
 pub use events::EventStream;
@@ -59,6 +59,8 @@ pub struct Run {
 /// A log that has just been created or opened, with the store that it is in.
 pub(crate) struct OpenLog {
     pub id: RunId,
+    /// Where the run keeps what is not in its log.
+    pub folder: PathBuf,
     pub store: Arc<dyn Store>,
     pub log: Arc<dyn RunLog>,
 }
@@ -67,12 +69,16 @@ impl Run {
     /// Loads what the settings call for. It reads files, so it blocks.
     pub(crate) fn load(
         services: Arc<Services>,
-        OpenLog { id, store, log }: OpenLog,
+        OpenLog {
+            id,
+            folder,
+            store,
+            log,
+        }: OpenLog,
         cwd: PathBuf,
         config: Config,
         attended: bool,
     ) -> Self {
-        let folder = config.dirs.run(&id);
         let folder = folder.canonicalize().unwrap_or(folder);
         let secrets = secrets_for(&config, &cwd);
         secrets.nearby();

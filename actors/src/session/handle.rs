@@ -109,6 +109,19 @@ impl SessionHandle {
         self.0.address.ask(feed).await?
     }
 
+    /// Takes back a message, unless it has been read or its turn is beginning.
+    pub async fn withdraw(&self, message: MessageId) -> Result<(), RunError> {
+        self.feed(Input::Withdraw(message.clone())).await?;
+        let is_withdrawn = self.inspect(move |state| {
+            let waits = state.inbox.iter().any(|waiting| waiting.id == message);
+            state.has_received(&message) && !waits && !state.delivered().contains(&message)
+        });
+        if is_withdrawn.await? {
+            return Ok(());
+        }
+        Err(RunError::AlreadyRead)
+    }
+
     /// Winds the turn down. What is queued stays queued.
     pub fn cancel(&self) {
         self.0.address.tell(Input::Cancel);

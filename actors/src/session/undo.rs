@@ -4,7 +4,7 @@ use super::handle::SessionHandle;
 use crate::error::RunError;
 use troupe_core::{
     event::{Change, Changes, Event, RelPath, Skipped, Undo, Undone},
-    ids::{MessageId, Seq},
+    ids::Seq,
     session::{Delivery, Envelope, Input},
     text,
 };
@@ -186,8 +186,7 @@ impl SessionHandle {
             report.undo.name_turns(),
             restored.join(", ")
         );
-        let id = MessageId::new(format!("undo-{seq}"));
-        let note = Envelope::new(id, note, Delivery::Note);
+        let note = Envelope::new(troupe_core::session::undo_note(seq), note, Delivery::Note);
         self.feed(Input::Message(note)).await
     }
 }

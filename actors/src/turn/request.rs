@@ -70,6 +70,7 @@ impl ModelRequest {
         let mut attempt = 0;
         loop {
             attempt += 1;
+            turn.meter.ready().await;
             let slot = pool.enter().await;
             if let Some(reason) = turn.meter.exhausted() {
                 return Input::OverBudget(reason);

@@ -237,12 +237,28 @@ pub struct TeamRunArguments {
     /// What the work must pass; it replaces the file's check, or the project's own
     #[arg(long, value_name = "COMMAND", value_parser = parse_check_command)]
     pub check: Option<String>,
+    /// Hand the tasks and checks to `troupe worker` on other machines
+    #[arg(long)]
+    pub remote: bool,
     #[command(flatten)]
     pub flags: Flags,
     #[command(flatten)]
     pub team: TeamFlags,
     #[command(flatten)]
     pub json: Json,
+}
+
+#[derive(Args)]
+pub struct WorkerArguments {
+    /// The model for members that name none
+    #[arg(long)]
+    pub model: Option<String>,
+    /// never denies all that goes beyond the sandbox, whatever a team's person allows
+    #[arg(long)]
+    pub approval: Option<Approval>,
+    /// The most that a job is given: read-only, workspace-write or danger-full-access
+    #[arg(long)]
+    pub sandbox: Option<SandboxLevel>,
 }
 
 #[derive(Subcommand)]
@@ -309,6 +325,11 @@ pub enum Command {
     /// Run or check a team
     #[command(subcommand)]
     Team(TeamCommand),
+    /// Do the tasks and checks of other machines' teams
+    #[command(
+        after_help = "Example:\n  troupe worker -c workers.temporal=10.0.0.5:7233 -c workers.store=/mnt/shared/troupe"
+    )]
+    Worker(WorkerArguments),
     /// Run a script that calls tools and agents
     #[command(subcommand)]
     Script(ScriptCommand),

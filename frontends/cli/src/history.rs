@@ -200,7 +200,12 @@ pub async fn delete(troupe: &Troupe, typed: &str) -> Result<Exit> {
     Ok(Exit::Done)
 }
 
-pub async fn prune(troupe: &Troupe, age: Duration, is_dry_run: bool) -> Result<Exit> {
+pub async fn prune(
+    troupe: &Troupe,
+    age: Duration,
+    is_dry_run: bool,
+    choices: troupe::event::Choices,
+) -> Result<Exit> {
     let pruned = troupe.prune(age, is_dry_run).await?;
     print_runs(&pruned.removed)?;
     for (run, why) in &pruned.kept {
@@ -212,5 +217,19 @@ pub async fn prune(troupe: &Troupe, age: Duration, is_dry_run: bool) -> Result<E
         "Removed"
     };
     note(&format!("{verb} {}.", count(pruned.removed.len(), "run")));
+    // Broken settings keep nobody from pruning their runs.
+    let project = match troupe.project(troupe::current_dir()?, choices).await {
+        Ok(project) => project,
+        Err(fault) => {
+            note(&format!("No workers' store was pruned: {fault}"));
+            return Ok(Exit::Done);
+        }
+    };
+    if let Some(teams) = project.prune_shared_store(is_dry_run).await? {
+        note(&format!(
+            "{verb} {} from the workers' store.",
+            count(teams, "finished team")
+        ));
+    }
     Ok(Exit::Done)
 }

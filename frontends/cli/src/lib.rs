@@ -11,6 +11,7 @@ mod progress;
 mod run;
 mod settings;
 mod team;
+mod worker;
 
 pub use team::TeamWatcher;
 
@@ -155,7 +156,8 @@ impl Invocation {
             Command::Prune {
                 older_than,
                 dry_run,
-            } => history::prune(troupe, older_than, dry_run).await,
+            } => history::prune(troupe, older_than, dry_run, choices).await,
+            Command::Worker(arguments) => worker::run(troupe, arguments, choices).await,
             Command::Kb(command) => kb::kb(troupe, command, choices).await,
             Command::Auto(command) => auto::auto(troupe, command, &choices).await,
             Command::Config { key, json } => {

@@ -66,9 +66,13 @@ pub async fn run(
     let options = Options::from(arguments.flags.over(global)).attended(ask::is_attended());
     let project = troupe.project(current_dir()?, options).await?;
     let goal = arguments.goal.as_deref();
-    let file = match &arguments.file {
+    let mut file = match &arguments.file {
         Some(path) => {
-            let mut file = project.read_team(path, goal).await?;
+            let mut file = if arguments.remote {
+                project.read_remote_team(path, goal).await?
+            } else {
+                project.read_team(path, goal).await?
+            };
             file.team.check = arguments.check.or(file.team.check);
             file
         }
@@ -80,6 +84,7 @@ pub async fn run(
             file
         }
     };
+    file.team.remote = arguments.remote;
     let plan = plan_options(arguments.team);
     let interrupted = interruption()?;
     let team = project.start_team(file, plan).await?;

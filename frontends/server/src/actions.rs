@@ -131,7 +131,9 @@ impl Server {
             ["settings"] => {
                 return Ok(json!({ "message": self.save_settings(request.json()?).await? }));
             }
-            ["presets"] => self.save_preset(request.json()?).await?,
+            ["presets"] => {
+                return Ok(json!({ "message": self.save_preset(request.json()?).await? }));
+            }
             ["presets", "remove"] => self.remove_preset(name()?).await?,
             ["rules", "remove"] => self.remove_rule(name()?).await?,
             _ => return Err(not_found()),

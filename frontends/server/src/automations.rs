@@ -55,11 +55,20 @@ impl Server {
     }
 
     pub(super) async fn edit_automation(&self, edit: Edit) -> Result<()> {
-        if edit.when.is_some() && edit.kind.is_none() {
-            return Err(bad_request("give `kind` with `when`"));
-        }
+        let schedule = match (edit.kind, edit.when) {
+            (Some(_), None) => return Err(bad_request("give the new schedule with its kind")),
+            (None, Some(when)) => {
+                let rules = self.troupe.automations().list().await?.rules;
+                let rule = rules.iter().find(|rule| rule.name == edit.name);
+                Some((
+                    rule.ok_or_else(crate::http::not_found)?.schedule.kind(),
+                    when,
+                ))
+            }
+            (kind, when) => kind.zip(when),
+        };
         let change = AutomationChange {
-            schedule: edit.kind.zip(edit.when),
+            schedule,
             zone: edit.zone,
             prompt: edit.prompt,
             team: edit.team,

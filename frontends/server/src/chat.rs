@@ -152,6 +152,13 @@ fn cards(records: &[Record], found: Option<Seq>) -> Vec<Card> {
             continue;
         };
         card.is_match = found == Some(record.seq);
+        // What a fork has from before its start was its source's, and so are the children.
+        if records
+            .first()
+            .is_some_and(|start| record.time < start.time)
+        {
+            card.child = None;
+        }
         if let Some(dequeued) = dequeued {
             card.images.extend(dequeued.images);
         }

@@ -29,7 +29,10 @@ impl Server {
         let (template, view) = match path {
             ["suggest"] => return json(&troupe::suggest(request.param("text"))),
             ["prompts"] => ("prompts.html", self.prompts_view().await?),
-            ["sessions"] => ("sessions.html", self.session_list_view(request).await?),
+            ["sessions"] => (
+                "sessions.html",
+                self.session_list_view(request, true).await?,
+            ),
             ["s", id, "costs"] => (
                 "costs.html",
                 self.costs_view(&self.session(id).await?).await?,
@@ -110,7 +113,7 @@ impl Server {
                 frame => "base.html",
                 section => path.first(),
                 page_key => self.gate.page_key(),
-                ..self.session_list_view(request).await?
+                ..self.session_list_view(request, false).await?
             }
         };
         let response = self.render(template, context! { ..view, ..frame }, request)?;

@@ -3,13 +3,13 @@
 use crate::{
     Server,
     diffs::file_views,
-    http::{Request, bad_request},
+    http::{Request, bad_request, refusal},
 };
 use anyhow::Result;
 use minijinja::{Value, context};
 use serde::{Deserialize, Serialize};
 use troupe::{
-    Diff, NewMessage, TaskAction, UndoReport,
+    Delivery, Diff, NewMessage, TaskAction, UndoReport,
     event::{Choices, Event, Origin, Record, is_team, start_of},
     ids::{RunId, SessionId, TaskId},
     team::{Board, TaskStatus},
@@ -19,6 +19,7 @@ use troupe_views::{
     changes::{describe_branch, describe_skipped, describe_uncopied, describe_undo},
     diff,
 };
+use warp::http::StatusCode;
 
 /// A turn, with those that carried it on.
 #[derive(Serialize)]
@@ -51,6 +52,9 @@ pub struct UndoTarget {
     task: Option<String>,
     #[serde(default)]
     all: bool,
+    /// The last undo, and nothing else.
+    #[serde(default)]
+    redo: bool,
 }
 
 fn turns_of(records: &[Record]) -> Vec<Turn> {
@@ -80,17 +84,6 @@ fn turns_of(records: &[Record]) -> Vec<Turn> {
     turns
 }
 
-/// Whether the last thing that happened to the files was an undo, which another takes back.
-fn can_redo(records: &[Record]) -> bool {
-    let last = records.iter().rev().find_map(|record| match &record.event {
-        Event::Undo(undo) => Some(!undo.redo),
-        Event::Changes(changes) if !changes.files.is_empty() => Some(false),
-        Event::TaskLanding(landing) if !landing.files.is_empty() => Some(false),
-        _ => None,
-    });
-    last.unwrap_or(false)
-}
-
 fn describe(report: &UndoReport) -> String {
     let lines = [describe_undo(report)]
         .into_iter()
@@ -105,6 +98,7 @@ impl Server {
             changes,
             patch,
             stands,
+            left,
         } = match diff {
             Ok(diff) => diff,
             Err(fault) => return context! { fault => fault.to_string() },
@@ -114,6 +108,7 @@ impl Server {
             files => file_views(&diff::parse(&patch), request.param("file"), self.only.is_none()),
             skipped => changes.skipped.iter().map(describe_skipped).collect::<Vec<_>>(),
             stands,
+            left => left.iter().map(ToString::to_string).collect::<Vec<_>>(),
         }
     }
 
@@ -143,7 +138,8 @@ impl Server {
             title => start_of(&records).map(|start| &start.title),
             status => self.troupe.run_info(&run).await?.map(|run| run.status),
             changes => self.diff_view(diff, request),
-            can_redo => can_redo(&records),
+            can_redo => self.troupe.can_redo(&records),
+            from => records.len(),
             session,
             is_team,
             turn,
@@ -156,6 +152,14 @@ impl Server {
             return self.move_task(run, &task, TaskAction::Undo).await;
         }
         self.troupe.wait_until_free(run).await;
+        if target.redo
+            && !self
+                .troupe
+                .can_redo(&self.troupe.records(&run.root()).await?)
+        {
+            let why = "the files have changed since the last undo, so there is none to take back";
+            return Err(refusal(StatusCode::CONFLICT, why));
+        }
         let report = if target.all {
             self.troupe.undo_all(run, Choices::default()).await?
         } else {
@@ -222,8 +226,8 @@ impl Server {
         let of_task = of_task.unwrap_or_default();
         let text = format!("On line {line} of {path}{before}{of_task}:\n> {quote}\n\n{text}");
         if !self.troupe.is_team(session).await? {
-            self.deliver(session, NewMessage::new(&text), Choices::default())
-                .await?;
+            let message = NewMessage::new(&text).delivery(Delivery::Steer);
+            self.deliver(session, message, Choices::default()).await?;
             return Ok("The agent has your comment.");
         }
         let board = Board::of(&self.troupe.records(session).await?);

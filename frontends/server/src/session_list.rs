@@ -17,7 +17,12 @@ fn name_of(folder: &Path) -> String {
 
 impl Server {
     /// The runs that were used last: `listed` of them, of one `project` or of all, and with `q` only those where that is said.
-    pub(super) async fn session_list_view(&self, request: &Request) -> Result<Value> {
+    /// Without `searches`, that is left for the page to ask for, so that it opens at once.
+    pub(super) async fn session_list_view(
+        &self,
+        request: &Request,
+        searches: bool,
+    ) -> Result<Value> {
         let all = self.runs().await?;
         let mut runs = by_last_use(&all);
         let mut seen = HashSet::new();
@@ -32,7 +37,7 @@ impl Server {
         let search = request.param("q").trim();
         let entry = |run: &RunInfo| context! { run, project => name_of(&run.cwd) };
         let mut entries = Vec::new();
-        if search.is_empty() {
+        if search.is_empty() || !searches {
             entries.extend(runs.iter().take(most).map(|run| entry(run)));
         } else {
             let ids: Vec<RunId> = runs.iter().map(|run| run.id.clone()).collect();

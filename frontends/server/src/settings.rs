@@ -37,7 +37,7 @@ const COMMON: [(&str, &str, Kind); 9] = [
     ("web.fetch", "Agents may fetch web pages", Kind::Switch),
 ];
 
-/// A preset as its form has it. What is left out is removed from the file.
+/// The changes to a preset. An empty text removes a key from the file.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct PresetForm {
@@ -49,6 +49,22 @@ pub struct PresetForm {
     /// With commas or spaces between them.
     tools: Option<String>,
     instructions: Option<String>,
+}
+
+fn preset_value(key: &str, typed: String) -> Option<toml::Value> {
+    if typed.trim().is_empty() {
+        return None;
+    }
+    if key != "tools" {
+        return Some(typed.into());
+    }
+    let names = typed.split([',', '，', '、', ' ']);
+    Some(
+        names
+            .filter(|name| !name.is_empty())
+            .collect::<Vec<_>>()
+            .into(),
+    )
 }
 
 /// `None` for an empty text, which removes the setting.
@@ -131,7 +147,6 @@ impl Server {
         })
     }
 
-    /// Says which of them are overruled here, if any is.
     pub(super) async fn save_settings(&self, typed: BTreeMap<String, String>) -> Result<String> {
         let mut assignments = Vec::new();
         for (key, text) in &typed {
@@ -141,17 +156,35 @@ impl Server {
             if *kind == Kind::Preset && !text.is_empty() {
                 self.project().await?.config().preset(text)?;
             }
-            assignments.push((key.split('.').collect(), value_of(key, *kind, text)?));
+            let path = key.split('.').map(String::from).collect();
+            assignments.push((path, value_of(key, *kind, text)?));
         }
+        self.assign(assignments).await
+    }
+
+    /// Sets or removes keys in the person's file, and says which of them another source decides here.
+    async fn assign(&self, assignments: Vec<(Vec<String>, Option<toml::Value>)>) -> Result<String> {
         let dirs = self.troupe.dirs().clone();
         let saved = assignments.clone();
-        blocking(move || edit::set_values(&dirs, &saved)).await??;
+        let save = move || {
+            let borrowed = saved
+                .iter()
+                .map(|(path, value)| (path.iter().map(String::as_str).collect(), value.clone()));
+            edit::set_values(&dirs, &borrowed.collect::<Vec<_>>())
+        };
+        blocking(save).await??;
         let mut lines = vec![String::from("Saved.")];
         for origin in self.project().await?.config().origins() {
             let assigned = assignments
                 .iter()
                 .find(|(path, _)| path.join(".") == origin.key);
-            if matches!(assigned, Some((_, Some(value))) if *value != origin.value) {
+            let is_overruled = match assigned {
+                Some((_, Some(value))) => *value != origin.value,
+                // An emptied setting is meant to go back to its default.
+                Some((path, None)) => path[0] == "presets",
+                None => false,
+            };
+            if is_overruled {
                 lines.push(format!(
                     "Here `{}` is overruled by {}.",
                     origin.key, origin.source
@@ -161,34 +194,40 @@ impl Server {
         Ok(lines.join("\n"))
     }
 
-    pub(super) async fn save_preset(&self, form: PresetForm) -> Result<()> {
+    pub(super) async fn save_preset(&self, form: PresetForm) -> Result<String> {
         let name = form.name.trim().to_owned();
         if name.is_empty() {
             return Err(bad_request("the preset needs a name"));
         }
         let mut config = self.project().await?.config().clone();
         let presets = &mut config.settings.presets;
-        presets.entry(name.clone()).or_default().extend = form.extend.clone();
+        let is_new = !presets.contains_key(&name);
+        let preset = presets.entry(name.clone()).or_default();
+        if let Some(parent) = &form.extend {
+            preset.extend = Some(parent.clone()).filter(|parent| !parent.is_empty());
+        }
         config.preset(&name)?;
-        let tools = form.tools.map(|tools| {
-            let names = tools
-                .split([',', '，', '、', ' '])
-                .filter(|name| !name.is_empty());
-            toml::Value::from(names.collect::<Vec<_>>())
-        });
-        let values = [
-            ("extend", form.extend.map(Into::into)),
-            ("mode", form.mode.map(Into::into)),
-            ("sandbox", form.sandbox.map(Into::into)),
-            ("model", form.model.map(Into::into)),
-            ("tools", tools),
-            ("instructions", form.instructions.map(Into::into)),
+        let typed = [
+            ("extend", form.extend),
+            ("mode", form.mode),
+            ("sandbox", form.sandbox),
+            ("model", form.model),
+            ("tools", form.tools),
+            ("instructions", form.instructions),
         ];
-        let save = move || {
-            let assignments = values.map(|(key, value)| (vec!["presets", &name, key], value));
-            edit::set_values(&config.dirs, &assignments)
-        };
-        Ok(blocking(save).await??)
+        let mut assignments = Vec::new();
+        for (key, text) in typed {
+            if let Some(text) = text {
+                assignments.push((
+                    vec!["presets".into(), name.clone(), key.into()],
+                    preset_value(key, text),
+                ));
+            }
+        }
+        if is_new && assignments.iter().all(|(_, value)| value.is_none()) {
+            return Err(bad_request("the preset needs something of its own"));
+        }
+        self.assign(assignments).await
     }
 
     pub(super) async fn remove_preset(&self, name: String) -> Result<()> {

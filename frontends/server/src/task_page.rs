@@ -80,6 +80,7 @@ impl Server {
             goal => board.team.as_ref().map(|team| &team.goal),
             run_status => run.map(|run| run.status),
             spec => task.spec,
+            worker => task.worker,
             status => task.status,
             state => state_of(task, &board),
             is_over => task.is_over(),

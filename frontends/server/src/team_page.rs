@@ -205,6 +205,7 @@ fn task_view(task: &Task, board: &Board, positions: &Positions<'_>, timeline: &T
         .collect();
     context! {
         spec => task.spec,
+        worker => task.worker,
         status => task.status,
         state => state_of(task, board),
         session => (task.began.is_some() && !task.is_contested()).then_some(&task.session),

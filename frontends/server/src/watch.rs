@@ -91,6 +91,10 @@ impl List {
             .find(|known| known.eq_ignore_ascii_case(&name))
             .cloned()
             .unwrap_or(name);
+        let is_switch = matches!(change, WatchChange::TurnOn | WatchChange::TurnOff);
+        if is_switch && !self.repositories.contains(&name) {
+            return Err(crate::http::not_found());
+        }
         self.off.remove(&name);
         match change {
             WatchChange::Add | WatchChange::TurnOn => self.repositories.insert(name),

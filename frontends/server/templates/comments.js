@@ -29,7 +29,17 @@ function openForm(number) {
   line.nextElementSibling?.querySelector("textarea")?.focus();
 }
 
+/** Keeps the page on the turn that it opened with, so that no comment ends up under another turn's line. */
+function pinTurn() {
+  const turn = document.querySelector("[data-turn]")?.getAttribute("data-turn");
+  const address = new URL(location.href);
+  if (!turn || address.searchParams.has("turn")) return;
+  address.searchParams.set("turn", turn);
+  history.replaceState(null, "", address);
+}
+
 export function setUpComments() {
+  pinTurn();
   document.addEventListener("click", ({ target }) => {
     if (target instanceof HTMLButtonElement && target.dataset.line) openForm(target);
   });

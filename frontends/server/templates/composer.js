@@ -83,8 +83,7 @@ export function setUpComposer() {
   const textarea = form?.querySelector("textarea");
   const mode = form?.querySelector("select");
   const suggestion = byId("suggestion");
-  if (!(form instanceof HTMLFormElement) || !textarea || !mode || !suggestion) return;
-  followPreset(form, mode);
+  if (!(form instanceof HTMLFormElement) || !textarea) return;
   form.onkeydown = (event) => {
     if (!isPlainEnter(event) || event.target instanceof HTMLButtonElement) return;
     event.preventDefault();
@@ -98,6 +97,9 @@ export function setUpComposer() {
       reader.readAsDataURL(file);
     }
   };
+  // A task's or a child's session has no choices of its own.
+  if (!mode || !suggestion) return;
+  followPreset(form, mode);
   let timer = 0;
   textarea.oninput = () => {
     clearTimeout(timer);

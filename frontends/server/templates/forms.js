@@ -16,8 +16,7 @@ export const draftFields = (root) => [...root.querySelectorAll("[data-draft]")].
 
 /** @param {TextField} field */
 function draftKey({ form, name }) {
-  const place = form?.closest("[id^=preset-]")?.id;
-  return ["draft", form?.dataset.post, form?.dataset.fields, place, name].join(" ");
+  return ["draft", form?.dataset.post, form?.dataset.fields, name].join(" ");
 }
 
 /** @param {TextField} field */
@@ -48,7 +47,7 @@ export function restoreDrafts(root) {
 function isChanged(field) {
   if (field instanceof HTMLSelectElement) {
     const first = [...field.options].findIndex((option) => option.defaultSelected);
-    return "always" in field.dataset || field.selectedIndex !== Math.max(first, 0);
+    return field.selectedIndex !== Math.max(first, 0);
   }
   return field instanceof Element && isText(field) && field.value !== field.defaultValue;
 }

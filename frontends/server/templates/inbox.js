@@ -22,15 +22,28 @@ function settle(prompts) {
 }
 
 /**
- * Removes a prompt that waits no longer. What was typed into it, and not sent, is kept in sight.
+ * Keeps in sight what was typed into a prompt, and is not going to be sent.
  * @param {Element} form
  */
-function withdraw(form) {
+function keepTyped(form) {
   for (const field of draftFields(form)) {
     if (field.value && form.ariaBusy !== "true" && !addToMessage(field.value)) notify(field.value);
     setText(field, "");
   }
+}
+
+/**
+ * Removes a prompt that waits no longer.
+ * @param {Element} form
+ */
+function withdraw(form) {
+  keepTyped(form);
   form.remove();
+}
+
+/** @param {MouseEvent} event */
+function keepTypedIfOption({ target }) {
+  if (target instanceof HTMLButtonElement && target.name === "text" && target.form) keepTyped(target.form);
 }
 
 /** @param {HTMLFormElement} form */
@@ -62,6 +75,7 @@ export const refreshPrompts = coalesced(async () => {
 });
 
 export function setUpInbox() {
+  byId("prompts")?.addEventListener("click", keepTypedIfOption);
   // Enter sends a change to a plan, and never runs one.
   byId("prompts")?.addEventListener("keydown", (event) => {
     const { target } = event;

@@ -36,7 +36,7 @@ fn as_paste(burst: &[Event]) -> Option<String> {
         }
     };
     let text: String = burst.iter().map(typed).collect::<Option<_>>()?;
-    text.trim_end().contains('\r').then_some(text)
+    text.trim_end().contains(['\r', '\n', '\t']).then_some(text)
 }
 
 /// A paste with its line endings as LF, and with the characters for which tmux has sent key codes.

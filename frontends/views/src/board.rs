@@ -148,10 +148,18 @@ impl LiveBoard {
         } else {
             "waiting"
         };
+        let is_remote = self.board.team.as_ref().is_some_and(|team| team.remote);
+        let activity = match (&task.worker, task.status) {
+            (Some(worker), TaskStatus::Running) => format!("{worker}: {activity}"),
+            (None, TaskStatus::Running) if is_remote && task.candidates.is_empty() => {
+                "waiting for a worker".into()
+            }
+            _ => activity.into(),
+        };
         vec![
             fit(task.spec.id.as_str(), 24),
             fit(&task.spec.member, 16),
-            fit(activity, columns.saturating_sub(46).max(12)),
+            fit(&activity, columns.saturating_sub(46).max(12)),
         ]
     }
 }

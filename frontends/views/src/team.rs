@@ -62,9 +62,13 @@ fn row(task: &TaskReport) -> Vec<String> {
     if let Some(cost) = task.usage.cost {
         spent += &format!(", cost {cost:.4}");
     }
+    let mut member = fit(&task.member, 20);
+    if let Some(worker) = &task.worker {
+        member += &format!(" on {}", fit(worker, 20));
+    }
     vec![
         format!("  {}", fit(task.id.as_str(), 30)),
-        fit(&task.member, 20),
+        member,
         task.status.to_string(),
         task.session.to_string(),
         spent,

@@ -270,6 +270,9 @@ fn team_entry(event: &Event) -> Option<Entry> {
         }
         Event::TaskWaiting(note) => Entry::status(format!("{}: waits for approval", note.task)),
         Event::TaskRunning(running) => Entry::status(format!("{}: running", running.task)),
+        Event::TaskClaimed(claimed) => {
+            Entry::status(format!("{}: on worker {}", claimed.task, claimed.worker))
+        }
         Event::TaskStaged(note) => Entry::status(format!(
             "{}: staged until the team's check passes",
             note.task

@@ -3,7 +3,7 @@
 use crate::{
     control::{Command, Driver, Response},
     event::{Event, Outcome, Record, RunKind},
-    ids::{RunId, Seq, SessionId},
+    ids::{MessageId, RunId, Seq, SessionId},
     named_enum,
     session::Delivery,
 };
@@ -208,15 +208,50 @@ impl From<Outcome> for RunStatus {
     }
 }
 
-impl RunStatus {
-    /// The status that an event of a run's root session leaves it in, if it changes that.
-    pub fn after(event: &Event) -> Option<Self> {
-        match event {
-            Event::Queued(message) if message.delivery != Delivery::Note => Some(Self::Running),
-            Event::TurnStart(_) | Event::TurnResume(_) => Some(Self::Running),
-            Event::TurnEnd(end) => Some(end.outcome.into()),
-            _ => None,
+/// Follows a run's status through the events of its root session.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StatusTracker {
+    pub status: RunStatus,
+    /// While prompts wait and no turn has begun: the status before them, which holds again if they are dropped.
+    #[serde(
+        default,
+        rename = "beforePrompts",
+        skip_serializing_if = "Option::is_none"
+    )]
+    before_prompts: Option<(RunStatus, Vec<MessageId>)>,
+}
+
+impl From<RunStatus> for StatusTracker {
+    fn from(status: RunStatus) -> Self {
+        Self {
+            status,
+            before_prompts: None,
         }
+    }
+}
+
+impl StatusTracker {
+    /// Says whether the status has changed.
+    pub fn apply(&mut self, event: &Event) -> bool {
+        let was = self.status;
+        match (event, &mut self.before_prompts) {
+            (Event::Queued(message), _) if message.delivery == Delivery::Note => {}
+            (Event::Queued(message), Some((_, waiting))) => waiting.push(message.id.clone()),
+            (Event::Queued(message), None) if was != RunStatus::Running => {
+                self.status = RunStatus::Running;
+                self.before_prompts = Some((was, vec![message.id.clone()]));
+            }
+            (Event::Dropped(dropped), Some((before, waiting))) => {
+                waiting.retain(|id| *id != dropped.id);
+                if waiting.is_empty() {
+                    *self = (*before).into();
+                }
+            }
+            (Event::TurnStart(_) | Event::TurnResume(_), _) => *self = RunStatus::Running.into(),
+            (Event::TurnEnd(end), _) => *self = RunStatus::from(end.outcome).into(),
+            _ => {}
+        }
+        self.status != was
     }
 }
 
@@ -250,17 +285,16 @@ impl RunInfo {
     pub fn of(records: &[Record]) -> Option<Self> {
         let first = records.first()?;
         let start = crate::event::start_of(records)?;
-        let mut newest_first = records.iter().rev();
-        let last =
-            newest_first.find_map(|record| Some((RunStatus::after(&record.event)?, record.time)));
-        let (status, used) = last.unwrap_or((RunStatus::Done, first.time));
+        let mut tracker = StatusTracker::from(RunStatus::Done);
+        let changes = records.iter().filter(|record| tracker.apply(&record.event));
+        let used = changes.fold(first.time, |used, record| used.max(record.time));
         Some(Self {
             id: first.session.run(),
             kind: start.kind,
             title: start.title.clone(),
             cwd: start.cwd.clone(),
-            status,
-            used: used.max(first.time),
+            status: tracker.status,
+            used,
             forked_from: start.forked_from.clone(),
             created: first.time,
             fault: None,

@@ -3,14 +3,8 @@
 //! The program's argument is [`VERSION`]. It reads an [`Opening`] and then [`Request`]s, and writes a
 //! [`Reply`] to each, in order. It ends as soon as its input does.
 
-use futures_util::{SinkExt, StreamExt};
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use std::{io, path::PathBuf};
-use tokio::io::{AsyncRead, AsyncWrite};
-use tokio_util::{
-    bytes::Bytes,
-    codec::{FramedRead, FramedWrite, LengthDelimitedCodec},
-};
+use serde::{Deserialize, Serialize};
+use std::path::PathBuf;
 
 pub const PROGRAM: &str = "troupe-knowledge";
 /// Goes up with any change to the types here. The error of a [`Reply`] must stay readable across versions.
@@ -54,41 +48,3 @@ pub enum Answer {
 }
 
 pub type Reply = Result<Answer, String>;
-
-/// A batch of passages grows with its base.
-fn codec() -> LengthDelimitedCodec {
-    LengthDelimitedCodec::builder()
-        .max_frame_length(u32::MAX as usize)
-        .new_codec()
-}
-
-pub struct Sender<W>(FramedWrite<W, LengthDelimitedCodec>);
-
-impl<W: AsyncWrite + Unpin> Sender<W> {
-    pub fn new(pipe: W) -> Self {
-        Self(FramedWrite::new(pipe, codec()))
-    }
-
-    pub async fn send(&mut self, message: &impl Serialize) -> io::Result<()> {
-        let frame = postcard::to_stdvec(message).map_err(io::Error::other)?;
-        self.0.send(Bytes::from(frame)).await
-    }
-}
-
-pub struct Receiver<R>(FramedRead<R, LengthDelimitedCodec>);
-
-impl<R: AsyncRead + Unpin> Receiver<R> {
-    pub fn new(pipe: R) -> Self {
-        Self(FramedRead::new(pipe, codec()))
-    }
-
-    /// `None` at the end of the input. Dropping the future loses nothing.
-    pub async fn receive<T: DeserializeOwned>(&mut self) -> io::Result<Option<T>> {
-        let Some(frame) = self.0.next().await.transpose()? else {
-            return Ok(None);
-        };
-        postcard::from_bytes(&frame)
-            .map(Some)
-            .map_err(io::Error::other)
-    }
-}

@@ -2,16 +2,11 @@
 
 use crate::{
     KnowledgeError, Result,
-    protocol::{Answer, Opening, PROGRAM, Receiver, Reply, Request, Row, Sender, VERSION},
+    protocol::{Answer, Opening, PROGRAM, Reply, Request, Row, VERSION},
 };
-use std::{
-    path::{Path, PathBuf},
-    process::Stdio,
-};
-use tokio::{
-    process::{Child, ChildStdin, ChildStdout, Command},
-    sync::{mpsc, oneshot},
-};
+use std::path::Path;
+use tokio::sync::{mpsc, oneshot};
+use troupe_companion::Started;
 use troupe_task::{OrTrace, blocking};
 
 const MAX_QUERY_BYTES: usize = 2000;
@@ -23,37 +18,13 @@ pub struct Passages {
     calls: mpsc::UnboundedSender<Call>,
 }
 
-/// The program beside this one, or else the name to look for on `PATH`. It blocks.
-fn program() -> PathBuf {
-    let beside = std::env::current_exe().map(|own| own.with_file_name(PROGRAM));
-    match beside {
-        Ok(path) if path.exists() => path,
-        _ => PROGRAM.into(),
-    }
-}
-
-fn start() -> Result<Child> {
-    Command::new(program())
-        .arg(VERSION)
-        // So that no relative entry of `PATH` leads into a workspace.
-        .current_dir("/")
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::null())
-        // Ctrl-C cancels a turn, and the table stays open for the next.
-        .process_group(0)
-        .kill_on_drop(true)
-        .spawn()
-        .map_err(KnowledgeError::NoProgram)
-}
-
 /// Sends calls as they come and hands out the replies, until either side has gone.
-async fn relay(
-    mut child: Child,
-    mut input: Sender<ChildStdin>,
-    mut output: Receiver<ChildStdout>,
-    mut calls: mpsc::UnboundedReceiver<Call>,
-) {
+async fn relay(started: Started, mut calls: mpsc::UnboundedReceiver<Call>) {
+    let Started {
+        mut child,
+        mut input,
+        mut output,
+    } = started;
     let (waiting, mut callers) = mpsc::unbounded_channel();
     let send = async {
         while let Some((request, caller)) = calls.recv().await
@@ -93,24 +64,20 @@ impl Passages {
             dimensions,
             is_new,
         };
-        let mut child = blocking(start).await??;
-        let (Some(input), Some(output)) = (child.stdin.take(), child.stdout.take()) else {
-            return Err(KnowledgeError::ProgramStopped);
-        };
-        let mut input = Sender::new(input);
-        let mut output = Receiver::new(output);
+        let started = blocking(|| troupe_companion::start(PROGRAM, VERSION)).await?;
+        let mut started = started.map_err(KnowledgeError::NoProgram)?;
         // A program of another version says so without reading.
-        if let Err(error) = input.send(&opening).await
+        if let Err(error) = started.input.send(&opening).await
             && error.kind() != std::io::ErrorKind::BrokenPipe
         {
             return Err(error.into());
         }
-        let Ok(Some(reply)) = output.receive::<Reply>().await else {
+        let Ok(Some(reply)) = started.output.receive::<Reply>().await else {
             return Err(KnowledgeError::ProgramStopped);
         };
         reply.map_err(KnowledgeError::Database)?;
         let (calls, received) = mpsc::unbounded_channel();
-        tokio::spawn(relay(child, input, output, received));
+        tokio::spawn(relay(started, received));
         Ok(Self { calls })
     }
 

@@ -1,20 +1,13 @@
 //! Serves one base's table over standard input and output.
-//!
-//! lancedb is several times the size of the rest of troupe. In the same program, relocating it would
-//! cost every start and every sandbox helper time and memory.
 
 mod table;
 
 use futures_util::{StreamExt, stream::FuturesOrdered};
 use lancedb::arrow::arrow_schema::ArrowError;
-use std::{
-    io::{self, IsTerminal},
-    process::ExitCode,
-};
+use std::{io, process::ExitCode};
 use table::Passages;
-use troupe_knowledge::protocol::{
-    Answer, Opening, PROGRAM, Receiver, Reply, Request, Sender, VERSION,
-};
+use troupe_companion::{Receiver, Sender};
+use troupe_knowledge::protocol::{Answer, Opening, PROGRAM, Reply, Request, VERSION};
 
 type Result<T> = std::result::Result<T, TableError>;
 
@@ -38,24 +31,7 @@ impl From<lancedb::Error> for TableError {
 
 /// The whole program.
 pub fn main() -> ExitCode {
-    let version = std::env::args_os().nth(1);
-    let (Some(version), false) = (version, io::stdin().is_terminal()) else {
-        eprintln!("troupe starts this program by itself; see `troupe kb --help`");
-        return ExitCode::FAILURE;
-    };
-    let served = tokio::runtime::Runtime::new().and_then(|runtime| {
-        let served = runtime.block_on(serve(version == VERSION));
-        // What is under way is no longer wanted, and another process may take the base's lock.
-        runtime.shutdown_background();
-        served
-    });
-    match served {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("{PROGRAM}: {error}");
-            ExitCode::FAILURE
-        }
-    }
+    troupe_companion::main(PROGRAM, VERSION, "troupe kb --help", serve)
 }
 
 async fn serve(is_same_version: bool) -> io::Result<()> {

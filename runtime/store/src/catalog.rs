@@ -12,6 +12,7 @@ use std::{
     io::{self, Read, Seek, SeekFrom, Write},
     os::unix::fs::{MetadataExt, OpenOptionsExt},
     path::{Path, PathBuf},
+    time::UNIX_EPOCH,
 };
 use troupe_core::{
     ids::RunId,
@@ -33,7 +34,7 @@ pub struct Catalog {
 #[derive(Debug, Default, Serialize, Deserialize)]
 struct KnownRuns {
     format: u32,
-    /// The inode of the file of changes, and how much of it has been taken in.
+    /// What tells the file of changes from an earlier one, and how much of it has been taken in.
     changes: (u64, u64),
     /// Newest first.
     runs: Vec<RunInfo>,
@@ -108,9 +109,14 @@ impl Catalog {
         let options = options.read(true).append(true).create(true).mode(0o600);
         let mut file = options.open(self.home.join(CHANGES))?;
         let metadata = file.metadata()?;
-        let (inode, length) =
-            std::mem::replace(&mut known.changes, (metadata.ino(), metadata.len()));
-        if inode != metadata.ino() || length > metadata.len() {
+        // A file that was deleted may have left its inode to the next.
+        let born = metadata
+            .created()
+            .ok()
+            .and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+        let identity = metadata.ino() ^ born.unwrap_or_default().as_nanos() as u64;
+        let (earlier, length) = std::mem::replace(&mut known.changes, (identity, metadata.len()));
+        if earlier != identity || length > metadata.len() {
             return Err(io::ErrorKind::NotFound.into());
         }
         file.seek(SeekFrom::Start(length))?;

@@ -7,7 +7,7 @@ use std::{fs, io, path::PathBuf};
 use troupe_core::{
     event::{Event, Record, RunKind},
     ids::SessionId,
-    store::{RunInfo, RunStatus, StoreError},
+    store::{RunInfo, RunStatus, StatusTracker, StoreError},
 };
 
 pub const META: &str = "meta.json";
@@ -20,7 +20,8 @@ pub struct Meta {
     title: String,
     cwd: PathBuf,
     created: Timestamp,
-    status: RunStatus,
+    #[serde(flatten)]
+    tracker: StatusTracker,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     used: Option<Timestamp>,
     #[serde(
@@ -44,7 +45,7 @@ impl Default for Meta {
             title: String::new(),
             cwd: PathBuf::new(),
             created: Timestamp::UNIX_EPOCH,
-            status: RunStatus::Done,
+            tracker: RunStatus::Done.into(),
             used: None,
             forked_from: None,
             indexed: None,
@@ -74,16 +75,13 @@ impl Meta {
             self.created = record.time;
             self.forked_from = start.forked_from.clone();
         }
-        if let Some(status) =
-            RunStatus::after(&record.event).filter(|status| *status != self.status)
-        {
-            self.status = status;
+        if self.tracker.apply(&record.event) {
             self.used = Some(record.time);
         }
     }
 
     pub fn is_running(&self) -> bool {
-        self.status == RunStatus::Running
+        self.tracker.status == RunStatus::Running
     }
 
     pub fn read(folder: &RunFolder) -> Option<Self> {
@@ -111,7 +109,7 @@ impl RunFolder {
             kind: meta.kind,
             title: meta.title,
             cwd: meta.cwd,
-            status: meta.status,
+            status: meta.tracker.status,
             created: meta.created,
             used: meta.created.max(meta.used.unwrap_or(meta.created)),
             forked_from: meta.forked_from,
@@ -161,7 +159,7 @@ impl RunFolder {
             .unwrap_or_default();
         Meta {
             title: "(cannot be read)".into(),
-            status: RunStatus::Failed,
+            tracker: RunStatus::Failed.into(),
             created,
             ..Meta::default()
         }

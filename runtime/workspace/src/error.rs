@@ -52,6 +52,8 @@ pub enum WorkspaceError {
     ContentDamaged { path: PathBuf },
     #[error("the stored copy is gone: snapshots are kept for `snapshots.keep_days`")]
     ContentGone,
+    #[error("another machine sent the file {0:?}, which no project can hold")]
+    ForeignPath(String),
     /// A snapshot's list of files could not be encoded or decoded.
     #[error("a snapshot cannot be read or written: {0}")]
     Manifest(postcard::Error),

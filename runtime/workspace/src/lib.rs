@@ -26,6 +26,7 @@ mod snapshots;
 mod sorted;
 #[cfg(test)]
 mod testing;
+mod transfer;
 mod tree;
 pub mod undo;
 
@@ -40,4 +41,5 @@ pub use measure::Unmeasured;
 pub use merge::{Conflict, ConflictKind};
 pub use protect::Protection;
 pub use snapshots::{Limits, Workspace, WorkspaceState};
+pub use transfer::{Listing, Withheld, check_changes};
 pub use tree::{TreeId, net_changes};

@@ -51,13 +51,16 @@ pub struct Manifest {
     pub entries: Vec<Entry>,
 }
 
-/// Whether a piece ends at this path. That is about one path in 512, chosen by the FNV-1a hash of
+/// A piece of a snapshot has about 2^9 files.
+const PIECE_BITS: u32 = 9;
+
+/// Whether a piece ends at this path. That is one path in about 2^`bits`, chosen by the FNV-1a hash of
 /// its name alone, so that a new file moves no other boundary.
-fn ends_piece(path: &RelPath) -> bool {
+fn ends_piece(path: &RelPath, bits: u32) -> bool {
     let hash = path.0.iter().fold(0x811c_9dc5_u32, |hash, byte| {
         (hash ^ u32::from(*byte)).wrapping_mul(0x0100_0193)
     });
-    hash >> 23 == 0
+    hash.leading_zeros() >= bits
 }
 
 fn store_list<T: Serialize>(objects: &Objects, list: &[T]) -> Result<Digest> {
@@ -65,7 +68,7 @@ fn store_list<T: Serialize>(objects: &Objects, list: &[T]) -> Result<Digest> {
     Ok(objects.put(&bytes)?)
 }
 
-fn load_list<T: DeserializeOwned>(objects: &Objects, id: Digest) -> Result<Vec<T>> {
+pub fn load_list<T: DeserializeOwned>(objects: &Objects, id: Digest) -> Result<Vec<T>> {
     let bytes = objects.get(id)?;
     postcard::from_bytes(&bytes).map_err(WorkspaceError::Manifest)
 }
@@ -73,9 +76,13 @@ fn load_list<T: DeserializeOwned>(objects: &Objects, id: Digest) -> Result<Vec<T
 impl Manifest {
     /// Stores the pieces, and then the list of them, whose hash is the snapshot's id.
     pub fn store(&self, objects: &Objects) -> Result<Digest> {
+        self.store_in_pieces(objects, PIECE_BITS)
+    }
+
+    pub fn store_in_pieces(&self, objects: &Objects, bits: u32) -> Result<Digest> {
         let pieces: Vec<Digest> = self
             .entries
-            .split_inclusive(|entry| ends_piece(&entry.path))
+            .split_inclusive(|entry| ends_piece(&entry.path, bits))
             .map(|entries| store_list(objects, entries))
             .collect::<Result<_>>()?;
         store_list(objects, &pieces)

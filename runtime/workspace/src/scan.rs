@@ -160,6 +160,29 @@ fn is_ignored(entry: &Scanned, rules: &[&Rules]) -> bool {
         .unwrap_or(false)
 }
 
+/// Whether `outer` ignores a file that is not in `root` yet, and the project's own ignore files do not take it back.
+pub fn is_ignored_by(root: &Path, file: &RelPath, outer: &[Rules]) -> bool {
+    let path = file.as_path();
+    let mut parts: Vec<&Path> = path.ancestors().collect();
+    parts.reverse();
+    let mut inner = Vec::new();
+    for pair in parts.windows(2) {
+        let folder = pair[0].as_os_str();
+        let own = Rules::read(&root.join(folder).join(".gitignore"), Path::new(""));
+        inner.extend(own.map(|rules| Rules {
+            strip_bytes: folder.len() + usize::from(!folder.is_empty()),
+            ..rules
+        }));
+        let part = RelPath::from(pair[1]);
+        let ignores = |rules: &Rules| rules.ignores(&part.0, pair[1] != path);
+        let is_settled_inside = inner.iter().any(|rules| ignores(rules).is_some());
+        if !is_settled_inside && outer.iter().rev().find_map(ignores) == Some(true) {
+            return true;
+        }
+    }
+    false
+}
+
 /// A scan in progress.
 struct Walk<'a> {
     scan: &'a Scan<'a>,

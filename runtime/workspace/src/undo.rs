@@ -18,6 +18,8 @@ pub struct History {
     pub turns: BTreeMap<u32, Changes>,
     /// The turns whose changes have been taken back.
     pub undone: BTreeSet<u32>,
+    /// For each of those, the files that were left as they are, since they had changed again.
+    left: BTreeMap<u32, BTreeSet<RelPath>>,
     /// A team's.
     pub tasks: BTreeMap<TaskId, TaskWork>,
     /// How many of a team's turns came before its last follow-up.
@@ -218,6 +220,7 @@ impl History {
             return;
         }
         self.turns.remove(&turn);
+        self.left.remove(&turn);
         for task in self.tasks.values_mut().filter(|task| task.turn == turn) {
             task.landed = None;
         }
@@ -254,10 +257,40 @@ impl History {
         } else if undo.redo {
             self.undone
                 .retain(|undone| undo.turns().all(|turn| turn != *undone));
+            self.left.retain(|turn, _| self.undone.contains(turn));
         } else {
-            self.undone.extend(undo.turns());
+            let restored: BTreeSet<&RelPath> =
+                undo.files.iter().map(|change| &change.path).collect();
+            for turn in undo.turns() {
+                let changed = self
+                    .turns
+                    .get(&turn)
+                    .into_iter()
+                    .flat_map(|changes| &changes.files);
+                let left = self.left.entry(turn).or_insert_with(|| {
+                    let paths = changed.map(|change| &change.path);
+                    paths.filter(|path| kept.contains(path)).cloned().collect()
+                });
+                left.retain(|path| !restored.contains(path));
+                self.undone.insert(turn);
+            }
         }
         self.latest_undo = Some(undo);
+    }
+
+    /// The files of an undone turn that the undo has left as they were.
+    pub fn left_by_undo(&self, turn: u32) -> Vec<RelPath> {
+        self.left
+            .get(&turn)
+            .into_iter()
+            .flatten()
+            .cloned()
+            .collect()
+    }
+
+    /// Whether the last thing that happened to the files was an undo, which another takes back.
+    pub fn can_redo(&self) -> bool {
+        self.latest_undo.as_ref().is_some_and(|undo| !undo.redo)
     }
 
     /// The turn whose prompt `turn` worked on.
@@ -315,10 +348,13 @@ impl History {
         let has_any = |changes: &&Changes| {
             !changes.files.is_empty() || !changes.skipped.is_empty() || changes.error.is_some()
         };
-        self.turns
-            .values()
-            .filter(has_any)
-            .filter(|changes| !self.undone.contains(&changes.turn))
+        self.turns.values().filter(has_any).filter(|changes| {
+            let is_partly_left = self
+                .left
+                .get(&changes.turn)
+                .is_some_and(|left| !left.is_empty());
+            is_partly_left || !self.undone.contains(&changes.turn)
+        })
     }
 
     /// The changes of all those. A file that somebody else changed between two of them comes twice, so that their edit
@@ -326,7 +362,10 @@ impl History {
     pub fn all_changes(&self) -> Result<Changes> {
         let mut all = Changes::default();
         for turn in self.standing() {
-            let changes = self.changes(Some(turn.turn))?;
+            let mut changes = self.changes(Some(turn.turn))?;
+            if let Some(left) = self.left.get(&turn.turn) {
+                changes.files.retain(|change| left.contains(&change.path));
+            }
             all.turn = changes.turn;
             all.skipped.extend(changes.skipped);
             append_changes(&mut all.files, &changes.files);

@@ -132,6 +132,9 @@ impl Board {
                 task.status = TaskStatus::Running;
                 task.began.get_or_insert(record.time);
             }),
+            Event::TaskClaimed(claimed) => self.update(&claimed.task, |task| {
+                task.worker = Some(claimed.worker.clone());
+            }),
             Event::TaskAttempt(attempt) => self.submit(attempt, record.seq),
             Event::TaskStaged(note) => {
                 self.update(&note.task, |task| task.is_staged = true);
@@ -358,6 +361,7 @@ impl Board {
             waits_for += usize::from(self.task(id).is_none_or(|task| !task.is_met));
         }
         let task = Task {
+            worker: None,
             spec: spec.clone(),
             session: session.clone(),
             status: TaskStatus::Pending,

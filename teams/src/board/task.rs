@@ -29,6 +29,8 @@ pub struct Task {
     pub replaced: bool,
     /// Its work has passed its own checks, and waits for the team's to pass.
     pub is_staged: bool,
+    /// The last to take it up, if it runs on other machines.
+    pub worker: Option<String>,
     pub end: Option<TaskEnd>,
     pub began: Option<Timestamp>,
     pub ended: Option<Timestamp>,

@@ -1,6 +1,6 @@
 //! One turn of the leader's own session, to plan or to write the report.
 
-use super::{Attach, TeamContext, TeamLeader};
+use super::{Attach, Mailbox, TeamContext, TeamLeader};
 use crate::{
     TeamError,
     graph::LEADER,
@@ -34,7 +34,7 @@ pub async fn consult(
     let answered = async {
         let attach = Attach {
             task: None,
-            session: session.clone(),
+            mailbox: Mailbox::Session(session.clone()),
         };
         let notes = leader.send(attach).await.unwrap_or_default();
         let resume = session.has_received(&message.id).await?;

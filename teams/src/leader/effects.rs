@@ -1,14 +1,15 @@
 //! Carries out what the machine has decided, once that is stored. The work runs on tokio's workers.
 
-use super::{Feed, TeamLeader, checks, consult::consult, files, review::review};
+use super::{Feed, LeaderLink, Mailbox, TeamLeader, consult::consult, files, review::review};
 use crate::{
     TeamError,
-    assignment::{Assignment, Attempt, Ending, Pause},
+    assignment::{Assignment, Ending, Pause},
     machine::{Effect, Input},
     queue::Check,
     worker,
 };
 use actix::prelude::*;
+use std::sync::Arc;
 use troupe_core::{
     approval::PromptKind,
     event::Event,
@@ -34,7 +35,11 @@ impl TeamLeader {
                 }
             }
             Effect::Collect { task, session } => {
+                let link = self.link(ctx);
                 let collect = async move {
+                    if let Some(dispatcher) = &context.dispatcher {
+                        return dispatcher.collect(&link, &session).await;
+                    }
                     let layout = context.run.member_layout(&session);
                     Ok(context.copies.work_of(&session, layout).await?)
                 };
@@ -50,8 +55,12 @@ impl TeamLeader {
                 task,
                 session,
                 changes,
-                unstored,
+                mut unstored,
             } => {
+                if context.team.remote {
+                    // They could not travel.
+                    unstored.clear();
+                }
                 let keep = files::keep(context, session, changes, unstored);
                 self.spawn(keep, ctx, |kept| Input::Kept(task, kept));
             }
@@ -175,12 +184,13 @@ impl TeamLeader {
         let task = assignment.task.clone();
         let cancel = self.context.cancel.child_token();
         self.attempts.insert(task.clone(), cancel.clone());
-        let context = self.context.clone();
-        let leader = ctx.address();
+        let link = self.link(ctx);
         let work = async move {
-            let assignment = serde_json::to_vec(&assignment)?;
-            let attempt = worker::serve(&context, leader, &assignment, cancel).await?;
-            Ok(serde_json::from_slice::<Attempt>(&attempt)?)
+            let context = link.context.clone();
+            match &context.dispatcher {
+                Some(dispatcher) => dispatcher.attempt(&link, assignment, &cancel).await,
+                None => worker::attempt(&context, Arc::new(link), assignment, cancel).await,
+            }
         };
         self.spawn(work, ctx, |attempt| {
             let attempt =
@@ -192,7 +202,16 @@ impl TeamLeader {
     fn check(&mut self, check: Check, ctx: &Context<Self>) {
         let cancel = self.context.cancel.child_token();
         self.checks.insert(check.id, cancel.clone());
-        let work = checks::check(self.context.clone(), ctx.address(), check.clone(), cancel);
+        let link = self.link(ctx);
+        let tree = check.tree.clone();
+        let commands = check.commands.clone();
+        let work = async move {
+            let context = link.context.clone();
+            match &context.dispatcher {
+                Some(dispatcher) => dispatcher.check(&link, tree, commands, &cancel).await,
+                None => worker::check(&context, Arc::new(link), tree, commands, cancel).await,
+            }
+        };
         self.spawn(
             self.users_of_copies.track_future(work),
             ctx,
@@ -203,14 +222,27 @@ impl TeamLeader {
         );
     }
 
+    fn link(&self, ctx: &Context<Self>) -> LeaderLink {
+        LeaderLink {
+            context: self.context.clone(),
+            leader: ctx.address(),
+        }
+    }
+
     fn deliver(&self, task: Option<TaskId>, envelope: Envelope) {
-        if let Some(session) = self.sessions.get(&task).cloned() {
-            self.tasks.spawn(async move {
-                session
-                    .feed(session::Input::Message(envelope))
-                    .await
-                    .or_trace("delivering mail");
-            });
+        match self.sessions.get(&task).cloned() {
+            Some(Mailbox::Session(session)) => {
+                self.tasks.spawn(async move {
+                    session
+                        .feed(session::Input::Message(envelope))
+                        .await
+                        .or_trace("delivering mail");
+                });
+            }
+            Some(Mailbox::Journal(journal)) => {
+                journal.send(envelope).or_trace("delivering mail");
+            }
+            None => {}
         }
     }
 }

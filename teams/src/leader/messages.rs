@@ -21,7 +21,15 @@ pub(crate) struct TakeRequests;
 pub(crate) struct Attach {
     /// `None` for the leader's own session.
     pub task: Option<TaskId>,
-    pub session: SessionHandle,
+    pub mailbox: Mailbox,
+}
+
+/// Where mail goes while its recipient is at work.
+#[derive(Clone)]
+pub(crate) enum Mailbox {
+    Session(SessionHandle),
+    /// To another machine.
+    Journal(tokio::sync::mpsc::UnboundedSender<Envelope>),
 }
 
 /// Mail. The answer comes once it is stored, or says why it is refused.

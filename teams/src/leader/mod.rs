@@ -1,18 +1,19 @@
 //! The team leader: the actor that feeds the team's machine, stores each step's events, and then acts on them.
 
 mod allowance;
-mod checks;
+
 mod consult;
 mod context;
 mod effects;
 mod files;
+mod link;
 mod messages;
 mod review;
 mod script;
 
-pub(crate) use checks::Commands;
 pub(crate) use context::TeamContext;
-pub(crate) use messages::{Attach, Feed, SendMail, TakeRequests};
+pub(crate) use link::LeaderLink;
+pub(crate) use messages::{Attach, Feed, Mailbox, SendMail, TakeRequests};
 
 use crate::{
     Board, Report, TeamError,
@@ -23,7 +24,7 @@ use actix::prelude::*;
 use std::{collections::HashMap, sync::Arc};
 use tokio::sync::mpsc;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
-use troupe_actors::SessionHandle;
+
 use troupe_core::{event::Event, ids::TaskId, session::Envelope};
 use troupe_workspace::TreeId;
 
@@ -35,7 +36,7 @@ pub(crate) struct TeamLeader {
     /// The script's requests before this number have been taken.
     next_request: usize,
     /// The sessions that are at work, for their mail: each task's, and under `None` the leader's own.
-    sessions: HashMap<Option<TaskId>, SessionHandle>,
+    sessions: HashMap<Option<TaskId>, Mailbox>,
     checks: HashMap<TreeId, CancellationToken>,
     attempts: HashMap<TaskId, CancellationToken>,
     /// Everything that it has started, which must end before another leader begins.
@@ -74,11 +75,17 @@ impl TeamLeader {
         }
         let team = Arc::new(team.ok_or(TeamError::NoTeam)?);
         let (meter, usage) = allowance::read_back(team_run, &board, team.budget).await?;
-        let context = TeamContext::new(team_run, team.clone(), choices, meter, work.cancel)?;
+        let context = TeamContext::new(team_run, team.clone(), choices, meter, work.cancel).await?;
+        let max_checks = if team.remote {
+            // Each worker limits its own.
+            team.max_parallel
+        } else {
+            context.checks_at_once()
+        };
         let setup = Setup {
             session: team_run.session(),
             members: context.members()?,
-            max_checks: context.checks_at_once(),
+            max_checks,
             review_plan: team_run.options.review_plan,
             plan_only: team_run.options.plan_only,
         };
@@ -165,8 +172,8 @@ impl Handler<Feed> for TeamLeader {
 impl Handler<Attach> for TeamLeader {
     type Result = Vec<Envelope>;
 
-    fn handle(&mut self, Attach { task, session }: Attach, _: &mut Context<Self>) -> Self::Result {
-        self.sessions.insert(task.clone(), session);
+    fn handle(&mut self, Attach { task, mailbox }: Attach, _: &mut Context<Self>) -> Self::Result {
+        self.sessions.insert(task.clone(), mailbox);
         self.machine.notes_for(task.as_ref())
     }
 }

@@ -194,6 +194,7 @@ impl TeamMachine {
                 passed,
                 tasks: check.tasks.clone(),
                 output: outputs.next().unwrap_or_default(),
+                worker: result.worker.clone(),
             }));
         }
         for command in self.queue.checked(check.id, result) {

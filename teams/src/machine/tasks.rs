@@ -79,7 +79,7 @@ impl TeamMachine {
             return true;
         }
         let mut start = None;
-        if self.member_of(task).writes || self.queue.has_staged() {
+        if self.member_of(task).writes || self.queue.has_staged() || self.team.remote {
             let (round, base) = match (&task.progress.base, self.queue.head()) {
                 (Some((round, base)), _) => (*round, base.clone()),
                 (None, Some(head)) if self.has_fresh_head => (0, head),
@@ -137,6 +137,7 @@ impl TeamMachine {
             },
             feedback,
             start,
+            is_first: task.began.is_none(),
         }
     }
 

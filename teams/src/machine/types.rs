@@ -197,6 +197,7 @@ pub(crate) struct Consulted {
     pub usage: Usage,
 }
 
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
 pub(crate) enum Recipient {
     Leader,
     Task(TaskId),
@@ -207,9 +208,17 @@ pub(crate) enum Recipient {
 pub(crate) const PERSON: &str = "the user";
 
 /// A message for a task or the leader, masked.
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Post {
     pub id: MessageId,
     pub from: String,
     pub to: Recipient,
     pub text: String,
+}
+
+impl Post {
+    pub fn of_task(id: MessageId, task: &TaskId, to: Recipient, text: String) -> Self {
+        let from = format!("task `{task}`");
+        Self { id, from, to, text }
+    }
 }

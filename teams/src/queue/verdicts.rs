@@ -1,10 +1,11 @@
 //! What is known of each command on each tree, so that none is checked twice.
 
+use serde::{Deserialize, Serialize};
 use std::collections::{HashMap, HashSet};
 use troupe_core::event::RelPath;
 use troupe_workspace::TreeId;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum FailureKind {
     Failed,
     TimedOut,
@@ -17,7 +18,7 @@ pub(crate) enum FailureKind {
     Setup,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Failure {
     pub command: String,
     pub kind: FailureKind,
@@ -27,8 +28,10 @@ pub(crate) struct Failure {
 }
 
 /// What came of a [`Check`](super::Check). One that was stopped may hold nothing.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct CheckResult {
+    /// The one that ran it, if that was on another machine.
+    pub worker: Option<String>,
     /// What each command printed, in order, for the person.
     pub outputs: Vec<String>,
     pub passed: Vec<String>,

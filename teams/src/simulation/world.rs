@@ -98,6 +98,7 @@ pub fn team(max_parallel: usize) -> TeamStart {
         check_timeout_s: None,
         setup_is_guess: false,
         scripted: false,
+        remote: false,
         budget: Budget::default(),
         leader: None,
         members: BTreeMap::from([("m".into(), Role::default())]),

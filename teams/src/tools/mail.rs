@@ -2,10 +2,9 @@
 
 use crate::{
     graph::LEADER,
-    leader::{SendMail, TeamLeader},
     machine::{Post, Recipient},
+    worker::Coordinator,
 };
-use actix::Addr;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use schemars::JsonSchema;
@@ -25,7 +24,7 @@ struct SendMessage {
     /// How often each has been given.
     refusals: Mutex<HashMap<String, u32>>,
     from: TaskId,
-    leader: Addr<TeamLeader>,
+    coordinator: Arc<dyn Coordinator>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -35,7 +34,7 @@ struct MessageArguments {
     text: String,
 }
 
-pub fn message_tool(from: TaskId, leader: Addr<TeamLeader>) -> Arc<dyn Tool> {
+pub fn message_tool(from: TaskId, coordinator: Arc<dyn Coordinator>) -> Arc<dyn Tool> {
     Arc::new(SendMessage {
         spec: ToolSpec::new::<MessageArguments>(
             "send_message",
@@ -43,7 +42,7 @@ pub fn message_tool(from: TaskId, leader: Addr<TeamLeader>) -> Arc<dyn Tool> {
         ),
         refusals: Mutex::default(),
         from,
-        leader,
+        coordinator,
     })
 }
 
@@ -65,11 +64,9 @@ impl Tool for SendMessage {
             LEADER => Recipient::Leader,
             task => Recipient::Task(TaskId::new(task)),
         };
-        let from = format!("task `{}`", self.from);
-        let sent = self
-            .leader
-            .send(SendMail(Post { id, from, to, text }))
-            .await?;
+        let post = Post::of_task(id, &self.from, to, text);
+        let sent = call.cancel.run_until_cancelled(self.coordinator.post(post));
+        let sent = sent.await.unwrap_or_else(|| Err("it was cancelled".into()));
         let Err(refusal) = sent else {
             return Ok(String::from("Sent.").into());
         };

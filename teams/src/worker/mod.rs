@@ -1,14 +1,20 @@
 //! Takes an assignment, and gives back an attempt: one round of a member's session, in its copy.
 
-mod attachments;
+pub(crate) mod attachments;
+mod checks;
+mod context;
+mod coordinator;
+
+pub(crate) use checks::check;
+pub(crate) use context::WorkerContext;
+pub(crate) use coordinator::Coordinator;
 
 use crate::{
     TeamError,
     assignment::{Assignment, Attempt, Ending, Pause},
-    leader::{Attach, Commands, TeamContext, TeamLeader},
     tools::message_tool,
 };
-use actix::Addr;
+use checks::Commands;
 use std::sync::Arc;
 use tokio_util::sync::CancellationToken;
 use troupe_actors::{RunError, SandboxSource, SessionHandle, SessionSpec};
@@ -25,22 +31,20 @@ use troupe_tools::{
 };
 use troupe_workspace::{Copies, MemberCopy, names_dependencies};
 
-/// Takes an [`Assignment`] and gives an [`Attempt`], both as JSON.
-pub(crate) async fn serve(
-    context: &TeamContext,
-    leader: Addr<TeamLeader>,
-    assignment: &[u8],
+pub(crate) async fn attempt(
+    context: &WorkerContext,
+    coordinator: Arc<dyn Coordinator>,
+    assignment: Assignment,
     cancel: CancellationToken,
-) -> Result<Vec<u8>, TeamError> {
-    let assignment: Assignment = serde_json::from_slice(assignment)?;
+) -> Result<Attempt, TeamError> {
     let mut worker = Worker {
         policy: context.policy(&assignment.role, None)?,
         context,
-        leader,
+        coordinator,
         assignment,
         cancel,
         copy: None,
-        attempt: Ending::Paused(Pause::Interrupted).into(),
+        attempt: Attempt::interrupted(),
     };
     worker.attempt.ending = match worker.run().await {
         Ok(ending) => ending,
@@ -53,12 +57,12 @@ pub(crate) async fn serve(
     if let Some(copy) = worker.copy {
         copy.close().await;
     }
-    Ok(serde_json::to_vec(&worker.attempt)?)
+    Ok(worker.attempt)
 }
 
 struct Worker<'a> {
-    context: &'a TeamContext,
-    leader: Addr<TeamLeader>,
+    context: &'a WorkerContext,
+    coordinator: Arc<dyn Coordinator>,
     assignment: Assignment,
     policy: Policy,
     cancel: CancellationToken,
@@ -73,11 +77,12 @@ impl Worker<'_> {
             let round = start.round;
             let session = &self.assignment.session;
             let layout = self.context.run.member_layout(session);
-            let copy = self
-                .context
-                .copies
-                .for_member(session, layout, start)
-                .await?;
+            let copies = &self.context.copies;
+            let copy = if self.context.is_remote {
+                copies.lend(layout, start).await?
+            } else {
+                copies.for_member(session, layout, start).await?
+            };
             if self.copy.insert(copy).needs_setup()
                 && let Some(failure) = self.set_up().await?
             {
@@ -87,6 +92,9 @@ impl Worker<'_> {
                     Delivery::Note,
                 ));
             }
+        }
+        if let Some(copy) = self.copy.as_ref().filter(|_| self.writes()) {
+            self.coordinator.watch(copy);
         }
         let spec = self.spec();
         let family = spec.family.clone();
@@ -100,7 +108,7 @@ impl Worker<'_> {
         session.close().await.or_trace("closing a member's session");
         self.attempt.usage = family.usage();
         let ending = ending_of(conclusion?);
-        if !matches!(ending, Ending::Paused(_)) {
+        if !ending.is_paused() {
             self.collect_work(matches!(ending, Ending::Answered(_)))
                 .await?;
         }
@@ -120,7 +128,7 @@ impl Worker<'_> {
         };
         let commands = Commands {
             context: self.context,
-            leader: &self.leader,
+            coordinator: &self.coordinator,
             sandbox: copy.sandbox().clone(),
             cancel: &self.cancel,
         };
@@ -137,7 +145,7 @@ impl Worker<'_> {
         let mut tools = Vec::new();
         if !self.policy.tools.is_empty() {
             if !self.context.team.scripted {
-                tools.push(message_tool(task.clone(), self.leader.clone()));
+                tools.push(message_tool(task.clone(), self.coordinator.clone()));
             }
             tools.push(give_up_tool());
         }
@@ -167,16 +175,10 @@ impl Worker<'_> {
         session: &SessionHandle,
         mut notes: Vec<Envelope>,
     ) -> Result<Conclusion, TeamError> {
-        let attach = Attach {
-            task: Some(self.assignment.task.clone()),
-            session: session.clone(),
-        };
-        notes.extend(
-            self.leader
-                .send(attach)
-                .await
-                .map_err(|_| TeamError::Interrupted)?,
-        );
+        let attached = self
+            .coordinator
+            .attach(self.assignment.task.clone(), session.clone());
+        notes.extend(attached.await.ok_or(TeamError::Interrupted)?);
         let task = MessageId::new("task");
         let mut prompts = Vec::new();
         if !session.has_received(&task).await? {
@@ -205,7 +207,8 @@ impl Worker<'_> {
 
     async fn first_message(&mut self) -> Result<String, TeamError> {
         let sandbox = self.copy.as_ref().map(|copy| copy.sandbox().clone());
-        let is_from_file = !self.context.team.planned;
+        // What the person names outside the project is on their own machine, and is read there.
+        let is_from_file = !self.context.team.planned && !self.context.is_remote;
         let attached =
             attachments::read(&self.context.run, &self.assignment, sandbox, is_from_file).await?;
         self.attempt.notices.extend(attached.warning);

@@ -135,6 +135,7 @@ events! {
         "agent/todo" => Todo(TodoList),
         "context/summary-failed" => SummaryFailed(SummaryFailed),
         "team/check" => TeamCheck(TeamCheck),
+        "task/claimed" => TaskClaimed(TaskClaimed),
         "knowledge/retrieval" => Retrieval(Retrieval),
     }
 }
@@ -249,6 +250,13 @@ impl Record {
             session: raw.session,
             event,
         })
+    }
+}
+
+impl<'de> Deserialize<'de> for Record {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let json = Box::<RawValue>::deserialize(deserializer)?;
+        Self::parse(json.get().as_bytes()).map_err(serde::de::Error::custom)
     }
 }
 

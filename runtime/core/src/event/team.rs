@@ -42,6 +42,9 @@ pub struct TeamStart {
     /// A script gives it its tasks, one by one, and says when there are no more.
     #[serde(default, skip_serializing_if = "is_default")]
     pub scripted: bool,
+    /// Its tasks and checks go to workers on other machines.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub remote: bool,
 }
 
 impl TeamStart {
@@ -273,6 +276,13 @@ pub struct TaskRunning {
     pub task: TaskId,
 }
 
+/// A worker on another machine has taken a task up.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TaskClaimed {
+    pub task: TaskId,
+    pub worker: String,
+}
+
 /// A member has answered, and its work waits in the merge queue.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TaskAttempt {
@@ -296,6 +306,9 @@ pub struct TeamCheck {
     pub tasks: Vec<TaskId>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub output: String,
+    /// The one that ran it, if that was on another machine.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub worker: Option<String>,
 }
 
 /// A conflict or a failed check, which goes back to the member.

@@ -3,7 +3,7 @@
 use super::State;
 use crate::{
     event::{Dropped, Event, Record},
-    ids::SessionId,
+    ids::{MessageId, Seq, SessionId},
 };
 use jiff::Timestamp;
 
@@ -49,6 +49,7 @@ pub fn fork(
             event,
         });
     }
+    carry_undos(&source[end..], last, &mut records);
     for (seq, record) in (0..).zip(&mut records) {
         if let Event::SessionStart(start) = &mut record.event {
             start.forked_from = Some(record.session.clone());
@@ -59,6 +60,39 @@ pub fn fork(
         record.session = id.clone();
     }
     Ok(records)
+}
+
+/// Adds the later undos of the turns up to `last`, with what the model was told of them. The fork works in the same files.
+fn carry_undos(later: &[Record], last: u32, records: &mut Vec<Record>) {
+    // Of the undo that is being carried: its place in the source, and in the fork.
+    let mut places: Option<(Seq, Seq)> = None;
+    for record in later {
+        let mut event = record.event.clone();
+        match (&mut event, places) {
+            (Event::Undo(undo), _) => {
+                undo.earlier = undo.turns().filter(|turn| *turn <= last).collect();
+                let Some(turn) = undo.earlier.pop() else {
+                    continue;
+                };
+                undo.turn = turn;
+                places = Some((record.seq, records.len() as Seq));
+            }
+            (Event::Queued(note), Some((old, new))) if note.id == undo_note(old) => {
+                note.id = undo_note(new);
+            }
+            (Event::Undone(undone), Some((old, new))) if undone.undo == old => undone.undo = new,
+            _ => continue,
+        }
+        records.push(Record {
+            event,
+            ..record.clone()
+        });
+    }
+}
+
+/// The id of the note that tells the model of the undo which was logged at `seq`.
+pub fn undo_note(seq: Seq) -> MessageId {
+    MessageId::new(format!("undo-{seq}"))
 }
 
 fn ended_turn(record: &Record) -> Option<u32> {

@@ -165,7 +165,12 @@ impl Machine {
             Input::Recover { resume } if was_idle => self.recover(resume, None),
             Input::Abandon(reason) if was_idle => self.recover(false, Some(reason)),
             Input::Message(envelope) => self.receive(envelope),
-            Input::Withdraw(id) if !preparing => self.drop_message(id, "withdrawn".into()),
+            Input::Withdraw(id) => {
+                let is_next = self.state.next_prompt().is_some_and(|next| next.id == id);
+                if !(preparing && is_next) {
+                    self.drop_message(id, "withdrawn".into());
+                }
+            }
             Input::Compact => self.compact = true,
             Input::Cancel => self.cancel(),
             Input::Prepared(plan) if preparing => self.begin(*plan),
@@ -337,8 +342,19 @@ impl Machine {
             .iter()
             .filter(|envelope| envelope.delivery != Delivery::Queue)
             .filter(|envelope| !(envelope.can_wait && self.state.has_answer()))
+            .filter(|envelope| !self.needs_own_turn(envelope))
             .cloned()
             .collect()
+    }
+
+    /// A turn keeps its mode and its model, so a message that comes with others waits for the next.
+    fn needs_own_turn(&self, envelope: &Envelope) -> bool {
+        let (Some(choices), Some(policy)) = (&envelope.choices, &self.state.policy) else {
+            return false;
+        };
+        let mode = choices.mode.and_then(|mode| mode.fixed());
+        mode.is_some_and(|mode| mode != policy.mode)
+            || choices.model.is_some() && choices.model != self.state.choices.model
     }
 
     /// Goes on until something must be waited for.

@@ -23,7 +23,7 @@ mod text_style;
 mod tries;
 mod until;
 
-pub use fork::fork;
+pub use fork::{fork, undo_note};
 pub use machine::Machine;
 pub use scripts::{Journal, Scripts};
 pub use state::{State, replay};

@@ -61,7 +61,11 @@ impl Work {
     }
 }
 
+/// Clones are the same copy.
+#[derive(Clone)]
 pub struct MemberCopy {
+    /// It is no session's own, and goes to the next member when it is closed.
+    is_lent: bool,
     copies: Arc<Copies>,
     folder: PathBuf,
     view: View,
@@ -76,8 +80,28 @@ impl Copies {
         layout: Layout,
         start: Start,
     ) -> Result<MemberCopy> {
+        self.open_member(self.folder_of(session), layout, start, false)
+            .await
+    }
+
+    /// A copy for one round of work that is kept elsewhere. It has the ignored files of an earlier one, if it can.
+    pub async fn lend(self: &Arc<Self>, layout: Layout, start: Start) -> Result<MemberCopy> {
+        let returned = self.returned.lock().pop();
+        let folder = match &returned {
+            Some((folder, _)) => folder.clone(),
+            None => self.new_folder("member"),
+        };
+        self.open_member(folder, layout, start, true).await
+    }
+
+    async fn open_member(
+        self: &Arc<Self>,
+        folder: PathBuf,
+        layout: Layout,
+        start: Start,
+        is_lent: bool,
+    ) -> Result<MemberCopy> {
         let kind = self.kind(&layout).await?;
-        let folder = self.folder_of(session);
         let own_folder = folder.clone();
         let snapshot = start.base.snapshot;
         let find = move |copies: &Self| {
@@ -102,7 +126,7 @@ impl Copies {
         let prepare = move |copies: &Self, view: &OpenView<'_>| {
             let is_new = saved.is_none();
             let mut state = match saved {
-                Some(state) if state.round >= start.round => state,
+                Some(state) if !is_lent && state.round >= start.round => state,
                 _ => state_for(copies, view, start)?,
             };
             let Some(pending) = state.pending.take() else {
@@ -112,7 +136,7 @@ impl Copies {
             tree.apply(&pending);
             let written = view.reset(&tree, is_new)?;
             // After a power cut, a file that had not reached the disk would pass for the member's work.
-            if written > 0 || matches!(view.backing, Backing::Real(_)) {
+            if !is_lent && (written > 0 || matches!(view.backing, Backing::Real(_))) {
                 rustix::fs::syncfs(File::open(&folder)?).map_err(io::Error::from)?;
             }
             state.save(&folder)?;
@@ -120,6 +144,7 @@ impl Copies {
         };
         match self.with_view(&view, prepare).await {
             Ok(state) => Ok(MemberCopy {
+                is_lent,
                 copies: self.clone(),
                 folder: own_folder,
                 view,
@@ -292,6 +317,10 @@ impl MemberCopy {
     /// Ends its commands and takes down its mount. Its files stay.
     pub async fn close(self) {
         self.view.sandbox.close().await;
+        if self.is_lent {
+            let returned = (self.folder, self.view.backing);
+            self.copies.returned.lock().push(returned);
+        }
     }
 }
 

@@ -103,6 +103,8 @@ pub struct Copies {
     spare: Mutex<Vec<RealTree>>,
     /// The copies of earlier checks, with what those have built.
     warm: Mutex<Vec<WarmCopy>>,
+    /// The lent copies that have come back, with what their members have built. Each holds on to its layer.
+    returned: Mutex<Vec<(PathBuf, view::Backing)>>,
     /// The build caches that earlier checks kept outside the project.
     caches: Mutex<Vec<PathBuf>>,
     slots: Semaphore,
@@ -125,6 +127,7 @@ impl Copies {
             layers: Mutex::default(),
             spare: Mutex::default(),
             warm: Mutex::default(),
+            returned: Mutex::default(),
             caches: Mutex::default(),
             slots: Semaphore::new(TREES_AT_ONCE),
         })

@@ -30,6 +30,7 @@ pub enum Backing {
 }
 
 /// A copy, with the sandbox whose commands see it in place of the project.
+#[derive(Clone)]
 pub struct View {
     pub backing: Backing,
     pub sandbox: Arc<Sandbox>,

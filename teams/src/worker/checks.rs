@@ -1,20 +1,17 @@
 //! Runs `setup` and checks, each check in a copy and a sandbox of its own.
 
-use super::{Feed, TeamContext, TeamLeader};
+use super::{Coordinator, WorkerContext};
 use crate::{
     TeamError,
-    machine::Input,
-    queue::{Check, CheckResult, Failure, FailureKind},
+    queue::{CheckResult, Failure, FailureKind},
 };
-use actix::Addr;
 use std::sync::Arc;
 use tokio_util::sync::CancellationToken;
-use troupe_actors::{ApprovalOutcome, ApprovalRequest, NetworkGrant};
+use troupe_actors::NetworkGrant;
 use troupe_core::{
-    approval::{Ask, Decision, Need, Rule},
-    event::{ApprovalDecided, Event, Role},
-    ids::CallId,
-    policy::SandboxLevel,
+    approval::Need,
+    event::{Role, Tree},
+    policy::Approval,
     text::head_and_tail,
 };
 use troupe_sandbox::{HostGate, Launch, Sandbox};
@@ -36,8 +33,8 @@ const PYTHON_TOOLS: [&str; 12] = [
 
 /// Runs the team's own commands in one sandbox.
 pub(crate) struct Commands<'a> {
-    pub context: &'a TeamContext,
-    pub leader: &'a Addr<TeamLeader>,
+    pub context: &'a WorkerContext,
+    pub coordinator: &'a Arc<dyn Coordinator>,
     pub sandbox: Arc<Sandbox>,
     pub cancel: &'a CancellationToken,
 }
@@ -45,11 +42,7 @@ pub(crate) struct Commands<'a> {
 impl Commands<'_> {
     /// Runs the team's `setup`, and says how it failed if it did.
     pub async fn set_up(&self, setup: &str) -> Result<Option<String>, TeamError> {
-        let asked = self
-            .context
-            .setup_network
-            .get_or_init(|| self.network_grant(setup));
-        let hosts = asked.await.clone();
+        let hosts = self.network_grant().await;
         let has_network = hosts.is_some();
         let ran = self.run(setup, hosts).await?;
         if ran.succeeded {
@@ -70,18 +63,8 @@ impl Commands<'_> {
     ) -> Result<CommandOutput, TeamError> {
         let granted = hosts.as_ref().map(|_| Need::Network);
         let run = &self.context.run;
-        // Only the person's own flag takes a check out of the sandbox.
-        let level = self
-            .context
-            .choices
-            .sandbox
-            .unwrap_or(SandboxLevel::WorkspaceWrite);
-        let ceiling = self.context.ceiling();
-        let level = ceiling.map_or(level, |ceiling| level.min(ceiling.sandbox));
-        let rights = self
-            .sandbox
-            .layout()
-            .rights(level.max(SandboxLevel::WorkspaceWrite), granted);
+        let level = self.context.command_level();
+        let rights = self.sandbox.layout().rights(level, granted);
         let launch = Launch {
             alone: true,
             hosts,
@@ -104,52 +87,23 @@ impl Commands<'_> {
         Ok(ran)
     }
 
-    async fn network_grant(&self, setup: &str) -> Option<Arc<dyn HostGate>> {
-        let TeamContext { run, cancel, .. } = self.context;
-        if self.sandbox.layout().network {
-            return None;
-        }
+    async fn network_grant(&self) -> Option<Arc<dyn HostGate>> {
+        let WorkerContext { run, is_remote, .. } = self.context;
         let policy = self.context.policy(&Role::default(), None).ok()?;
-        let call_id = CallId::new("setup");
-        let ask = Ask {
-            need: Need::Network,
-            reason: "the team's `setup` runs before each member starts and before each check"
-                .into(),
-            subject: setup.into(),
-            rules: vec![Rule::new(Need::Network, vec![setup.into()], true)],
-        };
-        let request = ApprovalRequest {
-            session: &run.id.root(),
-            tool: "setup",
-            call: &call_id,
-            ask: &ask,
-            approval: policy.approval,
-            project: &run.environment().config.project,
-        };
-        let ApprovalOutcome { decision, by, .. } = run.approvals.decide(request, cancel).await;
-        let decided = ApprovalDecided {
-            call_id,
-            ask,
-            decision,
-            by,
-        };
-        let event = Event::Approval(Box::new(decided.clone()));
-        self.leader.send(Feed(Input::Log(event))).await.ok()?;
-        if decision == Decision::Deny {
+        // The coordinator's person cannot grant what this machine's owner does not let anyone ask for.
+        if self.sandbox.layout().network || *is_remote && policy.approval == Approval::Never {
             return None;
         }
-        let leader = self.leader.downgrade();
-        let log = move |event| {
-            if let Some(leader) = leader.upgrade() {
-                leader.do_send(Feed(Input::Log(event)));
-            }
-        };
+        let granted = self
+            .cancel
+            .run_until_cancelled(self.coordinator.setup_grant());
+        let coordinator = self.coordinator.clone();
         Some(Arc::new(NetworkGrant {
             run: run.clone(),
             session: run.id.root(),
             tool: "setup".into(),
-            granted: decided,
-            log: Box::new(log),
+            granted: granted.await??,
+            log: Box::new(move |event| coordinator.log(event)),
         }))
     }
 }
@@ -161,21 +115,22 @@ fn is_nearly_full(folder: &std::path::Path) -> bool {
 
 /// Fails only for a fault of this machine's. One that is cancelled gives what it has found so far.
 pub async fn check(
-    context: Arc<TeamContext>,
-    leader: Addr<TeamLeader>,
-    check: Check,
+    context: &WorkerContext,
+    coordinator: Arc<dyn Coordinator>,
+    tree: Tree,
+    checks: Vec<String>,
     cancel: CancellationToken,
 ) -> Result<CheckResult, TeamError> {
     let layout = context.run.check_layout();
-    let copy = context.copies.for_check(layout, check.tree).await?;
+    let copy = context.copies.for_check(layout, tree).await?;
     let commands = Commands {
-        context: &context,
-        leader: &leader,
+        context,
+        coordinator: &coordinator,
         sandbox: copy.sandbox().clone(),
         cancel: &cancel,
     };
     let mut result = CheckResult::default();
-    let ran = run_all(&commands, &copy, check.commands, &mut result).await;
+    let ran = run_all(&commands, &copy, checks, &mut result).await;
     copy.release().await;
     match ran {
         Ok(()) | Err(TeamError::Interrupted) => Ok(result),

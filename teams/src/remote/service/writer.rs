@@ -1,0 +1,233 @@
+//! Writes what a job does into its journal, and reads what the coordinator says, for as long as the claim holds.
+
+use super::{
+    link::{CoordinatorLink, Outgoing},
+    projects::Project,
+};
+use crate::{
+    TeamError,
+    remote::{
+        RemoteError,
+        entry::{Claim, Entry, Files, Outcome, Progress, Reply},
+        journal::Journal,
+        store::ProjectStore,
+        transfer::Sides,
+    },
+};
+use std::{collections::HashMap, sync::Arc, time::Duration};
+use tokio::{
+    sync::{mpsc, oneshot},
+    time::{Instant, sleep_until},
+};
+use tokio_util::sync::CancellationToken;
+use troupe_core::{
+    event::{Change, Event, Record},
+    ids::PromptId,
+    session::Envelope,
+};
+use troupe_tools::Secrets;
+use troupe_workspace::{ConflictKind, MemberCopy, Work};
+
+/// How long the pieces of a streamed reply are collected for one entry.
+const CHUNK_DELAY: Duration = Duration::from_millis(500);
+/// A job that waits this long for a coordinator which says nothing gives its slot up. `resume` takes it up again.
+const COORDINATOR_PATIENCE: Duration = Duration::from_secs(300);
+
+pub(super) struct Writer<'a> {
+    pub journal: Journal,
+    pub claim: Claim,
+    pub store: &'a ProjectStore,
+    pub project: &'a Project,
+    pub secrets: Arc<Secrets>,
+    pub link: &'a CoordinatorLink,
+    pub mail: mpsc::UnboundedSender<Envelope>,
+    /// Winds the job's work down.
+    pub cancel: &'a CancellationToken,
+    /// What the member's copy began as.
+    pub start: Option<Files>,
+}
+
+/// What a writer holds between two entries.
+struct Pending {
+    copy: Option<MemberCopy>,
+    records: Vec<Arc<Record>>,
+    questions: HashMap<PromptId, oneshot::Sender<Reply>>,
+    last_written: Instant,
+    /// When the job was last free of any wait for the coordinator, or last heard from it.
+    last_in_touch: Instant,
+}
+
+impl Writer<'_> {
+    /// Returns once the job's outcome is stored.
+    pub async fn run(
+        mut self,
+        mut outgoing: mpsc::UnboundedReceiver<Outgoing>,
+    ) -> Result<(), TeamError> {
+        let mut pending = Pending {
+            copy: None,
+            records: Vec::new(),
+            questions: HashMap::new(),
+            last_written: Instant::now(),
+            last_in_touch: Instant::now(),
+        };
+        self.follow_state(0)?;
+        loop {
+            let next = tokio::select! {
+                biased;
+                next = outgoing.recv() => next,
+                () = sleep_until(self.journal.next_poll()) => None,
+            };
+            match next {
+                Some(Outgoing::End(outcome)) => return self.end(outcome, &mut pending).await,
+                Some(other) => self.write(other, &mut pending).await?,
+                None => self.read(&mut pending).await?,
+            }
+            if !pending.records.is_empty() && pending.last_written.elapsed() > CHUNK_DELAY {
+                self.log(None, &mut pending).await?;
+            }
+            let is_waiting = !pending.questions.is_empty()
+                || self.start.is_some() && self.link.allowance.borrow().awaits_renewal();
+            if !is_waiting {
+                pending.last_in_touch = Instant::now();
+            } else if pending.last_in_touch.elapsed() > COORDINATOR_PATIENCE {
+                self.cancel.cancel();
+            }
+        }
+    }
+
+    async fn write(&mut self, outgoing: Outgoing, pending: &mut Pending) -> Result<(), TeamError> {
+        match outgoing {
+            Outgoing::Records(records, None) => pending.records.extend(records),
+            Outgoing::Records(records, Some(stored)) => {
+                let ends_call = |record: &Arc<Record>| {
+                    matches!(record.event, Event::Result(_) | Event::ScriptResult(_))
+                };
+                let mut files = None;
+                if let Some(copy) = pending
+                    .copy
+                    .as_ref()
+                    .filter(|_| records.iter().any(ends_call))
+                {
+                    files = self.send_work(&mut copy.work().await?).await?;
+                }
+                pending.records.extend(records);
+                self.log(files, pending).await?;
+                stored.send(()).ok();
+            }
+            Outgoing::Watch(copy) => pending.copy = Some(*copy),
+            Outgoing::Ask(id, question, reply) => {
+                pending.questions.insert(id.clone(), reply);
+                self.append(&Entry::Asked(id, question), pending).await?;
+            }
+            Outgoing::Withdraw(id) => {
+                if pending.questions.remove(&id).is_some() {
+                    self.append(&Entry::Withdrawn(id), pending).await?;
+                }
+            }
+            Outgoing::Note(note) => self.append(&Entry::Noted(note), pending).await?,
+            Outgoing::End(_) => {}
+        }
+        Ok(())
+    }
+
+    async fn end(&mut self, mut outcome: Outcome, pending: &mut Pending) -> Result<(), TeamError> {
+        let mut files = None;
+        if let Outcome::Attempted(attempt) = &mut outcome
+            && pending.copy.is_some()
+            && !attempt.ending.is_paused()
+        {
+            files = self.send_work(&mut attempt.work).await?;
+        }
+        self.log(files, pending).await?;
+        self.append(&Entry::Ended(outcome), pending).await
+    }
+
+    /// Sends the content of a member's work, less what must stay on this machine. Gives the files, if the
+    /// journal has them otherwise.
+    async fn send_work(&self, work: &mut Work) -> Result<Option<Files>, TeamError> {
+        let is_unread = work
+            .faults
+            .iter()
+            .any(|fault| fault.kind == ConflictKind::TooManyFiles);
+        let Some(start) = self.start.clone().filter(|_| !is_unread) else {
+            return Ok(None);
+        };
+        let transfer = &self.project.transfer;
+        let withheld = transfer
+            .withheld_among(&work.changes, self.secrets.known())
+            .await?;
+        work.changes
+            .retain(|change: &Change| !withheld.contains_key(&change.path));
+        work.ignored.extend(withheld.into_keys());
+        transfer
+            .send_changes(self.store, &work.changes, Sides::After)
+            .await?;
+        let files = Some(Files {
+            changes: work.changes.clone(),
+            ..start
+        });
+        Ok(files.filter(|files| self.journal.state.files.as_ref() != Some(files)))
+    }
+
+    async fn log(&mut self, files: Option<Files>, pending: &mut Pending) -> Result<(), TeamError> {
+        if pending.records.is_empty() && files.is_none() {
+            return Ok(());
+        }
+        let records = std::mem::take(&mut pending.records);
+        let mut charged = self.link.allowance.borrow().unlogged.clone();
+        // The coordinator counts a charge when it copies the events beside it.
+        if records.is_empty() {
+            charged.clear();
+        }
+        let logged = charged.len();
+        let progress = Progress {
+            records,
+            files,
+            charged,
+        };
+        self.append(&Entry::Logged(progress), pending).await?;
+        self.follow_state(logged)
+    }
+
+    async fn append(&mut self, entry: &Entry, pending: &mut Pending) -> Result<(), TeamError> {
+        while !self.journal.try_append(entry).await? {
+            self.read(pending).await?;
+        }
+        pending.last_written = Instant::now();
+        Ok(())
+    }
+
+    async fn read(&mut self, pending: &mut Pending) -> Result<(), TeamError> {
+        let entries = self.journal.read().await?;
+        self.follow_state(0)?;
+        for entry in entries {
+            pending.last_in_touch = Instant::now();
+            match entry {
+                // The session may have ended, and whoever asked may have stopped waiting.
+                Entry::Mail(envelope) => drop(self.mail.send(envelope)),
+                Entry::Answered(id, reply) => {
+                    if let Some(asker) = pending.questions.remove(&id) {
+                        asker.send(reply).ok();
+                    }
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Fails if the job is no longer this worker's. The first `logged` charges are in the journal now.
+    fn follow_state(&self, logged: usize) -> Result<(), TeamError> {
+        let state = &self.journal.state;
+        let open = state.open().filter(|_| state.is_held_by(&self.claim));
+        let open = open.ok_or(RemoteError::Superseded)?;
+        if open.is_cancelled {
+            self.cancel.cancel();
+        }
+        self.link.allowance.send_modify(|allowance| {
+            allowance.unlogged.drain(..logged);
+            allowance.grant = open.lease.clone();
+        });
+        Ok(())
+    }
+}
