@@ -14,7 +14,7 @@ class Sizes:
     long_steps: int = 1000
     output_bytes: int = 10**9
     events: int = 10_000
-    runs: int = 2000
+    runs: int = 20_000
     files: int = 50_000
     few_agents: int = 1000
     many_agents: int = 10_000
@@ -29,6 +29,8 @@ class Sizes:
     most_writers: int = 200
     batch: int = 16
     check_seconds: float = 3
+    remote_tasks: int = 64
+    wait_seconds: float = 5
 
 
 SMALL = Sizes(
@@ -52,6 +54,8 @@ SMALL = Sizes(
     most_writers=12,
     batch=2,
     check_seconds=0.05,
+    remote_tasks=8,
+    wait_seconds=0.2,
 )
 
 

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from socketserver import TCPServer
 from typing import Any
 
 Json = dict[str, Any]
@@ -82,15 +83,20 @@ class Model(ThreadingHTTPServer):
 
     request_queue_size = 1024
 
-    def __init__(self) -> None:
-        super().__init__(("127.0.0.1", 0), Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}/v1"
+    def __init__(self, host: str) -> None:
+        super().__init__((host, 0), Handler)
+        self.url = f"http://{host}:{self.server_port}/v1"
         self.script: Script = lambda _: "Done."
         self.exchanges: list[Exchange] = []
         self.faults: list[str] = []
         self.lock = threading.Lock()
         self.call_ids = itertools.count()
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
+
+    def server_bind(self) -> None:
+        # The parent's would look the host's name up.
+        TCPServer.server_bind(self)
+        self.server_port = self.server_address[1]
 
     def play(self, script: Script) -> None:
         self.script, self.exchanges = script, []

@@ -88,12 +88,12 @@ class Process:
 
 
 class Rig:
-    def __init__(self, binary: Path, folder: Path) -> None:
+    def __init__(self, binary: Path, folder: Path, host: str) -> None:
         self.binary, self.folder = binary, folder
         self.home, self.workspace = folder / "troupe-home", folder / "workspace"
         for name in ("workspace", "user", "output"):
             (folder / name).mkdir()
-        self.model = Model()
+        self.model = Model(host)
         self.processes: list[Process] = []
         self.numbers = itertools.count()
         # Built from nothing, so that no real key, proxy or settings file is in reach.
@@ -112,8 +112,12 @@ class Rig:
         self.env["TROUPE_HOME"] = str(self.home)
 
     def start(self, *arguments: str) -> Process:
-        output = self.folder / "output" / f"{next(self.numbers):04}-{arguments[0]}"
-        process = Process([str(self.binary), *arguments], self.workspace, self.env, output)
+        return self.spawn(arguments[0], [str(self.binary), *arguments], self.workspace, {})
+
+    def spawn(self, name: str, command: Sequence[str], cwd: Path, env: dict[str, str]) -> Process:
+        """Any program, with `env` over the rig's. It is killed when the rig closes."""
+        output = self.folder / "output" / f"{next(self.numbers):04}-{name}"
+        process = Process(command, cwd, self.env | env, output)
         self.processes.append(process)
         return process
 
@@ -162,11 +166,11 @@ class Rig:
 
 
 @contextmanager
-def open_rig(binary: Path) -> Iterator[Rig]:
-    """The scratch folder is kept after a failure, which names it."""
+def open_rig(binary: Path, host: str = "127.0.0.1") -> Iterator[Rig]:
+    """The model listens on `host`. The scratch folder is kept after a failure, which names it."""
     # /tmp is often in memory, where a sync costs nothing.
     folder = Path(tempfile.mkdtemp(prefix="troupe-bench-", dir=os.environ.get("TMPDIR") or "/var/tmp")).resolve()
-    rig = Rig(binary, folder)
+    rig = Rig(binary, folder, host)
     try:
         yield rig
     except Failure as failure:

@@ -16,6 +16,7 @@ import scripts
 import storage
 import turns
 import workbench
+import workers
 import writers
 from figures import SMALL, Benchmark, Sizes
 from rig import Failure, executable, open_rig
@@ -38,6 +39,8 @@ BENCHMARKS: dict[str, Benchmark] = {
     "workflow": scripts.workflow,
     "knowledge": knowledge.knowledge,
     "streams": workbench.streams,
+    "remote-task": workers.overhead,
+    "remote-crowd": workers.scaling,
 }
 
 

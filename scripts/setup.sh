@@ -2,7 +2,7 @@
 # Sourced from the top of the checkout: installs what the tests need and is missing, and puts it on PATH.
 
 missing=()
-for pair in cc:build-essential bwrap:bubblewrap git:git git-lfs:git-lfs go:golang-go curl:curl chromium:chromium node:nodejs npm:npm python3:python3 unshare:util-linux; do
+for pair in cc:build-essential bwrap:bubblewrap git:git git-lfs:git-lfs go:golang-go curl:curl chromium:chromium node:nodejs npm:npm python3:python3 unshare:util-linux ip:iproute2; do
   command -v "${pair%%:*}" >/dev/null || missing+=("${pair##*:}")
 done
 python3 -c 'import ensurepip' 2>/dev/null || missing+=(python3-venv)
@@ -31,6 +31,15 @@ if [ ! -x "$tools/bin/harbor" ]; then
   "$tools/bin/pip" install --quiet mcp==2.4.1
   "$tools/bin/pip" install --quiet --no-deps --ignore-requires-python harbor==0.26.0
 fi
-export PATH=$PATH:$tools/bin
+# A real Temporal server and a real S3 server, for the tests of workers.
+servers=${XDG_CACHE_HOME:-$HOME/.cache}/troupe-servers
+export PATH=$PATH:$tools/bin:$servers/bin
+if ! command -v temporal >/dev/null || ! command -v weed >/dev/null; then
+  if ! command -v micromamba >/dev/null; then
+    echo "Install micromamba, or put Temporal's \`temporal\` and SeaweedFS's \`weed\` on PATH, and run this again." >&2
+    exit 1
+  fi
+  micromamba create --yes --quiet --prefix "$servers" --channel conda-forge temporalio-cli seaweedfs
+fi
 
 [ node_modules/.package-lock.json -nt package-lock.json ] || npm ci --no-audit --no-fund

@@ -408,3 +408,30 @@ fn undo_keeps_the_person_s_edit_of_a_file_that_the_turn_wrote() {
     has(stage.troupe(&["undo", "last"]).out, "left a change to b");
     assert_eq!(stage.shell("grep -r ."), "b:mine\n");
 }
+
+/// Runs a turn that writes `a` and `b`, and one that changes `a` again.
+fn two_turns_on_one_file(stage: &Stage) {
+    stage.calls([sh("echo 1 >a; echo 1 >b")]);
+    stage.model.script([call([sh("echo 2 >a")]), say("done")]);
+    stage.troupe(&["run", "--session", "last", "again"]);
+}
+
+#[test]
+fn what_an_undo_has_left_is_still_among_all_the_changes() {
+    let stage = Stage::new();
+    two_turns_on_one_file(&stage);
+    stage.troupe(&["undo", "last", "--turn", "1"]);
+    stage.troupe(&["undo", "last", "--all"]);
+    assert_eq!((stage.get("a"), stage.get("b")), (None, None));
+}
+
+#[test]
+fn a_fork_knows_of_the_undos_of_its_turns() {
+    let stage = Stage::new();
+    stage.calls([sh("echo 1 >a")]);
+    stage.troupe(&["undo", "last"]);
+    stage.troupe(&["fork", "last"]);
+    lacks(stage.troupe(&["diff", "last", "--all"]).out, "+1");
+    stage.troupe(&["run", "--session", "last", "go on"]);
+    has(stage.model.last().prompts(), "used undo");
+}

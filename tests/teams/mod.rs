@@ -13,6 +13,8 @@ mod faults;
 mod landing;
 mod leader;
 mod queue;
+#[cfg(feature = "workers")]
+mod remote;
 mod review;
 mod stopping;
 mod tasks;

@@ -75,3 +75,26 @@ test("a comment on a line goes back to the agent", async (t) => {
     /line 2 of parse.py:\n> \+ {4}return line.split\(";"\)\n\n用制表符/,
   );
 });
+
+/** Runs a turn that writes `first`, and one that changes the file `a` again, and undoes the first. */
+async function undoBeneathALaterTurn(t, first) {
+  const workbench = await openWorkbench(t);
+  const { turn, page, click, see } = workbench;
+  await turn("One", "Done.", [call("shell", { command: first })]);
+  await turn("Two", "Again.", [call("shell", { command: "echo 2 >a" })]);
+  await page.goto(`${page.url()}/review?turn=1`);
+  await click("Undo this turn");
+  await see("#notice", /\w/);
+  await page.reload();
+  return workbench;
+}
+
+test("an undo that changed nothing is not offered to be taken back", async (t) => {
+  const { page } = await undoBeneathALaterTurn(t, "echo 1 >a");
+  assert.equal(await page.getByRole("button", { name: "Take back the last undo" }).count(), 0);
+});
+
+test("an undo that left a file says so", async (t) => {
+  const { see } = await undoBeneathALaterTurn(t, "echo 1 >a; echo 1 >b");
+  await see("main .warning", /had changed again: a$/);
+});

@@ -94,3 +94,14 @@ test("what was always allowed can be forgotten", async (t) => {
   await Promise.all([confirm(true), click("Remove")]);
   await page.locator("#rules").waitFor({ state: "detached" });
 });
+
+test("saving a preset writes only what was changed", async (t) => {
+  const { configure, go, page, see, settings } = await openWorkbench(t);
+  configure("[presets.mute]\ntools = []\n");
+  await go("/settings");
+  await page.click("#preset-mute summary");
+  await page.fill("#preset-mute textarea", "Be brief.");
+  await page.click("#preset-mute button.primary");
+  await see("#notice", "Saved.");
+  assert.equal(settings(), '[presets.mute]\ntools = []\ninstructions = "Be brief."\n');
+});

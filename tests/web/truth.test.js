@@ -263,3 +263,28 @@ test("a child and its parent link to each other", async (t) => {
   await follow("Parent");
   await see("#cards .assistant", "It knows.");
 });
+
+test("a message that is sent in another mode waits for a turn of its own", async (t) => {
+  const { model, send, see, page } = await openWorkbench(t);
+  const held = gate();
+  model.script([held, "0"], ["Last."]);
+  await send("Start");
+  await until("the turn has begun", () => model.requests.length === 1);
+  await page.getByLabel("Mode", { exact: true }).selectOption("qa");
+  await send("Only explain");
+  held.open();
+  await see("#cards .assistant", "Last.");
+  assert.deepEqual(model.requests.map(hasTools), [true, false]);
+});
+
+test("a refused message leaves a finished session finished", async (t) => {
+  const { pasteImage, send, see, turn, page } = await openWorkbench(t, {
+    flags: ["-c", "model.vision=false"],
+  });
+  await turn("Hello", "Hi.");
+  await pasteImage();
+  await send("What is this?");
+  await see(".dropped");
+  await page.reload();
+  await see("#sessions .state.done");
+});

@@ -111,12 +111,11 @@ impl SessionHandle {
 
     /// Takes back a message, unless it has been read or its turn is beginning.
     pub async fn withdraw(&self, message: MessageId) -> Result<(), RunError> {
+        let from = self.inspect(|state| state.next_seq).await?;
         self.feed(Input::Withdraw(message.clone())).await?;
-        let is_withdrawn = self.inspect(move |state| {
-            let waits = state.inbox.iter().any(|waiting| waiting.id == message);
-            state.has_received(&message) && !waits && !state.delivered().contains(&message)
-        });
-        if is_withdrawn.await? {
+        let since = self.0.run.log.read(self.id(), from).await?;
+        let drops_it = |record: &Record| matches!(&record.event, Event::Dropped(dropped) if dropped.id == message);
+        if since.iter().any(drops_it) {
             return Ok(());
         }
         Err(RunError::AlreadyRead)

@@ -43,7 +43,8 @@ function withdraw(form) {
 
 /** @param {MouseEvent} event */
 function keepTypedIfOption({ target }) {
-  if (target instanceof HTMLButtonElement && target.name === "text" && target.form) keepTyped(target.form);
+  if (target instanceof HTMLButtonElement && target.name === "text" && target.form)
+    keepTyped(target.form);
 }
 
 /** @param {HTMLFormElement} form */

@@ -36,7 +36,10 @@ fn as_paste(burst: &[Event]) -> Option<String> {
         }
     };
     let text: String = burst.iter().map(typed).collect::<Option<_>>()?;
-    text.trim_end().contains(['\r', '\n', '\t']).then_some(text)
+    // A line feed is a new line as a key too, but a tab among those is no wish to complete or to queue.
+    let inner = text.trim_end();
+    let is_paste = inner.contains('\r') || inner.contains('\n') && inner.contains('\t');
+    is_paste.then_some(text)
 }
 
 /// A paste with its line endings as LF, and with the characters for which tmux has sent key codes.

@@ -130,10 +130,10 @@ impl Cluster {
         self.store(StoreRequest::Remove { key }).await.map(drop)
     }
 
-    pub async fn remove_all(&self, prefix: &str) -> Result<()> {
+    /// Says whether there was anything to remove. Some stores go on listing a folder that has been emptied.
+    pub async fn remove_all(&self, prefix: &str) -> Result<bool> {
         let prefix = prefix.into();
-        let removed = self.store(StoreRequest::RemoveAll { prefix }).await;
-        removed.map(drop)
+        whether(self.store(StoreRequest::RemoveAll { prefix }).await?)
     }
 
     /// The workers that have asked the queue for work in the last few minutes.

@@ -101,8 +101,8 @@ impl Store {
                 let listed = self.objects.list(Some(&prefix.into()));
                 let keys = listed.map_ok(|object| object.location).boxed();
                 let removed = self.objects.delete_stream(keys);
-                removed.try_for_each(|_| async { Ok(()) }).await?;
-                Ok(Answer::Done)
+                let any = removed.try_fold(false, |_, _| async { Ok(true) });
+                Ok(Answer::Whether(any.await?))
             }
         }
     }

@@ -38,10 +38,9 @@ pub async fn prune_store<F: Future<Output = bool>>(
                 keeps_files = true;
                 continue;
             }
-            removed += 1;
-            if !is_dry_run {
-                let journals = format!("{project}/{JOURNALS}/{run}");
-                cluster.remove_all(&journals).await?;
+            let journals = format!("{project}/{JOURNALS}/{run}");
+            if is_dry_run || cluster.remove_all(&journals).await? {
+                removed += 1;
             }
         }
         if !keeps_files && !is_dry_run {
