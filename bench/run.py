@@ -39,6 +39,7 @@ BENCHMARKS: dict[str, Benchmark] = {
     "workflow": scripts.workflow,
     "knowledge": knowledge.knowledge,
     "streams": workbench.streams,
+    "pages": workbench.pages,
     "remote-task": workers.overhead,
     "remote-crowd": workers.scaling,
 }

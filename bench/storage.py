@@ -1,6 +1,8 @@
 """What the log costs: its growth, resuming a long session, and listing and searching many."""
 
 import json
+import os
+import shutil
 from collections.abc import Iterator
 from statistics import median
 
@@ -58,13 +60,22 @@ def resume(rig: Rig, sizes: Sizes) -> Iterator[Figure]:
     yield Figure(f"resume of {len(events):,} events to first request", median(times), "ms")
 
 
-def many_runs(rig: Rig, sizes: Sizes) -> Iterator[Figure]:
+def fill_home(rig: Rig, runs: int) -> None:
+    """Stores two real runs, and copies of the second that can be listed and searched."""
     rig.model.play(lambda _: "The parser splits each line at its commas, and keeps quoted ones. " * 30)
     rig.run("run", "Where is the zebrafinch?", "--mode", "qa")
     rig.run("run", "How does the parser work?", "--mode", "qa")
     common = json.loads(rig.run("sessions", "--json").stdout)[0]["id"]
-    for _ in range(sizes.runs - 2):
-        rig.run("fork", common)
+    source = rig.home / "runs" / common
+    text = (source / "text").read_text()
+    for number in range(runs - 2):
+        copy = source.with_name(f"{number:012x}")
+        shutil.copytree(source, copy, copy_function=os.link, ignore=shutil.ignore_patterns("text", "sessions"))
+        (copy / "text").write_text(text.replace(common, copy.name))
+
+
+def many_runs(rig: Rig, sizes: Sizes) -> Iterator[Figure]:
+    fill_home(rig, sizes.runs)
     listings = [rig.run("sessions", "--json") for _ in range(sizes.repeats)]
     require(all(len(json.loads(done.stdout)) == sizes.runs for done in listings), "`sessions` missed some runs")
     yield Figure(f"sessions, {sizes.runs:,} runs", median(done.seconds for done in listings) * 1000, "ms")

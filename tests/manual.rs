@@ -65,7 +65,14 @@ fn project_for(page: &str) -> Stage {
 #[test]
 fn the_commands_of_each_page_run_in_their_order() {
     // These wait for a person, for a running session or for a download, and have tests of their own.
-    let apart = ["troupe serve", "troupe send", "local:"];
+    let apart = [
+        "troupe serve",
+        "troupe send",
+        "local:",
+        "troupe worker",
+        "troupe doctor",
+        "--remote",
+    ];
     let unbuilt = |line: &str| !cfg!(feature = "knowledge") && line.contains("kb ");
     let mut ran = 0;
     for page in pages().iter().filter(|page| page.contains("\ntroupe ")) {

@@ -420,7 +420,7 @@ fn two_turns_on_one_file(stage: &Stage) {
 fn what_an_undo_has_left_is_still_among_all_the_changes() {
     let stage = Stage::new();
     two_turns_on_one_file(&stage);
-    stage.troupe(&["undo", "last", "--turn", "1"]);
+    stage.exits(1, &["undo", "last", "--turn", "1"]);
     stage.troupe(&["undo", "last", "--all"]);
     assert_eq!((stage.get("a"), stage.get("b")), (None, None));
 }

@@ -69,6 +69,11 @@ impl BudgetMeter {
         }
     }
 
+    pub fn time_left(&self) -> Option<Duration> {
+        let allowed = Duration::try_from_secs_f64(self.budget.minutes? * 60.0).ok()?;
+        Some(allowed.saturating_sub(self.earlier + self.began.elapsed()))
+    }
+
     pub fn cost_left(&self) -> Option<f64> {
         let spent = self.spent.lock().usage.cost.unwrap_or(0.0);
         Some(self.budget.cost? - spent)

@@ -43,6 +43,10 @@ impl NetworkGrant {
         if listed.iter().any(|pattern| target.matches(pattern)) {
             return true;
         }
+        // A person on another machine cannot open this one's private network.
+        if target.is_local && self.run.approvals.approver.is_some() {
+            return false;
+        }
         let ask = self.ask_for(target);
         let request = ApprovalRequest {
             session: &self.session,

@@ -37,6 +37,8 @@ pub enum ConflictKind {
     TooManyFiles,
     HasMarkers,
     StillSetAside,
+    /// It cannot travel between a worker and the person's machine.
+    Withheld,
 }
 
 impl ConflictKind {
@@ -55,7 +57,10 @@ impl ConflictKind {
 
     /// Whether no snapshot or patch can hold what is at the path.
     pub fn is_unstorable(self) -> bool {
-        matches!(self, Self::TooLarge | Self::Unreadable | Self::TooManyFiles)
+        matches!(
+            self,
+            Self::TooLarge | Self::Unreadable | Self::TooManyFiles | Self::Withheld
+        )
     }
 
     /// What keeps a file from being read for the store, unless the fault is this machine's.
@@ -103,6 +108,9 @@ impl std::fmt::Display for Conflict {
         let why = match self.kind {
             ConflictKind::Lines => {
                 "both sides changed the same lines; the file holds conflict markers"
+            }
+            ConflictKind::Withheld => {
+                "it is a .env file, holds a secret or is too large, and so cannot go from this machine to the user's; take your change out"
             }
             ConflictKind::Binary => "a binary file was changed on both sides",
             ConflictKind::Link => "a symbolic link was changed on both sides",

@@ -4,7 +4,7 @@
 //! machine stores it under the same hash, and uses it as a snapshot.
 
 use crate::{
-    Result, Work, Workspace, WorkspaceError,
+    Conflict, ConflictKind, Result, Work, Workspace, WorkspaceError,
     git::Repository,
     manifest::{Content, Entry, Manifest, load_list},
     scan::{Stat, is_ignored_by},
@@ -13,6 +13,7 @@ use rayon::prelude::*;
 use std::{
     collections::{BTreeMap, HashSet},
     fmt,
+    path::PathBuf,
 };
 use troupe_core::{
     event::{Change, Digest, RelPath, Version},
@@ -75,6 +76,19 @@ fn check_file(path: &RelPath, versions: [Option<Version>; 2]) -> Result<()> {
 pub fn check_changes(changes: &[Change]) -> Result<()> {
     let check = |change: &Change| check_file(&change.path, [change.before, change.after]);
     changes.iter().try_for_each(check)
+}
+
+impl Work {
+    /// Makes a fault of each change that cannot go from one machine to the other.
+    pub fn withhold(&mut self, is_withheld: impl Fn(&RelPath) -> bool) {
+        let withheld = self
+            .changes
+            .extract_if(.., |change| is_withheld(&change.path));
+        self.faults.extend(withheld.map(|change| Conflict {
+            path: change.path,
+            kind: ConflictKind::Withheld,
+        }));
+    }
 }
 
 impl Workspace {
@@ -140,8 +154,10 @@ impl Workspace {
             return Ok(Some(Withheld::TooLarge));
         }
         let text = String::from_utf8_lossy(&bytes);
-        let is_key =
-            is_key_file(&name) && (text.contains("PRIVATE KEY-----") || bytes.contains(&0));
+        // Source that handles keys has those words too, but not at its start.
+        let has_key = text.contains("PRIVATE KEY-----");
+        let is_key = has_key && text.trim_start().starts_with("-----BEGIN")
+            || is_key_file(&name) && (has_key || bytes.contains(&0));
         Ok((is_key || masker.holds_secret(&text)).then_some(Withheld::Secret))
     }
 
@@ -222,18 +238,22 @@ impl Workspace {
         withheld: impl Fn(&RelPath) -> bool,
     ) -> Result<()> {
         let outer = Repository::outer_rules(&self.root);
+        let is_out_of_sight = |path: &RelPath| {
+            let whole = self.root.join(path.as_path());
+            let hides =
+                |hidden: &PathBuf| hidden.starts_with(&self.root) && whole.starts_with(hidden);
+            path.as_path().starts_with(".troupe") || self.hidden.iter().any(hides)
+        };
+        let is_ignored = |path: &RelPath| is_ignored_by(&self.root, path, &outer);
         let stays_out = |change: &mut Change| {
-            let path = self.root.join(change.path.as_path());
-            change.path.as_path().starts_with(".troupe")
-                || withheld(&change.path)
-                || self
-                    .hidden
-                    .iter()
-                    .any(|hidden| hidden.starts_with(&self.root) && path.starts_with(hidden))
-                || change.before.is_none() && is_ignored_by(&self.root, &change.path, &outer)
+            is_out_of_sight(&change.path) || change.before.is_none() && is_ignored(&change.path)
         };
         let left_out = work.changes.extract_if(.., stays_out);
         work.ignored.extend(left_out.map(|change| change.path));
+        work.faults.retain(|fault| {
+            !(fault.kind.is_unstorable() && is_plain(&fault.path) && is_ignored(&fault.path))
+        });
+        work.withhold(withheld);
         self.keep_contents(run, &work.changes)
     }
 }

@@ -98,7 +98,13 @@ impl TeamMachine {
             self.readers_with_copies.insert(task.clone());
         }
         self.running.insert(task.clone());
-        self.log(Event::TaskRunning(TaskRunning { task }));
+        let running = Event::TaskRunning(TaskRunning { task });
+        if self.team.remote {
+            // After a power cut, a task that seemed new would lose the files that a worker has stored.
+            self.log_synced(running);
+        } else {
+            self.log(running);
+        }
         self.perform(Effect::Attempt(Box::new(assignment)));
         true
     }

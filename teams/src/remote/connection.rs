@@ -53,9 +53,14 @@ pub(super) async fn open(config: &Config) -> Result<Cluster, RemoteError> {
     Ok(Cluster::open(&Opening { temporal, store }).await?)
 }
 
+/// A key that nothing else has.
+pub(super) fn trial_key() -> String {
+    format!("{TOP}/trial-{}", random_id())
+}
+
 /// Fails unless the store can be written, and refuses to create a key twice.
 async fn try_store(cluster: &Cluster, config: &Config) -> Result<(), RemoteError> {
-    let key = format!("{TOP}/trial-{}", random_id());
+    let key = trial_key();
     let is_first = cluster.create(&key, b"first").await?;
     let is_second = cluster.create(&key, b"second").await?;
     cluster.remove(&key).await?;

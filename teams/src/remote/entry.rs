@@ -67,7 +67,22 @@ pub(super) enum Order {
     Check { tree: Tree, commands: Vec<String> },
 }
 
+/// Whether a name from another machine is safe as a part of a key or a path.
+pub(super) fn is_plain(name: &str) -> bool {
+    !name.is_empty()
+        && name
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
+}
+
 impl Job {
+    /// Whether a session is the task's own, or one that that has started. Its reviewers are the coordinator's.
+    pub fn owns(&self, session: &SessionId) -> bool {
+        let own = self.assignment().map(|task| task.session.as_str());
+        let rest = own.and_then(|own| session.as_str().strip_prefix(own));
+        let is_child = |rest: &str| rest.starts_with('-') && !rest.starts_with("-review");
+        is_plain(session.as_str()) && rest.is_some_and(|rest| rest.is_empty() || is_child(rest))
+    }
     pub fn assignment(&self) -> Option<&Assignment> {
         match &self.order {
             Order::Attempt(assignment) => Some(assignment),

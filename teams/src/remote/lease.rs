@@ -3,6 +3,7 @@
 //! Each holder is given a share of half of what is left, and a new one when its own is far from that. So the
 //! leases together stay within the budget even if the coordinator dies.
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use troupe_actors::BudgetMeter;
 use troupe_core::model::Usage;
@@ -14,6 +15,7 @@ pub(super) type Grant = Result<Lease, String>;
 pub(super) struct Lease {
     tokens: u64,
     cost: Option<f64>,
+    until: Option<Timestamp>,
 }
 
 impl Lease {
@@ -27,6 +29,9 @@ impl Lease {
             // One token lets one more request start, as it would on the coordinator.
             tokens: (meter.tokens_left() / parts).max(1),
             cost: meter.cost_left().map(|left| left / parts as f64),
+            until: meter
+                .time_left()
+                .and_then(|left| Timestamp::now().checked_add(left).ok()),
         })
     }
 
@@ -39,7 +44,9 @@ impl Lease {
     }
 
     pub fn is_spent(&self) -> bool {
-        self.tokens == 0 || self.cost.is_some_and(|left| left <= 0.0)
+        self.tokens == 0
+            || self.cost.is_some_and(|left| left <= 0.0)
+            || self.until.is_some_and(|until| Timestamp::now() > until)
     }
 }
 
@@ -53,7 +60,11 @@ pub(super) fn is_due(held: Option<&Grant>, share: &Grant) -> bool {
                 (Some(held), Some(share)) => is_far(held, share),
                 (held, share) => held.is_some() != share.is_some(),
             };
-            is_cost_far || is_far(held.tokens as f64, share.tokens as f64)
+            let is_time_far = match (held.until, share.until) {
+                (Some(held), Some(share)) => held.duration_since(share).abs().as_secs() > 1,
+                (held, share) => held != share,
+            };
+            is_cost_far || is_time_far || is_far(held.tokens as f64, share.tokens as f64)
         }
         _ => true,
     }
@@ -129,6 +140,7 @@ mod tests {
         let mut lease = Lease {
             tokens: 1000,
             cost: Some(1.0),
+            until: None,
         };
         lease.charge(Usage::default());
         assert!(lease.is_spent());

@@ -19,6 +19,8 @@ pub(super) struct State {
     pub files: Option<Files>,
     /// How many events each session has.
     pub logged: HashMap<SessionId, Seq>,
+    /// How many events it was last seeded with, if it ever was. The member's files were lost then.
+    pub seeded: Option<usize>,
 }
 
 pub(super) struct Current {
@@ -45,7 +47,10 @@ impl State {
                 return;
             }
             Entry::Seeded(records) => {
-                *self = Self::default();
+                *self = Self {
+                    seeded: Some(records.len()),
+                    ..Self::default()
+                };
                 self.count(records);
             }
             Entry::Revoked => self.current = None,

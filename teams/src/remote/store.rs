@@ -1,12 +1,10 @@
 //! One project's part of the object store. A call waits for as long as the store cannot be reached.
 
 use super::{RemoteError, connection::TOP};
+use parking_lot::Mutex;
 use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
-    time::Duration,
+    sync::Arc,
+    time::{Duration, Instant},
 };
 use troupe_cluster::{Cluster, Fault};
 use troupe_core::event::Digest;
@@ -24,10 +22,16 @@ pub(super) type Tell = Arc<dyn Fn(String) + Send + Sync>;
 /// Tries a call to one server until that answers, and tells the person once of each outage.
 #[derive(Clone, Default)]
 pub(super) struct Patience {
-    is_down: Arc<AtomicBool>,
+    down_since: Arc<Mutex<Option<Instant>>>,
 }
 
 impl Patience {
+    /// How long the server has not answered.
+    pub fn outage(&self) -> Duration {
+        self.down_since
+            .lock()
+            .map_or(Duration::ZERO, |since| since.elapsed())
+    }
     pub async fn until_answered<T, F: Future<Output = Result<T, Fault>>>(
         &self,
         tell: &Tell,
@@ -37,12 +41,14 @@ impl Patience {
         loop {
             match call().await {
                 Err(Fault::Unreachable(cause)) => {
-                    if !self.is_down.swap(true, Ordering::Relaxed) {
+                    let mut since = self.down_since.lock();
+                    if since.is_none() {
+                        *since = Some(Instant::now());
                         tell(format!("Waiting, and trying again: {cause}"));
                     }
                 }
                 answered => {
-                    self.is_down.store(false, Ordering::Relaxed);
+                    *self.down_since.lock() = None;
                     return Ok(answered?);
                 }
             }

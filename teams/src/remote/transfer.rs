@@ -101,13 +101,22 @@ impl Transfer {
 
     async fn upload(&self, store: &ProjectStore, digests: Vec<Digest>) -> Result<(), TeamError> {
         let unsent = self.unshared(digests).await?;
+        self.put_all(store, unsent.clone()).await?;
+        self.note_shared(unsent).await
+    }
+
+    /// Sends these whether or not they are known to be there.
+    pub async fn put_all(
+        &self,
+        store: &ProjectStore,
+        digests: Vec<Digest>,
+    ) -> Result<(), TeamError> {
         let send = |digest| async move {
             let bytes = self.in_workspace(move |workspace| workspace.content(digest));
             Ok::<_, TeamError>(store.put(&object_key(digest), &bytes.await?).await?)
         };
-        let each = stream::iter(unsent.clone()).map(Ok);
-        each.try_for_each_concurrent(FILES_AT_ONCE, send).await?;
-        self.note_shared(unsent).await
+        let each = stream::iter(digests).map(Ok);
+        each.try_for_each_concurrent(FILES_AT_ONCE, send).await
     }
 
     /// Fetches those that this machine lacks.

@@ -54,8 +54,12 @@ pub(crate) async fn attempt(
         }
         Err(error) => Ending::Paused(Pause::Fault(error.to_string())),
     };
-    if let Some(copy) = worker.copy {
-        copy.close().await;
+    // The work of a round that has paused was never looked at.
+    let is_sound = !worker.attempt.ending.is_paused() && worker.attempt.work.faults.is_empty();
+    match worker.copy {
+        Some(copy) if is_sound => copy.close().await,
+        Some(copy) => copy.close_spoilt().await,
+        None => {}
     }
     Ok(worker.attempt)
 }
@@ -191,6 +195,7 @@ impl Worker<'_> {
         if let Some((id, feedback)) = self.assignment.feedback.take() {
             prompts.push(Envelope::new(id, feedback, Delivery::Queue));
         }
+        prompts.extend(notes.extract_if(.., |note| note.delivery == Delivery::Queue));
         for note in notes {
             session.feed(Input::Message(note)).await?;
         }

@@ -5,7 +5,7 @@ mod files;
 mod rights;
 mod together;
 
-use super::{does, each_does, statuses, team};
+use super::{does, each_does, statuses, team, verdict};
 use crate::support::*;
 use std::{
     fs::{self, File},
@@ -22,7 +22,8 @@ fn free_ports<const N: usize>() -> [u16; N] {
     static TAKEN: parking_lot::Mutex<Vec<u16>> = parking_lot::Mutex::new(Vec::new());
     let mut taken = TAKEN.lock();
     [(); N].map(|()| {
-        let is_free = |port: &u16| !taken.contains(port) && TcpListener::bind(("127.0.0.1", *port)).is_ok();
+        let is_free =
+            |port: &u16| !taken.contains(port) && TcpListener::bind(("127.0.0.1", *port)).is_ok();
         let port = std::iter::repeat_with(|| fastrand::u16(10_000..30_000)).find(is_free);
         taken.extend(port);
         port.unwrap()
@@ -52,7 +53,9 @@ impl Site {
         for folder in [&store, &temporary] {
             fs::create_dir(folder).unwrap();
         }
-        stage.env.push(("TMPDIR".into(), temporary.display().to_string()));
+        stage
+            .env
+            .push(("TMPDIR".into(), temporary.display().to_string()));
         let [port] = free_ports();
         let mut site = Self {
             stage,
@@ -83,26 +86,50 @@ impl Site {
         let port = self.port.to_string();
         let mut command = self.stage.program("temporal");
         command
-            .args(["server", "start-dev", "--headless", "--ip", "127.0.0.1", "--port", &port])
+            .args([
+                "server",
+                "start-dev",
+                "--headless",
+                "--ip",
+                "127.0.0.1",
+                "--port",
+                &port,
+            ])
             .args(["--db-filename", "../temporal.db"])
             .env("TEMPORAL_VERSION_CHECK_DISABLED", "1");
         self.temporal = Some(start_quietly(&mut command));
         until(|| TcpStream::connect(("127.0.0.1", self.port)).is_ok());
-        until(|| self.ask_temporal(&["operator", "namespace", "describe", "-n", "default"]).is_some());
+        until(|| {
+            self.ask_temporal(&["operator", "namespace", "describe", "-n", "default"])
+                .is_some()
+        });
     }
 
     /// What Temporal's own command prints, if it succeeds.
     fn ask_temporal(&self, arguments: &[&str]) -> Option<String> {
         let address = format!("127.0.0.1:{}", self.port);
         let mut command = self.stage.program("temporal");
-        let output = command.args(arguments).args(["--address", &address]).output().unwrap();
+        let output = command
+            .args(arguments)
+            .args(["--address", &address])
+            .output()
+            .unwrap();
         let text = String::from_utf8_lossy(&output.stdout).into_owned();
         output.status.success().then_some(text)
     }
 
     /// Starts an S3 server, and has both sides use it.
     fn use_s3(&mut self) -> Running {
-        let names = ["master.port", "master.port.grpc", "volume.port", "volume.port.grpc", "filer.port", "filer.port.grpc", "s3.port.grpc", "s3.port"];
+        let names = [
+            "master.port",
+            "master.port.grpc",
+            "volume.port",
+            "volume.port.grpc",
+            "filer.port",
+            "filer.port.grpc",
+            "s3.port.grpc",
+            "s3.port",
+        ];
         let ports = free_ports::<8>();
         let endpoint = format!("http://127.0.0.1:{}", ports[7]);
         let variables = [
@@ -111,14 +138,31 @@ impl Site {
             ("AWS_ENDPOINT", &endpoint),
             ("AWS_ALLOW_HTTP", "true"),
         ];
-        self.stage.env.extend(variables.map(|(name, value)| (name.into(), value.into())));
+        self.stage
+            .env
+            .extend(variables.map(|(name, value)| (name.into(), value.into())));
         let mut command = self.stage.program("weed");
         command
             .current_dir(&self.store)
-            .args(["server", "-dir=.", "-ip=127.0.0.1", "-s3", "-s3.port.iceberg=0"])
-            .args(["-master.telemetry=false", "-master.raftHashicorp", "-master.volumeSizeLimitMB=64"])
+            .args([
+                "server",
+                "-dir=.",
+                "-ip=127.0.0.1",
+                "-s3",
+                "-s3.port.iceberg=0",
+            ])
+            .args([
+                "-master.telemetry=false",
+                "-master.raftHashicorp",
+                "-master.volumeSizeLimitMB=64",
+            ])
             .args(["-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock"])
-            .args(names.iter().zip(ports).map(|(name, port)| format!("-{name}={port}")));
+            .args(
+                names
+                    .iter()
+                    .zip(ports)
+                    .map(|(name, port)| format!("-{name}={port}")),
+            );
         let server = start_quietly(&mut command);
         let put = "curl -sf --aws-sigv4 aws:amz:us-east-1:s3 -u troupe:s3-secret -X PUT -H x-amz-content-sha256:UNSIGNED-PAYLOAD";
         self.stage.shell(&format!(
@@ -146,7 +190,11 @@ impl Site {
     fn worker_with(&self, name: &str, settings: &str, flags: &[&str]) -> Running {
         let mut worker = Running(self.worker_command(name, settings, flags).spawn().unwrap());
         until(|| {
-            assert!(worker.0.try_wait().unwrap().is_none(), "{}", self.said_by(name));
+            assert!(
+                worker.0.try_wait().unwrap().is_none(),
+                "{}",
+                self.said_by(name)
+            );
             self.said_by(name).contains("takes jobs")
         });
         worker
@@ -164,7 +212,10 @@ impl Site {
     fn stored(&self) -> Vec<PathBuf> {
         fn files_below(path: &Path) -> Vec<PathBuf> {
             match fs::read_dir(path) {
-                Ok(entries) => entries.flatten().flat_map(|entry| files_below(&entry.path())).collect(),
+                Ok(entries) => entries
+                    .flatten()
+                    .flat_map(|entry| files_below(&entry.path()))
+                    .collect(),
                 Err(_) => vec![path.into()],
             }
         }
@@ -172,7 +223,10 @@ impl Site {
     }
 
     fn stored_text(&self) -> String {
-        self.stored().iter().filter_map(|file| self.stage.get(file)).collect()
+        self.stored()
+            .iter()
+            .filter_map(|file| self.stage.get(file))
+            .collect()
     }
 
     /// Waits until the team's log has a notice with this text.

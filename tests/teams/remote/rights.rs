@@ -11,7 +11,12 @@ fn can_write_outside(coordinator: &[&str], worker: &[&str]) -> [bool; 2] {
     let _worker = site.worker_with("one", "", worker);
     let outside = stage.root.path().display();
     each_does(stage, &format!("touch {outside}/member; echo ID >f"));
-    team(stage, "", "coding", &[("a", &format!("check = 'touch {outside}/check || true'"))]);
+    team(
+        stage,
+        "",
+        "coding",
+        &[("a", &format!("check = 'touch {outside}/check || true'"))],
+    );
     stage.troupe(&[REMOTE, coordinator].concat());
     ["../member", "../check"].map(|file| stage.get(file).is_some())
 }
@@ -28,7 +33,13 @@ fn a_workers_open_network_is_closed_to_a_team_without_one() {
     let site = Site::new();
     let stage = &site.stage;
     let _worker = site.worker_with("one", "sandbox.network = true", &[]);
-    each_does(stage, &format!("(echo >/dev/tcp/127.0.0.1/{} && echo open || echo closed) >f", site.port));
+    each_does(
+        stage,
+        &format!(
+            "(echo >/dev/tcp/127.0.0.1/{} && echo open || echo closed) >f",
+            site.port
+        ),
+    );
     team(stage, "", "coding", &[("a", "")]);
     stage.troupe(REMOTE);
     assert_eq!(stage.get("f").unwrap(), "closed\n");
@@ -41,11 +52,16 @@ fn a_worker_that_never_approves_asks_nobody() {
     let site = Site::new();
     let stage = &site.stage;
     let _worker = site.worker_with("one", "", &["--approval", "never"]);
-    stage.model.script([call([escalated("echo granted >f", "network")]), say("ok")]);
+    stage
+        .model
+        .script([call([escalated("echo granted >f", "network")]), say("ok")]);
     team(stage, "", "coding", &[("a", "")]);
     Terminal::open(stage, REMOTE).sees("succeeded");
     assert_eq!(stage.get("f"), None);
-    assert_eq!(stage.events_of("last-t1", "agent/approval")[0]["by"], "policy");
+    assert_eq!(
+        stage.events_of("last-t1", "agent/approval")[0]["by"],
+        "policy"
+    );
 }
 
 #[test]
@@ -53,7 +69,10 @@ fn a_worker_that_only_reads_refuses_a_task_that_writes() {
     let site = Site::new();
     let _worker = site.worker_with("one", "", &["--sandbox", "read-only"]);
     team(&site.stage, "", "coding", &[("a", "")]);
-    has(site.stage.exits(3, REMOTE).err, "its settings let nothing write");
+    has(
+        site.stage.exits(3, REMOTE).err,
+        "its settings let nothing write",
+    );
     assert!(site.stage.model.requests().is_empty());
 }
 
@@ -68,4 +87,20 @@ fn a_members_preset_comes_from_the_coordinator() {
     stage.troupe(REMOTE);
     has(stage.model.last().raw, "Be terse.");
     assert!(!stage.model.last().tools().contains(&"shell"));
+}
+
+#[test]
+fn the_coordinators_person_cannot_let_a_command_out_of_a_workers_sandbox() {
+    let site = Site::new();
+    let stage = &site.stage;
+    let _worker = site.worker("one");
+    stage
+        .model
+        .script([call([escalated("echo granted >f", "full")]), say("ok")]);
+    team(stage, "", "coding", &[("a", "")]);
+    Terminal::open(stage, REMOTE).sees("succeeded");
+    assert_eq!(
+        stage.events_of("last-t1", "agent/approval")[0]["by"],
+        "policy"
+    );
 }

@@ -11,7 +11,7 @@ use crate::{
     dependencies::is_lock_file,
     draft::is_draft,
     merge::{SET_ASIDE, has_markers},
-    scan::stat_below,
+    scan::{FileTime, stat_below},
     tree::LoadedTree,
 };
 use serde::{Deserialize, Serialize};
@@ -27,6 +27,7 @@ use troupe_core::{
     ids::{Seq, SessionId},
 };
 use troupe_sandbox::{Layout, Sandbox, private_dir, remove_tree};
+use troupe_task::OrTrace;
 
 /// The files that a round of work starts from.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -64,8 +65,8 @@ impl Work {
 /// Clones are the same copy.
 #[derive(Clone)]
 pub struct MemberCopy {
-    /// It is no session's own, and goes to the next member when it is closed.
-    is_lent: bool,
+    /// When it was lent, if it is no session's own. Then it goes to the next member when it is closed.
+    lent: Option<FileTime>,
     copies: Arc<Copies>,
     folder: PathBuf,
     view: View,
@@ -118,9 +119,10 @@ impl Copies {
                     copies.new_backing(kind, folder, snapshot)?
                 }
             };
-            Ok((saved, backing))
+            let lent = is_lent.then(|| file_time_now(&copies.folder)).transpose()?;
+            Ok((saved, backing, lent))
         };
-        let (saved, backing) = self.work(find).await?;
+        let (saved, backing, lent) = self.work(find).await?;
         let view = self.view(backing, layout, false);
         let folder = own_folder.clone();
         let prepare = move |copies: &Self, view: &OpenView<'_>| {
@@ -144,7 +146,7 @@ impl Copies {
         };
         match self.with_view(&view, prepare).await {
             Ok(state) => Ok(MemberCopy {
-                is_lent,
+                lent,
                 copies: self.clone(),
                 folder: own_folder,
                 view,
@@ -271,6 +273,7 @@ impl MemberCopy {
     /// What the member has changed. The content is stored, and kept for the run.
     pub async fn work(&self) -> Result<Work> {
         let state = self.state.clone();
+        let lent = self.lent;
         let read = move |copies: &Copies, view: &OpenView<'_>| {
             let workspace = &copies.workspace;
             let base: LoadedTree = workspace.load_tree(&state.base)?;
@@ -303,8 +306,11 @@ impl MemberCopy {
                 Backing::Real(tree) => tree.since,
                 Backing::Overlay { .. } => Default::default(),
             };
-            let ignored =
-                view.written_among(&comparison.ignored, state.set_up.unwrap_or(copied), false);
+            let ignored = view.written_among(
+                &comparison.ignored,
+                state.set_up.or(lent).unwrap_or(copied),
+                false,
+            );
             Ok(Work {
                 changes,
                 faults,
@@ -317,10 +323,26 @@ impl MemberCopy {
     /// Ends its commands and takes down its mount. Its files stay.
     pub async fn close(self) {
         self.view.sandbox.close().await;
-        if self.is_lent {
+        if self.lent.is_some() {
             let returned = (self.folder, self.view.backing);
             self.copies.returned.lock().push(returned);
         }
+    }
+
+    /// The same, but a lent copy is removed, since what is wrong with it would trouble the next member.
+    pub async fn close_spoilt(self) {
+        self.view.sandbox.close().await;
+        if self.lent.is_none() {
+            return;
+        }
+        let mut folders = vec![self.folder];
+        folders.extend(self.state.real_tree().map(|tree| tree.top));
+        let remove =
+            move |_: &Copies| Ok(folders.iter().try_for_each(|folder| remove_tree(folder))?);
+        self.copies
+            .work(remove)
+            .await
+            .or_trace("removing a spoilt copy");
     }
 }
 

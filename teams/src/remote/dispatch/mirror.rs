@@ -3,11 +3,15 @@
 use crate::{
     TeamError,
     leader::TeamContext,
-    remote::{RemoteError, entry::Progress},
+    remote::{
+        RemoteError,
+        entry::{Job, Progress},
+    },
 };
+use jiff::Timestamp;
 use std::{collections::HashMap, sync::Arc};
 use troupe_core::{
-    event::Record,
+    event::{Event, Record},
     ids::{Seq, SessionId},
     model::Usage,
     store::Durability,
@@ -15,8 +19,9 @@ use troupe_core::{
 
 pub(super) struct Mirror<'a> {
     context: &'a TeamContext,
-    /// The task's. A check has none, and logs nothing.
-    session: Option<SessionId>,
+    job: Arc<Job>,
+    /// When each session began. What a forked child has from before that was its parent's.
+    began: HashMap<SessionId, Timestamp>,
     /// How many events each session has in the team's log.
     logged: HashMap<SessionId, Seq>,
     /// Of the events that it has copied.
@@ -24,24 +29,14 @@ pub(super) struct Mirror<'a> {
 }
 
 impl<'a> Mirror<'a> {
-    pub fn new(context: &'a TeamContext, session: Option<SessionId>) -> Self {
+    pub fn new(context: &'a TeamContext, job: Arc<Job>) -> Self {
         Self {
             context,
-            session,
+            job,
+            began: HashMap::new(),
             logged: HashMap::new(),
             usage: Usage::default(),
         }
-    }
-
-    /// Whether it is the task's own session, or one that descends from that.
-    pub fn owns(&self, session: &SessionId) -> bool {
-        let is_below = |rest: &str| {
-            let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
-            rest.is_empty() || rest.starts_with('-') && rest.chars().all(is_plain)
-        };
-        let own = self.session.as_ref();
-        own.and_then(|own| session.as_str().strip_prefix(own.as_str()))
-            .is_some_and(is_below)
     }
 
     async fn count(&mut self, session: &SessionId) -> Result<Seq, TeamError> {
@@ -56,7 +51,7 @@ impl<'a> Mirror<'a> {
     pub async fn copy(&mut self, progress: Progress) -> Result<(), TeamError> {
         let mut fresh = Vec::new();
         for record in progress.records {
-            if !self.owns(&record.session) {
+            if !self.job.owns(&record.session) {
                 return Err(
                     RemoteError::BadReport("events of a session that is not its own").into(),
                 );
@@ -65,9 +60,18 @@ impl<'a> Mirror<'a> {
             if record.seq > count {
                 return Err(RemoteError::BadReport("events with a gap before them").into());
             }
+            if let Event::SessionStart(_) = record.event {
+                self.began.insert(record.session.clone(), record.time);
+            }
             if record.seq == count {
                 self.logged.insert(record.session.clone(), count + 1);
-                self.usage += record.event.usage();
+                if self
+                    .began
+                    .get(&record.session)
+                    .is_none_or(|began| record.time >= *began)
+                {
+                    self.usage += record.event.usage();
+                }
                 fresh.push(record);
             }
         }
@@ -81,20 +85,22 @@ impl<'a> Mirror<'a> {
         Ok(self.context.run.append(fresh, Durability::Written).await?)
     }
 
-    /// All the events of the task's sessions, if a journal with these counts lacks some.
-    pub async fn missing_from(
+    /// Whether the team's log has events of the task that a journal with these counts lacks.
+    pub async fn is_ahead_of(
         &mut self,
         journaled: &HashMap<SessionId, Seq>,
-    ) -> Result<Option<Vec<Arc<Record>>>, TeamError> {
-        let Some(session) = self.session.clone() else {
-            return Ok(None);
+    ) -> Result<bool, TeamError> {
+        let Some(session) = self.job.assignment().map(|task| task.session.clone()) else {
+            return Ok(false);
         };
-        if self.count(&session).await? <= journaled.get(&session).copied().unwrap_or(0) {
-            return Ok(None);
-        }
+        Ok(self.count(&session).await? > journaled.get(&session).copied().unwrap_or(0))
+    }
+
+    /// All the events of the task's sessions.
+    pub async fn records(&self) -> Result<Vec<Arc<Record>>, TeamError> {
         let store = self.context.runtime.store()?;
-        let mut records = store.read_run(&session.run()).await?.whole()?;
-        records.retain(|record| self.owns(&record.session));
-        Ok(Some(records.into_iter().map(Arc::new).collect()))
+        let mut records = store.read_run(&self.job.run).await?.whole()?;
+        records.retain(|record| self.job.owns(&record.session));
+        Ok(records.into_iter().map(Arc::new).collect())
     }
 }

@@ -37,7 +37,7 @@ use troupe_core::{
     text,
 };
 use troupe_task::blocking;
-use troupe_workspace::{Listing, Work, net_changes};
+use troupe_workspace::{Listing, Withheld, Work, net_changes};
 
 const MAX_NAMED_FILES: usize = 20;
 
@@ -265,16 +265,18 @@ impl Dispatcher {
                 "\nYou work on another machine, which lacks these files of the project. Do not create them: {withheld}."
             );
         }
-        self.attach_local_files(link, assignment, base).await?;
+        self.attach_local_files(link, assignment, base, listing.clone())
+            .await?;
         Ok(Some(listing))
     }
 
-    /// Reads here those of a task's attached files that do not travel.
+    /// Reads here those of a task's attached files that do not travel, but for those with secrets.
     async fn attach_local_files(
         &self,
         link: &LeaderLink,
         assignment: &mut Assignment,
         base: Tree,
+        listing: Arc<Listing>,
     ) -> Result<(), TeamError> {
         let named = std::mem::take(&mut assignment.files);
         let sort = self.transfer.in_workspace(move |workspace| {
@@ -288,7 +290,7 @@ impl Dispatcher {
                 let is_changed = base.changes.iter().any(|change| change.path == path);
                 if is_changed || workspace.lists(base.snapshot, &path)? {
                     there.push(name);
-                } else {
+                } else if listing.withheld.get(&path) != Some(&Withheld::Secret) {
                     here.push(name);
                 }
             }

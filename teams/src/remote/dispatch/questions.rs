@@ -63,14 +63,8 @@ async fn answer(link: LeaderLink, job: Arc<Job>, question: Question) -> Reply {
     let run = &context.run;
     let task = job.assignment();
     let own = task.map_or_else(|| run.id.root(), |task| task.session.clone());
-    let as_own = |named: SessionId| {
-        let is_child = named.as_str().starts_with(&format!("{own}-"));
-        if is_child && task.is_some() {
-            named
-        } else {
-            own.clone()
-        }
-    };
+    let as_own = |named: SessionId| if job.owns(&named) { named } else { own.clone() };
+    let mask = |text: &mut String| *text = run.secrets.known().mask(text).into_owned();
     match question {
         Question::Approval {
             session,
@@ -86,7 +80,9 @@ async fn answer(link: LeaderLink, job: Arc<Job>, question: Question) -> Reply {
                 approval: job.terms.policy.approval,
                 project: &run.environment().config.project,
             };
-            Reply::Approval(run.approvals.decide(request, &context.cancel).await)
+            let mut outcome = run.approvals.decide(request, &context.cancel).await;
+            mask(&mut outcome.remark);
+            Reply::Approval(outcome)
         }
         Question::Prompt(_, PromptKind::Approval { .. } | PromptKind::Plan { .. }) => {
             Reply::Prompt(None)
@@ -97,7 +93,7 @@ async fn answer(link: LeaderLink, job: Arc<Job>, question: Question) -> Reply {
                 .ask(&as_own(session), kind, &context.cancel)
                 .await;
             if let Some(answer) = &mut answer {
-                answer.text = run.secrets.known().mask(&answer.text).into_owned();
+                mask(&mut answer.text);
             }
             Reply::Prompt(answer)
         }

@@ -12,6 +12,7 @@ use crate::{
         journal::Journal,
         lease::{self, Lease},
         state::Current,
+        transfer::Sides,
     },
     worker::Coordinator,
 };
@@ -42,8 +43,9 @@ const LAST_WORD: Duration = Duration::from_secs(2);
 const NO_WORKER_AFTER: Duration = Duration::from_secs(5);
 /// A worker that hears nothing for several of these stops waiting for an answer.
 const SIGN_OF_LIFE: Duration = Duration::from_secs(60);
-/// How often a job is assigned again after Temporal has lost it, or has run out of attempts.
-const MAX_REASSIGNMENTS: u32 = 3;
+/// How often a job is assigned again after Temporal has lost it, or a worker could not do it.
+const MAX_REASSIGNMENTS: u32 = 12;
+const REASSIGNMENT_WAIT: Duration = Duration::from_secs(2);
 const FILES_ARE_NEW: &str = "Your copy of the project had to be made again, so some of your earlier changes may be gone. Look before you go on.";
 
 pub(super) struct Ended {
@@ -70,10 +72,30 @@ pub(super) struct Supervision<'a> {
     last_written: Instant,
 }
 
-/// Whether a worker stopped by itself, for want of a coordinator.
-fn has_given_up(outcome: &Outcome) -> bool {
-    matches!(outcome, Outcome::Attempted(attempt) if attempt.ending == Ending::Paused(Pause::Interrupted))
-        || matches!(outcome, Outcome::Checked(result) if result.outputs.is_empty())
+/// Whether Temporal has lost track of the job, or its worker has stopped for want of a coordinator.
+fn is_lost(ended: &Result<Option<Outcome>, TeamError>) -> bool {
+    match ended {
+        Ok(Some(Outcome::Attempted(attempt))) => {
+            attempt.ending == Ending::Paused(Pause::Interrupted)
+        }
+        Ok(Some(Outcome::Checked(result))) => result.outputs.is_empty(),
+        Err(TeamError::Remote(RemoteError::Abandoned(_))) => true,
+        _ => false,
+    }
+}
+
+/// What was wrong with the worker's machine, if that is why the job ended.
+fn workers_fault(ended: &Result<Option<Outcome>, TeamError>) -> Option<&str> {
+    match ended {
+        Ok(Some(Outcome::Attempted(attempt))) => match &attempt.ending {
+            Ending::Paused(Pause::Fault(cause)) => Some(cause),
+            _ => None,
+        },
+        Ok(Some(Outcome::Fault(cause))) | Err(TeamError::Remote(RemoteError::Refused(cause))) => {
+            Some(cause)
+        }
+        _ => None,
+    }
 }
 
 impl<'a> Supervision<'a> {
@@ -85,13 +107,13 @@ impl<'a> Supervision<'a> {
         cancel: &CancellationToken,
     ) -> Result<Ended, TeamError> {
         let _alone = dispatcher.journals.lock(&journal.name).await;
-        let session = job.assignment().map(|task| task.session.clone());
+        let mirror = Mirror::new(&link.context, Arc::new(job.clone()));
         let mut this = Self {
             dispatcher,
             link,
             journal,
             job,
-            mirror: Mirror::new(&link.context, session),
+            mirror,
             questions: Questions::default(),
             mail: Vec::new(),
             replies: VecDeque::new(),
@@ -134,8 +156,8 @@ impl<'a> Supervision<'a> {
         self.read().await?;
         self.seed().await?;
         let mut is_assigned = self.is_assigned();
-        let mut cause = String::new();
-        for _ in 0..=MAX_REASSIGNMENTS {
+        let mut tries = 0;
+        loop {
             if !is_assigned {
                 if cancel.is_cancelled() {
                     return Ok(None);
@@ -143,15 +165,30 @@ impl<'a> Supervision<'a> {
                 self.assign().await?;
             }
             is_assigned = false;
-            match self.follow(&mut mail, cancel).await {
-                Ok(Some(outcome)) if has_given_up(&outcome) && !cancel.is_cancelled() => {
-                    cause = "its worker lost touch with this machine".into();
-                }
-                Err(TeamError::Remote(RemoteError::Abandoned(why))) => cause = why,
-                ended => return ended,
+            let ended = self.follow(&mut mail, cancel).await;
+            if cancel.is_cancelled() || tries == MAX_REASSIGNMENTS {
+                return ended;
             }
+            if let Some(cause) = workers_fault(&ended) {
+                if !self.has_other_workers().await {
+                    return ended;
+                }
+                let news = format!("Trying another worker, since {cause}");
+                self.dispatcher.tell_once(self.link, news);
+            } else if !is_lost(&ended) {
+                return ended;
+            }
+            // A worker that fails at once is always free, so the others must be given time.
+            cancel
+                .run_until_cancelled(sleep(REASSIGNMENT_WAIT * tries))
+                .await;
+            tries += 1;
         }
-        Err(RemoteError::Abandoned(cause).into())
+    }
+
+    async fn has_other_workers(&self) -> bool {
+        let workers = self.dispatcher.cluster.pollers().await;
+        workers.is_ok_and(|workers| workers.len() > 1)
     }
 
     /// Whether an earlier process has assigned this very job, which is under way or has its answer.
@@ -185,15 +222,35 @@ impl<'a> Supervision<'a> {
         Ok(())
     }
 
-    /// Gives the journal the task's log, if the store has been pruned or changed since that began.
+    /// Gives the journal the task's log again, if the store has lost some of that or of the member's files.
     async fn seed(&mut self) -> Result<(), TeamError> {
-        if let Some(records) = self.mirror.missing_from(&self.journal.state.logged).await? {
-            let id = MessageId::new(format!("files-{}", records.len()));
-            self.mail
-                .push(Envelope::new(id, FILES_ARE_NEW, Delivery::Note));
+        if self.mirror.is_ahead_of(&self.journal.state.logged).await? || !self.has_files().await? {
+            let records = self.mirror.records().await?;
             self.append(&Entry::Seeded(records)).await?;
         }
+        if let Some(count) = self.journal.state.seeded {
+            // A prompt, so that an answer which spoke of the lost files is not taken as it is.
+            let id = MessageId::new(format!("files-{count}"));
+            self.mail
+                .push(Envelope::new(id, FILES_ARE_NEW, Delivery::Queue));
+        }
         Ok(())
+    }
+
+    /// Whether the member's files, as the journal has them, can be had.
+    async fn has_files(&self) -> Result<bool, TeamError> {
+        let Some(files) = &self.journal.state.files else {
+            return Ok(true);
+        };
+        let store = self.dispatcher.store(self.link);
+        let transfer = &self.dispatcher.transfer;
+        match transfer
+            .fetch_changes(&store, &files.changes, Sides::After)
+            .await
+        {
+            Err(TeamError::Remote(RemoteError::Lacking(_))) => Ok(false),
+            fetched => fetched.map(|()| true),
+        }
     }
 
     async fn assign(&mut self) -> Result<(), TeamError> {
@@ -328,9 +385,12 @@ impl<'a> Supervision<'a> {
     /// Passes on to the team and the person what is new in the journal.
     fn report(&mut self) -> Result<(), TeamError> {
         self.note_claim(self.current()?.claim.clone());
-        let Some(current) = &self.journal.state.current else {
-            return Ok(());
-        };
+        let current = self
+            .journal
+            .state
+            .current
+            .as_ref()
+            .ok_or(RemoteError::Superseded)?;
         for note in current.notes.iter().skip(self.notes) {
             self.link.log(match note.clone() {
                 Note::Approval(decided) => Event::Approval(decided),

@@ -21,11 +21,11 @@ use crate::{
 use std::sync::Arc;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
-use troupe_actors::{BorrowedRun, BudgetMeter, RunOptions};
+use troupe_actors::{BorrowedRun, BudgetMeter, RunOptions, policy_for};
 use troupe_config::{Config, PresetSettings};
 use troupe_core::{
     event::{Choices, Tree},
-    policy::SandboxLevel,
+    policy::{Policy, SandboxLevel},
 };
 use troupe_sandbox::{private_dir, remove_tree};
 use troupe_task::{OrTrace, blocking};
@@ -61,10 +61,7 @@ fn narrowed(mut config: Config, terms: &Terms) -> Config {
 /// Refuses a job whose names could not be those of folders.
 fn check_names(job: &Job) -> Result<(), RemoteError> {
     let session = job.assignment().map(|task| &task.session);
-    let is_plain = |name: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
-    if job.run.is_well_formed()
-        && session.is_none_or(|id| id.run() == job.run && is_plain(id.as_str()))
-    {
+    if job.run.is_well_formed() && session.is_none_or(|id| id.run() == job.run && job.owns(id)) {
         return Ok(());
     }
     Err(RemoteError::Refused("the job names no run".into()))
@@ -104,7 +101,12 @@ pub(super) async fn run(
     for envelope in &open.mail {
         mail.send(envelope.clone()).ok();
     }
-    let link = Arc::new(CoordinatorLink::new(earlier, outgoing, received));
+    let link = Arc::new(CoordinatorLink::new(
+        earlier,
+        outgoing,
+        received,
+        service.choices.sandbox == Some(SandboxLevel::FullAccess),
+    ));
     let scratch = service.projects.scratch();
     let prepare = {
         let service = service.clone();
@@ -131,17 +133,26 @@ pub(super) async fn run(
         config,
         attended: true,
     };
+    let own = Choices {
+        mode: Some(job.terms.policy.mode.into()),
+        ..service.choices.clone()
+    };
+    // The job's preset takes the place of this machine's, which must still hold.
+    let ceiling = job
+        .terms
+        .policy
+        .clone()
+        .within(&policy_for(&service.config, &own)?);
     let context = WorkerContext {
         runtime: service.runtime.clone(),
         run: service.runtime.borrow_run(borrowed, options).await?,
         session: job.run.root(),
         team: job.team.clone(),
         choices: Choices {
-            mode: Some(job.terms.policy.mode.into()),
             preset: Some(job.terms.preset.name.clone()),
-            ..service.choices.clone()
+            ..own
         },
-        ceiling: Some(Arc::new(job.terms.policy.clone())),
+        ceiling: Some(Arc::new(ceiling)),
         meter: Arc::new(BudgetMeter::leased(link.clone())),
         copies: project.copies.clone(),
         is_remote: true,
@@ -164,7 +175,17 @@ pub(super) async fn run(
         written.unwrap_or(Err(TeamError::Interrupted))
     };
     let work = async {
-        let done = carry_out(service, &context, &link, &store, &project, order, &cancel).await;
+        let is_read_only = |policy: &Policy| policy.sandbox == SandboxLevel::ReadOnly;
+        let done = if !is_read_only(&job.terms.policy)
+            && context.ceiling.as_deref().is_some_and(is_read_only)
+        {
+            Err(
+                RemoteError::Refused("its settings let nothing write, and the job needs to".into())
+                    .into(),
+            )
+        } else {
+            carry_out(service, &context, &link, &store, &project, order, &cancel).await
+        };
         let outcome = done.unwrap_or_else(|error| {
             let cause = format!("worker `{}`: {error}", service.name);
             Outcome::Fault(context.run.secrets.known().mask(&cause).into_owned())
@@ -207,15 +228,8 @@ async fn carry_out(
             .fetch_changes(store, &tree.changes, Sides::After)
             .await
     };
-    let refusal =
-        || RemoteError::Refused("its settings let nothing write, and the job needs to".into());
     match order {
         Order::Attempt(task) => {
-            let wanted = context.ceiling.as_ref().map(|ceiling| ceiling.sandbox);
-            let allowed = context.policy(&task.role, None)?.sandbox;
-            if wanted > Some(SandboxLevel::ReadOnly) && allowed == SandboxLevel::ReadOnly {
-                return Err(refusal().into());
-            }
             let start = task.start.as_ref();
             let start = start.ok_or(RemoteError::Refused("the job has no files".into()))?;
             let fetched = cancel.run_until_cancelled(async {
@@ -230,7 +244,7 @@ async fn carry_out(
             };
             Ok(Outcome::Attempted(Box::new(attempt)))
         }
-        Order::Check { .. } if service.is_read_only() => Err(refusal().into()),
+
         Order::Check { tree, commands } => {
             let ready = cancel.run_until_cancelled(async {
                 fetch(&tree).await?;

@@ -16,7 +16,7 @@ use troupe_actors::{
     ApprovalOutcome, ApprovalRequest, Approver, Lease, SessionHandle, ids::random_id,
 };
 use troupe_core::{
-    approval::{Answer, PromptKind},
+    approval::{Answer, DecidedBy, Decision, Need, PromptKind},
     event::{ApprovalDecided, Event, Record},
     ids::{PromptId, Seq, SessionId, TaskId},
     model::Usage,
@@ -64,6 +64,8 @@ pub(super) struct CoordinatorLink {
     pub allowance: watch::Sender<Allowance>,
     mail: Mutex<Option<mpsc::UnboundedReceiver<Envelope>>>,
     log: Mutex<HashMap<SessionId, Vec<Arc<Record>>>>,
+    /// This machine's owner lets jobs out of the sandbox.
+    is_unconfined: bool,
 }
 
 /// Takes a question back when whoever asked stops waiting.
@@ -81,8 +83,10 @@ impl CoordinatorLink {
         earlier: Vec<Entry>,
         outgoing: mpsc::UnboundedSender<Outgoing>,
         mail: mpsc::UnboundedReceiver<Envelope>,
+        is_unconfined: bool,
     ) -> Self {
         let link = Self {
+            is_unconfined,
             outgoing,
             allowance: watch::Sender::default(),
             mail: Mutex::new(Some(mail)),
@@ -202,6 +206,17 @@ impl Approver for CoordinatorLink {
     }
 
     async fn decide(&self, request: &ApprovalRequest<'_>) -> Option<ApprovalOutcome> {
+        let stays_in_project = matches!(
+            request.ask.need,
+            Need::Network | Need::Git | Need::Secrets | Need::Destroy
+        );
+        if !stays_in_project && !self.is_unconfined {
+            return Some(ApprovalOutcome {
+                decision: Decision::Deny,
+                by: DecidedBy::Policy,
+                remark: String::new(),
+            });
+        }
         let question = Question::Approval {
             session: request.session.clone(),
             tool: request.tool.into(),

@@ -7,9 +7,9 @@ mod writer;
 
 use super::{
     RemoteError, connection,
-    entry::{Claim, Entry, Ticket, VERSION},
+    entry::{Claim, Entry, Ticket, VERSION, is_plain},
     journal::{Journal, JournalLocks},
-    store::{Patience, ProjectStore},
+    store::{Patience, ProjectStore, Tell},
 };
 use crate::TeamError;
 use projects::Projects;
@@ -19,7 +19,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use troupe_actors::{Runtime, ids::random_id};
 use troupe_cluster::{Cluster, Ending, Taken};
 use troupe_config::Config;
-use troupe_core::{event::Choices, policy::SandboxLevel};
+use troupe_core::event::Choices;
 use troupe_task::{OrTrace, blocking};
 
 /// So that one late heartbeat does not lose a job.
@@ -99,9 +99,7 @@ pub async fn serve(
     let stop = stop.child_token();
     let ended = loop {
         match stop.run_until_cancelled(service.cluster.take()).await {
-            Some(Ok(taken)) => {
-                drop(jobs.spawn(service.clone().see_through(taken, stop.child_token())))
-            }
+            Some(Ok(taken)) => drop(jobs.spawn(service.clone().see_through(taken, stop.clone()))),
             Some(Err(fault)) => break Err(fault.into()),
             None => break Ok(()),
         }
@@ -122,22 +120,29 @@ pub async fn serve(
     ended
 }
 
-/// Whether a name from another machine is safe as a part of a key.
-fn is_plain(name: &str) -> bool {
-    name.split('/').all(|part| {
-        let is_allowed = |c: char| c.is_ascii_alphanumeric() || c == '-';
-        !part.is_empty() && part.chars().all(is_allowed)
-    })
-}
-
 impl Service {
-    /// Does a job, and keeps Temporal informed. `abandon` fires when it is no longer this worker's to do.
-    async fn see_through(self: Arc<Self>, taken: Taken, abandon: CancellationToken) {
+    async fn wait_for_store(&self) {
+        if self.patience.outage().is_zero() {
+            return;
+        }
+        let key = connection::trial_key();
+        let silent: Tell = Arc::new(drop);
+        let write = || self.cluster.put(&key, b"");
+        let written = self.patience.until_answered(&silent, write).await;
+        written.or_trace("trying the store");
+        self.cluster.remove(&key).await.or_trace("removing a trial");
+    }
+
+    /// Does a job, and keeps Temporal informed.
+    async fn see_through(self: Arc<Self>, taken: Taken, stop: CancellationToken) {
+        // It fires when the job is no longer this worker's to do.
+        let abandon = stop.child_token();
         let heartbeats = async {
             let pause = SHORTEST_HEARTBEAT.max(taken.heartbeat_timeout / HEARTBEATS_PER_TIMEOUT);
             loop {
                 tokio::time::sleep(pause).await;
-                if !self.cluster.heartbeat(&taken).await.unwrap_or(false) {
+                let is_cut_off = self.patience.outage() > taken.heartbeat_timeout;
+                if is_cut_off || !self.cluster.heartbeat(&taken).await.unwrap_or(false) {
                     abandon.cancel();
                 }
             }
@@ -148,6 +153,9 @@ impl Service {
             ending = handled => ending.unwrap_or_else(|error| Ending::Dropped(error.to_string())),
             never = heartbeats => never,
         };
+        // While the store is away the slot stays taken, or it would go to a job that fares no better.
+        // Temporal hands this one on when it misses the heartbeats.
+        stop.run_until_cancelled(self.wait_for_store()).await;
         let finished = self.cluster.finish(&taken, ending).await;
         finished.or_trace("finishing an activity");
     }
@@ -198,7 +206,13 @@ impl Service {
         }
         let ticket = serde_json::from_value::<Ticket>(fields).ok();
         ticket
-            .filter(|ticket| is_plain(&ticket.project) && is_plain(&ticket.journal))
+            .filter(|ticket| {
+                ticket
+                    .project
+                    .split('/')
+                    .chain(ticket.journal.split('/'))
+                    .all(is_plain)
+            })
             .ok_or_else(|| format!("worker `{name}` cannot read the job's ticket"))
     }
 
@@ -230,10 +244,6 @@ impl Service {
         // This process may still be winding down the attempt that the claim has just ended.
         let _alone = self.journals.lock(&journal.name).await;
         job::run(self, store, journal, claim, earlier, abandon).await
-    }
-
-    fn is_read_only(&self) -> bool {
-        self.choices.sandbox == Some(SandboxLevel::ReadOnly)
     }
 }
 

@@ -9,7 +9,7 @@ use std::{
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     sync::Arc,
-    time::Instant,
+    time::{Duration, Instant},
 };
 use troupe_actors::{backends_for, ids::random_id, workspace_for};
 use troupe_config::{Config, Dirs};
@@ -20,6 +20,8 @@ use troupe_workspace::Copies;
 
 /// Beyond this many, the copies of the one that was used longest ago are removed.
 const WARM_PROJECTS: usize = 8;
+/// Shorter than stored files are kept, so that none is taken for being here after it was pruned.
+const STAYS_WARM: Duration = Duration::from_secs(20 * 3600);
 
 pub(super) struct Project {
     /// An empty folder, in whose place commands see a copy.
@@ -108,8 +110,15 @@ impl Projects {
         made.map_err(RemoteError::folder(&self.roots))?;
         let mut warm = self.warm.lock();
         let project = match warm.get(key) {
-            Some((_, project)) if project.root == root => project.clone(),
-            _ => Arc::new(self.new_project(root, config)),
+            Some((used, project)) if project.root == root && used.elapsed() < STAYS_WARM => {
+                project.clone()
+            }
+            stale => {
+                if let Some((_, stale)) = stale.filter(|(_, stale)| Arc::strong_count(stale) == 1) {
+                    remove_tree(&stale.copies_folder).or_trace("removing a project's copies");
+                }
+                Arc::new(self.new_project(root, config))
+            }
         };
         warm.insert(key.into(), (Instant::now(), project.clone()));
         if warm.len() > WARM_PROJECTS {

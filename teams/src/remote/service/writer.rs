@@ -11,19 +11,23 @@ use crate::{
         entry::{Claim, Entry, Files, Outcome, Progress, Reply},
         journal::Journal,
         store::ProjectStore,
-        transfer::Sides,
     },
 };
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
 use tokio::{
     sync::{mpsc, oneshot},
     time::{Instant, sleep_until},
 };
 use tokio_util::sync::CancellationToken;
 use troupe_core::{
-    event::{Change, Event, Record},
-    ids::PromptId,
+    event::{Change, Digest, Event, Record},
+    ids::{CallId, PromptId, SessionId},
     session::Envelope,
+    tool::Access,
 };
 use troupe_tools::Secrets;
 use troupe_workspace::{ConflictKind, MemberCopy, Work};
@@ -50,11 +54,36 @@ pub(super) struct Writer<'a> {
 /// What a writer holds between two entries.
 struct Pending {
     copy: Option<MemberCopy>,
+    /// The calls under way that may change files.
+    writing: HashSet<(SessionId, CallId)>,
+    /// The content that this job has sent. What an earlier one sent may have been pruned.
+    sent: HashSet<Digest>,
     records: Vec<Arc<Record>>,
     questions: HashMap<PromptId, oneshot::Sender<Reply>>,
     last_written: Instant,
     /// When the job was last free of any wait for the coordinator, or last heard from it.
     last_in_touch: Instant,
+}
+
+impl Pending {
+    /// Whether one of these events ends a call that may have changed files.
+    fn ends_write(&mut self, records: &[Arc<Record>]) -> bool {
+        let mut ends_write = false;
+        for record in records {
+            let session = record.session.clone();
+            match &record.event {
+                Event::CallStart(start) if start.access != Access::Read => {
+                    self.writing.insert((session, start.call_id.clone()));
+                }
+                Event::Result(result) => {
+                    ends_write |= self.writing.remove(&(session, result.call_id.clone()))
+                }
+                Event::ScriptResult(_) => ends_write = true,
+                _ => {}
+            }
+        }
+        ends_write
+    }
 }
 
 impl Writer<'_> {
@@ -65,6 +94,8 @@ impl Writer<'_> {
     ) -> Result<(), TeamError> {
         let mut pending = Pending {
             copy: None,
+            writing: HashSet::new(),
+            sent: HashSet::new(),
             records: Vec::new(),
             questions: HashMap::new(),
             last_written: Instant::now(),
@@ -99,16 +130,13 @@ impl Writer<'_> {
         match outgoing {
             Outgoing::Records(records, None) => pending.records.extend(records),
             Outgoing::Records(records, Some(stored)) => {
-                let ends_call = |record: &Arc<Record>| {
-                    matches!(record.event, Event::Result(_) | Event::ScriptResult(_))
-                };
                 let mut files = None;
-                if let Some(copy) = pending
-                    .copy
-                    .as_ref()
-                    .filter(|_| records.iter().any(ends_call))
+                if pending.ends_write(&records)
+                    && let Some(copy) = &pending.copy
                 {
-                    files = self.send_work(&mut copy.work().await?).await?;
+                    files = self
+                        .send_work(&mut copy.work().await?, &mut pending.sent)
+                        .await?;
                 }
                 pending.records.extend(records);
                 self.log(files, pending).await?;
@@ -136,7 +164,7 @@ impl Writer<'_> {
             && pending.copy.is_some()
             && !attempt.ending.is_paused()
         {
-            files = self.send_work(&mut attempt.work).await?;
+            files = self.send_work(&mut attempt.work, &mut pending.sent).await?;
         }
         self.log(files, pending).await?;
         self.append(&Entry::Ended(outcome), pending).await
@@ -144,7 +172,11 @@ impl Writer<'_> {
 
     /// Sends the content of a member's work, less what must stay on this machine. Gives the files, if the
     /// journal has them otherwise.
-    async fn send_work(&self, work: &mut Work) -> Result<Option<Files>, TeamError> {
+    async fn send_work(
+        &self,
+        work: &mut Work,
+        sent: &mut HashSet<Digest>,
+    ) -> Result<Option<Files>, TeamError> {
         let is_unread = work
             .faults
             .iter()
@@ -153,15 +185,21 @@ impl Writer<'_> {
             return Ok(None);
         };
         let transfer = &self.project.transfer;
+        let is_unsent = |change: &&Change| {
+            change
+                .after
+                .is_some_and(|after| !sent.contains(&after.content))
+        };
+        let unsent: Vec<Change> = work.changes.iter().filter(is_unsent).cloned().collect();
         let withheld = transfer
-            .withheld_among(&work.changes, self.secrets.known())
+            .withheld_among(&unsent, self.secrets.known())
             .await?;
-        work.changes
-            .retain(|change: &Change| !withheld.contains_key(&change.path));
-        work.ignored.extend(withheld.into_keys());
-        transfer
-            .send_changes(self.store, &work.changes, Sides::After)
-            .await?;
+        work.withhold(|path| withheld.contains_key(path));
+        let versions = work.changes.iter().filter_map(|change| change.after);
+        let contents = versions
+            .map(|version| version.content)
+            .filter(|content| sent.insert(*content));
+        transfer.put_all(self.store, contents.collect()).await?;
         let files = Some(Files {
             changes: work.changes.clone(),
             ..start
