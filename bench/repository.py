@@ -1,12 +1,13 @@
 """What a large repository costs: checkpoints, timed by troupe's own tracing spans."""
 
 import re
+import subprocess
 import time
 from collections.abc import Iterator
 from statistics import median
 
 from figures import Figure, Sizes, Steps
-from model import shell
+from model import Call, shell
 from rig import Rig, data_of, require
 
 MS = {"ns": 1e-6, "µs": 1e-3, "ms": 1.0, "s": 1000.0}
@@ -26,20 +27,25 @@ def source_file(number: int) -> str:
     return f"src/{number // 100}/{number % 100}.txt"
 
 
-def fill(rig: Rig, files: int) -> None:
-    """Commits `files` files, a hundred to a folder, and then edits one."""
+def fill(rig: Rig, files: int) -> float:
+    """Commits `files` files, a hundred to a folder, and then edits one. Gives the seconds of `git add -A`."""
     for n in range(files):
         path = rig.workspace / source_file(n)
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(f"This is file {n}.\n" * 20)
     # Neither git nor troupe trusts the timestamp of a file that has only just been written.
     time.sleep(3)
+    rig.git("init", "-q")
+    started = time.perf_counter()
+    rig.git("add", "-A")
+    seconds = time.perf_counter() - started
     rig.commit_all()
     (rig.workspace / EDITED).write_text("uncommitted\n")
+    return seconds
 
 
 def checkpoint(rig: Rig, sizes: Sizes) -> Iterator[Figure]:
-    fill(rig, sizes.files)
+    git_add = fill(rig, sizes.files)
     rig.env["TROUPE_LOG"] = "troupe_actors=info"
 
     def turn(number: int) -> list[float]:
@@ -60,6 +66,30 @@ def checkpoint(rig: Rig, sizes: Sizes) -> Iterator[Figure]:
     rounds = [(turn(number), git()) for number in range(1, sizes.repeats + 1)]
     ours, gits = median(ms for spans, _ in rounds for ms in spans), median(ms for _, ms in rounds)
     yield Figure(f"first checkpoint and snapshot, {sizes.files:,} files", cold, "ms")
+    yield Figure("the first git add -A", 1000 * git_add, "ms")
     yield Figure("warm checkpoint and snapshot", ours, "ms")
     yield Figure("git status plus git diff HEAD", gits, "ms")
     yield Figure("warm checkpoint against git", ours / gits, "times")
+
+
+def grep(rig: Rig, sizes: Sizes) -> Iterator[Figure]:
+    """From the model's call to its next request, in a new process, beside a whole run of ripgrep."""
+    fill(rig, sizes.files)
+
+    def ours(pattern: str, expected: str) -> float:
+        rig.model.play(Steps(1, lambda _: [Call("grep", {"pattern": pattern})]))
+        rig.run("run", "Find it.", "--mode", "research")
+        asked, told = rig.model.exchanges
+        require(expected in data_of(rig.events(), "tool/result")[0]["text"], f"grep missed {expected}")
+        return 1000 * (told.arrived - asked.answered)
+
+    def ripgrep(pattern: str) -> float:
+        started = time.perf_counter()
+        subprocess.run(["rg", pattern, "."], cwd=rig.workspace, capture_output=True, check=False)
+        return 1000 * (time.perf_counter() - started)
+
+    last = sizes.files - 1
+    for label, pattern, expected in (("one file", rf"file {last}\.", source_file(last)), ("none", "zebra", "Nothing")):
+        pairs = [(ours(pattern, expected), ripgrep(pattern)) for _ in range(sizes.repeats)]
+        yield Figure(f"grep that matches {label} of {sizes.files:,}", median(pair[0] for pair in pairs), "ms")
+        yield Figure("ripgrep", median(pair[1] for pair in pairs), "ms")

@@ -31,6 +31,7 @@ BENCHMARKS: dict[str, Benchmark] = {
     "resume": storage.resume,
     "many-runs": storage.many_runs,
     "checkpoint": repository.checkpoint,
+    "grep": repository.grep,
     "writers": writers.writers,
     "batches": batches.batches,
     "team": crowd.team,

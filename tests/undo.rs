@@ -435,3 +435,20 @@ fn a_fork_knows_of_the_undos_of_its_turns() {
     stage.troupe(&["run", "--session", "last", "go on"]);
     has(stage.model.last().prompts(), "used undo");
 }
+
+#[test]
+fn many_files_are_restored_from_a_pack_that_pruning_has_rewritten() {
+    let stage = Stage::new();
+    stage.shell("for n in $(seq 300); do echo content-$n. >$n; done");
+    stage.calls([sh("echo changed >7")]);
+    let first = stage.last_id();
+    stage.calls([sh("rm 8 9")]);
+    stage.shell("find ../troupe/snapshots -exec touch -d '2 hours ago' {} +");
+    stage.troupe(&["delete", &first]);
+    assert_eq!(
+        stage.shell("grep -rlaF content-7. ../troupe/snapshots || true"),
+        ""
+    );
+    stage.troupe(&["undo", "last"]);
+    assert_eq!(stage.shell("cat 8 9"), "content-8.\ncontent-9.\n");
+}

@@ -171,6 +171,10 @@ impl Invocation {
             Command::Doctor { model } => {
                 settings::doctor(troupe, Choices { model, ..choices }).await
             }
+            Command::ManPages { folder } => {
+                clap_mangen::generate_to(Cli::command(), folder)?;
+                Ok(Exit::Done)
+            }
             Command::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Cli::command(), "troupe", &mut script);

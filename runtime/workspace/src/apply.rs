@@ -41,7 +41,7 @@ pub fn read(path: &Path, limit: u64) -> io::Result<Option<(u32, Vec<u8>)>> {
         return Err(ErrorKind::FileTooLarge.into());
     }
     // It may have grown since.
-    let mut bytes = Vec::new();
+    let mut bytes = Vec::with_capacity(metadata.len() as usize + 1);
     file.take(limit.saturating_add(1)).read_to_end(&mut bytes)?;
     if bytes.len() as u64 > limit {
         return Err(ErrorKind::FileTooLarge.into());

@@ -3,20 +3,27 @@
 use crate::{
     Result, Workspace, WorkspaceError, apply,
     manifest::{Content, Entry, Manifest},
+    pack::PackWriter,
     scan::{Kind, Scanned, Stat, stat_below},
     sorted::{any_below, merge_join},
 };
+use parking_lot::Mutex;
 use rayon::prelude::*;
 use std::{
     io,
     path::{Path, PathBuf},
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
-use troupe_core::event::{RelPath, Version};
+use troupe_core::event::{Digest, RelPath, Version};
 use troupe_task::OrTrace;
 
 /// What a Python environment holds at its top.
 const VENV_NAMES: &str = "pyvenv.cfg bin lib lib64 include share etc man";
+
+/// With this many files to read, the small ones go into a pack.
+const WORTH_PACKING: usize = 256;
+/// A larger file gains nothing there, and would make the pack slow to prune.
+const LARGEST_PACKED: usize = 128_000;
 
 impl Workspace {
     /// The manifest of a scan of `root`. Only the files whose stat differs from `previous` are read.
@@ -28,14 +35,24 @@ impl Workspace {
     ) -> Result<Manifest> {
         let largest = self.largest_within_total(&scanned);
         let known = unchanged_versions(&scanned, previous);
-        let entries: io::Result<Vec<Entry>> = scanned
-            .into_par_iter()
-            .zip(known)
-            .filter(|(file, _)| file.kind != Kind::Repository)
-            .map(|(file, known)| self.capture_file(root, file, known, largest))
-            .collect();
-        let entries = entries.map_err(|error| WorkspaceError::CannotStore(error.into()))?;
-        Ok(Manifest { entries })
+        let is_unread = |(file, known): &(&Scanned, &Option<Version>)| {
+            file.kind == Kind::File && known.is_none()
+        };
+        let is_many = scanned.iter().zip(&known).filter(is_unread).count() >= WORTH_PACKING;
+        let store = || {
+            let pack = is_many
+                .then(|| self.objects.new_pack().map(Mutex::new))
+                .transpose()?;
+            let entries = scanned
+                .into_par_iter()
+                .zip(known)
+                .filter(|(file, _)| file.kind != Kind::Repository)
+                .map(|(file, known)| self.capture_file(root, file, known, largest, pack.as_ref()))
+                .collect::<io::Result<_>>()?;
+            pack.map(|pack| pack.into_inner().finish()).transpose()?;
+            Ok(Manifest { entries })
+        };
+        store().map_err(|error: io::Error| WorkspaceError::CannotStore(error.into()))
     }
 
     fn capture_file(
@@ -44,6 +61,7 @@ impl Workspace {
         file: Scanned,
         known: Option<Version>,
         largest: u64,
+        pack: Option<&Mutex<PackWriter>>,
     ) -> io::Result<Entry> {
         let Scanned {
             path,
@@ -66,7 +84,7 @@ impl Workspace {
             if is_recent(&stat) {
                 stat.inode = 0;
             }
-            self.store_file(&root.join(path.as_path()))?
+            self.store_file(&root.join(path.as_path()), pack)?
         };
         if stat.is_dir() {
             stat = Stat::default();
@@ -78,12 +96,19 @@ impl Workspace {
         })
     }
 
-    fn store_file(&self, path: &Path) -> io::Result<Content> {
+    fn store_file(&self, path: &Path, pack: Option<&Mutex<PackWriter>>) -> io::Result<Content> {
         let read = apply::read(path, self.limits.file_bytes).or_trace("reading a file to store it");
         let Some((mode, bytes)) = read.flatten() else {
             return Ok(Content::Unreadable);
         };
-        let content = self.objects.put(&bytes)?;
+        let content = match pack.filter(|_| bytes.len() <= LARGEST_PACKED) {
+            Some(pack) => {
+                let content = Digest::of(&bytes);
+                pack.lock().add(content, &bytes)?;
+                content
+            }
+            None => self.objects.put(&bytes)?,
+        };
         Ok(Content::Stored(Version { content, mode }))
     }
 

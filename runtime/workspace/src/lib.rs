@@ -18,6 +18,7 @@ mod manifest;
 mod measure;
 mod merge;
 mod objects;
+mod pack;
 pub mod patch;
 mod protect;
 mod revert;

@@ -1,7 +1,11 @@
 //! Content, stored once under its hash, and pruned when no run refers to it.
 
-use crate::{Result, WorkspaceError, manifest::Manifest};
-use parking_lot::Mutex;
+use crate::{
+    Result, WorkspaceError,
+    manifest::Manifest,
+    pack::{self, Pack, PackWriter},
+};
+use parking_lot::{Mutex, RwLock};
 use std::{
     collections::HashSet,
     fs::{self, File},
@@ -16,18 +20,22 @@ use troupe_sandbox::private_dir;
 use troupe_task::OrTrace;
 
 const FORMAT: &str = "1";
+/// A store takes this with its first pack, and differs in nothing else.
+const FORMAT_WITH_PACKS: &str = "2";
 const DAY: Duration = Duration::from_secs(24 * 3600);
 /// Pruning takes no lock, so it spares whatever another process may be about to refer to.
 const GRACE: Duration = Duration::from_secs(3600);
 /// Above this many new files, one sync of the file system is quicker than one for each.
 const SYNC_EACH: usize = 64;
 
-/// One workspace's store: `objects/` holds the content, and `refs/` a file for each run that lists
+/// One workspace's store: `objects/` and `packs/` hold the content, and `refs/` a file for each run that lists
 /// what the run needs. `pins/` has an empty file for each run whose references never expire, and
 /// `keep` says after how many seconds the others do.
 pub struct Objects {
     folder: PathBuf,
     unsynced: Mutex<Vec<PathBuf>>,
+    /// Those that were there at the last look.
+    packs: RwLock<Vec<Pack>>,
 }
 
 /// The time since a file was modified. One that is missing is as old as can be, and one from the
@@ -50,11 +58,17 @@ fn children(folder: &Path) -> io::Result<Vec<PathBuf>> {
     }
 }
 
+fn is_pack(path: &Path) -> bool {
+    path.extension()
+        .is_some_and(|extension| extension == pack::EXTENSION)
+}
+
 impl Objects {
     pub fn new(folder: PathBuf) -> Self {
         Self {
             folder,
             unsynced: Mutex::default(),
+            packs: RwLock::default(),
         }
     }
 
@@ -86,7 +100,7 @@ impl Objects {
         if format.is_empty() {
             private_dir(&self.refs_folder())?;
             fs::write(file, FORMAT)?;
-        } else if format != FORMAT {
+        } else if format != FORMAT && format != FORMAT_WITH_PACKS {
             return Err(WorkspaceError::NewerStore {
                 folder: self.folder.clone(),
                 format,
@@ -117,14 +131,50 @@ impl Objects {
         Ok(digest)
     }
 
+    /// A pack for many new contents, which can be read once it is finished.
+    pub fn new_pack(&self) -> io::Result<PackWriter> {
+        let mut format = NamedTempFile::new_in(&self.folder)?;
+        format.write_all(FORMAT_WITH_PACKS.as_bytes())?;
+        format.persist(self.folder.join("format"))?;
+        PackWriter::new(self.packs_folder())
+    }
+
+    fn packs_folder(&self) -> PathBuf {
+        self.folder.join("packs")
+    }
+
+    /// Content from whichever pack has it, with that pack's path.
+    fn read_packed(&self, digest: Digest) -> Result<(PathBuf, io::Result<Vec<u8>>)> {
+        let find = |packs: &[Pack]| {
+            packs
+                .iter()
+                .find_map(|pack| Some((pack.read(digest)?, &pack.path)))
+                .map(|(read, path)| (path.clone(), read))
+        };
+        if let Some(found) = find(&self.packs.read()) {
+            return Ok(found);
+        }
+        let mut packs = self.packs.write();
+        let mut paths = children(&self.packs_folder())?;
+        packs.retain(|pack| paths.contains(&pack.path));
+        paths.retain(|path| is_pack(path) && packs.iter().all(|pack| pack.path != *path));
+        packs.extend(
+            paths
+                .iter()
+                .filter_map(|path| Pack::open(path).or_trace("opening a pack")),
+        );
+        find(&packs).ok_or(WorkspaceError::ContentGone)
+    }
+
     /// Reads content back, and checks it against its hash.
     pub fn get(&self, digest: Digest) -> Result<Vec<u8>> {
         let path = self.path(digest);
-        let bytes = match fs::read(&path) {
+        let (path, read) = match fs::read(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => self.read_packed(digest)?,
+            read => (path, read),
+        };
+        let bytes = match read {
             Ok(bytes) => bytes,
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                return Err(WorkspaceError::ContentGone);
-            }
             Err(error) => {
                 let error = Arc::new(error);
                 return Err(WorkspaceError::Inaccessible { path, error });
@@ -281,7 +331,7 @@ impl Objects {
             return Ok(());
         }
 
-        let live = self.live_paths(&current)?;
+        let live = self.live(&current)?;
         for refs in expired {
             // Its run was taken up again meanwhile, and what it needs is not in `live`.
             if !self.has_expired(&refs, keep) {
@@ -289,15 +339,38 @@ impl Objects {
             }
             fs::remove_file(refs)?;
         }
+        let live_paths: HashSet<PathBuf> = live.iter().map(|digest| self.path(*digest)).collect();
         for folder in children(&self.folder.join("objects"))? {
             let paths = children(&folder).or_trace("listing stored content");
             for path in paths.unwrap_or_default() {
-                if !live.contains(&path) && age(&path) > GRACE {
+                if !live_paths.contains(&path) && age(&path) > GRACE {
                     fs::remove_file(path).or_trace("removing unused content");
                 }
             }
         }
+        for path in children(&self.packs_folder())? {
+            if age(&path) > GRACE {
+                self.prune_pack(&path, &live).or_trace("pruning a pack");
+            }
+        }
         Ok(())
+    }
+
+    /// Writes a pack again with only what is `live`, if it holds anything else. A draft that a kill has left is removed.
+    fn prune_pack(&self, path: &Path, live: &HashSet<Digest>) -> io::Result<()> {
+        if is_pack(path) {
+            let old = Pack::open(path)?;
+            if old.digests().all(|digest| live.contains(&digest)) {
+                return Ok(());
+            }
+            let mut new = PackWriter::new(self.packs_folder())?;
+            for digest in old.digests().filter(|digest| live.contains(digest)) {
+                let bytes = old.read(digest).ok_or(io::ErrorKind::InvalidData)??;
+                new.add(digest, &bytes)?;
+            }
+            new.finish()?;
+        }
+        fs::remove_file(path)
     }
 
     /// Whether a run's file of references is older than `keep`, and surely not pinned.
@@ -309,8 +382,8 @@ impl Objects {
         !is_pinned && keep.is_some_and(|keep| age(refs) > keep)
     }
 
-    /// The stored files that these files of references, or the last snapshot, need.
-    fn live_paths(&self, refs_files: &[PathBuf]) -> Result<HashSet<PathBuf>> {
+    /// The content that these files of references, or the last snapshot, need.
+    fn live(&self, refs_files: &[PathBuf]) -> Result<HashSet<Digest>> {
         let mut manifests: HashSet<Digest> = self.latest().into_iter().collect();
         let mut live: HashSet<Digest> = HashSet::new();
         for file in refs_files {
@@ -326,7 +399,7 @@ impl Objects {
         for id in manifests {
             Manifest::mark(self, id, &mut live)?;
         }
-        Ok(live.into_iter().map(|digest| self.path(digest)).collect())
+        Ok(live)
     }
 }
 
@@ -360,7 +433,7 @@ mod tests {
     #[test]
     fn a_store_in_a_newer_format_is_refused() {
         let (folder, objects) = testing::objects();
-        fs::write(folder.path().join("format"), "2").unwrap();
+        fs::write(folder.path().join("format"), "3").unwrap();
         let checked = objects.check_format();
         assert!(matches!(checked, Err(WorkspaceError::NewerStore { .. })));
     }

@@ -1,15 +1,16 @@
-//! Searches the content of one file after another, and keeps note of those that it could not.
+//! Searches the content of files, and keeps note of those that it could not.
 
 use super::{encoding::Encodings, search::MAX_NAMED};
 use crate::{ToolContext, ToolError};
 use grep_matcher::Matcher;
 use grep_regex::{RegexMatcher, RegexMatcherBuilder};
 use grep_searcher::{BinaryDetection, Searcher, SearcherBuilder, Sink, SinkContext, SinkMatch};
+use rayon::prelude::*;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use std::{
     io::{self, BufRead, BufReader, Cursor, Read},
-    path::Path,
+    path::{Path, PathBuf},
     sync::Arc,
 };
 use troupe_core::{secrets::Masker, text};
@@ -19,6 +20,7 @@ const LINE_BYTES: usize = 400;
 const LONGEST_LINE: usize = 64_000_000;
 const MAX_CONTEXT: usize = 100;
 const BLOCK_BYTES: usize = 65_536;
+const FILES_TO_A_THREAD: usize = 128;
 
 #[derive(Deserialize, JsonSchema)]
 pub struct GrepArguments {
@@ -33,25 +35,37 @@ pub struct GrepArguments {
     files_only: Option<bool>,
 }
 
-/// One search for a pattern, with the files that it has had to skip so far.
+/// The files that a search has had to skip.
+#[derive(Default)]
+pub struct Skipped {
+    unreadable: Vec<String>,
+    binary: Vec<String>,
+    not_utf8: Vec<String>,
+}
+
+/// What one thread keeps from file to file.
+struct Part {
+    searcher: Searcher,
+    block: Vec<u8>,
+    found: Vec<String>,
+    skipped: Skipped,
+}
+
+/// One search for a pattern.
 pub struct Grep<'a> {
     context: &'a ToolContext,
     files: &'a Files,
     encodings: Arc<Encodings>,
     matcher: RegexMatcher,
-    searcher: Searcher,
+    searcher: SearcherBuilder,
     files_only: bool,
     /// A script gets each line as it is.
     keeps_lines_whole: bool,
     /// Why the pattern is no regex, if it was taken as plain text.
     pub regex_fault: Option<String>,
-    /// Kept from file to file.
-    block: Vec<u8>,
+
     /// An ASCII pattern finds its text in nearly any encoding.
     needs_decoding: bool,
-    unreadable: Vec<String>,
-    binary: Vec<String>,
-    not_utf8: Vec<String>,
 }
 
 impl<'a> Grep<'a> {
@@ -87,12 +101,12 @@ impl<'a> Grep<'a> {
         } else {
             options.context.unwrap_or(0).min(MAX_CONTEXT)
         };
-        let searcher = SearcherBuilder::new()
+        let mut searcher = SearcherBuilder::new();
+        searcher
             .binary_detection(BinaryDetection::quit(0))
             .heap_limit(Some(LONGEST_LINE))
             .before_context(lines_around)
-            .after_context(lines_around)
-            .build();
+            .after_context(lines_around);
         // Learns the workspace's secrets now, so that `known` has them for each file.
         context.secrets().current();
         Ok(Self {
@@ -104,22 +118,60 @@ impl<'a> Grep<'a> {
             files_only,
             keeps_lines_whole,
             regex_fault,
-            block: Vec::with_capacity(BLOCK_BYTES),
+
             needs_decoding: !pattern.is_ascii(),
-            unreadable: Vec::new(),
-            binary: Vec::new(),
-            not_utf8: Vec::new(),
         })
     }
 
-    /// Adds what it finds in one file, until `found` holds `most` lines.
-    pub fn search(&mut self, path: &Path, found: &mut Vec<String>, most: usize) {
+    /// Adds what it finds in these files, in their order, until `found` holds `most` lines. It uses every core.
+    pub fn search_all(
+        &self,
+        paths: &[PathBuf],
+        found: &mut Vec<String>,
+        skipped: &mut Skipped,
+        most: usize,
+    ) {
+        let room = most.saturating_sub(found.len());
+        let search_part = |paths: &[PathBuf]| {
+            let mut part = Part {
+                searcher: self.searcher.build(),
+                block: Vec::with_capacity(BLOCK_BYTES),
+                found: Vec::new(),
+                skipped: Skipped::default(),
+            };
+            for path in paths {
+                if part.found.len() < room {
+                    self.search(path, &mut part, room);
+                }
+            }
+            (part.found, part.skipped)
+        };
+        let parts: Vec<_> = paths
+            .par_chunks(FILES_TO_A_THREAD)
+            .map(search_part)
+            .collect();
+        for (lines, more) in parts {
+            found.extend(lines);
+            skipped.unreadable.extend(more.unreadable);
+            skipped.binary.extend(more.binary);
+            skipped.not_utf8.extend(more.not_utf8);
+        }
+        found.truncate(most);
+    }
+
+    fn search(&self, path: &Path, part: &mut Part, most: usize) {
+        let Part {
+            searcher,
+            block,
+            found,
+            skipped,
+        } = part;
         let shown = self.files.shown(path);
         let file = match self.files.open(path) {
             Ok(file) => file,
             // A link's target is searched under its own name.
             Err(FileError::Io(..)) if !self.files.reach(path).is_symlink() => {
-                self.unreadable.push(shown);
+                skipped.unreadable.push(shown);
                 return;
             }
             Err(_) => return,
@@ -135,28 +187,28 @@ impl<'a> Grep<'a> {
             is_binary: false,
         };
         let named = self.encodings.of(&shown);
-        self.block.clear();
+        block.clear();
         let mut lines = MaskedLines {
             source: BufReader::new(super::encoding::decoding(&file, named)),
             masker: &self.context.secrets().known(),
-            block: Cursor::new(&mut self.block),
+            block: Cursor::new(block),
             has_ended: false,
             is_utf8: (named.is_some() || self.needs_decoding).then_some(true),
         };
-        let searched = self
-            .searcher
-            .search_reader(&self.matcher, &mut lines, &mut sink);
+        let searched = searcher.search_reader(&self.matcher, &mut lines, &mut sink);
         if searched.is_err() {
-            self.unreadable.push(shown);
+            skipped.unreadable.push(shown);
         } else if sink.is_binary {
-            self.binary.push(shown);
+            skipped.binary.push(shown);
         } else if lines.is_utf8 == Some(false) {
-            self.not_utf8.push(shown);
+            skipped.not_utf8.push(shown);
         }
     }
+}
 
+impl Skipped {
     /// What was not searched, or not wholly. Binary files matter only if nothing was found.
-    pub fn skipped(self, found_nothing: bool) -> Vec<String> {
+    pub fn describe(self, found_nothing: bool) -> Vec<String> {
         let kinds = [
             (
                 "Not searched, being unreadable or having a line over 64 MB",

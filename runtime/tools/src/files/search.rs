@@ -1,7 +1,7 @@
 //! `glob` and `grep`, and the walk that they share.
 
 use super::{
-    grep::{Grep, GrepArguments},
+    grep::{Grep, GrepArguments, Skipped},
     hook_calls::with_meant_path,
     near,
     walk::{ignored, walk},
@@ -28,6 +28,8 @@ use troupe_sandbox::Files;
 const MAX_FOUND: usize = 1000;
 const MAX_FOUND_FOR_SCRIPT: usize = 200_000;
 const MAX_TIME: Duration = Duration::from_secs(30);
+/// The limits are looked at after each batch of files.
+const BATCH_FILES: usize = 1024;
 pub(super) const MAX_NAMED: usize = 8;
 
 struct GlobTool(ToolSpec);
@@ -99,19 +101,22 @@ impl<'a> SearchScope<'a> {
         names.is_match(from_start) || names.is_match(from_workspace) || names.is_match(path)
     }
 
-    /// The lines that `visit` adds for each file. A search that stops early says so in `notes`, or fails for a script.
+    /// The lines that `visit` adds for each batch of files. A search that stops early says so in `notes`, or fails for a script.
     fn search(
         &self,
         call: &Call,
         notes: &mut Vec<String>,
-        mut visit: impl FnMut(&Path, &mut Vec<String>),
+        mut visit: impl FnMut(&[PathBuf], &mut Vec<String>) + Send,
     ) -> Result<Vec<String>, ToolError> {
         let began = Instant::now();
         let mut found = Vec::new();
-        for path in walk(self.files, &self.start) {
-            if self.includes(&path) {
-                visit(&path, &mut found);
-            }
+        let mut paths = walk(self.files, &self.start);
+        let mut next_batch = || -> Vec<PathBuf> { paths.by_ref().take(BATCH_FILES).collect() };
+        let mut batch = next_batch();
+        while !batch.is_empty() {
+            batch.retain(|path| self.includes(path));
+            (batch, ()) = rayon::join(&mut next_batch, || visit(&batch, &mut found));
+            found.truncate(most_found(call));
             if found.len() >= most_found(call)
                 || began.elapsed() > MAX_TIME
                 || call.cancel.is_cancelled()
@@ -175,8 +180,8 @@ fn run_glob(call: &Call, files: &Files) -> Result<Output, ToolError> {
     let GlobArguments { pattern, path } = call.arguments()?;
     let (start, mut notes) = locate_start(path.as_deref(), files)?;
     let scope = SearchScope::new(files, start, Some(pattern.as_str()))?;
-    let found = scope.search(call, &mut notes, |path, found| {
-        found.push(files.shown(path));
+    let found = scope.search(call, &mut notes, |paths, found| {
+        found.extend(paths.iter().map(|path| files.shown(path)));
     })?;
     Ok(scope.report(call, found, notes))
 }
@@ -184,14 +189,15 @@ fn run_glob(call: &Call, files: &Files) -> Result<Output, ToolError> {
 fn run_grep(call: &Call, context: &ToolContext, files: &Files) -> Result<Output, ToolError> {
     let arguments: GrepArguments = call.arguments()?;
     let (start, mut notes) = locate_start(arguments.path.as_deref(), files)?;
-    let mut grep = Grep::new(&arguments, context, files, call.is_inner())?;
+    let grep = Grep::new(&arguments, context, files, call.is_inner())?;
     notes.extend(grep.regex_fault.clone());
     let include = arguments.include.as_deref().filter(|glob| !glob.is_empty());
     let scope = SearchScope::new(files, start, include)?;
     let mut searched_any = false;
-    let found = scope.search(call, &mut notes, |path, found| {
-        searched_any = true;
-        grep.search(path, found, most_found(call));
+    let mut skipped = Skipped::default();
+    let found = scope.search(call, &mut notes, |paths, found| {
+        searched_any |= !paths.is_empty();
+        grep.search_all(paths, found, &mut skipped, most_found(call));
     })?;
     // A script would take no lines for an answer.
     if let Some(fault) = &grep.regex_fault
@@ -200,7 +206,7 @@ fn run_grep(call: &Call, context: &ToolContext, files: &Files) -> Result<Output,
     {
         return refuse(format!("{fault} That is nowhere"));
     }
-    notes.extend(grep.skipped(found.is_empty()));
+    notes.extend(skipped.describe(found.is_empty()));
     if !searched_any && let Some(include) = include {
         notes.push(format!("No file matches `{include}`."));
     }
