@@ -88,7 +88,7 @@ def pages(rig: Rig, sizes: Sizes) -> Iterator[Figure]:
         return 1000 * (time.perf_counter() - began)
 
     yield Figure(f"the first page, {sizes.runs:,} runs", milliseconds("/"), "ms")
-    paths = ["/", "/inbox", "/teams", "/repository", "/automations", "/knowledge", "/settings"]
+    paths = ["/", "/inbox", "/teams", "/repository", "/automations", "/settings"]
     paths += [f"/s/{session}{view}" for view in ("", "/review", "/trace", "/request/1")]
     times = {path: statistics.median(milliseconds(path) for _ in range(sizes.repeats)) for path in paths}
     slowest = max(times, key=times.__getitem__)

@@ -26,6 +26,14 @@ impl Handler<SessionMessage> for SessionActor {
     fn handle(&mut self, message: SessionMessage, ctx: &mut Context<Self>) {
         match message {
             SessionMessage::Feed { input, stored } => self.feed(input, stored, ctx),
+            SessionMessage::Log { events, stored } => {
+                if self.failure.is_none() {
+                    let step = self.decide(events.into_iter().map(Input::Log).collect());
+                    self.store_then_act(step, ctx, move |result| {
+                        stored.send(result.map_err(Into::into)).ok();
+                    });
+                }
+            }
             SessionMessage::WorkResult { work, .. } if work.is_cancelled() => {}
             SessionMessage::WorkResult { result, .. } => match result {
                 WorkResult::Input(input) => self.feed(input, None, ctx),

@@ -44,11 +44,12 @@ impl SessionAddress {
 
     /// Logs an event, after all that it has been told. Gives `None` unless the present actor stores it.
     pub async fn store(&self, event: Event) -> Option<()> {
+        self.store_all(vec![event]).await
+    }
+
+    pub async fn store_all(&self, events: Vec<Event>) -> Option<()> {
         let (stored, answer) = oneshot::channel();
-        self.send(SessionMessage::Feed {
-            input: Input::Log(event),
-            stored: Some(stored),
-        });
+        self.send(SessionMessage::Log { events, stored });
         answer.await.ok()?.ok()
     }
 

@@ -16,6 +16,11 @@ pub(crate) enum SessionMessage {
         input: Input,
         stored: Option<Responder<()>>,
     },
+    /// Events to store as one step.
+    Log {
+        events: Vec<troupe_core::event::Event>,
+        stored: Responder<()>,
+    },
     /// What a piece of the turn's work came to. It is dropped if `work` has been cancelled since.
     WorkResult {
         result: WorkResult,

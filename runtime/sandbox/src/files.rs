@@ -273,10 +273,12 @@ impl Files {
     }
 
     fn failure(&self, path: &Path) -> impl Fn(io::Error) -> FileError {
-        let shown = PathBuf::from(self.shown(path));
-        move |error| match error.kind() {
-            io::ErrorKind::NotFound => FileError::Missing(shown.clone()),
-            _ => FileError::Io(shown.clone(), error),
+        move |error| {
+            let shown = PathBuf::from(self.shown(path));
+            match error.kind() {
+                io::ErrorKind::NotFound => FileError::Missing(shown),
+                _ => FileError::Io(shown, error),
+            }
         }
     }
 

@@ -1,6 +1,7 @@
 //! What a session's commands may see and change, apart from how that is enforced.
 
 use crate::{Mount, Quota, Survey, Toolchains};
+use bstr::ByteSlice;
 use std::{
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
@@ -173,9 +174,10 @@ impl Layout {
                 .chain(&self.readable)
                 .any(|own| path.starts_with(own) && own.starts_with(hidden) && own != hidden)
         };
+        let is_below = lies_in(path);
         self.hidden
             .iter()
-            .any(|hidden| path.starts_with(hidden) && !opened(hidden))
+            .any(|hidden| is_below(hidden) && !opened(hidden))
     }
 
     /// The private folders that commands do not see into. One inside the workspace is open.
@@ -276,4 +278,54 @@ fn follow_pointer(file: &Path, base: &Path, prefix: &str) -> Option<PathBuf> {
     let text = std::fs::read_to_string(file).ok()?;
     let target = text.strip_prefix(prefix)?.trim();
     base.join(target).canonicalize().ok()
+}
+
+/// Whether a path has no doubled or last slash, and no `.` in it, so that its bytes tell its parts.
+fn is_tidy(path: &[u8]) -> bool {
+    path.starts_with(b"/")
+        && !path.ends_with(b"/")
+        && !path.ends_with(b"/.")
+        && !path.contains_str("//")
+        && !path.contains_str("/./")
+}
+
+/// [`Path::starts_with`] for one path and many folders. A search asks that of every file, so most folders are
+/// ruled out by their first differing byte.
+fn lies_in(path: &Path) -> impl Fn(&Path) -> bool {
+    let bytes = path.as_os_str().as_encoded_bytes();
+    let is_path_tidy = is_tidy(bytes);
+    move |folder| {
+        let other = folder.as_os_str().as_encoded_bytes();
+        let same = bytes.iter().zip(other).take_while(|(a, b)| a == b).count();
+        // Only a slash, or a dot beside one, can be spelt another way.
+        let is_other_name = match other.get(same..) {
+            Some([b'/', ..] | [b'.'] | [b'.', b'/', ..] | []) | None => false,
+            Some(_) => true,
+        };
+        !(is_path_tidy && is_other_name) && path.starts_with(folder)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_quick_test_of_a_path_agrees_with_the_slow_one_however_either_is_spelt() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut path = || {
+            let parts =
+                (0..random.usize(..7)).map(|_| ["/", "/", ".", "a", "文"][random.usize(..5)]);
+            PathBuf::from(format!("/{}", parts.collect::<String>()))
+        };
+        for _ in 0..200_000 {
+            let file = path();
+            let folder = path();
+            assert_eq!(
+                lies_in(&file)(&folder),
+                file.starts_with(&folder),
+                "{file:?} {folder:?}"
+            );
+        }
+    }
 }

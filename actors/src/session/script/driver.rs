@@ -9,6 +9,7 @@ use super::{
 use crate::{agents::AgentEnding, executor::Executed};
 use std::{
     collections::{HashSet, VecDeque},
+    ops::ControlFlow,
     sync::Arc,
     time::Duration,
 };
@@ -61,6 +62,8 @@ pub struct Driver {
     /// The calls that wait for that.
     held: VecDeque<Arc<ScriptCall>>,
     is_catching_up: bool,
+    /// Agents that were asked for in a row. They are stored together, and none starts before that.
+    gathered: Vec<Arc<ScriptCall>>,
     calls: InnerCalls,
     made: usize,
     /// The numbers of its calls that are agents.
@@ -93,6 +96,7 @@ impl Driver {
             is_catching_up: !journal.calls.is_empty(),
             replay: (!journal.calls.is_empty()).then(|| Replay::new(journal)),
             held: VecDeque::new(),
+            gathered: Vec::new(),
             made: 0,
             agents: HashSet::new(),
             limits,
@@ -145,22 +149,17 @@ impl Driver {
         while !cancel.is_cancelled() {
             tokio::select! {
                 () = cancel.cancelled() => {}
-                report = self.engine.next() => match report? {
-                    Report::Call(call) => self.take_call(call).await?,
-                    Report::Print { text, phase } => self.print(text, phase)?,
-                    Report::Waiting => self.catch_up().await?,
-                    Report::Returned(json) => {
-                        self.replay.take().map(Replay::finish).transpose()?;
-                        self.limits.spend_output(json.as_ref().map_or(0, String::len))?;
-                        return Ok(json);
+                report = self.engine.next() => {
+                    if let ControlFlow::Break(returned) = self.take_report(report?).await? {
+                        return Ok(returned);
                     }
-                    Report::Failed(fault) => {
-                        self.replay.take().map(Replay::finish).transpose()?;
-                        return Err(Stop::Failed(fault));
-                    }
-                },
-                Some(ended) = self.calls.next() => self.take_ending(ended)?,
+                }
+                Some(ended) = self.calls.next() => {
+                    self.begin_gathered().await?;
+                    self.take_ending(ended)?;
+                }
                 _ = ticks.tick() => {
+                    self.begin_gathered().await?;
                     let passed = std::mem::replace(&mut last_tick, Instant::now()).elapsed();
                     if !self.engine.is_idle() || self.calls.count_as_work() {
                         self.limits.spend_time(passed)?;
@@ -169,6 +168,29 @@ impl Driver {
             }
         }
         Err(INTERRUPTED)
+    }
+
+    /// Breaks with what the script has returned.
+    async fn take_report(&mut self, report: Report) -> Result<ControlFlow<Option<String>>, Stop> {
+        if !matches!(&report, Report::Call(call) if call.kind == InnerKind::Agent) {
+            self.begin_gathered().await?;
+        }
+        match report {
+            Report::Call(call) => self.take_call(call).await?,
+            Report::Print { text, phase } => self.print(text, phase)?,
+            Report::Waiting => self.catch_up().await?,
+            Report::Returned(json) => {
+                self.replay.take().map(Replay::finish).transpose()?;
+                self.limits
+                    .spend_output(json.as_ref().map_or(0, String::len))?;
+                return Ok(ControlFlow::Break(json));
+            }
+            Report::Failed(fault) => {
+                self.replay.take().map(Replay::finish).transpose()?;
+                return Err(Stop::Failed(fault));
+            }
+        }
+        Ok(ControlFlow::Continue(()))
     }
 
     async fn take_call(&mut self, mut made: InnerCall) -> Result<(), Stop> {
@@ -200,19 +222,39 @@ impl Driver {
         let ScriptContext { session, turn, .. } = &*self.context;
         let tool = turn.turn.tool(&inner.call.name);
         let is_child = tool.is_some_and(|tool| tool.traits().kind == ToolKind::Delegate);
-        let event = Event::ScriptCall(inner.clone());
-        // An agent's own log is named by the call's number, which no other call may get after a kill.
         if is_child || inner.kind == InnerKind::Agent {
-            session.store(event).await.ok_or(INTERRUPTED)?;
+            self.gathered.push(inner);
         } else {
-            session.log(event);
+            session.log(Event::ScriptCall(inner.clone()));
+            self.begin(inner).await;
         }
+        Ok(())
+    }
+
+    /// An agent's own log is named by the call's number, which no other call may get after a kill.
+    async fn begin_gathered(&mut self) -> Result<(), Stop> {
+        if self.gathered.is_empty() {
+            return Ok(());
+        }
+        let gathered = std::mem::take(&mut self.gathered);
+        let events = gathered.iter().cloned().map(Event::ScriptCall).collect();
+        self.context
+            .session
+            .store_all(events)
+            .await
+            .ok_or(INTERRUPTED)?;
+        for inner in gathered {
+            self.begin(inner).await;
+        }
+        Ok(())
+    }
+
+    async fn begin(&mut self, inner: Arc<ScriptCall>) {
         if self.is_catching_up {
             self.held.push_back(inner);
         } else {
             self.calls.begin(inner).await;
         }
-        Ok(())
     }
 
     /// Gives the script its logged results, then the news of the calls that are in doubt, and only then starts any.

@@ -17,7 +17,8 @@ fn entries(files: &Files, start: &Path) -> impl Iterator<Item = ignore::DirEntry
         .hidden(false)
         .require_git(false)
         .parents(sees_parents)
-        .sort_by_file_name(Ord::cmp)
+        // Those of one folder differ only in their names, and bytes compare sooner than parts.
+        .sort_by_file_path(|a, b| a.as_os_str().cmp(b.as_os_str()))
         .filter_entry(move |entry| {
             entry.file_name() != ".git" && !guard.hides(&guard.named(entry.path()))
         })
