@@ -8,7 +8,7 @@ use std::{error::Error, path::Path, sync::Arc, time::Duration};
 use temporalio_client::{
     ActivityIdConflictPolicy, ActivityStartOptions, Client, ClientOptions, ClientTlsOptions,
     Connection, ConnectionOptions, RetryOptions, RetryPolicy, TlsOptions, Url,
-    errors::{ActivityResultError, StartActivityError},
+    errors::{ActivityResultError, ClientConnectError, StartActivityError},
     tonic::{self, Code, Status},
 };
 use temporalio_common::protos::temporal::api::{
@@ -125,7 +125,10 @@ impl Queue {
         let connection = connected
             .await
             .map_err(|late| self.unreachable(&late))?
-            .map_err(|error| self.unreachable(&error))?;
+            .map_err(|error| match error {
+                ClientConnectError::SystemInfoCallError(status) => self.fault(&status),
+                other => self.unreachable(&other),
+            })?;
         let options = ClientOptions::new(self.settings.namespace.clone()).build();
         Client::new(connection, options).map_err(|error| self.refused(&error))
     }
@@ -201,6 +204,11 @@ impl Queue {
             Code::Unimplemented => self.refused(&format!(
                 "{}; troupe needs a server with standalone activities",
                 status.message()
+            )),
+            // As when one side speaks TLS and the other does not.
+            Code::Unknown => Fault::Unreachable(format!(
+                "{}; if that lasts, check `workers.tls` and the certificates",
+                self.unreachable(status)
             )),
             _ => self.unreachable(status),
         }
