@@ -332,6 +332,17 @@ fn a_paste_is_one_prompt_whatever_the_terminal_sends() {
 }
 
 #[test]
+fn a_paste_with_line_feeds_keeps_its_tabs() {
+    let stage = Stage::new();
+    open(&stage)
+        .types("if a:\n\tpass")
+        .sees("pass")
+        .types("\r")
+        .sees("done");
+    has(stage.model.requests()[0].said_by("user"), "if a:\n\tpass");
+}
+
+#[test]
 fn the_bell_rings_for_an_approval() {
     let stage = Stage::new();
     stage.model.script([call([escalated("true", "network")])]);

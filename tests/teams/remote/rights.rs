@@ -104,3 +104,15 @@ fn the_coordinators_person_cannot_let_a_command_out_of_a_workers_sandbox() {
         "policy"
     );
 }
+
+#[test]
+fn a_check_runs_although_the_person_usually_only_asks() {
+    let site = Site::new();
+    let stage = &site.stage;
+    site.configure("mode = 'qa'");
+    let _worker = site.worker("one");
+    each_does(stage, "echo ID >f");
+    team(stage, "", "coding", &[("a", "check = 'cp f g'")]);
+    stage.troupe(REMOTE);
+    assert_eq!(stage.get("f").unwrap(), "a\n");
+}

@@ -33,7 +33,7 @@ use troupe_cluster::Cluster;
 use troupe_core::{
     event::{Digest, Event, Role, TeamStart, Tree},
     ids::SessionId,
-    policy::Policy,
+    policy::{Mode, Policy},
 };
 use troupe_task::blocking;
 use troupe_workspace::Work;
@@ -162,7 +162,11 @@ impl Dispatcher {
         // The same after a kill, so that `resume` finds the check that is running.
         let name = Digest::of(format!("{tree:?} {commands:?}").as_bytes());
         let journal = self.journal(link, &format!("check-{name:.24}"));
-        let role = Role::default();
+        // A check may write, whatever mode the person usually works in.
+        let role = Role {
+            mode: Some(Mode::Coding),
+            ..Role::default()
+        };
         let policy = Policy {
             sandbox: link.context.command_level(),
             ..link.context.policy(&role, None)?

@@ -25,7 +25,7 @@ use troupe_actors::{BorrowedRun, BudgetMeter, RunOptions, policy_for};
 use troupe_config::{Config, PresetSettings};
 use troupe_core::{
     event::{Choices, Tree},
-    policy::{Policy, SandboxLevel},
+    policy::SandboxLevel,
 };
 use troupe_sandbox::{private_dir, remove_tree};
 use troupe_task::{OrTrace, blocking};
@@ -143,6 +143,8 @@ pub(super) async fn run(
         .policy
         .clone()
         .within(&policy_for(&service.config, &own)?);
+    let is_refused = job.terms.policy.sandbox > SandboxLevel::ReadOnly
+        && ceiling.sandbox == SandboxLevel::ReadOnly;
     let context = WorkerContext {
         runtime: service.runtime.clone(),
         run: service.runtime.borrow_run(borrowed, options).await?,
@@ -175,14 +177,9 @@ pub(super) async fn run(
         written.unwrap_or(Err(TeamError::Interrupted))
     };
     let work = async {
-        let is_read_only = |policy: &Policy| policy.sandbox == SandboxLevel::ReadOnly;
-        let done = if !is_read_only(&job.terms.policy)
-            && context.ceiling.as_deref().is_some_and(is_read_only)
-        {
-            Err(
-                RemoteError::Refused("its settings let nothing write, and the job needs to".into())
-                    .into(),
-            )
+        let done = if is_refused {
+            let why = "its settings let nothing write, and the job needs to";
+            Err(RemoteError::Refused(why.into()).into())
         } else {
             carry_out(service, &context, &link, &store, &project, order, &cancel).await
         };
