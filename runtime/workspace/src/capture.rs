@@ -36,7 +36,8 @@ impl Workspace {
         let largest = self.largest_within_total(&scanned);
         let known = unchanged_versions(&scanned, previous);
         let is_unread = |(file, known): &(&Scanned, &Option<Version>)| {
-            file.kind == Kind::File && known.is_none()
+            let is_storable = file.stat.size <= largest.min(self.limits.file_bytes);
+            file.kind == Kind::File && known.is_none() && is_storable
         };
         let is_many = scanned.iter().zip(&known).filter(is_unread).count() >= WORTH_PACKING;
         let store = || {

@@ -119,9 +119,15 @@ impl Transfer {
         each.try_for_each_concurrent(FILES_AT_ONCE, send).await
     }
 
-    /// Fetches those that this machine lacks.
-    async fn download(&self, store: &ProjectStore, digests: Vec<Digest>) -> Result<(), TeamError> {
-        let lacking = self.in_workspace(|workspace| workspace.lacking(digests));
+    /// Fetches those that this machine lacks, and says which those were.
+    async fn download(
+        &self,
+        store: &ProjectStore,
+        digests: Vec<Digest>,
+    ) -> Result<Vec<Digest>, TeamError> {
+        let lacking = self
+            .in_workspace(|workspace| workspace.lacking(digests))
+            .await?;
         let fetch = |digest| async move {
             if let Some(bytes) = store.get(&object_key(digest)).await? {
                 let received = move |workspace: &Workspace| workspace.receive(digest, &bytes);
@@ -133,8 +139,9 @@ impl Transfer {
             store.remove(LATEST).await?;
             Err(RemoteError::Lacking(digest).into())
         };
-        let each = stream::iter(lacking.await?).map(Ok);
-        each.try_for_each_concurrent(FILES_AT_ONCE, fetch).await
+        let each = stream::iter(lacking.clone()).map(Ok::<_, TeamError>);
+        each.try_for_each_concurrent(FILES_AT_ONCE, fetch).await?;
+        Ok(lacking)
     }
 
     /// Takes what an earlier process has sent for shared, if its listing is still here.
@@ -236,10 +243,8 @@ impl Transfer {
     ) -> Result<(), TeamError> {
         check_changes(changes)?;
         let contents = self.unshared(contents(changes, sides)).await?;
-        let lacking = self.in_workspace(|workspace| workspace.lacking(contents));
-        let lacking = lacking.await?;
-        self.download(store, lacking.clone()).await?;
+        let fetched = self.download(store, contents).await?;
         // What was here already may never have left.
-        self.note_shared(lacking).await
+        self.note_shared(fetched).await
     }
 }

@@ -7,9 +7,7 @@ fn a_task_outlives_its_worker() {
     let site = Site::new();
     let stage = &site.stage;
     let first = site.worker("one");
-    around_a_nap(stage);
-    let mut process = stage.start(REMOTE);
-    stage.wait_for_nap();
+    let mut process = start_until_the_nap(stage);
     drop(first);
     let _second = site.worker("two");
     assert_eq!(process.code(), Some(0));
@@ -37,9 +35,7 @@ fn a_worker_that_comes_back_late_changes_nothing() {
     let site = Site::new();
     let stage = &site.stage;
     let first = site.worker_with("one", "workers.slots = 1", &[]);
-    around_a_nap(stage);
-    let mut process = stage.start(REMOTE);
-    stage.wait_for_nap();
+    let mut process = start_until_the_nap(stage);
     first.signal(libc::SIGSTOP);
     let _second = site.worker("two");
     assert_eq!(process.code(), Some(0));
@@ -56,9 +52,7 @@ fn a_killed_coordinator_finds_its_task_still_running() {
     let site = Site::new();
     let stage = &site.stage;
     let _worker = site.worker("one");
-    around_a_nap(stage);
-    let process = stage.start(REMOTE);
-    stage.wait_for_nap();
+    let process = start_until_the_nap(stage);
     let napping = stage.napping();
     until(|| !stage.events("task/claimed").is_empty());
     drop(process);
@@ -75,9 +69,7 @@ fn work_that_ended_with_no_coordinator_lands_with_no_worker() {
     let site = Site::new();
     let stage = &site.stage;
     let worker = site.worker("one");
-    around_a_nap(stage);
-    let process = stage.start(REMOTE);
-    stage.wait_for_nap();
+    let process = start_until_the_nap(stage);
     drop(process);
     stage.wake();
     until(|| site.said_by("one").contains("finished"));
@@ -92,9 +84,7 @@ fn work_that_ended_with_no_coordinator_lands_with_no_worker() {
 fn restarting_temporal_loses_nothing() {
     let mut site = Site::new();
     let _worker = site.worker("one");
-    around_a_nap(&site.stage);
-    let mut process = site.stage.start(REMOTE);
-    site.stage.wait_for_nap();
+    let mut process = start_until_the_nap(&site.stage);
     site.temporal = None;
     site.wait_for_notice("cannot reach Temporal");
     site.start_temporal();
@@ -108,11 +98,7 @@ fn a_task_goes_on_from_the_teams_log_if_the_store_is_emptied() {
     let site = Site::new();
     let stage = &site.stage;
     let _worker = site.worker("one");
-    around_a_nap(stage);
-    let mut process = stage.start(REMOTE);
-    stage.wait_for_nap();
-    stage.troupe(&["cancel", "last"]);
-    assert_eq!(process.code(), Some(130));
+    cancel_in_the_nap(stage);
     stage.shell("rm -r ../store/*");
     stage.troupe(&["resume", "last"]);
     assert_eq!(stage.model.requests().len(), 5);
@@ -164,9 +150,7 @@ fn an_outage_of_the_store_is_waited_out() {
     let site = Site::new();
     let stage = &site.stage;
     let _worker = site.worker("one");
-    around_a_nap(stage);
-    let mut process = stage.start(REMOTE);
-    stage.wait_for_nap();
+    let mut process = start_until_the_nap(stage);
     // A file where the folder was makes every read and write fail.
     stage.shell("touch ../file; mv ../store ../away; mv ../file ../store");
     site.wait_for_notice("cannot reach the store");

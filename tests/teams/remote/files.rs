@@ -198,9 +198,7 @@ fn a_path_from_a_worker_cannot_leave_the_project() {
     let site = Site::new();
     let stage = &site.stage;
     let _worker = site.worker("one");
-    around_a_nap(stage);
-    let process = stage.start(REMOTE);
-    stage.wait_for_nap();
+    let process = start_until_the_nap(stage);
     drop(process);
     stage.wake();
     until(|| site.said_by("one").contains("finished"));
@@ -217,11 +215,7 @@ fn prune_keeps_what_an_unfinished_team_needs_and_then_empties_the_store() {
     let site = Site::new();
     let stage = &site.stage;
     let _worker = site.worker("one");
-    around_a_nap(stage);
-    let mut process = stage.start(REMOTE);
-    stage.wait_for_nap();
-    stage.troupe(&["cancel", "last"]);
-    assert_eq!(process.code(), Some(130));
+    cancel_in_the_nap(stage);
     stage.troupe(&["prune"]);
     stage.troupe(&["resume", "last"]);
     assert_done_once(stage);

@@ -254,3 +254,18 @@ fn assert_done_once(stage: &Stage) {
     assert_eq!(stage.model.requests().len(), 4);
     stage.model.assert_all_valid();
 }
+
+/// Starts that member's team, and waits until it naps.
+fn start_until_the_nap(stage: &Stage) -> Running {
+    around_a_nap(stage);
+    let process = stage.start(REMOTE);
+    stage.wait_for_nap();
+    process
+}
+
+#[track_caller]
+fn cancel_in_the_nap(stage: &Stage) {
+    let mut process = start_until_the_nap(stage);
+    stage.troupe(&["cancel", "last"]);
+    assert_eq!(process.code(), Some(130));
+}

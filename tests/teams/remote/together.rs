@@ -173,11 +173,7 @@ fn a_cancel_stops_the_command_and_resume_goes_on() {
     let site = Site::new();
     let stage = &site.stage;
     let _worker = site.worker("one");
-    around_a_nap(stage);
-    let mut process = stage.start(REMOTE);
-    stage.wait_for_nap();
-    stage.troupe(&["cancel", "last"]);
-    assert_eq!(process.code(), Some(130));
+    cancel_in_the_nap(stage);
     until(|| stage.napping().is_empty());
     stage.troupe(&["resume", "last"]);
     assert_done_once(stage);

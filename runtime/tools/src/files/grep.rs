@@ -63,7 +63,6 @@ pub struct Grep<'a> {
     keeps_lines_whole: bool,
     /// Why the pattern is no regex, if it was taken as plain text.
     pub regex_fault: Option<String>,
-
     /// An ASCII pattern finds its text in nearly any encoding.
     needs_decoding: bool,
 }
@@ -118,12 +117,11 @@ impl<'a> Grep<'a> {
             files_only,
             keeps_lines_whole,
             regex_fault,
-
             needs_decoding: !pattern.is_ascii(),
         })
     }
 
-    /// Adds what it finds in these files, in their order, until `found` holds `most` lines. It uses every core.
+    /// Adds what it finds in these files, in their order, until `found` holds at least `most` lines. It uses every core.
     pub fn search_all(
         &self,
         paths: &[PathBuf],
@@ -156,7 +154,6 @@ impl<'a> Grep<'a> {
             skipped.binary.extend(more.binary);
             skipped.not_utf8.extend(more.not_utf8);
         }
-        found.truncate(most);
     }
 
     fn search(&self, path: &Path, part: &mut Part, most: usize) {
