@@ -117,7 +117,7 @@ fn a_saved_list_of_runs_follows_every_change() {
         "cd \"$TROUPE_HOME/runs\"; for n in $(seq 250); do mkdir copy$n; sed 's/the first/a copy/' {id}/meta.json > copy$n/meta.json; done"
     ));
     assert_eq!(stage.sessions().len(), 251);
-    assert!(stage.home.join("run-list.json").exists());
+    assert!(stage.home.join("run-list").exists());
     stage.model.script([error(400, "no")]);
     stage.exits(1, &["run", "--session", &id, "more"]);
     stage.shell("rm -r \"$TROUPE_HOME/runs/copy7\"");
@@ -130,4 +130,35 @@ fn a_saved_list_of_runs_follows_every_change() {
     stage.troupe(&["delete", &id]);
     assert_eq!(stage.sessions().len(), 249);
     lacks(stage.shell("cat \"$TROUPE_HOME\"/run-*"), "the first");
+}
+
+/// One real run, and enough listed copies of it that a search saves its filters.
+fn run_among_copies(stage: &Stage) -> String {
+    stage.troupe(&["run", "the first"]);
+    let id = stage.last_id();
+    stage.shell(&format!(
+        "cd \"$TROUPE_HOME/runs\"; for n in $(seq 250); do mkdir copy$n; cp {id}/meta.json copy$n; sed 's/the first/a copy of it/' {id}/text > copy$n/text; done"
+    ));
+    assert_eq!(hits(stage, "first"), 1);
+    assert!(stage.home.join("run-filters").exists());
+    id
+}
+
+#[test]
+fn a_search_of_many_runs_finds_what_one_has_gained_since_the_last() {
+    let stage = Stage::new();
+    let id = run_among_copies(&stage);
+    stage.troupe(&["run", "--session", &id, "斑马 Zebra"]);
+    assert_eq!(hits(&stage, "斑马 ｚEBRA"), 1);
+    assert_eq!(hits(&stage, "COPY"), 250);
+}
+
+#[test]
+fn damaged_search_filters_hide_no_hit() {
+    let stage = Stage::new();
+    run_among_copies(&stage);
+    stage.shell(
+        "dd if=/dev/zero of=\"$TROUPE_HOME/run-filters\" bs=1 seek=60 count=9000 conv=notrunc",
+    );
+    assert_eq!(hits(&stage, "copy"), 250);
 }

@@ -106,7 +106,7 @@ impl Troupe {
         if let Err(error) = written.and(removed) {
             return Err(Problem::HomeUnwritable(home.clone(), error));
         }
-        let runs = self.checked_runs().await?;
+        let runs = self.checked_runs(usize::MAX).await?;
         if let Some(fault) = runs.iter().find_map(|run| run.fault.clone()) {
             return Err(Problem::DamagedRun(fault));
         }

@@ -30,10 +30,10 @@ impl Troupe {
         self.store().ok()?.list_revision()
     }
 
-    /// Every run, with the fault of each whose log shows damage.
-    pub async fn checked_runs(&self) -> Result<Vec<RunInfo>> {
+    /// Every run. Those of the `newest` whose logs show damage have their fault.
+    pub async fn checked_runs(&self, newest: usize) -> Result<Vec<RunInfo>> {
         let mut runs = self.runs().await?;
-        let ids: Vec<RunId> = runs.iter().map(|run| run.id.clone()).collect();
+        let ids: Vec<RunId> = runs.iter().take(newest).map(|run| run.id.clone()).collect();
         let faults = self.store()?.find_damage(&ids).await?;
         for (run, fault) in runs.iter_mut().zip(faults) {
             if let Some(fault) = fault {

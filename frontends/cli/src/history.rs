@@ -17,8 +17,11 @@ use troupe_terminal::{
 };
 use troupe_views::{describe_usage, explain, fit, table, trace::Trace, transcript::entry};
 
+/// How many of the newest runs a listing looks at for damage. `doctor` looks at all.
+const CHECKED_RUNS: usize = 200;
+
 pub async fn sessions(troupe: &Troupe, json: bool) -> Result<Exit> {
-    let runs = troupe.checked_runs().await?;
+    let runs = troupe.checked_runs(CHECKED_RUNS).await?;
     for fault in runs.iter().flat_map(|run| &run.fault) {
         note(fault);
     }

@@ -19,6 +19,7 @@ use std::{
 use troupe_task::OrTrace;
 
 const MAX_LINKS: usize = 40;
+const TO_READ: OFlags = OFlags::RDONLY.union(OFlags::NONBLOCK).union(OFlags::NOCTTY);
 
 /// Why a tool cannot have a file.
 #[derive(Debug, thiserror::Error)]
@@ -54,6 +55,10 @@ pub struct ResolvedPath {
     pub path: PathBuf,
     pub area: PathArea,
 }
+
+/// What [`Files::open_next`] keeps open from one file to the next.
+#[derive(Debug, Default)]
+pub struct LastFolder(Option<(PathBuf, OwnedFd)>);
 
 /// The file system as a session's tools see it.
 #[derive(Clone, Debug)]
@@ -284,14 +289,39 @@ impl Files {
 
     /// Opens a regular file, and never waits on a pipe.
     pub fn open(&self, path: &Path) -> Result<File, FileError> {
-        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY;
-        let fd = self.open_exactly(path, flags).map_err(self.failure(path))?;
-        let file = File::from(fd);
-        if file.metadata().map_err(self.failure(path))?.is_file() {
-            Ok(file)
-        } else {
-            Err(FileError::NotAFile(self.shown(path).into()))
+        let (file, _) = self.regular_file(path, self.open_exactly(path, TO_READ))?;
+        Ok(file)
+    }
+
+    /// The same with the file's size, and sooner if it lies in the folder of the one before.
+    pub fn open_next(&self, path: &Path, last: &mut LastFolder) -> Result<(File, u64), FileError> {
+        let Some((parent, name)) = parent_and_name(path) else {
+            return Err(FileError::NotAFile(path.into()));
+        };
+        let folder = match &last.0 {
+            Some((known, folder)) if known.as_os_str() == parent => folder,
+            _ => {
+                let opened = self.open_exactly(parent, OFlags::PATH | OFlags::DIRECTORY);
+                let folder = opened.map_err(self.failure(path))?;
+                &last.0.insert((parent.into(), folder)).1
+            }
+        };
+        let flags = TO_READ | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        let opened = rustix::fs::openat(folder, name, flags, Mode::empty());
+        self.regular_file(path, opened.map_err(io::Error::from))
+    }
+
+    fn regular_file(
+        &self,
+        path: &Path,
+        opened: io::Result<OwnedFd>,
+    ) -> Result<(File, u64), FileError> {
+        let file = File::from(opened.map_err(self.failure(path))?);
+        let metadata = file.metadata().map_err(self.failure(path))?;
+        if !metadata.is_file() {
+            return Err(FileError::NotAFile(self.shown(path).into()));
         }
+        Ok((file, metadata.len()))
     }
 
     /// Replaces a file whole, keeping the mode and owner of `old`. With no `old`, it fails if a file has appeared.

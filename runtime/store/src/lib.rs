@@ -4,7 +4,9 @@
 //! `text` (derived, for listing and search) and, while a process drives it, the socket `live`.
 
 mod catalog;
+mod changes;
 mod db;
+mod filters;
 mod head;
 mod journal;
 mod listing;
@@ -143,6 +145,7 @@ impl FjallStore {
 
     /// Trims the logs that were not closed in good order, and removes folders that never became a run.
     fn tidy_folders(&self) -> Result<(), StoreError> {
+        self.catalog.changes.clear();
         for run in self.folder_names()? {
             let folder = self.folder(&run);
             let changed = folder.path.metadata().and_then(|folder| folder.modified());
@@ -235,9 +238,10 @@ impl Store for FjallStore {
         limit: usize,
         runs: &[RunId],
     ) -> Result<Vec<SearchHit>, StoreError> {
-        let folders: Vec<RunFolder> = runs.iter().map(|run| self.folder(run)).collect();
+        let store = self.clone();
+        let runs = runs.to_vec();
         let query = query.to_owned();
-        Ok(blocking(move || search::find(&folders, &query, limit)).await?)
+        Ok(blocking(move || search::find(&store, &runs, &query, limit)).await?)
     }
 
     async fn find_damage(&self, runs: &[RunId]) -> Result<Vec<Option<StoreError>>, StoreError> {

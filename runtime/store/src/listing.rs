@@ -92,7 +92,7 @@ impl Meta {
         let draft = folder.file("meta.new");
         fs::write(&draft, serde_json::to_vec(self)?)?;
         fs::rename(draft, folder.file(META))?;
-        folder.catalog.announce(&folder.run);
+        folder.catalog.changes.announce(&folder.run);
         Ok(())
     }
 }

@@ -1,7 +1,12 @@
 //! Search across runs. Each keeps its text in a plain file, a line for each event, which is scanned:
 //! a substring needs no word boundaries, so two Chinese characters are found like anything else.
 
-use crate::{RunFolder, db, listing::Meta};
+use crate::{
+    FjallStore, RunFolder, db,
+    filters::{Filters, trigrams},
+    head,
+    listing::Meta,
+};
 use regex::bytes::{Regex, RegexBuilder};
 use serde_json::Value;
 use std::{
@@ -12,7 +17,7 @@ use std::{
 };
 use troupe_core::{
     event::{Event, Origin, Record},
-    ids::SessionId,
+    ids::{RunId, SessionId},
     store::SearchHit,
     text,
 };
@@ -98,19 +103,22 @@ impl TextIndex {
     }
 }
 
+/// How far the full-width forms lie from ASCII.
+const WIDE: u32 = 0xfee0;
+
+/// The ASCII character for a full-width one, and any other as it is.
+pub fn narrow(letter: char) -> char {
+    match letter {
+        '！'..='～' => char::from((letter as u32 - WIDE) as u8),
+        _ => letter,
+    }
+}
+
 /// Matches a word in any letter case and in full-width letters.
-fn pattern(word: &str) -> Option<Regex> {
-    const WIDE: u32 = 0xfee0;
-    let class = |c: char| {
-        let narrow = if ('！'..='～').contains(&c) {
-            c as u32 - WIDE
-        } else {
-            c as u32
-        };
-        match narrow {
-            0x21..=0x7e => format!("[\\x{{{narrow:x}}}\\x{{{:x}}}]", narrow + WIDE),
-            _ => format!("\\x{{{narrow:x}}}"),
-        }
+pub fn pattern(word: &str) -> Option<Regex> {
+    let class = |letter: char| match narrow(letter) as u32 {
+        code @ 0x21..=0x7e => format!("[\\x{{{code:x}}}\\x{{{:x}}}]", code + WIDE),
+        code => format!("\\x{{{code:x}}}"),
     };
     RegexBuilder::new(&word.chars().map(class).collect::<String>())
         .case_insensitive(true)
@@ -119,17 +127,16 @@ fn pattern(word: &str) -> Option<Regex> {
 }
 
 /// A run's search text: from its file, or from its log if the file may have lost some.
-fn text_of(folder: &RunFolder) -> Vec<u8> {
-    if let Some(meta) = Meta::read(folder)
-        && let Ok(bytes) = fs::read(folder.file(NAME))
-        && bytes.len() as u64 >= meta.indexed.unwrap_or(0)
-    {
-        return bytes;
+fn text_of(folder: &RunFolder, known_size: Option<usize>) -> Option<Vec<u8>> {
+    if let Ok(bytes) = fs::read(folder.file(NAME)) {
+        let size = bytes.len();
+        let is_whole = |meta: Meta| size as u64 >= meta.indexed.unwrap_or(0);
+        if known_size == Some(size) || Meta::read(folder).is_some_and(is_whole) {
+            return Some(bytes);
+        }
     }
-    let reading = db::read_copy(folder, db::Db::read_all)
-        .or_trace("reading a run to search it")
-        .unwrap_or_default();
-    lines(&reading.records).into_bytes()
+    let reading = db::read_copy(folder, db::Db::read_all).or_trace("reading a run to search it")?;
+    Some(lines(&reading.records).into_bytes())
 }
 
 /// Adds to `found` a hit for each line of `index` that holds all the words.
@@ -173,19 +180,40 @@ fn hit_in(line: &str, words: &[Regex]) -> Option<SearchHit> {
 }
 
 /// The events of these runs, in their order, that hold every word of `query`.
-pub fn find(runs: &[RunFolder], query: &str, limit: usize) -> Vec<SearchHit> {
+pub fn find(store: &FjallStore, runs: &[RunId], query: &str, limit: usize) -> Vec<SearchHit> {
     let query: String = query.chars().take(MAX_QUERY_CHARS).collect();
     let mut words: Vec<&str> = query.split_whitespace().collect();
     // The longest word is the likeliest to be rare.
     words.sort_by_key(|word| std::cmp::Reverse(word.len()));
+    let wanted: Vec<usize> = words
+        .iter()
+        .flat_map(|word| trigrams(word.as_bytes()))
+        .collect();
     let words: Vec<Regex> = words.into_iter().filter_map(pattern).collect();
+    let mut filters = Filters::load(&store.catalog);
+    let adds_filters = filters.are_wanted_for(runs);
     let mut found = Vec::new();
     for run in runs {
         if words.is_empty() || found.len() >= limit {
             break;
         }
-        collect_hits(&text_of(run), &words, &mut found);
+        let filter = filters.get(run);
+        if filter.is_some_and(|filter| !filter.may_hold(&wanted)) {
+            continue;
+        }
+        let folder = store.folder(run);
+        // Asked before the text is read: a driver that comes later announces itself.
+        let gets_filter =
+            adds_filters && filter.is_none() && filters.has_room() && !head::is_held(&folder);
+        let Some(text) = text_of(&folder, filter.map(|filter| filter.text_bytes)) else {
+            continue;
+        };
+        collect_hits(&text, &words, &mut found);
+        if gets_filter {
+            filters.add(run, &text);
+        }
     }
+    filters.save(&store.catalog);
     found.truncate(limit);
     found
 }

@@ -131,7 +131,7 @@ impl Writer {
     fn start(folder: RunFolder, head: Head, db: Db, mut meta: Meta) -> Result<Self, StoreError> {
         meta.checksum = None;
         // One that was killed is listed as running again, though nothing in its folder changes.
-        folder.catalog.announce(&folder.run);
+        folder.catalog.changes.announce(&folder.run);
         let lengths = db.lengths()?;
         let stored: u64 = lengths.values().sum();
         let index = TextIndex::open(&folder).map_err(|error| folder.write_error(error))?;
@@ -300,7 +300,7 @@ impl Appender {
             fs::remove_file(self.folder.file(PENDING_MARKER))
                 .map_err(|error| self.folder.write_error(error))?;
             self.has_events = true;
-            self.folder.catalog.announce(&self.folder.run);
+            self.folder.catalog.changes.announce(&self.folder.run);
         }
         if batch
             .iter()

@@ -1,6 +1,9 @@
 //! Searches the content of files, and keeps note of those that it could not.
 
-use super::{encoding::Encodings, search::MAX_NAMED};
+use super::{
+    encoding::Encodings,
+    search::{Limits, MAX_NAMED},
+};
 use crate::{ToolContext, ToolError};
 use grep_matcher::Matcher;
 use grep_regex::{RegexMatcher, RegexMatcherBuilder};
@@ -14,7 +17,7 @@ use std::{
     sync::Arc,
 };
 use troupe_core::{secrets::Masker, text};
-use troupe_sandbox::{FileError, Files};
+use troupe_sandbox::{FileError, Files, LastFolder};
 
 const LINE_BYTES: usize = 400;
 const LONGEST_LINE: usize = 64_000_000;
@@ -46,6 +49,7 @@ pub struct Skipped {
 /// What one thread keeps from file to file.
 struct Part {
     searcher: Searcher,
+    folder: LastFolder,
     block: Vec<u8>,
     found: Vec<String>,
     skipped: Skipped,
@@ -121,26 +125,29 @@ impl<'a> Grep<'a> {
         })
     }
 
-    /// Adds what it finds in these files, in their order, until `found` holds at least `most` lines. It uses every core.
-    pub fn search_all(
+    /// Adds what it finds in these files, in their order, until `found` reaches the limits. It uses every core.
+    pub(super) fn search_all(
         &self,
         paths: &[PathBuf],
         found: &mut Vec<String>,
         skipped: &mut Skipped,
-        most: usize,
+        limits: Limits<'_>,
     ) {
-        let room = most.saturating_sub(found.len());
+        let found_before = found.len();
+        let room = limits.most_found().saturating_sub(found_before);
         let search_part = |paths: &[PathBuf]| {
             let mut part = Part {
                 searcher: self.searcher.build(),
+                folder: LastFolder::default(),
                 block: Vec::with_capacity(BLOCK_BYTES),
                 found: Vec::new(),
                 skipped: Skipped::default(),
             };
             for path in paths {
-                if part.found.len() < room {
-                    self.search(path, &mut part, room);
+                if limits.are_reached(found_before + part.found.len()) {
+                    break;
                 }
+                self.search(path, &mut part, room);
             }
             (part.found, part.skipped)
         };
@@ -159,13 +166,15 @@ impl<'a> Grep<'a> {
     fn search(&self, path: &Path, part: &mut Part, most: usize) {
         let Part {
             searcher,
+            folder,
             block,
             found,
             skipped,
         } = part;
         let shown = self.files.shown(path);
-        let file = match self.files.open(path) {
-            Ok(file) => file,
+        let content = match self.files.open_next(path, folder) {
+            // The size saves the read that would find the end, and the buffer the one for a byte order mark.
+            Ok((file, size)) => BufReader::new(file.take(size)),
             // A link's target is searched under its own name.
             Err(FileError::Io(..)) if !self.files.reach(path).is_symlink() => {
                 skipped.unreadable.push(shown);
@@ -186,7 +195,7 @@ impl<'a> Grep<'a> {
         let named = self.encodings.of(&shown);
         block.clear();
         let mut lines = MaskedLines {
-            source: BufReader::new(super::encoding::decoding(&file, named)),
+            source: BufReader::new(super::encoding::decoding(content, named)),
             masker: &self.context.secrets().known(),
             block: Cursor::new(block),
             has_ended: false,

@@ -4,7 +4,7 @@ use super::{
     grep::{Grep, GrepArguments, Skipped},
     hook_calls::with_meant_path,
     near,
-    walk::{ignored, walk},
+    walk::Walk,
 };
 use crate::{Call, HookCall, Output, Tool, ToolContext, ToolError, refuse};
 use async_trait::async_trait;
@@ -28,7 +28,7 @@ use troupe_sandbox::Files;
 const MAX_FOUND: usize = 1000;
 const MAX_FOUND_FOR_SCRIPT: usize = 200_000;
 const MAX_TIME: Duration = Duration::from_secs(30);
-/// The limits are looked at after each batch of files.
+/// One batch is searched while the walk finds the next.
 const BATCH_FILES: usize = 1024;
 pub(super) const MAX_NAMED: usize = 8;
 
@@ -73,6 +73,29 @@ fn locate_start(typed: Option<&str>, files: &Files) -> Result<(PathBuf, Vec<Stri
     Ok((place.path, Vec::from_iter(respelled)))
 }
 
+/// When a search has to stop.
+#[derive(Clone, Copy)]
+pub(super) struct Limits<'a> {
+    call: &'a Call,
+    began: Instant,
+}
+
+impl Limits<'_> {
+    pub(super) fn most_found(self) -> usize {
+        if self.call.is_inner() {
+            MAX_FOUND_FOR_SCRIPT
+        } else {
+            MAX_FOUND
+        }
+    }
+
+    pub(super) fn are_reached(self, found: usize) -> bool {
+        found >= self.most_found()
+            || self.began.elapsed() > MAX_TIME
+            || self.call.cancel.is_cancelled()
+    }
+}
+
 /// The files that one search covers.
 struct SearchScope<'a> {
     files: &'a Files,
@@ -104,23 +127,21 @@ impl<'a> SearchScope<'a> {
     /// The lines that `visit` adds for each batch of files. A search that stops early says so in `notes`, or fails for a script.
     fn search(
         &self,
+        walk: &mut Walk,
         call: &Call,
         notes: &mut Vec<String>,
-        mut visit: impl FnMut(&[PathBuf], &mut Vec<String>) + Send,
+        mut visit: impl FnMut(&[PathBuf], &mut Vec<String>, Limits<'_>) + Send,
     ) -> Result<Vec<String>, ToolError> {
         let began = Instant::now();
+        let limits = Limits { call, began };
         let mut found = Vec::new();
-        let mut paths = walk(self.files, &self.start);
-        let mut next_batch = || -> Vec<PathBuf> { paths.by_ref().take(BATCH_FILES).collect() };
+        let mut next_batch = || -> Vec<PathBuf> { walk.by_ref().take(BATCH_FILES).collect() };
         let mut batch = next_batch();
         while !batch.is_empty() {
             batch.retain(|path| self.includes(path));
-            (batch, ()) = rayon::join(&mut next_batch, || visit(&batch, &mut found));
-            found.truncate(most_found(call));
-            if found.len() >= most_found(call)
-                || began.elapsed() > MAX_TIME
-                || call.cancel.is_cancelled()
-            {
+            (batch, ()) = rayon::join(&mut next_batch, || visit(&batch, &mut found, limits));
+            found.truncate(limits.most_found());
+            if limits.are_reached(found.len()) {
                 if call.is_inner() {
                     return refuse("the search went past 200,000 results or 30 seconds; narrow it");
                 }
@@ -133,7 +154,13 @@ impl<'a> SearchScope<'a> {
     }
 
     /// What was found, and then the notes. If that is nothing, it names what was ignored.
-    fn report(&self, call: &Call, mut found: Vec<String>, mut notes: Vec<String>) -> Output {
+    fn report(
+        &self,
+        walk: Walk,
+        call: &Call,
+        mut found: Vec<String>,
+        mut notes: Vec<String>,
+    ) -> Output {
         if call.is_inner() {
             return Output {
                 remarks: notes,
@@ -142,16 +169,16 @@ impl<'a> SearchScope<'a> {
         }
         if found.is_empty() {
             found.push("Nothing found.".into());
-            notes.extend(self.describe_ignored());
+            notes.extend(self.describe_ignored(walk));
         }
         found.extend(notes.into_iter().map(|note| format!("[{note}]")));
         found.join("\n").into()
     }
 
-    fn describe_ignored(&self) -> Option<String> {
+    fn describe_ignored(&self, walk: Walk) -> Option<String> {
         let files = self.files;
         let mut names = Vec::new();
-        for path in ignored(files, &self.start) {
+        for path in walk.ignored() {
             if files.reach(&path).is_dir() {
                 names.push(format!("{}/", files.shown(&path)));
             } else if self.includes(&path) {
@@ -168,22 +195,15 @@ impl<'a> SearchScope<'a> {
     }
 }
 
-fn most_found(call: &Call) -> usize {
-    if call.is_inner() {
-        MAX_FOUND_FOR_SCRIPT
-    } else {
-        MAX_FOUND
-    }
-}
-
 fn run_glob(call: &Call, files: &Files) -> Result<Output, ToolError> {
     let GlobArguments { pattern, path } = call.arguments()?;
     let (start, mut notes) = locate_start(path.as_deref(), files)?;
     let scope = SearchScope::new(files, start, Some(pattern.as_str()))?;
-    let found = scope.search(call, &mut notes, |paths, found| {
+    let mut walk = Walk::new(files, &scope.start);
+    let found = scope.search(&mut walk, call, &mut notes, |paths, found, _| {
         found.extend(paths.iter().map(|path| files.shown(path)));
     })?;
-    Ok(scope.report(call, found, notes))
+    Ok(scope.report(walk, call, found, notes))
 }
 
 fn run_grep(call: &Call, context: &ToolContext, files: &Files) -> Result<Output, ToolError> {
@@ -195,9 +215,10 @@ fn run_grep(call: &Call, context: &ToolContext, files: &Files) -> Result<Output,
     let scope = SearchScope::new(files, start, include)?;
     let mut searched_any = false;
     let mut skipped = Skipped::default();
-    let found = scope.search(call, &mut notes, |paths, found| {
+    let mut walk = Walk::new(files, &scope.start);
+    let found = scope.search(&mut walk, call, &mut notes, |paths, found, limits| {
         searched_any |= !paths.is_empty();
-        grep.search_all(paths, found, &mut skipped, most_found(call));
+        grep.search_all(paths, found, &mut skipped, limits);
     })?;
     // A script would take no lines for an answer.
     if let Some(fault) = &grep.regex_fault
@@ -210,7 +231,7 @@ fn run_grep(call: &Call, context: &ToolContext, files: &Files) -> Result<Output,
     if !searched_any && let Some(include) = include {
         notes.push(format!("No file matches `{include}`."));
     }
-    Ok(scope.report(call, found, notes))
+    Ok(scope.report(walk, call, found, notes))
 }
 
 #[async_trait]
