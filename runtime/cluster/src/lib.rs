@@ -4,20 +4,17 @@ pub mod protocol;
 
 pub use protocol::{Ending, Fault, Location, Opening, Taken, Temporal, Tls};
 
-use parking_lot::Mutex;
 use protocol::{Answer, PROGRAM, QueueRequest, Reply, Request, StoreRequest, VERSION};
-use std::{collections::HashMap, io, time::Duration};
-use tokio::sync::{mpsc, oneshot};
-use troupe_companion::Started;
+use std::{io, time::Duration};
+use troupe_companion::Connection;
 use troupe_task::{OrTrace, blocking};
 
-type Call = (Request, oneshot::Sender<Reply>);
 type Result<T> = std::result::Result<T, Fault>;
 
 /// The program ends when the last clone is dropped.
 #[derive(Clone)]
 pub struct Cluster {
-    calls: mpsc::UnboundedSender<Call>,
+    connection: Connection<Request, Reply>,
 }
 
 fn stopped() -> Fault {
@@ -30,42 +27,6 @@ fn not_started(error: io::Error) -> Fault {
     ))
 }
 
-/// Sends calls as they come and hands out the replies, until either side has gone.
-async fn relay(started: Started, mut calls: mpsc::UnboundedReceiver<Call>) {
-    let Started {
-        mut child,
-        mut input,
-        mut output,
-    } = started;
-    let callers = Mutex::new(HashMap::new());
-    let send = async {
-        for number in 0_u64.. {
-            let Some((request, caller)) = calls.recv().await else {
-                return;
-            };
-            callers.lock().insert(number, caller);
-            if input.send(&(number, request)).await.is_err() {
-                return;
-            }
-        }
-    };
-    let receive = async {
-        while let Ok(Some((number, reply))) = output.receive::<(u64, Reply)>().await {
-            let caller = callers.lock().remove(&number);
-            if let Some(caller) = caller {
-                // It may have stopped waiting.
-                caller.send(reply).ok();
-            }
-        }
-    };
-    tokio::select! {
-        () = send => {}
-        () = receive => {}
-    }
-    calls.close();
-    child.kill().await.or_trace("ending the cluster's program");
-}
-
 impl Cluster {
     pub async fn open(opening: &Opening) -> Result<Self> {
         let started = blocking(|| troupe_companion::start(PROGRAM, VERSION)).await;
@@ -76,15 +37,12 @@ impl Cluster {
         let opened = started.output.receive::<std::result::Result<(), String>>();
         let opened = opened.await.ok().flatten().ok_or_else(stopped)?;
         opened.map_err(Fault::Refused)?;
-        let (calls, received) = mpsc::unbounded_channel();
-        tokio::spawn(relay(started, received));
-        Ok(Self { calls })
+        let connection = Connection::new(started);
+        Ok(Self { connection })
     }
 
     async fn call(&self, request: Request) -> Reply {
-        let (caller, reply) = oneshot::channel();
-        self.calls.send((request, caller)).map_err(|_| stopped())?;
-        reply.await.map_err(|_| stopped())?
+        self.connection.call(request).await.ok_or_else(stopped)?
     }
 
     async fn store(&self, request: StoreRequest) -> Reply {

@@ -3,6 +3,10 @@
 //! Each holds a large library that few runs need. In `troupe` itself, relocating it would cost every
 //! start and every sandbox helper time and memory.
 
+mod connection;
+
+pub use connection::Connection;
+
 use futures_util::{SinkExt, StreamExt};
 use serde::{Serialize, de::DeserializeOwned};
 use std::{

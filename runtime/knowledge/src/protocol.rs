@@ -1,14 +1,14 @@
 //! What troupe and the program that keeps a base's table say to each other.
 //!
-//! The program's argument is [`VERSION`]. It reads an [`Opening`] and then [`Request`]s, and writes a
-//! [`Reply`] to each, in order. It ends as soon as its input does.
+//! The program's argument is [`VERSION`]. It reads an [`Opening`], which gets a [`Reply`]. Then it reads numbered
+//! [`Request`]s, and each gets a reply under its number, in any order. It ends as soon as its input does.
 
 use serde::{Deserialize, Serialize};
 use std::path::PathBuf;
 
 pub const PROGRAM: &str = "troupe-knowledge";
 /// Goes up with any change to the types here. The error of a [`Reply`] must stay readable across versions.
-pub const VERSION: &str = "1";
+pub const VERSION: &str = "2";
 
 /// One passage, as the table holds it.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -5,47 +5,14 @@ use crate::{
     protocol::{Answer, Opening, PROGRAM, Reply, Request, Row, VERSION},
 };
 use std::path::Path;
-use tokio::sync::{mpsc, oneshot};
-use troupe_companion::Started;
-use troupe_task::{OrTrace, blocking};
+use troupe_companion::Connection;
+use troupe_task::blocking;
 
 const MAX_QUERY_BYTES: usize = 2000;
 
-type Call = (Request, oneshot::Sender<Reply>);
-
 /// The table of one base. Its program ends when this is dropped.
 pub struct Passages {
-    calls: mpsc::UnboundedSender<Call>,
-}
-
-/// Sends calls as they come and hands out the replies, until either side has gone.
-async fn relay(started: Started, mut calls: mpsc::UnboundedReceiver<Call>) {
-    let Started {
-        mut child,
-        mut input,
-        mut output,
-    } = started;
-    let (waiting, mut callers) = mpsc::unbounded_channel();
-    let send = async {
-        while let Some((request, caller)) = calls.recv().await
-            && waiting.send(caller).is_ok()
-            && input.send(&request).await.is_ok()
-        {}
-    };
-    let receive = async {
-        while let Ok(Some(reply)) = output.receive().await
-            && let Some(caller) = callers.recv().await
-        {
-            // A search may have been cancelled.
-            caller.send(reply).ok();
-        }
-    };
-    tokio::select! {
-        () = send => {}
-        () = receive => {}
-    }
-    calls.close();
-    child.kill().await.or_trace("ending a table's program");
+    connection: Connection<Request, Reply>,
 }
 
 impl Passages {
@@ -76,22 +43,18 @@ impl Passages {
             return Err(KnowledgeError::ProgramStopped);
         };
         reply.map_err(KnowledgeError::Database)?;
-        let (calls, received) = mpsc::unbounded_channel();
-        tokio::spawn(relay(started, received));
-        Ok(Self { calls })
+        let connection = Connection::new(started);
+        Ok(Self { connection })
     }
 
     /// Whether its program still runs.
     pub fn is_open(&self) -> bool {
-        !self.calls.is_closed()
+        self.connection.is_open()
     }
 
     async fn call(&self, request: Request) -> Result<Answer> {
-        let (caller, reply) = oneshot::channel();
-        self.calls
-            .send((request, caller))
-            .map_err(|_| KnowledgeError::ProgramStopped)?;
-        let reply = reply.await.map_err(|_| KnowledgeError::ProgramStopped)?;
+        let reply = self.connection.call(request).await;
+        let reply = reply.ok_or(KnowledgeError::ProgramStopped)?;
         reply.map_err(KnowledgeError::Database)
     }
 

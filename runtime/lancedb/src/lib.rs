@@ -2,7 +2,7 @@
 
 mod table;
 
-use futures_util::{StreamExt, stream::FuturesOrdered};
+use futures_util::{StreamExt, stream::FuturesUnordered};
 use lancedb::arrow::arrow_schema::ArrowError;
 use std::{io, process::ExitCode};
 use table::Passages;
@@ -49,16 +49,20 @@ async fn serve(is_same_version: bool) -> io::Result<()> {
     };
     output.send(&reply(Ok(Answer::Done))).await?;
 
-    let mut answers = FuturesOrdered::new();
+    let mut replies = FuturesUnordered::new();
     loop {
         tokio::select! {
-            request = input.receive() => match request? {
-                Some(request) => answers.push_back(answer(&passages, request)),
+            request = input.receive::<(u64, Request)>() => match request? {
+                Some((number, request)) => replies.push(numbered_reply(&passages, number, request)),
                 None => return Ok(()),
             },
-            Some(answer) = answers.next() => output.send(&reply(answer)).await?,
+            Some(numbered) = replies.next() => output.send(&numbered).await?,
         }
     }
+}
+
+async fn numbered_reply(passages: &Passages, number: u64, request: Request) -> (u64, Reply) {
+    (number, reply(answer(passages, request).await))
 }
 
 fn reply(answer: Result<Answer>) -> Reply {
