@@ -80,7 +80,7 @@ pub fn is_secret(path: &Path) -> bool {
 
 /// Extracts a document's text and exits, if this process was started for that. Call it first in `main`.
 ///
-/// The parsers of PDF and HTML can panic, loop or overflow their stack on a bad file, so each runs
+/// The parsers of PDF, Word and HTML can panic, loop or overflow their stack on a bad file, so each runs
 /// in a process of its own, with limits.
 pub fn run_extractor_if_asked() {
     let mut arguments = std::env::args_os().skip(1);

@@ -273,8 +273,8 @@ struct Indexer<'a> {
 impl Indexer<'_> {
     /// Says how many files were indexed anew.
     async fn run(&mut self, plan: &Plan<'_>, progress: Progress<'_>) -> Result<usize> {
-        for paths in plan.gone.chunks(DELETE_FILES) {
-            self.remove_batch(paths).await?;
+        if !plan.gone.is_empty() {
+            self.remove(&plan.gone).await?;
         }
         let total = total_bytes(&plan.stale);
         let mut done = 0;
@@ -291,12 +291,15 @@ impl Indexer<'_> {
         Ok(changed)
     }
 
-    async fn remove_batch(&mut self, paths: &[String]) -> Result<()> {
+    /// Marks them all at once, since saving the catalog costs as much as the base is large.
+    async fn remove(&mut self, paths: &[String]) -> Result<()> {
         for path in paths {
             self.catalog.mark(path);
         }
         self.catalog.save()?;
-        self.passages.replace(paths, Vec::new()).await?;
+        for batch in paths.chunks(DELETE_FILES) {
+            self.passages.replace(batch, Vec::new()).await?;
+        }
         for path in paths {
             self.catalog.records.remove(path);
         }
