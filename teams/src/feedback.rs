@@ -13,15 +13,8 @@ const NOTE_BYTES: usize = 2000;
 
 /// The first few, with a count of the rest.
 pub fn list(items: &[impl Display]) -> String {
-    let shown: Vec<String> = items
-        .iter()
-        .take(MOST_PATHS)
-        .map(ToString::to_string)
-        .collect();
-    match items.len() - shown.len() {
-        0 => shown.join(", "),
-        more => format!("{} and {more} more", shown.join(", ")),
-    }
+    let names: Vec<String> = items.iter().map(ToString::to_string).collect();
+    text::some_of(&names, MOST_PATHS)
 }
 
 fn lines(conflicts: &[Conflict]) -> String {

@@ -210,14 +210,19 @@ pub fn running_order(edges: &[Vec<usize>]) -> Vec<usize> {
     order
 }
 
+/// A path that a task names, without the spaces around it and its `.` parts.
+pub fn plain_path(typed: &str) -> PathBuf {
+    let parts = Path::new(typed.trim()).components();
+    parts.filter(|part| *part != Component::CurDir).collect()
+}
+
 /// Has each task of a sound plan wait for the last before it that touches one of its files.
 pub fn order_by_files(tasks: &mut [TaskSpec]) {
     let mut last: HashMap<PathBuf, TaskId> = HashMap::new();
     for position in running_order(&edges(tasks)) {
         let task = &mut tasks[position];
         for file in &task.touches {
-            let parts = Path::new(file.trim()).components();
-            let path: PathBuf = parts.filter(|part| *part != Component::CurDir).collect();
+            let path = plain_path(file);
             if path.as_os_str().is_empty() {
                 continue;
             }

@@ -62,11 +62,7 @@ fn results(tasks: &[&Task], bytes: usize, files: Files) -> String {
 }
 
 fn all_results(board: &Board) -> String {
-    let tasks: Vec<&Task> = board
-        .tasks
-        .iter()
-        .filter(|task| task.is_in_plan())
-        .collect();
+    let tasks: Vec<&Task> = board.tasks_in_plan().collect();
     results(&tasks, RESULTS_BYTES, Files::Named)
 }
 
@@ -80,11 +76,7 @@ fn goal(team: &TeamStart, board: &Board) -> String {
 
 /// The results in task order: the report of a team with no leader.
 pub fn plain_report(board: &Board) -> String {
-    let tasks: Vec<&Task> = board
-        .tasks
-        .iter()
-        .filter(|task| task.is_in_plan())
-        .collect();
+    let tasks: Vec<&Task> = board.tasks_in_plan().collect();
     results(&tasks, usize::MAX, Files::Omitted)
 }
 
@@ -224,22 +216,24 @@ pub fn review_brief(team: &TeamStart, board: &Board, task: &Task, checks: &[Stri
     text
 }
 
+/// The most that each may have, so that all fit in `total` and the small ones stay whole.
+pub fn fair_share(mut sizes: Vec<usize>, mut total: usize) -> usize {
+    sizes.sort_unstable_by(|a, b| b.cmp(a));
+    while let Some(&smallest) = sizes.last()
+        && smallest <= total / sizes.len()
+    {
+        total -= smallest;
+        sizes.pop();
+    }
+    total.checked_div(sizes.len()).unwrap_or(usize::MAX)
+}
+
 /// Cuts the largest files' parts of a diff, so that a generated file cannot push another out of sight.
 fn fit_diff(diff: &str, bytes: usize) -> String {
     const FILE_START: &str = "\ndiff --git ";
     let files: Vec<&str> = diff.split(FILE_START).collect();
-    let mut sizes: Vec<usize> = files.iter().map(|file| file.len()).collect();
-    sizes.sort_unstable();
-    let mut left = bytes;
-    let mut share = bytes;
-    for (place, size) in sizes.iter().enumerate() {
-        share = left / (sizes.len() - place);
-        if *size > share {
-            break;
-        }
-        left -= size;
-    }
-    let share = share.max(LEAST_FILE_BYTES);
+    let sizes = files.iter().map(|file| file.len()).collect();
+    let share = fair_share(sizes, bytes).max(LEAST_FILE_BYTES);
     let cut: Vec<_> = files
         .iter()
         .map(|file| text::head_and_tail(file, share))

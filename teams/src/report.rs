@@ -98,7 +98,7 @@ impl TaskReport {
 
 impl Board {
     pub fn task_reports(&self) -> Vec<TaskReport> {
-        let tasks = self.tasks.iter().filter(|task| task.is_in_plan());
+        let tasks = self.tasks_in_plan();
         tasks.map(|task| TaskReport::of(task, self)).collect()
     }
 

@@ -2,7 +2,10 @@
 
 use super::{Board, Task, TaskStatus};
 use std::collections::{BTreeSet, HashSet};
-use troupe_core::{event::Limit, ids::TaskId};
+use troupe_core::{
+    event::Limit,
+    ids::{SessionId, TaskId},
+};
 
 impl Board {
     /// The tasks that may start, those that have begun first.
@@ -28,6 +31,11 @@ impl Board {
             .into_iter()
             .map(|position| &self.tasks[position].spec.id);
         ids.cloned().collect()
+    }
+
+    /// All but candidates, and the tasks of a plan that was rejected.
+    pub(crate) fn tasks_in_plan(&self) -> impl Iterator<Item = &Task> {
+        self.tasks.iter().filter(|task| task.is_in_plan())
     }
 
     pub fn candidates_of<'a>(&'a self, task: &'a Task) -> impl Iterator<Item = &'a Task> {
@@ -58,10 +66,9 @@ impl Board {
 
     /// How many tasks stand between the team and its goal.
     pub fn shortfall(&self) -> usize {
-        let counts = |task: &&Task| {
-            task.status != TaskStatus::Succeeded && task.is_in_plan() && !task.replaced
-        };
-        self.tasks.iter().filter(counts).count()
+        self.tasks_in_plan()
+            .filter(|task| task.status != TaskStatus::Succeeded && !task.replaced)
+            .count()
     }
 
     /// The tasks that were cancelled only for want of `again`, which are now to be tried again.
@@ -99,6 +106,17 @@ impl Board {
         let mut tasks: Vec<&Task> = self.tasks.iter().filter(is_resumable).collect();
         tasks.extend(self.revived_by(tasks.iter().map(|task| &task.spec.id)));
         tasks
+    }
+
+    /// The sessions that have begun and are to go on. Their copies hold work that has neither landed nor been kept.
+    pub(crate) fn open_sessions(&self) -> Vec<SessionId> {
+        let mut tasks = self.resumable();
+        tasks.extend(
+            self.tasks
+                .iter()
+                .filter(|task| !task.is_over() && task.began.is_some()),
+        );
+        tasks.into_iter().map(|task| task.session.clone()).collect()
     }
 
     /// Whether the leader has a round of planning left.

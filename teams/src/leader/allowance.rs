@@ -47,12 +47,8 @@ pub async fn read_back(
     } = team_run;
     let team = team_run.session();
     let mut unfinished = HashMap::from([(team.child(LEADER), Usage::default())]);
-    let open = board
-        .tasks
-        .iter()
-        .filter(|task| !task.is_over() && task.began.is_some());
-    for task in open.chain(board.resumable()) {
-        unfinished.insert(task.session.clone(), Usage::default());
+    for session in board.open_sessions() {
+        unfinished.insert(session, Usage::default());
     }
     let mut spent = Usage::default();
     if board.turns > 0 {

@@ -246,7 +246,7 @@ impl TeamMachine {
         // What was shown is not the plan that a request leads to.
         self.plan_was_shown &= request.is_none();
         let turn = start.turn;
-        let copies = self.sessions_with_copies();
+        let copies = self.board.open_sessions();
         self.log_all(opening);
         self.log(if is_in_turn {
             Event::TurnResume(start)
@@ -254,18 +254,6 @@ impl TeamMachine {
             Event::TurnStart(start)
         });
         self.perform(Effect::Open { turn, copies });
-    }
-
-    /// The sessions whose copies hold work that has neither landed nor been kept.
-    fn sessions_with_copies(&self) -> Vec<SessionId> {
-        let mut tasks = self.board.resumable();
-        tasks.extend(
-            self.board
-                .tasks
-                .iter()
-                .filter(|task| !task.is_over() && task.began.is_some()),
-        );
-        tasks.into_iter().map(|task| task.session.clone()).collect()
     }
 
     fn opened(&mut self, events: Vec<Event>) {
@@ -343,12 +331,7 @@ impl TeamMachine {
                 Stop::new(Outcome::Failed, None, "the leader made no plan")
             }
             _ if shortfall > 0 => {
-                let tasks = self
-                    .board
-                    .tasks
-                    .iter()
-                    .filter(|task| task.is_in_plan())
-                    .count();
+                let tasks = self.board.tasks_in_plan().count();
                 Stop::new(
                     Outcome::Failed,
                     None,
@@ -368,7 +351,7 @@ impl TeamMachine {
         self.step.durability = Durability::Synced;
         self.perform(Effect::Close {
             turn,
-            copies: self.sessions_with_copies(),
+            copies: self.board.open_sessions(),
             is_finished: self.board.report.is_some(),
         });
     }

@@ -108,18 +108,8 @@ pub fn team(max_parallel: usize) -> TeamStart {
 
 pub fn task(id: &str, after: Vec<TaskId>) -> TaskSpec {
     TaskSpec {
-        id: TaskId::new(id),
-        member: "m".into(),
-        prompt: "p".into(),
         after,
-        check: None,
-        files: Vec::new(),
-        may_change: Vec::new(),
-        from: None,
-        title: None,
-        touches: Vec::new(),
-        review: None,
-        candidates: None,
+        ..TaskSpec::new(TaskId::new(id), "m".into(), "p".into())
     }
 }
 

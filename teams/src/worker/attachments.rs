@@ -1,6 +1,6 @@
 //! The files that a task's first message holds.
 
-use crate::{TeamError, assignment::Assignment};
+use crate::{TeamError, assignment::Assignment, prompts::fair_share};
 use std::sync::Arc;
 use troupe_actors::Run;
 use troupe_core::text;
@@ -65,16 +65,4 @@ pub async fn read(
         attached.texts.push(text::attached(path, &cut));
     }
     Ok(attached)
-}
-
-/// The most that each may have, so that all fit in `total` and the small ones stay whole.
-fn fair_share(mut sizes: Vec<usize>, mut total: usize) -> usize {
-    sizes.sort_unstable_by(|a, b| b.cmp(a));
-    while let Some(&smallest) = sizes.last()
-        && smallest <= total / sizes.len()
-    {
-        total -= smallest;
-        sizes.pop();
-    }
-    total.checked_div(sizes.len()).unwrap_or(usize::MAX)
 }

@@ -4,14 +4,12 @@ use super::Dispatcher;
 use crate::{
     TeamError,
     assignment::Assignment,
+    graph::plain_path,
     leader::LeaderLink,
     remote::{RemoteError, transfer::Sides},
     worker::attachments,
 };
-use std::{
-    path::{Component, Path, PathBuf},
-    sync::Arc,
-};
+use std::sync::Arc;
 use troupe_core::{
     event::{Change, RelPath, Tree},
     text,
@@ -100,9 +98,7 @@ impl Dispatcher {
             let mut there = Vec::new();
             let mut here = Vec::new();
             for name in named {
-                let typed = name.trim().replace('\\', "/");
-                let parts = Path::new(&typed).components();
-                let path: PathBuf = parts.filter(|part| *part != Component::CurDir).collect();
+                let path = plain_path(&name.replace('\\', "/"));
                 let path = RelPath::from(path.as_path());
                 let is_changed = base.changes.iter().any(|change| change.path == path);
                 if is_changed || workspace.lists(base.snapshot, &path)? {
