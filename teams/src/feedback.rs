@@ -27,8 +27,13 @@ pub fn faults(faults: &[Conflict]) -> String {
     format!("The work cannot land:{}", lines(faults))
 }
 
+/// A member on another machine can also write to a path that is hidden here, and that is left out too.
+fn or_hidden(is_remote: bool) -> &'static str {
+    if is_remote { "it is hidden or " } else { "" }
+}
+
 /// `ignored` are the member's ignored files, which the check did not have.
-pub fn rejection(why: &Rejection, ignored: &[RelPath]) -> String {
+pub fn rejection(why: &Rejection, ignored: &[RelPath], is_remote: bool) -> String {
     let mut text = match why {
         Rejection::Conflicts(conflicts) => {
             return format!(
@@ -44,8 +49,9 @@ pub fn rejection(why: &Rejection, ignored: &[RelPath]) -> String {
     };
     if !ignored.is_empty() {
         text += &format!(
-            "\n\nThe check did not have what you wrote in {}, since git ignores that and it never lands.",
-            list(ignored)
+            "\n\nThe check did not have what you wrote in {}, since {}git ignores that and it never lands.",
+            list(ignored),
+            or_hidden(is_remote)
         );
     }
     text
@@ -86,8 +92,12 @@ pub fn review(reason: &str, number: Option<u32>) -> String {
 }
 
 /// For a task that has succeeded without these.
-pub fn left_out(ignored: &[RelPath]) -> String {
-    format!("\n[Left out, since git ignores it: {}]", list(ignored))
+pub fn left_out(ignored: &[RelPath], is_remote: bool) -> String {
+    format!(
+        "\n[Left out, since {}git ignores it: {}]",
+        or_hidden(is_remote),
+        list(ignored)
+    )
 }
 
 /// For everyone, when the team's check fails on the untouched project.
@@ -123,4 +133,18 @@ pub fn cannot_check(
         "the check `{command}` cannot start, on your own files either ({output}). Install what it needs, or start \
          the team again with a `setup` that does"
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_remote_members_file_may_be_left_out_for_being_hidden() {
+        let paths = [RelPath("private/notes".into())];
+        assert_eq!(
+            left_out(&paths, true),
+            "\n[Left out, since it is hidden or git ignores it: private/notes]"
+        );
+    }
 }

@@ -81,7 +81,7 @@ impl ScriptLink {
                 text: end.result.clone(),
                 has_failed: task.status != TaskStatus::Succeeded,
                 remark: (!end.ignored.is_empty())
-                    .then(|| feedback::left_out(&end.ignored).trim().into()),
+                    .then(|| feedback::left_out(&end.ignored, false).trim().into()),
                 usage: end.usage,
             };
             self.answer(&task.spec.id, ending);

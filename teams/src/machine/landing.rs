@@ -161,7 +161,7 @@ impl TeamMachine {
             conflicts.extend(all.iter().map(|conflict| conflict.path.clone()));
         }
         let why = SendBack {
-            feedback: feedback::rejection(why, ignored),
+            feedback: feedback::rejection(why, ignored, self.team.remote),
             base: Some(base),
             conflicts,
         };

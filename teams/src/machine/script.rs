@@ -1,7 +1,7 @@
 //! The tasks that a script adds, and the end of its team.
 
-use super::{Effect, NewTask, TeamMachine, tasks::with_left_out};
-use crate::Task;
+use super::{Effect, NewTask, TeamMachine};
+use crate::{Task, feedback};
 use std::sync::Arc;
 use troupe_core::{
     event::{Event, RelPath, TaskCreated},
@@ -58,10 +58,10 @@ impl TeamMachine {
 
     /// A task's result. A script gets the bare answer.
     pub(super) fn result_of(&self, answer: String, ignored: &[RelPath]) -> String {
-        if self.team.scripted {
+        if self.team.scripted || ignored.is_empty() {
             return answer;
         }
-        with_left_out(answer, ignored)
+        answer + &feedback::left_out(ignored, self.team.remote)
     }
 }
 

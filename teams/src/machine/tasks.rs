@@ -373,13 +373,6 @@ impl TeamMachine {
     }
 }
 
-pub(super) fn with_left_out(answer: String, ignored: &[RelPath]) -> String {
-    if ignored.is_empty() {
-        return answer;
-    }
-    answer + &feedback::left_out(ignored)
-}
-
 /// A member's last work. Where that leaves a conflict unsettled, the member's own earlier version stands.
 fn without_markers(
     Work {
