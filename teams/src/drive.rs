@@ -146,6 +146,7 @@ impl TeamRun {
             None => self.run.id.root(),
         }
     }
+
     async fn wind_down(&self) {
         let work = self.work.lock().clone();
         work.wind_down().await;

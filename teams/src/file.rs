@@ -106,6 +106,7 @@ impl WrittenTeam {
                 });
         }
     }
+
     /// The team with its defaults, and its tasks. Nothing is checked.
     fn into_file(self, goal: String, config: &Config) -> TeamFile {
         let planned = self.tasks.is_empty();
@@ -193,6 +194,7 @@ impl TeamFile {
         file.team.setup_is_guess = true;
         Ok(file)
     }
+
     /// Refuses a team whose commands hold a secret, since they are logged and shown to the model.
     pub fn check_commands(&self, masker: &Masker) -> Result<(), TeamError> {
         let checks = self.tasks.iter().flat_map(|task| &task.check);

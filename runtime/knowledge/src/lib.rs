@@ -137,6 +137,7 @@ impl OpenBase {
         self.follower.catch_up(true).await;
         self.follower.mark(self.rank(query, top)).await
     }
+
     async fn rank(&self, query: &str, top: usize) -> Result<Vec<RankedHit>> {
         let candidates = rank::CANDIDATES.max(top);
         let (by_meaning, by_words) = tokio::try_join!(

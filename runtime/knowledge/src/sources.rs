@@ -43,6 +43,7 @@ impl Stamp {
     pub(crate) fn is_before(self, other: Self) -> bool {
         (self.seconds, self.nanoseconds) < (other.seconds, other.nanoseconds)
     }
+
     pub(crate) fn of(metadata: &Metadata) -> Self {
         Self {
             size: metadata.len(),
@@ -88,6 +89,7 @@ impl Sources {
             masker: Arc::default(),
         }
     }
+
     /// Walks the paths, by their ignore files.
     pub(crate) fn list(&self) -> Result<Listing> {
         let mut listing = Listing::default();

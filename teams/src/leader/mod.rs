@@ -1,7 +1,6 @@
 //! The team leader: the actor that feeds the team's machine, stores each step's events, and then acts on them.
 
 mod allowance;
-
 mod consult;
 mod context;
 mod effects;
@@ -24,7 +23,6 @@ use actix::prelude::*;
 use std::{collections::HashMap, sync::Arc};
 use tokio::sync::mpsc;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
-
 use troupe_core::{event::Event, ids::TaskId, session::Envelope};
 use troupe_workspace::TreeId;
 

@@ -261,8 +261,10 @@ impl TeamMachine {
         self.losers.remove(id);
         self.report_unread_mail(id, mail_read);
         let mut end = self.end_of(id, result);
-        let task = self.board.task(id).filter(|_| self.team.scripted);
-        if let Some(submitted) = task.and_then(|task| task.progress.submitted.as_ref()) {
+        if self.team.scripted
+            && let Some(task) = self.board.task(id)
+            && let Some(submitted) = &task.progress.submitted
+        {
             end.ignored = submitted.ignored.to_vec();
         }
         self.end(end, Event::TaskSucceeded);

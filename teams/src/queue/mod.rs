@@ -251,12 +251,12 @@ impl MergeQueue {
             self.moves += 1;
         }
         self.is_stale |= !self.entries.is_empty();
-        self.moves
-            < if is_checked {
-                MAX_RECHECKS
-            } else {
-                MAX_REMERGES
-            }
+        let most = if is_checked {
+            MAX_RECHECKS
+        } else {
+            MAX_REMERGES
+        };
+        self.moves < most
     }
 
     /// Gives up on the merge or the landing that has failed.

@@ -83,6 +83,7 @@ impl Job {
         let is_child = |rest: &str| rest.starts_with('-') && !rest.starts_with("-review");
         is_plain(session.as_str()) && rest.is_some_and(|rest| rest.is_empty() || is_child(rest))
     }
+
     pub fn assignment(&self) -> Option<&Assignment> {
         match &self.order {
             Order::Attempt(assignment) => Some(assignment),

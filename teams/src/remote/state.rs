@@ -86,10 +86,10 @@ impl State {
         })
     }
 
-    /// Whether the worker that made this claim may still write.
-    pub fn is_held_by(&self, claim: &Claim) -> bool {
+    /// The job, while the worker that made this claim may still write.
+    pub fn held_by(&self, claim: &Claim) -> Option<&Current> {
         self.open()
-            .is_some_and(|open| open.claim.as_ref() == Some(claim))
+            .filter(|open| open.claim.as_ref() == Some(claim))
     }
 }
 

@@ -32,6 +32,7 @@ impl Patience {
             .lock()
             .map_or(Duration::ZERO, |since| since.elapsed())
     }
+
     pub async fn until_answered<T, F: Future<Output = Result<T, Fault>>>(
         &self,
         tell: &Tell,

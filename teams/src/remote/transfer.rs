@@ -24,7 +24,7 @@ const FILES_AT_ONCE: usize = 32;
 const RECENT_LISTINGS: usize = 8;
 
 pub(super) struct Transfer {
-    pub workspace: Arc<Workspace>,
+    workspace: Arc<Workspace>,
     /// What is both here and in the store. A piece or a listing counts once all that it names does.
     shared: Arc<Mutex<HashSet<Digest>>>,
     /// The listings of recent snapshots. One is moved at a time, so that none is moved twice.

@@ -97,7 +97,9 @@ impl Worker<'_> {
                 ));
             }
         }
-        if let Some(copy) = self.copy.as_ref().filter(|_| self.writes()) {
+        if self.writes()
+            && let Some(copy) = &self.copy
+        {
             self.coordinator.watch(copy);
         }
         let spec = self.spec();
@@ -125,9 +127,10 @@ impl Worker<'_> {
 
     /// Runs the team's `setup` in the copy, and says how it failed if it did.
     async fn set_up(&mut self) -> Result<Option<String>, TeamError> {
-        let writes = self.writes();
-        let (Some(setup), Some(copy), true) = (&self.context.team.setup, &mut self.copy, writes)
-        else {
+        if !self.writes() {
+            return Ok(None);
+        }
+        let (Some(setup), Some(copy)) = (&self.context.team.setup, &mut self.copy) else {
             return Ok(None);
         };
         let commands = Commands {
@@ -224,7 +227,10 @@ impl Worker<'_> {
     }
 
     async fn collect_work(&mut self, is_to_land: bool) -> Result<(), TeamError> {
-        let Some(copy) = self.copy.as_ref().filter(|_| self.writes()) else {
+        if !self.writes() {
+            return Ok(());
+        }
+        let Some(copy) = &self.copy else {
             return Ok(());
         };
         // What the member left running could still change its files.

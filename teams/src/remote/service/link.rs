@@ -60,7 +60,7 @@ impl Allowance {
 }
 
 pub(super) struct CoordinatorLink {
-    pub outgoing: mpsc::UnboundedSender<Outgoing>,
+    outgoing: mpsc::UnboundedSender<Outgoing>,
     pub allowance: watch::Sender<Allowance>,
     mail: Mutex<Option<mpsc::UnboundedReceiver<Envelope>>>,
     log: Mutex<HashMap<SessionId, Vec<Arc<Record>>>>,

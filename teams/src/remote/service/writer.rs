@@ -181,7 +181,10 @@ impl Writer<'_> {
             .faults
             .iter()
             .any(|fault| fault.kind == ConflictKind::TooManyFiles);
-        let Some(start) = self.start.clone().filter(|_| !is_unread) else {
+        if is_unread {
+            return Ok(None);
+        }
+        let Some(start) = self.start.clone() else {
             return Ok(None);
         };
         let transfer = &self.project.transfer;
@@ -257,8 +260,7 @@ impl Writer<'_> {
     /// Fails if the job is no longer this worker's. The first `logged` charges are in the journal now.
     fn follow_state(&self, logged: usize) -> Result<(), TeamError> {
         let state = &self.journal.state;
-        let open = state.open().filter(|_| state.is_held_by(&self.claim));
-        let open = open.ok_or(RemoteError::Superseded)?;
+        let open = state.held_by(&self.claim).ok_or(RemoteError::Superseded)?;
         if open.is_cancelled {
             self.cancel.cancel();
         }
