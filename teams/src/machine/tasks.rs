@@ -261,8 +261,10 @@ impl TeamMachine {
         self.losers.remove(id);
         self.report_unread_mail(id, mail_read);
         let mut end = self.end_of(id, result);
-        let task = self.board.task(id).filter(|_| self.team.scripted);
-        if let Some(submitted) = task.and_then(|task| task.progress.submitted.as_ref()) {
+        if self.team.scripted
+            && let Some(task) = self.board.task(id)
+            && let Some(submitted) = &task.progress.submitted
+        {
             end.ignored = submitted.ignored.to_vec();
         }
         self.end(end, Event::TaskSucceeded);
@@ -371,13 +373,6 @@ impl TeamMachine {
             .task(id)
             .is_some_and(|task| task.status == TaskStatus::Succeeded)
     }
-}
-
-pub(super) fn with_left_out(answer: String, ignored: &[RelPath]) -> String {
-    if ignored.is_empty() {
-        return answer;
-    }
-    answer + &feedback::left_out(ignored)
 }
 
 /// A member's last work. Where that leaves a conflict unsettled, the member's own earlier version stands.
