@@ -1,6 +1,6 @@
 //! bubblewrap's command lines, built apart from running them.
 
-use crate::{Layout, Rights, caches::Caches, sandbox::Provisions};
+use crate::{Layout, Rights, caches::Caches, protection::Protection, sandbox::Provisions};
 use std::{
     collections::BTreeSet,
     ffi::{OsStr, OsString},
@@ -84,20 +84,22 @@ pub fn sandbox(
         .hidden
         .iter()
         .partition(|path| layout.workspace.starts_with(path) && layout.workspace != **path);
+    let repository = layout.repository();
     // Most of them are out of sight already.
     hidden.retain(|path| {
-        !layout.is_private(path) || layout.opened(rights).any(|open| path.starts_with(open))
+        let is_in = |folder: &PathBuf| path.starts_with(folder);
+        !layout.is_closed(path) || repository.iter().any(is_in) || layout.opened(rights).any(is_in)
     });
     for path in around_workspace {
         arguments.flags("--tmpfs").path(path);
     }
-    for folder in layout.repository() {
-        arguments.mount_in_place("--ro-bind", &folder);
+    for folder in &repository {
+        arguments.mount_in_place("--ro-bind", folder);
     }
     let mut pinned = hidden.clone();
     pinned.extend(provisions.covers.iter().map(|cover| &cover.path));
     mount_workspace(&mut arguments, layout, rights, &pinned);
-    mount_protected(&mut arguments, layout, rights);
+    mount_protected(&mut arguments, layout, &provisions.protection);
     for cover in &provisions.covers {
         arguments
             .flags("--ro-bind")
@@ -218,8 +220,7 @@ fn mount_workspace(
     }
 }
 
-fn mount_protected(arguments: &mut Arguments, layout: &Layout, rights: &Rights) {
-    let protection = layout.protection(rights);
+fn mount_protected(arguments: &mut Arguments, layout: &Layout, protection: &Protection) {
     // A mount point cannot be renamed, and another put in its place.
     for folder in &protection.pinned {
         arguments.mount_in_place("--bind-try", folder);

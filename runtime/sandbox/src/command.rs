@@ -7,6 +7,7 @@ use crate::{
     helper::CommandSpec,
     intercept::FileRules,
     open_files,
+    protection::Protection,
     sandbox::Provisions,
 };
 use parking_lot::Mutex;
@@ -46,12 +47,16 @@ pub(crate) fn prepare_command(
         rights.write = false;
     }
     let guarded = !rights.unconfined && (rights.write || rights.git) && !layout.private;
+    let protection = if landlock {
+        layout.protection(&rights)
+    } else {
+        provisions.protection.clone()
+    };
     if guarded {
-        let protection = layout.protection(&rights);
         let watched = if landlock {
-            protection.without_git_data()
+            protection.clone().without_git_data()
         } else {
-            protection.without_mounted()
+            protection.clone().without_mounted()
         };
         guard.lock().arm(watched)?;
     }
@@ -67,12 +72,19 @@ pub(crate) fn prepare_command(
         argv: launch.argv,
         env,
         cwd: layout.workspace.clone().into(),
-        limits: (!rights.unconfined).then(|| limits(layout, &rights, provisions, landlock)),
+        limits: (!rights.unconfined)
+            .then(|| limits(layout, &rights, provisions, &protection, landlock)),
     };
     Ok(Prepared { spec, guarded })
 }
 
-fn limits(layout: &Layout, rights: &Rights, provisions: &Provisions, landlock: bool) -> Limits {
+fn limits(
+    layout: &Layout,
+    rights: &Rights,
+    provisions: &Provisions,
+    protection: &Protection,
+    landlock: bool,
+) -> Limits {
     let mut writable = layout.extra_writable(rights);
     writable.push(layout.tmp_inside(!landlock));
     writable.extend_from_slice(&provisions.caches.writable);
@@ -89,7 +101,7 @@ fn limits(layout: &Layout, rights: &Rights, provisions: &Provisions, landlock: b
     }
     let writable = os_strings(writable);
     Limits {
-        files: landlock.then(|| file_limits(layout, rights, provisions, &writable)),
+        files: landlock.then(|| file_limits(layout, rights, provisions, protection, &writable)),
         writable,
         internet_sockets: rights.network || !landlock,
     }
@@ -99,6 +111,7 @@ fn file_limits(
     layout: &Layout,
     rights: &Rights,
     provisions: &Provisions,
+    protection: &Protection,
     writable: &[OsString],
 ) -> FileLimits {
     let private: Vec<PathBuf> = layout.closed_folders().cloned().collect();
@@ -119,7 +132,7 @@ fn file_limits(
     let covers = provisions.covers.iter();
     let rules = FileRules {
         writable: writable.to_vec(),
-        protected: os_strings(layout.protection(rights).mounted().cloned().collect()),
+        protected: os_strings(protection.mounted().cloned().collect()),
         stand_ins: covers
             .map(|cover| (cover.path.clone().into(), cover.stand_in.clone().into()))
             .collect(),

@@ -1,6 +1,6 @@
 //! What a session's commands may see and change, apart from how that is enforced.
 
-use crate::{Mount, Quota, Survey, Toolchains};
+use crate::{Mount, Quota, Survey, Toolchains, protection::Protection};
 use bstr::ByteSlice;
 use std::{
     os::unix::fs::MetadataExt,
@@ -205,6 +205,12 @@ impl Layout {
     /// Whether `path` is among the person's papers, which tools read only with their leave.
     pub fn is_private(&self, path: &Path) -> bool {
         let is_in = |folder: &PathBuf| path.starts_with(folder);
+        self.is_closed(path) && !self.repository().iter().any(is_in)
+    }
+
+    /// Whether `path` is private unless it lies in the repository, which only the disk can tell.
+    pub(crate) fn is_closed(&self, path: &Path) -> bool {
+        let is_in = |folder: &PathBuf| path.starts_with(folder);
         let mut open = self
             .toolchains
             .open
@@ -216,15 +222,14 @@ impl Layout {
             && !is_in(&self.tmp())
             && !open.any(is_in)
             && !self.caches.as_ref().is_some_and(is_in)
-            && !self.repository().iter().any(is_in)
     }
 
     /// The inode of each path that bubblewrap mounts over. When one appears or is replaced, a new sandbox is due. It blocks.
-    pub(crate) fn mounted_inodes(&self, rights: &Rights) -> Vec<Option<u64>> {
+    pub(crate) fn mounted_inodes(&self, protection: &Protection) -> Vec<Option<u64>> {
         let inode = |path: &PathBuf| Some(path.metadata().ok()?.ino());
         self.hidden
             .iter()
-            .chain(self.protection(rights).mounted())
+            .chain(protection.mounted())
             .map(inode)
             .collect()
     }

@@ -7,13 +7,13 @@ use std::{
 };
 
 /// In `.git`, what would let a command run code outside the sandbox later.
-pub(crate) const GIT_CONTROL: &[&str] = &["config", "config.worktree", "hooks", "commondir"];
+const GIT_CONTROL: &[&str] = &["config", "config.worktree", "hooks", "commondir"];
 pub(crate) const PROTECTED: [&str; 2] = [".git", ".troupe"];
 /// How deep in `.git/modules` a submodule is looked for.
 const MAX_MODULE_DEPTH: u32 = 16;
 
 /// What is protected from a command with certain rights.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Protection {
     pub paths: Vec<PathBuf>,
     /// The git folders that hold some of them, and so must stay in their place.
@@ -21,7 +21,7 @@ pub(crate) struct Protection {
     /// The `.git` of each repository that a command may delete or replace whole, but not alter.
     pub replaceable: Vec<PathBuf>,
     /// The config files that a command may rewrite, as long as it changes only what is harmless.
-    pub rewritable: Vec<PathBuf>,
+    rewritable: Vec<PathBuf>,
 }
 
 impl Protection {
@@ -84,11 +84,12 @@ impl Protection {
 }
 
 impl Layout {
-    /// It blocks.
+    /// What a command with these rights may not change. It blocks.
     pub(crate) fn protection(&self, rights: &Rights) -> Protection {
         let mut protection = Protection::default();
         if rights.git {
-            for folder in self.git_folders() {
+            let own: Vec<PathBuf> = self.git_folders().collect();
+            for folder in &own {
                 // So that `git worktree remove` works.
                 let worktrees = fs::read_dir(folder.join("worktrees"))
                     .into_iter()
@@ -96,9 +97,9 @@ impl Layout {
                     .flatten();
                 let others = worktrees
                     .map(|entry| entry.path())
-                    .filter(|path| self.git_folders().all(|own| own != *path));
+                    .filter(|path| !own.contains(path));
                 protection.replaceable.extend(others);
-                protection.add_controls(&folder);
+                protection.add_controls(folder);
                 protection.rewritable.push(folder.join("config"));
             }
             protection.paths.push(self.workspace.join(".troupe"));

@@ -8,7 +8,9 @@ use crate::{
     environment::{PYTHON_FOLDER, SITE_CUSTOMIZE},
     guard::{Audit, Ended, Guard},
     helper::own_program,
-    network, private_dir, remove_tree,
+    network, private_dir,
+    protection::Protection,
+    remove_tree,
     runner::{self, Runner},
     stand_ins::{self, Cover, EnvFile, EnvFiles, Sweep},
 };
@@ -37,10 +39,12 @@ pub struct Launch {
 }
 
 /// What is made ready for a command outside the sandbox.
-#[derive(Clone, Default, PartialEq, Eq, Hash)]
+#[derive(Clone)]
 pub(crate) struct Provisions {
     pub caches: Caches,
     pub covers: Vec<Cover>,
+    /// What bubblewrap and the guard protect between them. It is empty under any other backend.
+    pub protection: Protection,
     /// Of what bubblewrap mounts over.
     inodes: Vec<Option<u64>>,
 }
@@ -74,7 +78,9 @@ pub struct Sandbox {
 #[derive(PartialEq, Eq, Hash)]
 struct HelperKey {
     rights: Rights,
-    provisions: Provisions,
+    caches: Caches,
+    covers: Vec<Cover>,
+    inodes: Vec<Option<u64>>,
 }
 
 #[derive(Default)]
@@ -201,10 +207,12 @@ impl Sandbox {
                     has_mounts,
                 )?,
                 covers,
+                protection: Protection::default(),
                 inodes: Vec::new(),
             };
             if has_mounts {
-                provisions.inodes = layout.mounted_inodes(&rights);
+                provisions.protection = layout.protection(&rights);
+                provisions.inodes = layout.mounted_inodes(&provisions.protection);
             }
             io::Result::Ok((provisions, uncovered))
         };
@@ -225,7 +233,9 @@ impl Sandbox {
         let key = match backend {
             Some(Backend::Bubblewrap { .. }) => Some(HelperKey {
                 rights: rights.clone(),
-                provisions: provisions.clone(),
+                caches: provisions.caches.clone(),
+                covers: provisions.covers.clone(),
+                inodes: provisions.inodes.clone(),
             }),
             _ => None,
         };
@@ -327,7 +337,7 @@ impl Sandbox {
         let Prepared { spec, guarded } = blocking(prepare).await.map_err(task_failed)??;
         let spawned = runner.spawn(&spec, streams, channel).await;
         if spawned.is_err() && guarded {
-            self.guard.lock().release(Ended::One { survivors: false });
+            self.audit(|| Ended::One { survivors: false }).await;
         }
         let mut process = spawned?;
         process.owns_runner = alone;

@@ -2,8 +2,8 @@
 
 use crate::{Files, Layout, PathArea, ResolvedPath, Rights, Survey, private_dir};
 use bstr::ByteSlice;
-
 use std::{
+    cell::LazyCell,
     fs,
     io::{self, Read},
     path::{Path, PathBuf},
@@ -12,7 +12,6 @@ use troupe_core::{
     event::Digest,
     secrets::{STAND_IN, with_stand_ins, without_stand_ins},
 };
-
 use troupe_task::OrTrace;
 
 /// In the session's own folder.
@@ -172,7 +171,7 @@ impl Sweep {
             Self::Known => layout.survey.env_files(),
             Self::Everywhere => Survey::new(&files.reach(&layout.workspace)).env_files(),
         };
-        let rules = crate::ignore_rules(&files.reach(&layout.workspace));
+        let rules = LazyCell::new(|| crate::ignore_rules(&files.reach(&layout.workspace)));
         let mut cleaned = Vec::new();
         for path in found {
             let path = files.named(&path);
