@@ -1,7 +1,7 @@
 //! The HTTP proxy through which a command with a `network` grant reaches hosts.
 //!
 //! It listens nowhere: the sandbox hands it each connection. A name is resolved once, and the addresses that were
-//! judged are those that it connects to.
+//! judged are those that it connects to. Only the person's own proxy is given the name, and resolves it again.
 
 mod hosts;
 mod route;

@@ -20,6 +20,10 @@ use std::{
 /// Before this version a command could truncate any file.
 pub const OLDEST_ABI: i64 = 3;
 const UNIX_SOCKET_ABI: i64 = 9;
+// These calls have the same numbers on every architecture.
+pub const FCHMODAT2: i64 = 452;
+pub const SETXATTRAT: i64 = 463;
+pub const REMOVEXATTRAT: i64 = 466;
 const DEVICES: [&str; 6] = [
     "/dev/null",
     "/dev/zero",
@@ -262,9 +266,6 @@ fn forbidden_calls(limits: &Limits) -> Vec<i64> {
         libc::SYS_request_key,
     ];
     if limits.files.as_ref().is_some_and(|files| files.frozen) {
-        const FCHMODAT2: i64 = 452;
-        const SETXATTRAT: i64 = 463;
-        const REMOVEXATTRAT: i64 = 466;
         calls.extend([
             libc::SYS_fchmod,
             libc::SYS_fchmodat,

@@ -356,8 +356,15 @@ fn parent_and_name(path: &Path) -> Option<(&Path, &OsStr)> {
     path.parent().zip(path.file_name())
 }
 
+/// Replaces one of troupe's own files in one step, and makes that safe from a power cut. Its folder must exist.
+pub fn replace_file(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let (parent, name) = parent_and_name(path).ok_or(io::ErrorKind::InvalidInput)?;
+    let folder = OwnedFd::from(File::open(parent)?);
+    replace(&folder, name, bytes, None, true)
+}
+
 /// Puts `bytes` at `name` in one step, with a mode and perhaps an owner, so that a file is wholly old or wholly new.
-pub fn replace(
+fn replace(
     folder: &OwnedFd,
     name: &OsStr,
     bytes: &[u8],

@@ -36,7 +36,7 @@ mod survey;
 mod toolchains;
 
 pub use backend::{Backend, Backends};
-pub use files::{FileError, Files, PathArea, ResolvedPath, replace};
+pub use files::{FileError, Files, PathArea, ResolvedPath, replace_file};
 pub use guard::Audit;
 pub use helper::{own_program, run_helper_if_asked};
 pub use layout::{Layout, Rights, credential_paths, project_top, repository_top};

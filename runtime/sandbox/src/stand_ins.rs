@@ -4,7 +4,6 @@ use crate::{Files, Layout, PathArea, ResolvedPath, Rights, Survey, private_dir};
 use bstr::ByteSlice;
 use std::{
     cell::LazyCell,
-    fs,
     io::{self, Read},
     path::{Path, PathBuf},
 };
@@ -124,9 +123,7 @@ impl EnvFile {
         let stand_in = folder.join(format!("{:.24}", Digest::of(self.stand_in.as_bytes())));
         if !stand_in.exists() {
             private_dir(&folder)?;
-            let opened = fs::File::open(&folder)?.into();
-            let name = stand_in.file_name().unwrap_or_default();
-            crate::replace(&opened, name, self.stand_in.as_bytes(), None, true)?;
+            crate::replace_file(&stand_in, self.stand_in.as_bytes())?;
         }
         let metadata = files.reach(&self.path).metadata().ok();
         Ok(Cover {

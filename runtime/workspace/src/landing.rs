@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use std::{
     fs::{self, File, TryLockError},
     io,
-    os::{fd::OwnedFd, unix::ffi::OsStrExt},
+    os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
 };
 use troupe_core::{
@@ -126,7 +126,7 @@ impl Workspace {
     }
 
     /// Finishes or takes back each landing that was cut short.
-    pub fn settle_landings(&self, _: &LandingLock, run: &RunId) -> Result<()> {
+    fn settle_landings(&self, _: &LandingLock, run: &RunId) -> Result<()> {
         let notes = fs::read_dir(self.store_folder().join("landings"));
         for entry in notes.into_iter().flatten().flatten() {
             let note = entry.path();
@@ -231,16 +231,13 @@ impl Workspace {
 }
 
 fn write_note(file: &Path, landing: &Landing, reversal: &[Change]) -> io::Result<()> {
-    let folder = file.with_file_name("");
-    private_dir(&folder)?;
+    private_dir(&file.with_file_name(""))?;
     let note = Note {
         format: FORMAT,
         landing: landing.clone(),
         reversal: reversal.to_vec(),
     };
-    let folder = OwnedFd::from(File::open(folder)?);
-    let name = file.file_name().unwrap_or_default();
-    troupe_sandbox::replace(&folder, name, &serde_json::to_vec(&note)?, None, true)
+    troupe_sandbox::replace_file(file, &serde_json::to_vec(&note)?)
 }
 
 fn read_note(file: &Path) -> Result<Note> {

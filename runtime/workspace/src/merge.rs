@@ -5,7 +5,7 @@ use bstr::ByteSlice;
 use gix::merge::blob::{Resolution, builtin_driver::text};
 use serde::{Deserialize, Serialize};
 use std::io::ErrorKind;
-use troupe_core::event::{RelPath, Version};
+use troupe_core::event::{Change, RelPath, Version};
 
 const MINE: &str = "the task's work";
 const THEIRS: &str = "already in the project";
@@ -163,8 +163,19 @@ impl Outcome {
     }
 }
 
+/// Whether a change leaves a conflict that troupe marked, in a file that had none.
+pub fn adds_markers(objects: &Objects, change: &Change) -> Result<bool> {
+    let is_marked = |version: Option<Version>| -> Result<bool> {
+        match version {
+            Some(version) => Ok(has_markers(&objects.get(version.content)?)),
+            None => Ok(false),
+        }
+    };
+    Ok(is_marked(change.after)? && !is_marked(change.before)?)
+}
+
 /// Whether a conflict that troupe marked is still in this content.
-pub fn has_markers(bytes: &[u8]) -> bool {
+fn has_markers(bytes: &[u8]) -> bool {
     [format!("<<<<<<< {MINE}"), format!(">>>>>>> {THEIRS}")]
         .iter()
         .any(|marker| bytes.lines().any(|line| line == marker.as_bytes()))

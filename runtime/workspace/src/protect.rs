@@ -141,8 +141,9 @@ impl Workspace {
         may_change: &[String],
     ) -> Result<Vec<&'a Change>> {
         let mut breaches = protection.breaches(changes, may_change)?;
-        for change in changes.iter().filter(|_| protection.is_default) {
-            if self.alters_recipe(change)
+        for change in changes {
+            if protection.is_default
+                && self.alters_recipe(change)
                 && !Protection::new(Some(may_change))?.matches(&change.path)
             {
                 breaches.push(change);

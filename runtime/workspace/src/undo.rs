@@ -71,6 +71,11 @@ fn append_changes(all: &mut Vec<Change>, more: &[Change]) {
     all.retain(|change| change.before != change.after);
 }
 
+/// Whether a turn changed anything, or may have.
+fn has_any(changes: &Changes) -> bool {
+    !changes.files.is_empty() || !changes.skipped.is_empty() || changes.error.is_some()
+}
+
 fn reversed(files: &[Change]) -> Vec<Change> {
     files.iter().rev().map(Change::reversed).collect()
 }
@@ -327,9 +332,7 @@ impl History {
                 });
             }
             Some(turn) => self.turns.get(&self.first_of(turn)),
-            None => self.turns.values().rev().find(|changes| {
-                !changes.files.is_empty() || !changes.skipped.is_empty() || changes.error.is_some()
-            }),
+            None => self.turns.values().rev().find(|changes| has_any(changes)),
         };
         let Some(changes) = found else {
             return Ok(Changes::default());
@@ -345,10 +348,8 @@ impl History {
 
     /// The turns that changed anything and have not been taken back, in order.
     fn standing(&self) -> impl Iterator<Item = &Changes> {
-        let has_any = |changes: &&Changes| {
-            !changes.files.is_empty() || !changes.skipped.is_empty() || changes.error.is_some()
-        };
-        self.turns.values().filter(has_any).filter(|changes| {
+        let changed = self.turns.values().filter(|changes| has_any(changes));
+        changed.filter(|changes| {
             let is_partly_left = self
                 .left
                 .get(&changes.turn)

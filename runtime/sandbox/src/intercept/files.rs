@@ -8,6 +8,7 @@ use super::{
     Held,
     call::{Answer, Call},
 };
+use crate::confine::{FCHMODAT2, REMOVEXATTRAT, SETXATTRAT};
 use rustix::{
     fs::{AtFlags, Mode, OFlags},
     io::Errno,
@@ -20,12 +21,10 @@ use std::{
     os::fd::OwnedFd,
     path::{Path, PathBuf},
 };
-
 use troupe_core::secrets::is_env_file;
 
 const WRITING: i32 = libc::O_WRONLY | libc::O_RDWR | libc::O_CREAT | libc::O_TRUNC;
 const SHARED_MEMORY: &str = "/dev/shm";
-const FCHMODAT2: i64 = 452;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct FileRules {
@@ -175,7 +174,7 @@ const OLDER_CALLS: &[(i64, Kind)] = &[
 const OLDER_CALLS: &[(i64, Kind)] = &[];
 
 /// Calls that could do the same unseen. Programs take the older way when these seem not to exist.
-const NEWER_CALLS: [i64; 3] = [libc::SYS_openat2, 463, 466];
+const NEWER_CALLS: [i64; 3] = [libc::SYS_openat2, SETXATTRAT, REMOVEXATTRAT];
 
 fn locate(call: &Call<'_>, operand: Operand, follows: bool) -> io::Result<PathBuf> {
     let folder = operand
@@ -289,6 +288,12 @@ impl FileRules {
         Ok(())
     }
 
+    fn stand_in_for(&self, path: &Path) -> Option<&OsString> {
+        let mut pairs = self.stand_ins.iter();
+        let (_, stand_in) = pairs.find(|(file, _)| path == Path::new(file))?;
+        Some(stand_in)
+    }
+
     /// A command could have put a link in its place.
     fn shared_folder(&self) -> io::Result<OwnedFd> {
         let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
@@ -313,12 +318,8 @@ impl FileRules {
         if flags & WRITING != 0 {
             self.refuse_protected(&path)?;
         }
-        match self
-            .stand_ins
-            .iter()
-            .find(|(file, _)| path == Path::new(file))
-        {
-            Some((_, stand_in)) => Ok(Answer::Open {
+        match self.stand_in_for(&path) {
+            Some(stand_in) => Ok(Answer::Open {
                 file: File::open(stand_in)?.into(),
                 closes_on_exec,
             }),
@@ -342,11 +343,7 @@ impl FileRules {
             return Ok(Answer::Continue);
         }
         let path = locate(call, operand, follow.holds_for(call))?;
-        let Some((_, stand_in)) = self
-            .stand_ins
-            .iter()
-            .find(|(file, _)| path == Path::new(file))
-        else {
+        let Some(stand_in) = self.stand_in_for(&path) else {
             return Ok(Answer::Continue);
         };
         let stand_in = CString::new(stand_in.as_encoded_bytes())?;

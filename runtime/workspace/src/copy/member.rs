@@ -10,7 +10,7 @@ use crate::{
     Conflict, ConflictKind, Result, Workspace, WorkspaceError,
     dependencies::is_lock_file,
     draft::is_draft,
-    merge::{SET_ASIDE, has_markers},
+    merge::{SET_ASIDE, adds_markers},
     scan::{FileTime, stat_below},
     tree::LoadedTree,
 };
@@ -158,9 +158,7 @@ impl Copies {
             }
         }
     }
-}
 
-impl Copies {
     /// What a member that is not at work has done in its copy, if it has one.
     pub async fn work_of(self: &Arc<Self>, session: &SessionId, layout: Layout) -> Result<Work> {
         let folder = self.folder_of(session);
@@ -373,15 +371,9 @@ fn start_from_nearer(
 
 /// What is left of an earlier conflict in this change, if anything.
 fn unsettled(workspace: &Workspace, change: &Change) -> Result<Option<Conflict>> {
-    let is_marked = |version: Option<Version>| -> Result<bool> {
-        match version {
-            Some(version) => Ok(has_markers(&workspace.objects.get(version.content)?)),
-            None => Ok(false),
-        }
-    };
     let kind = if change.after.is_some() && change.path.0.ends_with(SET_ASIDE.as_bytes()) {
         ConflictKind::StillSetAside
-    } else if is_marked(change.after)? && !is_marked(change.before)? {
+    } else if adds_markers(&workspace.objects, change)? {
         ConflictKind::HasMarkers
     } else {
         return Ok(None);

@@ -170,8 +170,7 @@ impl Copies {
 
     /// The same for the files that the person has added. It is quick when there are none.
     pub async fn hide_new_files(self: &Arc<Self>) -> Result<()> {
-        if self.kind.get() == Some(&CopyKind::Moved) || self.kind.get() == Some(&CopyKind::Mounted)
-        {
+        if matches!(self.kind.get(), Some(CopyKind::Moved | CopyKind::Mounted)) {
             return Ok(());
         }
         self.work(|copies| {

@@ -4,9 +4,8 @@ use super::mirror::RealTree;
 use crate::{Result, WorkspaceError, scan::FileTime};
 use serde::{Deserialize, Serialize};
 use std::{
-    fs::{self, File},
+    fs,
     io::{self, ErrorKind},
-    os::fd::OwnedFd,
     path::{Path, PathBuf},
 };
 use troupe_core::{
@@ -121,14 +120,7 @@ impl SavedState {
     }
 
     pub fn save(&self, folder: &Path) -> io::Result<()> {
-        let folder = OwnedFd::from(File::open(folder)?);
-        troupe_sandbox::replace(
-            &folder,
-            FILE.as_ref(),
-            &serde_json::to_vec(self)?,
-            None,
-            true,
-        )
+        troupe_sandbox::replace_file(&folder.join(FILE), &serde_json::to_vec(self)?)
     }
 
     pub fn remove(folder: &Path) -> io::Result<()> {

@@ -3,7 +3,7 @@
 use super::{Repository, git_error};
 use crate::{
     Result, Workspace,
-    merge::{SET_ASIDE, has_markers, merge},
+    merge::{SET_ASIDE, adds_markers, merge},
     scan::folders_above,
 };
 use bstr::ByteSlice;
@@ -235,8 +235,7 @@ impl<'a> Writer<'a> {
         change: &Change,
         current: Option<Blob>,
     ) -> Result<Option<Blob>> {
-        if self.is_marked(change.after)? && !self.is_marked(change.before)?
-            || path.0.ends_with(SET_ASIDE.as_bytes())
+        if adds_markers(&self.workspace.objects, change)? || path.0.ends_with(SET_ASIDE.as_bytes())
         {
             return Err(BranchError::Unsettled(path.clone()).into());
         }
@@ -264,13 +263,6 @@ impl<'a> Writer<'a> {
             after.mode = current.mode;
         }
         after.map(|version| self.write_blob(version)).transpose()
-    }
-
-    fn is_marked(&self, version: Option<Version>) -> Result<bool> {
-        let Some(version) = version else {
-            return Ok(false);
-        };
-        Ok(has_markers(&self.workspace.objects.get(version.content)?))
     }
 
     /// Whether one of `HEAD`'s last commits has this version.

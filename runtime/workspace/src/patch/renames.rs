@@ -21,14 +21,14 @@ struct Unpaired<'a> {
 }
 
 /// A possible rename, between the diffs at `from` and `to`.
-struct ChangeSet {
+struct Candidate {
     score: u64,
     same_name: bool,
     from: usize,
     to: usize,
 }
 
-impl ChangeSet {
+impl Candidate {
     fn new(score: u64, old: Unpaired<'_>, new: Unpaired<'_>) -> Self {
         Self {
             score,
@@ -45,7 +45,7 @@ fn file_name(side: &Side) -> Option<&[u8]> {
 
 /// Pairs deleted files with added ones that are at least half the same, best first.
 pub fn find_renames(mut diffs: Vec<FileDiff>) -> Vec<FileDiff> {
-    for ChangeSet {
+    for Candidate {
         score, from, to, ..
     } in candidates(&diffs)
     {
@@ -59,7 +59,7 @@ pub fn find_renames(mut diffs: Vec<FileDiff>) -> Vec<FileDiff> {
 }
 
 /// Every possible rename, best first.
-fn candidates(diffs: &[FileDiff]) -> Vec<ChangeSet> {
+fn candidates(diffs: &[FileDiff]) -> Vec<Candidate> {
     let mut deleted = Vec::new();
     let mut added = Vec::new();
     for (index, diff) in diffs.iter().enumerate() {
@@ -80,7 +80,7 @@ fn candidates(diffs: &[FileDiff]) -> Vec<ChangeSet> {
     candidates
 }
 
-fn identical_pairs(deleted: &[Unpaired<'_>], added: &[Unpaired<'_>]) -> Vec<ChangeSet> {
+fn identical_pairs(deleted: &[Unpaired<'_>], added: &[Unpaired<'_>]) -> Vec<Candidate> {
     let identity = |side: &Side| (side.id, file_type(side.mode));
     let mut by_content: HashMap<_, Vec<Unpaired<'_>>> = HashMap::new();
     for old in deleted {
@@ -92,13 +92,13 @@ fn identical_pairs(deleted: &[Unpaired<'_>], added: &[Unpaired<'_>]) -> Vec<Chan
             continue;
         };
         for old in sources.iter().take(MAX_IDENTICAL) {
-            pairs.push(ChangeSet::new(u64::MAX, *old, *new));
+            pairs.push(Candidate::new(u64::MAX, *old, *new));
         }
     }
     pairs
 }
 
-fn similar_pairs(deleted: &[Unpaired<'_>], added: &[Unpaired<'_>]) -> Vec<ChangeSet> {
+fn similar_pairs(deleted: &[Unpaired<'_>], added: &[Unpaired<'_>]) -> Vec<Candidate> {
     let sources: Vec<_> = deleted
         .iter()
         .filter(|old| is_comparable(old.side))
@@ -122,7 +122,7 @@ fn similar_pairs(deleted: &[Unpaired<'_>], added: &[Unpaired<'_>]) -> Vec<Change
                 .sum();
             let score = shared * 100 * SCORE_PER_PERCENT / larger;
             if score >= MIN_PERCENT * SCORE_PER_PERCENT {
-                pairs.push(ChangeSet::new(score, *old, *new));
+                pairs.push(Candidate::new(score, *old, *new));
             }
         }
     }
