@@ -170,19 +170,27 @@ fn is_recent(stat: &Stat) -> bool {
 /// Counts Python's bytecode and environments, and any folder that calls itself a cache, as ignored
 /// unless git tracks something in it.
 pub fn drop_caches(scanned: &mut Vec<Scanned>, tracked: &[&[u8]]) {
-    for cache in cache_folders(scanned).into_iter().rev() {
-        if any_below(tracked, &cache) {
-            continue;
+    let mut caches = cache_folders(scanned);
+    caches.retain(|cache| !any_below(tracked, cache));
+    let mut caches = caches.into_iter().peekable();
+    let mut current: Option<Vec<u8>> = None;
+    // The first entry of each cache becomes that of the folder, and the others go.
+    scanned.retain_mut(|file| {
+        if let Some(cache) = &current
+            && file.path.0.starts_with(cache)
+        {
+            return false;
         }
-        let start = scanned.partition_point(|file| file.path.0 < cache);
-        let length = scanned[start..].partition_point(|file| file.path.0.starts_with(&cache));
-        let ignored = Scanned {
-            path: RelPath(cache),
-            stat: Stat::default(),
-            kind: Kind::Ignored,
-        };
-        scanned.splice(start..start + length, [ignored]);
-    }
+        current = caches.next_if(|cache| file.path.0.starts_with(cache));
+        if let Some(cache) = &current {
+            *file = Scanned {
+                path: RelPath(cache.clone()),
+                stat: Stat::default(),
+                kind: Kind::Ignored,
+            };
+        }
+        true
+    });
 }
 
 /// The outermost cache folders, sorted.

@@ -510,6 +510,15 @@ mod tests {
     }
 
     #[test]
+    fn the_files_between_caches_are_kept() {
+        check(
+            "",
+            "mkdir b c e; touch a b/CACHEDIR.TAG b/x c/CACHEDIR.TAG d e/CACHEDIR.TAG e/x f",
+            &["A a", "A d", "A f"],
+        );
+    }
+
+    #[test]
     fn an_environment_made_in_a_project_does_not_hide_it() {
         check(
             "",

@@ -181,10 +181,10 @@ impl Workspace {
             let place = conflicts
                 .iter()
                 .position(|conflict| conflict.path == change.path);
-            let made = work
-                .iter()
-                .find(|made| place.is_some() && made.path == change.path);
-            let (Some(place), Some(made)) = (place, made) else {
+            let Some(place) = place else {
+                continue;
+            };
+            let Some(made) = work.iter().find(|made| made.path == change.path) else {
                 continue;
             };
             let outcome = crate::revert::revert(&self.objects, made, change.before)?;

@@ -250,6 +250,7 @@ impl History {
         let Some((seq, mut undo)) = self.unfinished.take() else {
             return;
         };
+        let kept: BTreeSet<&RelPath> = kept.iter().collect();
         undo.files.retain(|change| !kept.contains(&change.path));
         if undo.files.is_empty() {
             return;
