@@ -2,9 +2,8 @@
 
 use crate::{Files, Layout, PathArea, ResolvedPath, Rights, Survey, private_dir};
 use bstr::ByteSlice;
-
 use std::{
-    fs,
+    cell::LazyCell,
     io::{self, Read},
     path::{Path, PathBuf},
 };
@@ -12,7 +11,6 @@ use troupe_core::{
     event::Digest,
     secrets::{STAND_IN, with_stand_ins, without_stand_ins},
 };
-
 use troupe_task::OrTrace;
 
 /// In the session's own folder.
@@ -125,9 +123,7 @@ impl EnvFile {
         let stand_in = folder.join(format!("{:.24}", Digest::of(self.stand_in.as_bytes())));
         if !stand_in.exists() {
             private_dir(&folder)?;
-            let opened = fs::File::open(&folder)?.into();
-            let name = stand_in.file_name().unwrap_or_default();
-            crate::replace(&opened, name, self.stand_in.as_bytes(), None, true)?;
+            crate::replace_file(&stand_in, self.stand_in.as_bytes())?;
         }
         let metadata = files.reach(&self.path).metadata().ok();
         Ok(Cover {
@@ -172,7 +168,7 @@ impl Sweep {
             Self::Known => layout.survey.env_files(),
             Self::Everywhere => Survey::new(&files.reach(&layout.workspace)).env_files(),
         };
-        let rules = crate::ignore_rules(&files.reach(&layout.workspace));
+        let rules = LazyCell::new(|| crate::ignore_rules(&files.reach(&layout.workspace)));
         let mut cleaned = Vec::new();
         for path in found {
             let path = files.named(&path);
