@@ -322,6 +322,34 @@ fn a_field_that_would_be_ignored_is_refused() {
     has(text, "unknown field `sandbox`");
 }
 
+/// Posts `body` to an action on a finished session, which must refuse it with these words.
+#[track_caller]
+fn check_refused(action: &str, body: Value, words: &str) {
+    let stage = Stage::new();
+    stage.troupe(&["run", "go"]);
+    let server = Served::start(&stage);
+    let line = format!("POST /api/sessions/last/{action}");
+    let Response { status, text } = server.ask(&line, "", &body.to_string());
+    assert_eq!(status, 400, "{text}");
+    has(text, words);
+}
+
+#[test]
+fn a_field_of_another_route_is_refused() {
+    check_refused("rewind", json!({"task": "a"}), "unknown field `task`");
+}
+
+#[test]
+fn a_later_message_takes_no_folder() {
+    let body = json!({"text": "again", "cwd": "elsewhere"});
+    check_refused("messages", body, "only for a new session");
+}
+
+#[test]
+fn an_undo_takes_one_target() {
+    check_refused("undo", json!({"turn": 1, "all": true}), "only one of");
+}
+
 #[test]
 fn an_error_page_has_its_status() {
     let stage = Stage::new();

@@ -2,89 +2,23 @@
 
 use crate::{
     Server,
+    bodies::{AtTurn, FollowUp, Indexing, Message, Named, NewTeam, OfTask, Resumption, Withdrawal},
     http::{Request, bad_request, not_found, refusal},
     watch::WatchChange,
 };
 use anyhow::Result;
-use base64::{engine::general_purpose::STANDARD, read::DecoderReader};
-use serde::Deserialize;
 use serde_json::{Value, json};
-use std::path::PathBuf;
 use troupe::{
-    Delivered, Delivery, NewMessage, Resumed, Session, TaskAction, Team,
+    Delivered, NewMessage, Resumed, Session, TaskAction, Team,
     event::Choices,
-    ids::{MessageId, RunId, SessionId},
+    ids::{RunId, SessionId},
     knowledge::Addition,
-    policy::ModeChoice,
     task::OrTrace,
     team::PlanOptions,
 };
 use troupe_terminal::output::note;
 use troupe_views::knowledge::{describe_indexing, describe_left_out};
 use warp::http::StatusCode;
-
-/// The body that starts a session, or adds to one.
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Message {
-    #[serde(alias = "prompt")]
-    text: String,
-    cwd: Option<PathBuf>,
-    delivery: Option<Delivery>,
-    /// Base64, or data URLs.
-    #[serde(default)]
-    images: Vec<String>,
-    mode: Option<ModeChoice>,
-    model: Option<String>,
-    preset: Option<String>,
-    bases: Option<Vec<String>>,
-}
-
-/// The body of the other actions, each of which reads one or two of these.
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-struct Fields {
-    name: String,
-    path: PathBuf,
-    goal: Option<String>,
-    review: bool,
-    turn: Option<u32>,
-    check: Option<String>,
-    task: String,
-    text: String,
-    id: String,
-    mode: Option<ModeChoice>,
-    model: Option<String>,
-    bases: Option<Vec<String>>,
-}
-
-impl Message {
-    fn choices(&self) -> Choices {
-        Choices {
-            mode: self.mode,
-            model: self.model.clone(),
-            preset: self.preset.clone(),
-            bases: self.bases.clone(),
-            ..Choices::default()
-        }
-    }
-
-    fn decode(&self) -> Result<NewMessage> {
-        if self.text.trim().is_empty() {
-            return Err(bad_request("the message is empty"));
-        }
-        let mut images = Vec::new();
-        for data in &self.images {
-            let encoded = data.rsplit(',').next().unwrap_or_default();
-            let decoded = DecoderReader::new(encoded.as_bytes(), &STANDARD);
-            images.push(troupe::load_image("an image", decoded)?);
-        }
-        let delivery = self.delivery.unwrap_or(Delivery::Steer);
-        Ok(NewMessage::new(&self.text)
-            .delivery(delivery)
-            .images(images))
-    }
-}
 
 impl Server {
     /// Carries out `POST /api/ACTION`, and gives the body of its answer.
@@ -93,7 +27,7 @@ impl Server {
             return Err(refusal(StatusCode::CONFLICT, "troupe is stopping"));
         }
         let automations = self.troupe.automations();
-        let name = || request.json().map(|fields: Fields| fields.name);
+        let name = || request.json().map(|body: Named| body.name);
         match action {
             ["sessions"] => return Ok(json!({ "id": self.start_session(request.json()?).await? })),
             ["sessions", id, action] => {
@@ -147,7 +81,6 @@ impl Server {
         action: &str,
         request: &Request,
     ) -> Result<Value> {
-        let fields = || request.json::<Fields>();
         let said = |message: String| Ok(json!({ "message": message }));
         let run = &session.run();
         // These are done to a whole run, which a child's id must not stand for.
@@ -155,34 +88,34 @@ impl Server {
         match action {
             "messages" => self.send(session, request.json()?).await?,
             "withdraw" => {
-                self.troupe
-                    .withdraw(session, &MessageId::new(fields()?.id))
-                    .await?
+                let Withdrawal { id } = request.json::<Withdrawal>()?;
+                self.troupe.withdraw(session, &id).await?;
             }
             // A run that has ended meanwhile needs no cancelling.
             "cancel" => drop(self.troupe.cancel(run).await.or_trace("cancelling a run")),
-            "resume" => self.resume(run, fields()?).await?,
-            "fork" => return Ok(json!({ "id": self.troupe.fork(session, fields()?.turn).await? })),
+            "resume" => self.resume(run, request.json()?).await?,
+            "fork" => {
+                let AtTurn { turn } = request.json::<AtTurn>()?;
+                return Ok(json!({ "id": self.troupe.fork(session, turn).await? }));
+            }
             "rewind" => {
-                let (id, message) = self.rewind(&whole_run().await?, fields()?.turn).await?;
+                let AtTurn { turn } = request.json::<AtTurn>()?;
+                let (id, message) = self.rewind(&whole_run().await?, turn).await?;
                 return Ok(json!({ "id": id, "message": message }));
             }
             "undo" => return said(self.undo(&whole_run().await?, request.json()?).await?),
             "apply" => {
-                return said(
-                    self.move_task(&whole_run().await?, &fields()?.task, TaskAction::Apply)
-                        .await?,
-                );
+                let OfTask { task } = request.json::<OfTask>()?;
+                let run = whole_run().await?;
+                return said(self.move_task(&run, &task, TaskAction::Apply).await?);
             }
             "branch" => {
-                return said(
-                    self.branch(&whole_run().await?, fields()?.name.trim())
-                        .await?,
-                );
+                let Named { name } = request.json::<Named>()?;
+                return said(self.branch(&whole_run().await?, name.trim()).await?);
             }
             "comments" => return said(self.comment(session, request.json()?).await?.into()),
             "follow-up" => {
-                let Fields { text, review, .. } = fields()?;
+                let FollowUp { text, review } = request.json::<FollowUp>()?;
                 self.follow_up(&whole_run().await?, &text, review).await?;
             }
             _ => return Err(not_found()),
@@ -204,6 +137,9 @@ impl Server {
     }
 
     async fn send(&self, session: &SessionId, message: Message) -> Result<()> {
+        if message.cwd.is_some() || message.preset.is_some() {
+            return Err(bad_request("`cwd` and `preset` are only for a new session"));
+        }
         self.check_model(session, &message.model).await?;
         self.deliver(session, message.decode()?, message.choices())
             .await
@@ -234,7 +170,7 @@ impl Server {
         Ok(())
     }
 
-    async fn resume(&self, id: &RunId, fields: Fields) -> Result<()> {
+    async fn resume(&self, id: &RunId, fields: Resumption) -> Result<()> {
         self.check_model(&id.root(), &fields.model).await?;
         let chosen = Choices {
             mode: fields.mode,
@@ -254,7 +190,7 @@ impl Server {
         Ok(())
     }
 
-    async fn start_team(&self, fields: Fields) -> Result<RunId> {
+    async fn start_team(&self, fields: NewTeam) -> Result<RunId> {
         let project = self.project().await?;
         let goal = fields.goal.as_deref();
         let file = if fields.path.as_os_str().is_empty() {
@@ -313,7 +249,7 @@ impl Server {
     }
 
     /// Adds to a knowledge base, and says what was done.
-    async fn index(&self, Fields { name, path, .. }: Fields) -> Result<String> {
+    async fn index(&self, Indexing { name, path }: Indexing) -> Result<String> {
         let mut paths = Vec::new();
         if !path.as_os_str().is_empty() {
             let typed = path.to_string_lossy();

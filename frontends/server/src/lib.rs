@@ -3,6 +3,7 @@
 mod actions;
 mod api;
 mod automations;
+mod bodies;
 mod chat;
 mod costs;
 mod diffs;

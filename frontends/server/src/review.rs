@@ -148,6 +148,17 @@ impl Server {
     }
 
     pub(super) async fn undo(&self, run: &RunId, target: UndoTarget) -> Result<String> {
+        let named = [
+            target.turn.is_some(),
+            target.task.is_some(),
+            target.all,
+            target.redo,
+        ];
+        if named.iter().filter(|is_named| **is_named).count() > 1 {
+            return Err(bad_request(
+                "give only one of `turn`, `task`, `all` and `redo`",
+            ));
+        }
         if let Some(task) = target.task {
             return self.move_task(run, &task, TaskAction::Undo).await;
         }
