@@ -47,3 +47,18 @@ fn a_failed_run_is_valid_too() {
     stage.exits(1, &["run", "go"]);
     assert_eq!(validated(&stage)["agent"]["name"], "troupe");
 }
+
+#[test]
+fn what_a_forked_child_inherits_is_counted_once() {
+    let stage = Stage::new();
+    stage.model.script([say("first")]);
+    stage.troupe(&["run", "go"]);
+    let delegate = tool("delegate", json!({"prompt": "CHILD", "fork": true}));
+    stage
+        .model
+        .script([call([delegate]), say("child"), say("parent")]);
+    stage.troupe(&["run", "--session", "last", "go on"]);
+    let trajectory = stage.json(0, &["export", "last", "--atif"]);
+    // Each of the four replies has ten tokens.
+    assert_eq!(trajectory["final_metrics"]["total_completion_tokens"], 40);
+}

@@ -1,6 +1,6 @@
 //! A run as a trajectory in Harbor's Agent Trajectory Interchange Format.
 
-use crate::{error::Result, troupe::Troupe};
+use crate::{error::Result, explain::without_inherited, troupe::Troupe};
 use serde_json::{Value, json};
 use std::collections::HashMap;
 use troupe_core::{
@@ -125,7 +125,7 @@ impl Steps {
 /// Its totals are those of `counted`.
 fn trajectory_of(session: &SessionId, records: &[Record], counted: &[Record]) -> Value {
     let mut usage = Usage::default();
-    for record in counted {
+    for record in without_inherited(counted) {
         usage += record.event.usage();
     }
     let mut folded = Steps::default();
@@ -133,7 +133,9 @@ fn trajectory_of(session: &SessionId, records: &[Record], counted: &[Record]) ->
         folded.apply(record);
     }
     // The format wants at least one.
-    if let (true, Some(first)) = (folded.steps.is_empty(), records.first()) {
+    if folded.steps.is_empty()
+        && let Some(first) = records.first()
+    {
         folded.add(first, "system", "The session took no step.");
     }
     let Steps { steps, setup, .. } = folded;

@@ -28,6 +28,17 @@ pub struct ToolSimilarity {
     pub called: bool,
 }
 
+/// Of the events of whole sessions, one session after another, those that no fork has copied from its source.
+/// Their usage counts each request once.
+pub fn without_inherited(records: &[Record]) -> impl Iterator<Item = &Record> {
+    let sessions = records.chunk_by(|a, b| a.session == b.session);
+    sessions.flat_map(|session| {
+        // A copied event keeps its time, and so is older than the fork's start.
+        let began = session[0].time;
+        session.iter().filter(move |record| record.time >= began)
+    })
+}
+
 impl Troupe {
     /// A request's parts, whose tokens add up to those in its ledger.
     pub async fn request_parts(&self, request: Request) -> Result<Vec<CountedPart>> {

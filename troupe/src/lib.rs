@@ -56,7 +56,7 @@ pub use calls::{edits_of, preview_edit};
 pub use changes::Diff;
 pub use doctor::Finding;
 pub use error::{Error, ErrorKind, Result};
-pub use explain::ToolSimilarity;
+pub use explain::{ToolSimilarity, without_inherited};
 pub use follow::LogFollower;
 pub use live::{Delivered, Resumed};
 pub use message::{NewMessage, load_image};

@@ -8,6 +8,7 @@ use troupe::{
     event::{Event, Record},
     ids::SessionId,
     model::{Purpose, Usage},
+    without_inherited,
 };
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -47,14 +48,9 @@ impl Server {
         let spenders = spenders(&records);
         let mut spent: BTreeMap<Spender<'_>, Usage> = BTreeMap::new();
         let mut total = Usage::default();
-        let mut began = jiff::Timestamp::MIN;
-        for record in records.iter().filter(|record| record.session != *team) {
-            if let Event::SessionStart(_) = record.event {
-                began = record.time;
-            }
+        for record in without_inherited(&records) {
             let usage = record.event.usage();
-            // What a fork has from before its start was its parent's.
-            if usage.tokens() == 0 || record.time < began {
+            if usage.tokens() == 0 || record.session == *team {
                 continue;
             }
             let mut lineage = std::iter::successors(Some(record.session.as_str()), |session| {
