@@ -69,6 +69,18 @@ fn the_undo_command_restores_a_file() {
     assert_eq!(stage.get("说明.md").unwrap(), "旧的\n");
 }
 
+#[test]
+fn the_undo_command_names_a_file_that_it_cannot_restore() {
+    let stage = Stage::new();
+    stage.shell("truncate -s 40M huge");
+    stage
+        .model
+        .script([call([sh("echo x >>huge; echo x >small")]), say("done")]);
+    let mut terminal = open(&stage);
+    terminal.types("go\r").sees("Changed 2 files");
+    terminal.types("/undo\r").sees("huge cannot be restored");
+}
+
 /// After a turn, runs a command of the person's own, and recalls it with the up arrow.
 fn recall_a_command(stage: &Stage) -> Terminal {
     let mut terminal = edit_an_attached_file(stage);

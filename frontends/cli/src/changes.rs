@@ -2,12 +2,12 @@
 
 use crate::args::TurnOrTask;
 use anyhow::Result;
-use troupe::{Diff, TaskAction, Troupe, UndoReport, event::Choices, ids::RunId};
+use troupe::{TaskAction, Troupe, UndoReport, event::Choices, ids::RunId};
 use troupe_terminal::{
     Exit,
     output::{self, note},
 };
-use troupe_views::changes::{describe_branch, describe_skipped, describe_uncopied, describe_undo};
+use troupe_views::changes::{describe_branch, describe_uncopied, describe_undo, diff_notes};
 
 /// Says in which folder a run's files are: `always`, or only if that is not this one.
 pub async fn name_folder(troupe: &Troupe, run: &RunId, always: bool) -> Result<()> {
@@ -21,18 +21,15 @@ pub async fn name_folder(troupe: &Troupe, run: &RunId, always: bool) -> Result<(
 
 pub async fn diff(troupe: &Troupe, TurnOrTask { at, task, all }: TurnOrTask) -> Result<Exit> {
     let run = troupe.resolve_run(&at.id).await?;
-    let Diff { changes, patch, .. } = match task {
+    let diff = match task {
         Some(task) => troupe.diff_task(&run, &task).await?,
         None if all => troupe.diff_all(&run).await?,
         None => troupe.diff(&run, at.turn).await?,
     };
-    for skipped in &changes.skipped {
-        note(&describe_skipped(skipped));
+    for line in diff_notes(&diff) {
+        note(&line);
     }
-    if patch.is_empty() && changes.skipped.is_empty() {
-        note("No files were changed.");
-    }
-    output::exact(&patch)
+    output::exact(&diff.patch)
 }
 
 pub async fn undo(

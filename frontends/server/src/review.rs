@@ -9,14 +9,14 @@ use anyhow::Result;
 use minijinja::{Value, context};
 use serde::{Deserialize, Serialize};
 use troupe::{
-    Delivery, Diff, NewMessage, TaskAction, UndoReport,
+    Delivery, Diff, NewMessage, TaskAction,
     event::{Choices, Event, Origin, Record, is_team, start_of},
     ids::{RunId, SessionId, TaskId},
     team::{Board, TaskStatus},
     text::one_line,
 };
 use troupe_views::{
-    changes::{describe_branch, describe_skipped, describe_uncopied, describe_undo},
+    changes::{describe_branch, describe_skipped, describe_undo_in_full},
     diff,
 };
 use warp::http::StatusCode;
@@ -82,13 +82,6 @@ fn turns_of(records: &[Record]) -> Vec<Turn> {
         }
     }
     turns
-}
-
-fn describe(report: &UndoReport) -> String {
-    let lines = [describe_undo(report)]
-        .into_iter()
-        .chain(describe_uncopied(report));
-    lines.collect::<Vec<_>>().join("\n")
 }
 
 impl Server {
@@ -178,7 +171,7 @@ impl Server {
                 .undo(run, target.turn, Choices::default())
                 .await?
         };
-        Ok(describe(&report))
+        Ok(describe_undo_in_full(&report))
     }
 
     pub(super) async fn move_task(
@@ -189,14 +182,14 @@ impl Server {
     ) -> Result<String> {
         self.troupe.wait_until_free(run).await;
         let report = self.troupe.move_task(run, task, action, Choices::default());
-        Ok(describe(&report.await?))
+        Ok(describe_undo_in_full(&report.await?))
     }
 
     /// Gives the fork, and what became of the files.
     pub(super) async fn rewind(&self, run: &RunId, keep: Option<u32>) -> Result<(RunId, String)> {
         self.troupe.wait_until_free(run).await;
         let rewound = self.troupe.rewind(run, keep, Choices::default()).await?;
-        let mut lines: Vec<String> = rewound.undone.iter().map(describe).collect();
+        let mut lines: Vec<String> = rewound.undone.iter().map(describe_undo_in_full).collect();
         lines.extend(rewound.failure.map(|failure| failure.to_string()));
         Ok((rewound.fork, lines.join("\n")))
     }

@@ -3,7 +3,7 @@
 use crate::{Ui, commands::parse_turn, markdown::diff_line, side::EndedTeam};
 use anyhow::Result;
 use troupe::{TaskAction, event::Choices};
-use troupe_views::changes::{describe_skipped, describe_undo};
+use troupe_views::changes::{describe_undo_in_full, diff_notes};
 
 impl EndedTeam {
     /// Whether `argument` is taken for a task, and not for a turn.
@@ -27,11 +27,8 @@ impl Ui {
                     .await?
             }
         };
-        for skipped in &diff.changes.skipped {
-            self.say(&describe_skipped(skipped));
-        }
-        if diff.patch.is_empty() && diff.changes.skipped.is_empty() {
-            self.say("No files were changed.");
+        for line in diff_notes(&diff) {
+            self.say(&line);
         }
         let patch = String::from_utf8_lossy(&diff.patch);
         self.screen.print(patch.lines().map(diff_line).collect());
@@ -58,7 +55,7 @@ impl Ui {
                     .await?
             }
         };
-        let description = describe_undo(&report);
+        let description = describe_undo_in_full(&report);
         if let Some(team) = &mut self.last_team {
             team.note += &format!("The user then used undo on it. {description}\n");
         }

@@ -5,7 +5,7 @@ use anyhow::Result;
 use ratatui::style::Style;
 use troupe::{config::document::suggestion, event::Choices, policy::ModeChoice, task::OrTrace};
 use troupe_terminal::usage;
-use troupe_views::{changes::describe_undo, explain, fit, table, trace::Trace};
+use troupe_views::{changes::describe_undo_in_full, explain, fit, table, trace::Trace};
 
 const COMMANDS: &[(&str, &str)] = &[
     ("/model", "NAME: the model, from the next turn"),
@@ -332,7 +332,7 @@ impl Ui {
         let rewound = self.idle_session().await?.rewind(keep).await?;
         for report in &rewound.undone {
             if !report.undo.files.is_empty() || !report.skipped.is_empty() {
-                self.say(&describe_undo(report));
+                self.say(&describe_undo_in_full(report));
             }
         }
         if let Some(error) = rewound.failure {

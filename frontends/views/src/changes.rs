@@ -1,7 +1,12 @@
 //! What an undo did, and what a diff leaves out, in words.
 
 use std::collections::HashSet;
-use troupe::{Branch, UndoReport, event::Skipped, ids::TaskId, text::count};
+use troupe::{
+    Branch, Diff, UndoReport,
+    event::{RelPath, Skipped},
+    ids::TaskId,
+    text::count,
+};
 
 /// Says why a diff does not show a file that changed.
 pub fn describe_skipped(skipped: &Skipped) -> String {
@@ -14,6 +19,15 @@ pub fn describe_skipped(skipped: &Skipped) -> String {
         "{} changed too, but {why}: {}",
         skipped.path, skipped.reason
     )
+}
+
+/// A line for each changed file that a diff leaves out, or one that says that it is empty.
+pub fn diff_notes(diff: &Diff) -> Vec<String> {
+    let skipped = &diff.changes.skipped;
+    if diff.patch.is_empty() && skipped.is_empty() {
+        return vec!["No files were changed.".into()];
+    }
+    skipped.iter().map(describe_skipped).collect()
 }
 
 /// What a new branch holds, and what it lacks.
@@ -37,6 +51,13 @@ pub fn describe_uncopied(report: &UndoReport) -> impl Iterator<Item = String> {
     })
 }
 
+/// What an undo did, and then what it could not restore.
+pub fn describe_undo_in_full(report: &UndoReport) -> String {
+    let mut lines = vec![describe_undo(report)];
+    lines.extend(describe_uncopied(report));
+    lines.join("\n")
+}
+
 /// Says what became of each file of an undo or a redo.
 pub fn describe_undo(report: &UndoReport) -> String {
     let undo = &report.undo;
@@ -49,6 +70,7 @@ pub fn describe_undo(report: &UndoReport) -> String {
         }
         return format!("Nothing could be undone.{}", describe_unattributed(report));
     }
+    let kept: HashSet<&RelPath> = report.kept.iter().collect();
     let mut listed = HashSet::new();
     let mut lines = String::new();
     let mut undone = 0;
@@ -56,7 +78,7 @@ pub fn describe_undo(report: &UndoReport) -> String {
         if !listed.insert(&change.path) {
             continue;
         }
-        if report.kept.contains(&change.path) {
+        if kept.contains(&change.path) {
             lines += &format!("\n  left {}: it has changed since", change.path);
             continue;
         }
