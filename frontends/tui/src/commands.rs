@@ -66,13 +66,13 @@ impl From<String> for Completion {
     }
 }
 
-/// The number of a turn, if one is given.
 /// Whether this line starts with one of the UI's own commands.
 pub fn is_command(line: &str) -> bool {
     let word = line.split_whitespace().next();
-    COMMANDS.iter().any(|(name, _)| word == Some(name))
+    word == Some("/exit") || COMMANDS.iter().any(|(name, _)| word == Some(name))
 }
 
+/// The number of a turn, if one is given.
 pub fn parse_turn(argument: &str) -> Result<Option<u32>> {
     if argument.is_empty() {
         return Ok(None);
@@ -339,5 +339,15 @@ impl Ui {
             return Err(error.into());
         }
         self.switch(rewound.fork.as_str()).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn exit_is_a_command_though_help_does_not_list_it() {
+        assert!(is_command("/exit"));
     }
 }
