@@ -77,7 +77,6 @@ pub struct ChangedFile {
     /// From the repository's top.
     pub path: String,
     pub full: PathBuf,
-
     /// With secrets masked.
     pub diff: String,
 }
@@ -274,7 +273,6 @@ fn changed_file(diff: &FileDiff, top: &Path, masker: &Masker) -> ChangedFile {
     ChangedFile {
         full: top.join(&path),
         path,
-
         diff: masker.mask(&whole).into_owned(),
     }
 }

@@ -98,10 +98,9 @@ impl Project {
         }
         // A worker has its own models, but takes a member's preset from here.
         for role in team.team.members.values() {
-            role.preset
-                .as_deref()
-                .map(|name| self.config.preset(name))
-                .transpose()?;
+            if let Some(name) = &role.preset {
+                self.config.preset(name)?;
+            }
         }
         Ok(())
     }

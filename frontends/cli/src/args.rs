@@ -2,11 +2,13 @@
 
 use clap::{Args, Parser, Subcommand};
 use std::path::PathBuf;
-use troupe::config::Effort;
 use troupe::{
+    Options,
+    config::Effort,
     event::Choices,
     policy::{Approval, ModeChoice, SandboxLevel},
 };
+use troupe_terminal::ask;
 
 const EXAMPLES: &str = "Examples:
   troupe                                Open the terminal UI
@@ -61,6 +63,11 @@ pub struct Flags {
 }
 
 impl Flags {
+    /// The options of a run that this terminal shows. It asks only if a person is there.
+    pub fn options(self, global: &Choices) -> Options {
+        Options::from(self.over(global)).attended(ask::is_attended())
+    }
+
     /// These flags, over the global ones.
     pub fn over(self, global: &Choices) -> Choices {
         let mut settings = global.settings.clone();

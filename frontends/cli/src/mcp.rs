@@ -165,8 +165,10 @@ impl Add {
 /// The person's own settings hold in every project, so a file that is named from here is named in full.
 fn made_absolute(word: &str) -> String {
     let is_file = word.contains(['/', '.']) && std::path::Path::new(word).is_file();
-    let full = std::path::absolute(word).ok().filter(|_| is_file);
-    full.map_or(word.into(), |path| path.display().to_string())
+    if is_file && let Ok(full) = std::path::absolute(word) {
+        return full.display().to_string();
+    }
+    word.into()
 }
 
 async fn list(project: &Project, json: bool) -> Result<Exit> {

@@ -15,10 +15,10 @@ use troupe::{
     event::{Choices, Limit, Outcome},
     ids::RunId,
     model::Image,
-    policy::{Mode, Until},
+    policy::{Mode, SandboxLevel, Until},
 };
 use troupe_terminal::{
-    Exit, ask, interruption,
+    Exit, interruption,
     output::{self, note},
     usage,
 };
@@ -34,12 +34,14 @@ enum Work {
 
 pub async fn run(troupe: &Troupe, arguments: RunArguments, global: &Choices) -> Result<Exit> {
     let prompt = input::prompt_with_input(arguments.prompt.clone())?;
+    let mut stored = None;
     if let Some(typed) = &arguments.session {
         let id = troupe.resolve_run(typed).await?;
         name_folder(troupe, &id, false).await?;
         if troupe.is_team(&id.root()).await? {
             return follow_up(troupe, &id, &prompt, arguments, global).await;
         }
+        stored = Some(id);
     }
     let images = arguments.image.iter().map(|path| read_image(path));
     let mut message = NewMessage::new(&prompt).images(images.collect::<Result<_>>()?);
@@ -51,17 +53,14 @@ pub async fn run(troupe: &Troupe, arguments: RunArguments, global: &Choices) -> 
         });
     }
     let interrupted = interruption()?;
-    let options = Options::from(arguments.flags.over(global)).attended(ask::is_attended());
-    let session = match &arguments.session {
+    let options = arguments.flags.options(global);
+    let session = match stored {
         None if arguments.prompt == ["-"] => start(troupe, &prompt, options).await?,
         None => start(troupe, &arguments.prompt.join(" "), options).await?,
         Some(_) if options.choices.preset.is_some() => {
             return Err(troupe::Error::PresetIsFixed.into());
         }
-        Some(typed) => {
-            let id = troupe.resolve_run(typed).await?;
-            troupe.open_session(&id, options).await?
-        }
+        Some(id) => troupe.open_session(&id, options).await?,
     };
     let work = if arguments.plan {
         Work::Plan(message)
@@ -72,10 +71,14 @@ pub async fn run(troupe: &Troupe, arguments: RunArguments, global: &Choices) -> 
 }
 
 pub async fn review(troupe: &Troupe, arguments: ReviewArguments, global: &Choices) -> Result<Exit> {
-    let mut choices = arguments.flags.over(global);
-    choices.preset.get_or_insert_with(|| "reviewer".into());
-    choices.sandbox = Some(troupe::policy::SandboxLevel::ReadOnly);
-    let options = Options::from(choices).attended(ask::is_attended());
+    let mut options = arguments
+        .flags
+        .options(global)
+        .sandbox(SandboxLevel::ReadOnly);
+    options
+        .choices
+        .preset
+        .get_or_insert_with(|| "reviewer".into());
     let interrupted = interruption()?;
     let base = arguments.base.as_deref();
     let project = troupe.project(current_dir()?, options).await?;
@@ -101,7 +104,7 @@ pub async fn review(troupe: &Troupe, arguments: ReviewArguments, global: &Choice
 
 pub async fn script(troupe: &Troupe, arguments: ScriptArguments, global: &Choices) -> Result<Exit> {
     let message = NewMessage::script(&arguments.file, &arguments.args, arguments.timeout).await?;
-    let options = Options::from(arguments.flags.over(global)).attended(ask::is_attended());
+    let options = arguments.flags.options(global);
     let interrupted = interruption()?;
     let project = troupe.project(current_dir()?, options).await?;
     let session = project.start_session(message.text()).await?;
@@ -126,7 +129,7 @@ async fn follow_up(
             "a team's follow-up takes neither --until nor --image, and --json for --result; name the check or the file in the prompt",
         ));
     }
-    let options = Options::from(arguments.flags.over(global)).attended(ask::is_attended());
+    let options = arguments.flags.options(global);
     let plan = team::plan_options(crate::args::TeamFlags {
         review_plan: arguments.plan,
         ..Default::default()
@@ -159,7 +162,7 @@ pub async fn resume(
     watcher: Option<TeamWatcher>,
 ) -> Result<Exit> {
     let id = troupe.resolve_run(&arguments.id).await?;
-    let options = Options::from(arguments.flags.over(global)).attended(ask::is_attended());
+    let options = arguments.flags.options(global);
     let plan = team::plan_options(arguments.team);
     let printing = arguments.printing;
     name_folder(troupe, &id, false).await?;

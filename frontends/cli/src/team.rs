@@ -7,13 +7,13 @@ use crate::{
 use anyhow::Result;
 use std::path::Path;
 use troupe::{
-    CancellationToken, Options, Team, Troupe, current_dir,
+    CancellationToken, Team, Troupe, current_dir,
     event::Choices,
     team::{PlanOptions, TeamFile},
     text::count,
 };
 use troupe_terminal::{
-    Exit, ask, interruption,
+    Exit, interruption,
     output::{self, note},
 };
 
@@ -63,7 +63,7 @@ pub async fn run(
     global: &Choices,
     watcher: Option<TeamWatcher>,
 ) -> Result<Exit> {
-    let options = Options::from(arguments.flags.over(global)).attended(ask::is_attended());
+    let options = arguments.flags.options(global);
     let project = troupe.project(current_dir()?, options).await?;
     let goal = arguments.goal.as_deref();
     let mut file = match &arguments.file {

@@ -58,12 +58,8 @@ impl Server {
         let schedule = match (edit.kind, edit.when) {
             (Some(_), None) => return Err(bad_request("give the new schedule with its kind")),
             (None, Some(when)) => {
-                let rules = self.troupe.automations().list().await?.rules;
-                let rule = rules.iter().find(|rule| rule.name == edit.name);
-                Some((
-                    rule.ok_or_else(crate::http::not_found)?.schedule.kind(),
-                    when,
-                ))
+                let rule = self.troupe.automations().rule(&edit.name).await?;
+                Some((rule.schedule.kind(), when))
             }
             (kind, when) => kind.zip(when),
         };

@@ -193,7 +193,9 @@ impl Server {
         if let Some(early) = self.gate.admit(path.as_str(), &request)? {
             return Ok(early);
         }
-        if let Some(socket) = socket.filter(|_| path == "/live") {
+        if path == "/live"
+            && let Some(socket) = socket
+        {
             return self.open_socket(socket, &request).await;
         }
         tokio::time::timeout(BODY_TIMEOUT, request.read_body(body)).await??;

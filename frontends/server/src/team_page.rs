@@ -25,6 +25,7 @@ const ROW_HEIGHT: usize = 46;
 
 /// The `(x, y)` of each task's box in the graph.
 type Positions<'a> = HashMap<&'a TaskId, (usize, usize)>;
+
 /// What a task is at, in a few words.
 pub fn state_of(task: &Task, board: &Board) -> &'static str {
     let awaits_review = board
@@ -58,6 +59,7 @@ impl Server {
             cwd => self.cwd,
         })
     }
+
     pub(super) async fn team_view(&self, id: &SessionId) -> Result<Value> {
         let records = self.troupe.records(id).await?;
         let now = Timestamp::now();

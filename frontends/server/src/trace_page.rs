@@ -23,8 +23,10 @@ impl Server {
         let records = self.troupe.records(&session).await?;
         let mut trace = Trace::of(&records);
         let mut similarities = self.troupe.tool_similarities(&records);
-        for tools in similarities.values_mut().filter(|_| sorted) {
-            tools.sort_by_key(|tool| std::cmp::Reverse(tool.percent));
+        if sorted {
+            for tools in similarities.values_mut() {
+                tools.sort_by_key(|tool| std::cmp::Reverse(tool.percent));
+            }
         }
         trace.add_similarities(similarities);
         let Trace {
@@ -38,12 +40,7 @@ impl Server {
             .chunks(REQUESTS_PER_PAGE)
             .nth(page - 1)
             .unwrap_or_default();
-        let largest = shown
-            .iter()
-            .filter_map(|request| Some(request.ledger.as_ref()?.estimated_input_tokens))
-            .max()
-            .unwrap_or(0)
-            .max(1);
+        let largest = trace::largest_estimate(shown);
         let rows: Vec<_> = shown
             .iter()
             .map(|request| request_row(request, largest))

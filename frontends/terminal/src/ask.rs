@@ -13,7 +13,7 @@ use troupe::{
     task::OrTrace,
     text::one_line,
 };
-use troupe_views::approval::{chosen, describe_need, describe_rules};
+use troupe_views::approval::{chosen, describe_need, describe_question, describe_rules};
 
 const ESCAPE: u8 = 0x1b;
 /// How long a wait for input lasts before it looks whether the question was withdrawn.
@@ -166,11 +166,8 @@ fn answer_question(
     options: &[String],
     withdrawn: &CancellationToken,
 ) -> Option<Answer> {
-    let listed: String = (1..)
-        .zip(options)
-        .map(|(n, option)| format!("\n  {n}. {option}"))
-        .collect();
-    let shown = format!("\n{who} asks: {question}{listed}\nType your answer and press Enter.");
+    let question = describe_question(question, options);
+    let shown = format!("\n{who} asks: {question}\nType your answer and press Enter.");
     let typed = line(&shown, withdrawn)?;
     Some(Answer {
         decision: Decision::Once,

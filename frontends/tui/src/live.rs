@@ -10,7 +10,7 @@ use ratatui::{
     text::{Line, Span},
 };
 use troupe::{approval::PromptKind, policy::ModeChoice, suggest, task::OrTrace, text};
-use troupe_views::{fit, short_number};
+use troupe_views::{cached_percent, fit, short_number};
 
 const SPINNER: [&str; 8] = ["⠋", "⠙", "⠹", "⠸", "⠼", "⠴", "⠦", "⠧"];
 /// The width of the mark before each row of the input.
@@ -86,7 +86,7 @@ impl Ui {
         let budget = u64::from(self.transcript.context_budget_tokens);
         let context = used * 100 / budget.max(1);
         let usage = self.transcript.usage;
-        let cache = usage.cached_tokens.saturating_mul(100) / usage.input_tokens.max(1);
+        let cache = cached_percent(&usage);
         let spent = match usage.cost {
             Some(cost) => format!("cost {cost:.4}"),
             None => format!("{} tokens", short_number(usage.tokens())),

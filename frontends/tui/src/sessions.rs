@@ -194,7 +194,7 @@ impl Ui {
                 .send(NewMessage::new(&note).delivery(Delivery::Note))
                 .await?;
         }
-        Ok((session.clone(), message))
+        Ok((session, message))
     }
 
     /// Prints the fault of a turn that cannot begin, or of a log that cannot be written, which leave no

@@ -18,7 +18,7 @@ use troupe::{
     text,
 };
 use troupe_views::{
-    approval::{describe_need, describe_rules},
+    approval::{describe_need, describe_question, describe_rules},
     fit,
     transcript::{EntryKind, entry, is_routine},
 };
@@ -56,7 +56,7 @@ pub fn first_lines(
 #[derive(Default)]
 pub struct Transcript {
     markdown: Markdown,
-    pub calls: OpenCalls,
+    calls: OpenCalls,
     /// How much of the reply has arrived.
     streamed_bytes: usize,
     /// The line of the reply that is still arriving.
@@ -65,7 +65,7 @@ pub struct Transcript {
     pub busy: bool,
     /// That turn only runs a script.
     runs_script: bool,
-    pub last_end: Option<TurnEnd>,
+    last_end: Option<TurnEnd>,
     /// The messages that the session has not read yet.
     pub waiting: Vec<Envelope>,
     /// What the running turn is doing, such as "Thinking".
@@ -82,11 +82,16 @@ impl Transcript {
     fn stream(&mut self, piece: &str) -> Vec<Line<'static>> {
         self.unfinished_line.push_str(piece);
         self.streamed_bytes += piece.len();
-        let end = self.unfinished_line.rfind('\n').map_or(0, |at| at + 1);
+        // Only the piece is searched, since a long line arrives in many.
+        let Some((_, after)) = piece.rsplit_once('\n') else {
+            return Vec::new();
+        };
+        let end = self.unfinished_line.len() - after.len();
         let finished: String = self.unfinished_line.drain(..end).collect();
+        let columns = screen::size().columns;
         finished
             .lines()
-            .flat_map(|line| self.markdown.push(line, screen::size().columns))
+            .flat_map(|line| self.markdown.push(line, columns))
             .collect()
     }
 
@@ -279,11 +284,7 @@ pub fn prompt_lines(prompt: &Prompt) -> Vec<Line<'static>> {
     match &prompt.kind {
         PromptKind::Approval { ask, .. } => approval_lines(ask),
         PromptKind::Question { question, options } => {
-            let mut shown = question.clone();
-            for (n, option) in (1..).zip(options) {
-                shown += &format!("\n  {n}. {option}");
-            }
-            plain(&shown, WARNING)
+            plain(&describe_question(question, options), WARNING)
         }
         PromptKind::Plan { plan } => markdown_lines(plan),
     }

@@ -25,6 +25,15 @@ pub fn describe_rules(ask: &Ask) -> String {
     rules.join(", ")
 }
 
+/// A question, with its options numbered below it.
+pub fn describe_question(question: &str, options: &[String]) -> String {
+    let mut shown = question.to_owned();
+    for (n, option) in (1..).zip(options) {
+        shown += &format!("\n  {n}. {option}");
+    }
+    shown
+}
+
 /// The answer to a question: the option whose number was typed, counted from 1, or else the text itself.
 pub fn chosen(typed: &str, options: &[String]) -> String {
     if let Ok(number) = typed.parse::<usize>()

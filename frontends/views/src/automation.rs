@@ -9,7 +9,7 @@ pub fn local_time(rule: &AutomationRule, time: Timestamp) -> String {
         .to_string()
 }
 
-/// What the rule runs: its prompt, or its team file.
+/// What the rule runs: its prompt, its script or its team file.
 pub fn describe_job(rule: &AutomationRule) -> String {
     match &rule.task {
         AutomationTask::Prompt(prompt) => prompt.clone(),

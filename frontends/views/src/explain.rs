@@ -2,9 +2,8 @@
 
 use crate::{
     describe_usage, table,
-    trace::{Request, Trace},
+    trace::{Request, Trace, largest_estimate},
 };
-
 use std::fmt::Write;
 use troupe::event::{Ledger, PrefixBreak};
 
@@ -27,7 +26,7 @@ pub fn render(trace: &Trace, tools: bool) -> String {
         }
     } else {
         out += LEGEND;
-        let largest = largest_estimate(trace);
+        let largest = largest_estimate(&trace.requests);
         for request in &trace.requests {
             write_heading(&mut out, request);
             write_tokens(&mut out, request, largest);
@@ -47,15 +46,6 @@ pub fn describe_break(cause: PrefixBreak) -> &'static str {
         PrefixBreak::Prune => "old results were pruned",
         PrefixBreak::Summary => "the history was summarised",
     }
-}
-
-/// The input tokens of the largest request. It is at least 1, since bars are scaled by it.
-fn largest_estimate(trace: &Trace) -> u32 {
-    let estimates = trace
-        .requests
-        .iter()
-        .filter_map(|request| Some(request.ledger.as_ref()?.estimated_input_tokens));
-    estimates.max().unwrap_or(0).max(1)
 }
 
 fn write_heading(out: &mut String, request: &Request) {

@@ -93,14 +93,18 @@ pub fn short_number(n: u64) -> String {
     }
 }
 
+/// How much of the input came from the provider's cache.
+pub fn cached_percent(usage: &Usage) -> u64 {
+    usage.cached_tokens.saturating_mul(100) / usage.input_tokens.max(1)
+}
+
 /// Such as `12.3k (80% cached) tokens in, 950 out, cost 0.0123`.
 pub fn describe_usage(usage: &Usage) -> String {
     let about = if usage.estimated { "about " } else { "" };
     let input = short_number(usage.input_tokens);
     let output = short_number(usage.output_tokens);
     let cached = if usage.cached_tokens > 0 {
-        let percent = usage.cached_tokens.saturating_mul(100) / usage.input_tokens.max(1);
-        format!(" ({percent}% cached)")
+        format!(" ({}% cached)", cached_percent(usage))
     } else {
         String::new()
     };

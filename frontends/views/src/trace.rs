@@ -69,6 +69,14 @@ impl Trace {
     }
 }
 
+/// The input tokens of the largest request. It is at least 1, since bars are scaled by it.
+pub fn largest_estimate(requests: &[Request]) -> u32 {
+    let estimates = requests
+        .iter()
+        .filter_map(|request| Some(request.ledger.as_ref()?.estimated_input_tokens));
+    estimates.max().unwrap_or(0).max(1)
+}
+
 /// A trace so far, and what has been gathered for its next request.
 #[derive(Default)]
 struct TraceBuilder<'a> {

@@ -138,7 +138,6 @@ pub fn is_routine(event: &Event) -> bool {
             only_looks && inner.number >= FIRST_INNER_CALLS
         }
         Event::ScriptResult(inner) => !inner.result.is_error,
-
         _ => false,
     }
 }
