@@ -173,6 +173,11 @@ mod tests {
     }
 
     #[test]
+    fn a_pool_of_requests_keeps_its_provider_s_name() {
+        assert_eq!(Language::Chinese.translate("requests:local"), "请求：local");
+    }
+
+    #[test]
     fn every_text_of_the_templates_has_its_translation() {
         for (name, source) in crate::templates::SOURCES {
             for call in source.split(" t(").skip(1) {
