@@ -58,7 +58,8 @@ fn what_a_forked_child_inherits_is_counted_once() {
         .model
         .script([call([delegate]), say("child"), say("parent")]);
     stage.troupe(&["run", "--session", "last", "go on"]);
-    let trajectory = stage.json(0, &["export", "last", "--atif"]);
+    let exported = stage.troupe(&["export", "last", "--atif"]).out;
+    let trajectory: Value = serde_json::from_str(&exported).unwrap();
     // Each of the four replies has ten tokens.
     assert_eq!(trajectory["final_metrics"]["total_completion_tokens"], 40);
 }
