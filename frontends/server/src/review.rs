@@ -9,14 +9,14 @@ use anyhow::Result;
 use minijinja::{Value, context};
 use serde::{Deserialize, Serialize};
 use troupe::{
-    Delivery, Diff, NewMessage, TaskAction, UndoReport,
+    Delivery, Diff, NewMessage, TaskAction,
     event::{Choices, Event, Origin, Record, is_team, start_of},
     ids::{RunId, SessionId, TaskId},
     team::{Board, TaskStatus},
     text::one_line,
 };
 use troupe_views::{
-    changes::{describe_branch, describe_skipped, describe_uncopied, describe_undo},
+    changes::{describe_branch, describe_skipped, describe_undo_in_full},
     diff,
 };
 use warp::http::StatusCode;
@@ -84,13 +84,6 @@ fn turns_of(records: &[Record]) -> Vec<Turn> {
     turns
 }
 
-fn describe(report: &UndoReport) -> String {
-    let lines = [describe_undo(report)]
-        .into_iter()
-        .chain(describe_uncopied(report));
-    lines.collect::<Vec<_>>().join("\n")
-}
-
 impl Server {
     /// What `parts.html` draws of a diff, or of why there is none. The query's `file` picks one file.
     pub(super) fn diff_view(&self, diff: troupe::Result<Diff>, request: &Request) -> Value {
@@ -148,6 +141,17 @@ impl Server {
     }
 
     pub(super) async fn undo(&self, run: &RunId, target: UndoTarget) -> Result<String> {
+        let named = [
+            target.turn.is_some(),
+            target.task.is_some(),
+            target.all,
+            target.redo,
+        ];
+        if named.iter().filter(|is_named| **is_named).count() > 1 {
+            return Err(bad_request(
+                "give only one of `turn`, `task`, `all` and `redo`",
+            ));
+        }
         if let Some(task) = target.task {
             return self.move_task(run, &task, TaskAction::Undo).await;
         }
@@ -167,7 +171,7 @@ impl Server {
                 .undo(run, target.turn, Choices::default())
                 .await?
         };
-        Ok(describe(&report))
+        Ok(describe_undo_in_full(&report))
     }
 
     pub(super) async fn move_task(
@@ -178,14 +182,14 @@ impl Server {
     ) -> Result<String> {
         self.troupe.wait_until_free(run).await;
         let report = self.troupe.move_task(run, task, action, Choices::default());
-        Ok(describe(&report.await?))
+        Ok(describe_undo_in_full(&report.await?))
     }
 
     /// Gives the fork, and what became of the files.
     pub(super) async fn rewind(&self, run: &RunId, keep: Option<u32>) -> Result<(RunId, String)> {
         self.troupe.wait_until_free(run).await;
         let rewound = self.troupe.rewind(run, keep, Choices::default()).await?;
-        let mut lines: Vec<String> = rewound.undone.iter().map(describe).collect();
+        let mut lines: Vec<String> = rewound.undone.iter().map(describe_undo_in_full).collect();
         lines.extend(rewound.failure.map(|failure| failure.to_string()));
         Ok((rewound.fork, lines.join("\n")))
     }

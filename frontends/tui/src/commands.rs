@@ -5,7 +5,7 @@ use anyhow::Result;
 use ratatui::style::Style;
 use troupe::{config::document::suggestion, event::Choices, policy::ModeChoice, task::OrTrace};
 use troupe_terminal::usage;
-use troupe_views::{changes::describe_undo, explain, fit, table, trace::Trace};
+use troupe_views::{changes::describe_undo_in_full, explain, fit, table, trace::Trace};
 
 const COMMANDS: &[(&str, &str)] = &[
     ("/model", "NAME: the model, from the next turn"),
@@ -66,13 +66,13 @@ impl From<String> for Completion {
     }
 }
 
-/// The number of a turn, if one is given.
 /// Whether this line starts with one of the UI's own commands.
 pub fn is_command(line: &str) -> bool {
     let word = line.split_whitespace().next();
-    COMMANDS.iter().any(|(name, _)| word == Some(name))
+    word == Some("/exit") || COMMANDS.iter().any(|(name, _)| word == Some(name))
 }
 
+/// The number of a turn, if one is given.
 pub fn parse_turn(argument: &str) -> Result<Option<u32>> {
     if argument.is_empty() {
         return Ok(None);
@@ -332,12 +332,22 @@ impl Ui {
         let rewound = self.idle_session().await?.rewind(keep).await?;
         for report in &rewound.undone {
             if !report.undo.files.is_empty() || !report.skipped.is_empty() {
-                self.say(&describe_undo(report));
+                self.say(&describe_undo_in_full(report));
             }
         }
         if let Some(error) = rewound.failure {
             return Err(error.into());
         }
         self.switch(rewound.fork.as_str()).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn exit_is_a_command_though_help_does_not_list_it() {
+        assert!(is_command("/exit"));
     }
 }
