@@ -47,10 +47,12 @@ const DISPOSABLE: &[&str] = &[
     ".cache",
 ];
 
-/// Folders that hold source code.
+/// Files of these kinds hold data, and are no build's product.
 const DATA_EXTENSIONS: &str = "db sqlite sqlite3 duckdb sql dump csv tsv parquet json jsonl yaml yml toml ini conf md txt \
     ipynb pdf docx xlsx pem key tfstate tfvars pt ckpt safetensors";
+/// A file that is newer than this is likely a test's.
 const SCRATCH_AGE: std::time::Duration = std::time::Duration::from_secs(3600);
+/// Folders that hold source code.
 const SOURCE_FOLDERS: &[&str] = &["src", "lib", "app", "internal", "pkg", "cmd", "tests"];
 
 /// Whether a command names a program that can destroy work. It spares most commands the parser.
@@ -275,7 +277,6 @@ impl DestructionCheck<'_> {
         }
         let relative = place.path.strip_prefix(files.workspace()).ok()?;
         let metadata = files.reach(&place.path).metadata().ok()?;
-        // One that is this new is likely a test's.
         let age = metadata
             .created()
             .or(metadata.modified())
@@ -325,7 +326,7 @@ fn is_disposable(path: &str) -> bool {
 }
 
 fn git_destruction(arguments: &CommandArguments<'_>) -> Option<(Need, String)> {
-    let subcommand = git_subcommand(&arguments.known)?;
+    let subcommand = git_subcommand(arguments.all)?;
     let destroys = match subcommand {
         "clean" => !arguments.has_flag('n', "--dry-run"),
         "reset" => arguments.has_any(&["--hard"]),
@@ -349,14 +350,14 @@ fn git_destruction(arguments: &CommandArguments<'_>) -> Option<(Need, String)> {
     Some((need, harm))
 }
 
-/// The first word that is neither an option nor the value of `-C` or `-c`.
-fn git_subcommand<'a>(words: &[&'a str]) -> Option<&'a str> {
+/// The first known word that is neither an option nor the value of one.
+fn git_subcommand(words: &[Option<String>]) -> Option<&str> {
     let mut is_value = false;
-    for &word in words {
-        if !is_value && !word.starts_with('-') {
-            return Some(word);
+    for word in words.iter().map(Option::as_deref) {
+        if !is_value && word.is_some_and(|word| !word.starts_with('-')) {
+            return word;
         }
-        is_value = matches!(word, "-C" | "-c");
+        is_value = matches!(word, Some("-C" | "-c" | "--git-dir" | "--work-tree"));
     }
     None
 }
@@ -471,6 +472,19 @@ mod tests {
             "git checkout -- .",
             "find . -delete",
             "env A=1 \\rm -rf .",
+        ] {
+            assert!(destroys(command, &files), "{command}");
+        }
+    }
+
+    #[tokio::test]
+    async fn the_value_of_an_option_does_not_hide_git_s_subcommand() {
+        let (_root, files) = workspace().await;
+        for command in [
+            "git -C \"$dir\" reset --hard",
+            "git -C $(pwd) clean -fdx",
+            "git -c \"$setting\" checkout -- .",
+            "git --git-dir .git --work-tree . reset --hard",
         ] {
             assert!(destroys(command, &files), "{command}");
         }
