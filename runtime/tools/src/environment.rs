@@ -218,12 +218,13 @@ impl ProjectRoot<'_> {
         )
     }
 
-    /// The path of some Python test file in `folder`.
+    /// The first Python test file in `folder` by name, so that every copy of a project gets one command.
     fn python_test_file(&self, folder: &str) -> Option<String> {
         let name = self
             .names_in(folder)
             .into_iter()
-            .find(|name| name.starts_with("test") && name.ends_with(".py"))?;
+            .filter(|name| name.starts_with("test") && name.ends_with(".py"))
+            .min()?;
         Some(format!("{folder}/{name}"))
     }
 
@@ -248,5 +249,24 @@ impl ProjectRoot<'_> {
         } else {
             format!("{python} -m unittest discover -q -s {folder}")
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn the_first_test_file_by_name_chooses_the_runner() {
+        let root = tempfile::tempdir().unwrap();
+        for letter in 'a'..='z' {
+            let text = if letter == 'a' { "import unittest" } else { "" };
+            std::fs::write(root.path().join(format!("test_{letter}.py")), text).unwrap();
+        }
+        let files = crate::testing::files_in(root.path()).await;
+        assert_eq!(
+            ProjectInfo::of(&files).test_command.as_deref(),
+            Some("python3 -m unittest -q")
+        );
     }
 }

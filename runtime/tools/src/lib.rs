@@ -5,7 +5,6 @@ mod context;
 mod discovery;
 pub mod environment;
 mod files;
-
 mod give_up;
 pub mod hooks;
 pub mod instructions;
@@ -17,6 +16,8 @@ mod session;
 mod shell;
 pub mod similarity;
 pub mod skills;
+#[cfg(test)]
+mod testing;
 pub mod text_style;
 mod tool;
 pub mod web;

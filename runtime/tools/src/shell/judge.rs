@@ -366,7 +366,6 @@ fn git_subcommand(words: &[Option<String>]) -> Option<&str> {
 mod tests {
     use super::{super::parse::parse, *};
     use troupe_core::approval::Ask;
-    use troupe_sandbox::{Backends, Layout, Sandbox};
 
     fn covered(command: &str) -> bool {
         let remembered = rules(&parse("npm install left-pad"), Need::Network);
@@ -428,17 +427,7 @@ mod tests {
             std::fs::create_dir_all(file.parent().unwrap()).unwrap();
             std::fs::write(file, "").unwrap();
         }
-        let layout = Layout {
-            workspace: root.path().canonicalize().unwrap(),
-            state: "/none".into(),
-            ..Layout::default()
-        };
-        let backends = Backends {
-            bubblewrap: false,
-            landlock: false,
-            overlays: false,
-        };
-        let files = Sandbox::new(layout, backends).files().await.unwrap();
+        let files = crate::testing::files_in(root.path()).await;
         (root, files)
     }
 
