@@ -48,7 +48,10 @@ impl HttpModel {
         let fatal = |detail: String| {
             ModelError::new(
                 ModelFault::Fatal,
-                format!("cannot use the base URL `{base_url}`: {detail}"),
+                format!(
+                    "cannot use the base URL `{}`: {detail}",
+                    without_login(base_url)
+                ),
             )
         };
         let url = reqwest::Url::parse(base_url).map_err(|error| fatal(error.to_string()))?;
@@ -84,12 +87,7 @@ impl HttpModel {
 
     /// The base URL without any password in it.
     fn shown_url(&self) -> String {
-        if let Some((scheme, rest)) = self.base_url.split_once("://")
-            && let Some((_, host)) = rest.rsplit_once('@')
-        {
-            return format!("{scheme}://{host}");
-        }
-        self.base_url.clone()
+        without_login(&self.base_url)
     }
 
     fn list_models(&self) -> RequestBuilder {
@@ -296,6 +294,16 @@ impl HttpModel {
     }
 }
 
+/// A URL with no name or password. It takes text, since a password may keep a URL from being parsed.
+fn without_login(url: &str) -> String {
+    if let Some((scheme, rest)) = url.split_once("://")
+        && let Some((_, host)) = rest.rsplit_once('@')
+    {
+        return format!("{scheme}://{host}");
+    }
+    url.to_owned()
+}
+
 async fn fetch_description(request: RequestBuilder) -> reqwest::Result<Vec<u8>> {
     let mut response = request.send().await?;
     let mut bytes = Vec::new();
@@ -359,5 +367,18 @@ impl Model for HttpModel {
             return Err(self.status_error(response, request).await);
         }
         self.read_reply(response, request, stream).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_url_that_cannot_be_parsed_is_named_without_its_password() {
+        let Err(error) = HttpModel::new("http://me:pass/word@localhost/v1", None, false) else {
+            panic!("it was parsed");
+        };
+        assert!(error.message.contains("`http://localhost/v1`"), "{error}");
     }
 }
