@@ -198,12 +198,13 @@ fn plan_edit(call: &Call, context: &ToolContext, files: &Files) -> Result<WriteP
     let mut change = open_existing(&arguments.path, call, context, files)?;
     change.require(ReadState::Stale)?;
     let edits = arguments.into_edits()?;
-    let concealed = context.secrets().current().conceal(change.old_text());
+    let masker = context.secrets().current();
+    let concealed = masker.conceal(change.old_text());
     let mut text = concealed.text.to_string();
     let mut places = 0;
     let mut was_loose = false;
     for (edit, number) in edits.iter().zip(1..) {
-        refuse_masks(&context.secrets().current(), &edit.old, text.as_bytes())?;
+        refuse_masks(&masker, &edit.old, text.as_bytes())?;
         let all = edit.replace_all == Some(true);
         let edited = edit::replace(&text, &edit.old, &edit.new, all).map_err(|error| {
             let cause = describe_replace_error(error, &edit.old, &change, context);
@@ -425,7 +426,7 @@ fn commit(
     }
     for remark in plan.changes.iter().flat_map(FileChange::remarks) {
         if call.is_inner() {
-            output.remarks.push(remark.to_string());
+            output.remarks.push(remark);
         } else {
             output.text += &format!("\n[{remark}]");
         }

@@ -20,14 +20,15 @@ pub fn imports(text: &str) -> Vec<String> {
 }
 
 fn in_prose(prose: &str) -> Vec<String> {
+    // An escaped space is a part of its path.
+    let prose = prose.replace("\\ ", "\0");
     let mut paths = Vec::new();
     for (at, _) in prose.match_indices('@') {
         // An address, or a package with its version.
         if prose[..at].ends_with(|c: char| c.is_ascii_alphanumeric() || "/\\_-.".contains(c)) {
             continue;
         }
-        let rest = prose[at + 1..].replace("\\ ", "\0");
-        let word = rest
+        let word = prose[at + 1..]
             .split(|c: char| c.is_whitespace() || CHINESE_PUNCTUATION.contains(&c))
             .next();
         let path = word.unwrap_or_default().trim_end_matches(PUNCTUATION);
@@ -68,6 +69,11 @@ mod tests {
                 "~/own.md"
             ]
         );
+    }
+
+    #[test]
+    fn a_very_long_line_gives_all_its_imports() {
+        assert_eq!(imports(&"@a\\ b ".repeat(100_000)), vec!["a b"; 100_000]);
     }
 
     #[test]

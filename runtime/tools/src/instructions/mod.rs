@@ -93,32 +93,34 @@ fn may_hold_secrets(path: &Path) -> bool {
     is_env_file(&name) || (is_key_file(&name) && !name.to_lowercase().ends_with(".md"))
 }
 
+/// Opens a file, unless the path leads to one that may hold secrets.
+fn open_document(path: &Path, files: Option<&Files>) -> Result<fs::File, String> {
+    let left_out = || format!("{} is left out: it may hold secrets", path.display());
+    let Some(files) = files else {
+        if path
+            .canonicalize()
+            .is_ok_and(|real| may_hold_secrets(&real))
+        {
+            return Err(left_out());
+        }
+        return fs::File::open(path).map_err(|error| format!("{}: {error}", path.display()));
+    };
+    let place = files
+        .locate(&path.to_string_lossy(), false)
+        .map_err(|error| error.to_string())?;
+    if may_hold_secrets(&place.path) {
+        return Err(left_out());
+    }
+    files.open(&place.path).map_err(|error| error.to_string())
+}
+
 /// A typed document, as UTF-8. `files` guards one that belongs to the project, since it may be a link to a secret.
 pub(crate) fn read_document(
     path: &Path,
     files: Option<&Files>,
     bytes: usize,
 ) -> Result<String, String> {
-    let real = match files {
-        Some(files) => files
-            .locate(&path.to_string_lossy(), false)
-            .map(|place| place.path)
-            .ok(),
-        None => path.canonicalize().ok(),
-    };
-    if real.as_deref().is_some_and(may_hold_secrets) {
-        return Err(format!(
-            "{} is left out: it may hold secrets",
-            path.display()
-        ));
-    }
-    let file = match files {
-        Some(files) => files
-            .locate(&path.to_string_lossy(), false)
-            .and_then(|place| files.open(&place.path))
-            .map_err(|error| error.to_string())?,
-        None => fs::File::open(path).map_err(|error| format!("{}: {error}", path.display()))?,
-    };
+    let file = open_document(path, files)?;
     let mut content = Vec::new();
     file.take(bytes as u64)
         .read_to_end(&mut content)
