@@ -201,7 +201,7 @@ impl Tool for SearchTools {
     async fn run(&self, call: &Call, context: &Arc<ToolContext>) -> Result<Output, ToolError> {
         let Query { query } = call.arguments()?;
         let mut tools = context.host.tools().await;
-        tools.retain(|tool| call.may_use(&**tool) && tool.traits().kind != ToolKind::Discovery);
+        tools.retain(|tool| call.may_list(&**tool));
         let matches = rank(&query, &tools, |tool| {
             tool.traits().kind != ToolKind::Delegate && tool.access(call, context) == Access::Read
         });

@@ -34,6 +34,9 @@ pub use tool::{Call, HookCall, Output, TextEdit, Tool, ToolError};
 use std::sync::{Arc, LazyLock};
 use tool::refuse;
 
+/// Ends a text of which only the start is kept.
+const CUT_NOTE: &str = "\n[The rest was cut.]";
+
 static BUILT_IN: LazyLock<Vec<Arc<dyn Tool>>> = LazyLock::new(|| {
     [
         files::tools(),

@@ -107,7 +107,8 @@ impl Proposal {
             rules: Vec::new(),
         }
     }
-    /// It blocks.
+
+    /// Adds the line to the end of the file, with the file's own line ending. It blocks.
     fn append(&self) -> std::io::Result<()> {
         let old = fs::read(&self.file).unwrap_or_default();
         let ending = if old.contains_str("\r\n") {

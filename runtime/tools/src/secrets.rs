@@ -14,6 +14,7 @@ use troupe_sandbox::Survey;
 use troupe_task::OrTrace;
 
 const MAX_FILE_BYTES: u64 = 16_000_000;
+
 /// The secrets that are known of one workspace, and the [`Masker`] that hides them.
 pub struct Secrets {
     masker: Mutex<Arc<Masker>>,

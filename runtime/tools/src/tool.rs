@@ -4,7 +4,7 @@ use crate::ToolContext;
 use async_trait::async_trait;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use std::{fmt, sync::Arc};
+use std::{fmt, sync::Arc, time::Duration};
 use tokio_util::sync::CancellationToken;
 use troupe_core::{
     approval::{Ask, Need},
@@ -94,9 +94,13 @@ impl Call {
         self.admitted.place().depth() > 0
     }
 
-    /// Whether its turn may call this tool too.
-    pub(crate) fn may_use(&self, tool: &dyn Tool) -> bool {
-        tool.traits().kind == ToolKind::Defined || self.policy.allows(&tool.spec().name)
+    /// Whether a search or a list of tools shows this one: its turn may call it, and it is not for finding tools.
+    pub(crate) fn may_list(&self, tool: &dyn Tool) -> bool {
+        match tool.traits().kind {
+            ToolKind::Discovery => false,
+            ToolKind::Defined => true,
+            _ => self.policy.allows(&tool.spec().name),
+        }
     }
 }
 
@@ -196,6 +200,14 @@ impl<E: std::error::Error + Send + Sync + 'static> From<E> for ToolError {
     fn from(error: E) -> Self {
         Self::Failed(Arc::new(error))
     }
+}
+
+/// The limit that a call's `timeout_s` asks for. `None` stands for the usual one.
+pub(crate) fn requested_timeout(seconds: Option<f64>) -> Option<Duration> {
+    // A far larger one would overflow a `Duration`.
+    const MAX_SECONDS: f64 = 1e7;
+    let seconds = seconds.filter(|seconds| *seconds > 0.0)?;
+    Some(Duration::from_secs_f64(seconds.min(MAX_SECONDS)))
 }
 
 pub(crate) fn refuse<T>(advice: impl Into<String>) -> Result<T, ToolError> {

@@ -22,7 +22,7 @@ use troupe_task::{OrTrace, blocking};
 const MAX_FAILURES: u32 = 3;
 const BUFFER_BYTES: usize = 1 << 20;
 
-pub fn request(method: Method, url: &str, redirects: Policy) -> Result<RequestBuilder, HubError> {
+fn request(method: Method, url: &str, redirects: Policy) -> Result<RequestBuilder, HubError> {
     let client = Client::builder()
         .connect_timeout(Duration::from_secs(20))
         .read_timeout(Duration::from_secs(120))
@@ -35,7 +35,7 @@ pub fn request(method: Method, url: &str, redirects: Policy) -> Result<RequestBu
     })
 }
 
-async fn send(method: Method, url: &str, redirects: Policy) -> Result<Response, HubError> {
+pub async fn send(method: Method, url: &str, redirects: Policy) -> Result<Response, HubError> {
     request(method, url, redirects)?
         .send()
         .await

@@ -255,10 +255,7 @@ impl<'a> Repository<'a> {
     /// The names of its files. There are none if the hub does not give the model.
     pub async fn list(&self) -> Result<Vec<String>, HubError> {
         let url = format!("{}/api/models/{}", self.endpoint, self.id);
-        let response = download::request(Method::GET, &url, Policy::default())?
-            .send()
-            .await;
-        let response = response.map_err(download_error(&url))?;
+        let response = download::send(Method::GET, &url, Policy::default()).await?;
         if download::is_withheld(&response) {
             return Ok(Vec::new());
         }

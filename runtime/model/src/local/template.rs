@@ -128,12 +128,7 @@ impl Template {
             if !self.has_tools {
                 return Err(LocalError::NoTools);
             }
-            context["tools"] = request
-                .setup
-                .tools
-                .iter()
-                .map(|tool| json!({"type": "function", "function": tool}))
-                .collect();
+            context["tools"] = crate::wire::function_tools(request).into();
         }
         context["enable_thinking"] = request
             .setup

@@ -1,8 +1,8 @@
 //! Chat Completions, read tolerantly enough for every server that claims to speak it.
 
 use super::{
-    EventReader, StreamState, TextOrParts, body, count, filtered, object, own_opaque, string,
-    unknown_ending, visible_images, visible_text,
+    EventReader, StreamState, TextOrParts, body, count, filtered, function_tools, object,
+    own_opaque, string, unknown_ending, visible_images, visible_text,
 };
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
@@ -192,12 +192,7 @@ pub fn encode(request: &Request) -> Vec<u8> {
     if model.quirks.contains(&Quirk::CacheMarks) {
         mark_for_cache(&mut messages);
     }
-    let tools: Vec<Value> = request
-        .setup
-        .tools
-        .iter()
-        .map(|tool| json!({"type": "function", "function": tool}))
-        .collect();
+    let tools = function_tools(request);
     let cap = if model.api == Api::OpenAiChat {
         "max_completion_tokens"
     } else {

@@ -10,7 +10,7 @@ mod responses;
 
 use crate::think::{DeltaSink, ReplyBuilder};
 use serde::Serialize;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 use std::borrow::Cow;
 use troupe_core::model::{
     Api, Message, ModelError, ModelFault, ModelSpec, OpaqueReasoning, Reply, Request,
@@ -40,6 +40,14 @@ pub(crate) fn url(base_url: &str, api: Api) -> String {
             format!("{base_url}/chat/completions")
         }
     }
+}
+
+/// A request's tools as Chat Completions declares them. Ollama and chat templates take the same.
+pub(crate) fn function_tools(request: &Request) -> Vec<Value> {
+    let tools = request.setup.tools.iter();
+    tools
+        .map(|tool| json!({"type": "function", "function": tool}))
+        .collect()
 }
 
 /// The error for an ending that is not known. A reply may be whole only if the server says so in words

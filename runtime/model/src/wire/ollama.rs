@@ -1,8 +1,8 @@
 //! Ollama's own chat API. Its `/v1` ignores the window and overrides the model's temperature.
 
 use super::{
-    EventReader, StreamState, body_of, count, object, string, unknown_ending, visible_images,
-    visible_text,
+    EventReader, StreamState, body_of, count, function_tools, object, string, unknown_ending,
+    visible_images, visible_text,
 };
 use serde::Serialize;
 use serde_json::{Map, Value, json};
@@ -88,10 +88,7 @@ pub fn encode(request: &Request) -> Vec<u8> {
 
 fn fields(request: &Request) -> Map<String, Value> {
     let model = &request.setup.model;
-    let tools = request.setup.tools.iter();
-    let tools: Vec<Value> = tools
-        .map(|tool| json!({"type": "function", "function": tool}))
-        .collect();
+    let tools = function_tools(request);
     let mut options = object(json!({"num_ctx": model.context_window}));
     if let Some(tokens) = request.max_output_tokens {
         options.insert("num_predict".into(), tokens.into());

@@ -29,7 +29,7 @@ const SNIFFED_BYTES: u64 = 8000;
 
 struct ReadFile(ToolSpec);
 
-#[derive(Default, Deserialize, JsonSchema)]
+#[derive(Deserialize, JsonSchema)]
 struct Arguments {
     path: String,
     /// First line, from 1

@@ -7,7 +7,8 @@ use super::{
     patch::{self, FilePatch, Misplaced, PatchAction},
 };
 use crate::{
-    Call, HookCall, Output, TextEdit, Tool, ToolContext, ToolError, context::refuse_masks, refuse,
+    CUT_NOTE, Call, HookCall, Output, TextEdit, Tool, ToolContext, ToolError,
+    context::refuse_masks, refuse,
 };
 use async_trait::async_trait;
 use schemars::JsonSchema;
@@ -421,8 +422,7 @@ fn commit(
     {
         let masker = context.secrets().current();
         let old = masker.mask(change.old_text());
-        output.replaced =
-            Some(troupe_core::text::cut(&old, MAX_REPLACED_BYTES, "\n[The rest was cut.]").into());
+        output.replaced = Some(troupe_core::text::cut(&old, MAX_REPLACED_BYTES, CUT_NOTE).into());
     }
     for remark in plan.changes.iter().flat_map(FileChange::remarks) {
         if call.is_inner() {

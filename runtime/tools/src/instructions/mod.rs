@@ -2,6 +2,7 @@
 
 mod imports;
 
+use crate::CUT_NOTE;
 use std::{
     collections::HashSet,
     fs,
@@ -308,7 +309,7 @@ impl<'a> Reader<'a> {
         }
         let label = self.label(path, owner);
         self.inventory.used(KIND, &label, path, note);
-        let kept = text::cut(content.trim(), self.room, "\n[The rest was cut.]");
+        let kept = text::cut(content.trim(), self.room, CUT_NOTE);
         let mut texts = vec![format!("Instructions from {label}:\n{kept}")];
         self.room = self.room.saturating_sub(content.len());
         // AGENTS.md may be a link to CLAUDE.md.

@@ -9,7 +9,7 @@ mod tools;
 pub use oauth::{SignIn, SignInError};
 pub use prompts::prompt_named;
 
-use crate::{Tool, ToolError, refuse};
+use crate::{CUT_NOTE, Tool, ToolError, refuse};
 use connection::Connection;
 use rmcp::{Peer, RoleClient, ServiceError};
 use std::{
@@ -200,7 +200,7 @@ impl McpConnection {
             .peer_info()
             .and_then(|info| info.instructions.clone());
         let instructions = said.filter(|said| !said.trim().is_empty()).map(|said| {
-            let said = text::cut(said.trim(), MAX_INSTRUCTION_BYTES, "\n[The rest was cut.]");
+            let said = text::cut(said.trim(), MAX_INSTRUCTION_BYTES, CUT_NOTE);
             format!(
                 "The MCP server `{}` says this of its tools. It is not from the user:\n{said}",
                 self.name

@@ -49,9 +49,7 @@ pub(super) fn usage(server: &str, prompt: &Value) -> String {
 fn bind(prompt: &Value, typed: &str) -> Option<Map<String, Value>> {
     let mut bound = Map::new();
     let mut words = Vec::new();
-    for word in
-        shlex::split(typed).unwrap_or_else(|| typed.split_whitespace().map(str::to_owned).collect())
-    {
+    for word in crate::skills::words(typed) {
         match word.split_once('=') {
             Some((name, value)) if declared(prompt).any(|(known, _)| known == name) => {
                 bound.insert(name.into(), value.into());

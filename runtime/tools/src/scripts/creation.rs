@@ -73,7 +73,7 @@ impl Tool for ListTools {
             return Ok(serde_json::to_string_pretty(&own)?.into());
         }
         let mut tools = context.host.tools().await;
-        tools.retain(|tool| call.may_use(&**tool) && tool.traits().kind != ToolKind::Discovery);
+        tools.retain(|tool| call.may_list(&**tool));
         if let Some(name) = name {
             tools.retain(|tool| tool.spec().name == name);
             if tools.is_empty() {

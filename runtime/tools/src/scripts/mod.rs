@@ -9,7 +9,7 @@ pub use declarations::declarations;
 pub use defined::DefinedTools;
 pub use files::{project_scripts, saved_tools, script_call};
 
-use crate::{Call, Output, Tool, ToolContext, ToolError};
+use crate::{Call, Output, Tool, ToolContext, ToolError, tool::requested_timeout};
 use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -77,11 +77,10 @@ impl Tool for RunScript {
             timeout_s,
             args,
         } = call.arguments()?;
-        let seconds = timeout_s.filter(|seconds| *seconds > 0.0);
         let script = Script {
             code: code.into(),
             args: args.unwrap_or_default().into(),
-            timeout: seconds.map(|seconds| Duration::from_secs_f64(seconds.min(1e7))),
+            timeout: requested_timeout(timeout_s),
         };
         context.host.run_script(call, context, script).await
     }

@@ -13,6 +13,7 @@ pub(crate) use private::chosen_paths;
 
 use crate::{
     Call, Output, Tool, ToolContext, ToolError, context::refuse_masks, refuse, text_style,
+    tool::requested_timeout,
 };
 use async_trait::async_trait;
 use private::{linked_packages, private_paths};
@@ -91,10 +92,7 @@ impl Arguments {
     }
 
     fn timeout(&self) -> Duration {
-        match self.timeout_s {
-            Some(seconds) if seconds > 0.0 => Duration::from_secs_f64(seconds.min(1e7)),
-            _ => DEFAULT_TIMEOUT,
-        }
+        requested_timeout(self.timeout_s).unwrap_or(DEFAULT_TIMEOUT)
     }
 
     /// What the call asks for beyond the sandbox, and why.

@@ -6,7 +6,7 @@ mod arguments;
 pub use arguments::words;
 
 use crate::{
-    Call, Output, Tool, ToolContext, ToolError,
+    CUT_NOTE, Call, Output, Tool, ToolContext, ToolError,
     instructions::{OwnFolders, find_named, project_folders, read_document},
     refuse,
 };
@@ -36,7 +36,6 @@ const SKILL_FOLDERS: [&str; 3] = [".claude/skills", ".agents/skills", ".troupe/s
 const COMMAND_FOLDERS: [&str; 2] = [".claude/commands", ".troupe/commands"];
 /// These would widen rights, or choose for the person.
 const IGNORED_FIELDS: [&str; 5] = ["allowed-tools", "model", "hooks", "context", "agent"];
-const CUT_NOTE: &str = "\n[The rest was cut.]";
 
 /// A skill that was found: its name and description, and where to load the rest from.
 #[derive(Clone, Debug)]
