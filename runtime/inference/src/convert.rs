@@ -121,7 +121,7 @@ impl SourceConfig {
     }
 
     /// The most tokens that it attends to with no stretching and no sliding.
-    pub fn window(&self) -> u32 {
+    fn window(&self) -> u32 {
         let rope = self.rope();
         let limits = [
             self.max_position_embeddings,
@@ -256,6 +256,7 @@ impl Target {
         }
         !optional.iter().any(|ending| self.name.ends_with(ending))
     }
+
     fn kind(&self, config: &SourceConfig, shape: &[usize]) -> GgmlDType {
         match *shape {
             [_, columns] if config.takes_four_bits(columns) && self.is_sensitive => GgmlDType::Q6K,

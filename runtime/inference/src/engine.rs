@@ -180,15 +180,16 @@ impl Scheduler {
         let Some((job, listener)) = self.waiting.pop_front() else {
             return;
         };
+        if let Err(error) = self.network.check(&job.prompt) {
+            listener.send(Progress::Failed(error.to_string())).ok();
+            return;
+        }
         // The last token is always read, for its scores.
-        let checked = self
-            .network
-            .check(&job.prompt)
-            .map(|()| job.prompt.split_last());
-        let beginning = match checked {
-            Ok(Some((_, beginning))) => beginning,
-            Ok(None) => return drop(listener.send(Progress::Failed("the prompt is empty".into()))),
-            Err(error) => return drop(listener.send(Progress::Failed(error.to_string()))),
+        let Some((_, beginning)) = job.prompt.split_last() else {
+            listener
+                .send(Progress::Failed("the prompt is empty".into()))
+                .ok();
+            return;
         };
         let known = self
             .idle

@@ -94,6 +94,7 @@ impl Network {
         let config = Config::read(file)?;
         let vocabulary = file.rows_of("token_embd.weight").unwrap_or(0);
         let embeddings = file.matrix("token_embd.weight", vocabulary, config.width)?;
+        // A damaged file may claim millions of layers, so the last is looked for first.
         file.vector(
             &format!("blk.{}.attn_norm.weight", config.layers - 1),
             config.width,

@@ -17,6 +17,7 @@ pub struct Sampling {
     pub seed: u64,
 }
 
+#[cfg(test)]
 impl Sampling {
     pub const GREEDY: Self = Self {
         temperature: 0.0,

@@ -98,9 +98,12 @@ fn read_tiles<T: Tile>(stored: &StoredMatrix) -> Result<MmapMut> {
 impl TiledMatrix {
     /// `None` if there is no kernel for it here.
     pub fn load(stored: &StoredMatrix) -> Result<Option<Self>> {
-        let (Some(kind), true) = (Kind::of(stored.kind), stored.rows.is_multiple_of(ROWS)) else {
+        let Some(kind) = Kind::of(stored.kind) else {
             return Ok(None);
         };
+        if !stored.rows.is_multiple_of(ROWS) {
+            return Ok(None);
+        }
         let tiles = match kind {
             Kind::Q4 => read_tiles::<Q4Tile>(stored)?,
             Kind::Q6 => read_tiles::<Q6Tile>(stored)?,
