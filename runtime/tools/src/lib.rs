@@ -5,7 +5,6 @@ mod context;
 mod discovery;
 pub mod environment;
 mod files;
-
 mod give_up;
 pub mod hooks;
 pub mod instructions;
@@ -17,6 +16,8 @@ mod session;
 mod shell;
 pub mod similarity;
 pub mod skills;
+#[cfg(test)]
+mod testing;
 pub mod text_style;
 mod tool;
 pub mod web;
@@ -32,6 +33,9 @@ pub use tool::{Call, HookCall, Output, TextEdit, Tool, ToolError};
 
 use std::sync::{Arc, LazyLock};
 use tool::refuse;
+
+/// Ends a text of which only the start is kept.
+const CUT_NOTE: &str = "\n[The rest was cut.]";
 
 static BUILT_IN: LazyLock<Vec<Arc<dyn Tool>>> = LazyLock::new(|| {
     [

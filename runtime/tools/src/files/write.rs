@@ -7,7 +7,8 @@ use super::{
     patch::{self, FilePatch, Misplaced, PatchAction},
 };
 use crate::{
-    Call, HookCall, Output, TextEdit, Tool, ToolContext, ToolError, context::refuse_masks, refuse,
+    CUT_NOTE, Call, HookCall, Output, TextEdit, Tool, ToolContext, ToolError,
+    context::refuse_masks, refuse,
 };
 use async_trait::async_trait;
 use schemars::JsonSchema;
@@ -198,12 +199,13 @@ fn plan_edit(call: &Call, context: &ToolContext, files: &Files) -> Result<WriteP
     let mut change = open_existing(&arguments.path, call, context, files)?;
     change.require(ReadState::Stale)?;
     let edits = arguments.into_edits()?;
-    let concealed = context.secrets().current().conceal(change.old_text());
+    let masker = context.secrets().current();
+    let concealed = masker.conceal(change.old_text());
     let mut text = concealed.text.to_string();
     let mut places = 0;
     let mut was_loose = false;
     for (edit, number) in edits.iter().zip(1..) {
-        refuse_masks(&context.secrets().current(), &edit.old, text.as_bytes())?;
+        refuse_masks(&masker, &edit.old, text.as_bytes())?;
         let all = edit.replace_all == Some(true);
         let edited = edit::replace(&text, &edit.old, &edit.new, all).map_err(|error| {
             let cause = describe_replace_error(error, &edit.old, &change, context);
@@ -420,12 +422,11 @@ fn commit(
     {
         let masker = context.secrets().current();
         let old = masker.mask(change.old_text());
-        output.replaced =
-            Some(troupe_core::text::cut(&old, MAX_REPLACED_BYTES, "\n[The rest was cut.]").into());
+        output.replaced = Some(troupe_core::text::cut(&old, MAX_REPLACED_BYTES, CUT_NOTE).into());
     }
     for remark in plan.changes.iter().flat_map(FileChange::remarks) {
         if call.is_inner() {
-            output.remarks.push(remark.to_string());
+            output.remarks.push(remark);
         } else {
             output.text += &format!("\n[{remark}]");
         }
