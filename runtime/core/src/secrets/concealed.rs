@@ -1,7 +1,7 @@
 //! A text that is searched and edited without its secrets, since whether a guess matches would give them away.
 
-use super::{MASK_OPENING, Masker, SecretFinder};
-use std::borrow::Cow;
+use super::{MASK_OPENING, Masker};
+use std::{borrow::Cow, collections::HashMap};
 
 /// The last of Unicode's private characters, of which each secret takes one.
 const FIRST_PLACEHOLDER: u32 = 0x10_8000;
@@ -31,36 +31,37 @@ impl Concealed<'_> {
 }
 
 impl Masker {
+    /// `text` with a placeholder for each known secret.
     pub fn conceal<'a>(&self, text: &'a str) -> Concealed<'a> {
-        let finder = self.finder.as_ref();
-        let Some(SecretFinder { automaton, masks }) =
-            finder.filter(|finder| finder.automaton.is_match(text))
-        else {
-            return Concealed {
-                text: text.into(),
-                secrets: Vec::new(),
-            };
-        };
-        let mut secrets = Vec::new();
+        let mut secrets: Vec<&'a str> = Vec::new();
+        let mut places: HashMap<&str, usize> = HashMap::new();
         let mut concealed = String::new();
-        automaton.replace_all_with(text, &mut concealed, |found, _, concealed| {
-            let found_text = &text[found.range()];
+        let mut done = 0;
+        for found in self.find_all(text.as_bytes()) {
+            let found_text = &text[found.start..found.end];
             // A value that is masked only beside its name keeps that name.
-            let name = masks[found.pattern()].split(MASK_OPENING).next();
+            let name = found.mask.split(MASK_OPENING).next();
             let name = name.filter(|name| found_text.starts_with(name));
             let (name, secret) = found_text.split_at(name.map_or(0, str::len));
-            let known = secrets.iter().position(|known| *known == secret);
-            let place = known.unwrap_or_else(|| {
+            let place = *places.entry(secret).or_insert_with(|| {
                 secrets.push(secret);
                 secrets.len() - 1
             });
-            *concealed += name;
+            concealed.push_str(&text[done..found.start]);
+            concealed.push_str(name);
             match char::from_u32(FIRST_PLACEHOLDER + place as u32) {
                 Some(placeholder) => concealed.push(placeholder),
-                None => *concealed += secret,
+                None => concealed.push_str(secret),
             }
-            true
-        });
+            done = found.end;
+        }
+        if secrets.is_empty() {
+            return Concealed {
+                text: text.into(),
+                secrets,
+            };
+        }
+        concealed.push_str(&text[done..]);
         Concealed {
             text: concealed.into(),
             secrets,
@@ -69,12 +70,10 @@ impl Masker {
 
     /// Masks whole lines in place, each by itself, so that they keep their numbers.
     pub fn mask_lines(&self, lines: &mut Vec<u8>) {
-        if let Some(SecretFinder { automaton, masks }) = &self.finder
-            && automaton.is_match(&*lines)
-        {
+        if self.find(lines.as_slice(), 0).is_some() {
             let each = lines.split_inclusive(|byte| *byte == b'\n');
             *lines = each
-                .flat_map(|line| automaton.replace_all_bytes(line, masks))
+                .flat_map(|line| self.drain(&mut line.to_vec(), true))
                 .collect();
         }
     }

@@ -3,15 +3,15 @@
 mod assignments;
 mod concealed;
 mod key_files;
+mod search;
 mod stand_ins;
 
 pub use key_files::{is_key_file, secrets_in};
 pub use stand_ins::{STAND_IN, with_stand_ins, without_stand_ins};
 
-use aho_corasick::{AhoCorasick, MatchKind};
+use aho_corasick::AhoCorasick;
 use assignments::{Variable, assignments};
 use std::{borrow::Cow, collections::BTreeMap};
-use troupe_task::OrTrace;
 
 const MASK_OPENING: &str = "[secret:";
 /// Shorter values occur in ordinary text, so they are masked only beside their name.
@@ -55,35 +55,12 @@ const SECRET_NAME_WORDS: &[&str] = &[
 /// Replaces each known secret with `[secret:NAME]`.
 #[derive(Clone, Debug, Default)]
 pub struct Masker {
-    /// What to find, and what to put in its place.
-    masks: BTreeMap<String, String>,
-    finder: Option<SecretFinder>,
+    /// Each secret and what to put in its place, sorted by the secret. None is empty.
+    masks: Vec<(String, String)>,
+    /// Searches for all of the secrets at once. Without it they are still found, only slowly.
+    automaton: Option<AhoCorasick>,
     /// The length of the longest secret, in bytes.
     longest: usize,
-}
-
-/// Searches for all of the secrets at once.
-#[derive(Clone, Debug)]
-struct SecretFinder {
-    automaton: AhoCorasick,
-    /// The mask for each of the automaton's patterns.
-    masks: Vec<String>,
-}
-
-impl SecretFinder {
-    fn new(masks: &BTreeMap<String, String>) -> Option<Self> {
-        if masks.is_empty() {
-            return None;
-        }
-        let automaton = AhoCorasick::builder()
-            .match_kind(MatchKind::LeftmostLongest)
-            .build(masks.keys())
-            .or_trace("building the search for secrets")?;
-        Some(Self {
-            automaton,
-            masks: masks.values().cloned().collect(),
-        })
-    }
 }
 
 /// Whether a variable's name says that it holds a credential.
@@ -160,25 +137,32 @@ impl Masker {
     }
 
     fn extended(&self, more: impl IntoIterator<Item = (String, String)>) -> Self {
-        let mut masks = self.masks.clone();
+        let mut masks: BTreeMap<String, String> = self.masks.iter().cloned().collect();
         for (secret, mask) in more {
             masks.entry(secret).or_insert(mask);
         }
+        masks.remove("");
         Self {
-            finder: SecretFinder::new(&masks),
+            automaton: search::automaton_for(&masks),
             longest: masks.keys().map(String::len).max().unwrap_or(0),
-            masks,
+            masks: masks.into_iter().collect(),
         }
     }
 
     /// `text` with each known secret replaced by its mask.
     pub fn mask<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        match &self.finder {
-            Some(SecretFinder { automaton, masks }) if automaton.is_match(text) => {
-                automaton.replace_all(text, masks).into()
-            }
-            _ => text.into(),
+        let mut masked = String::new();
+        let mut done = 0;
+        for found in self.find_all(text.as_bytes()) {
+            masked.push_str(&text[done..found.start]);
+            masked.push_str(found.mask);
+            done = found.end;
         }
+        if done == 0 {
+            return text.into();
+        }
+        masked.push_str(&text[done..]);
+        masked.into()
     }
 
     /// Whether `text`, which may be JSON, holds a value that is masked everywhere, and not only beside its name.
@@ -194,9 +178,9 @@ impl Masker {
 
     /// Takes from `pending` and masks all that cannot be the start of a secret; with `last`, everything.
     pub fn drain(&self, pending: &mut Vec<u8>, last: bool) -> Vec<u8> {
-        let Some(SecretFinder { automaton, masks }) = &self.finder else {
+        if self.masks.is_empty() {
             return std::mem::take(pending);
-        };
+        }
         let mut end = if last {
             pending.len()
         } else {
@@ -205,28 +189,18 @@ impl Masker {
         };
         let mut out = Vec::with_capacity(end);
         let mut done = 0;
-        for found in automaton.find_iter(pending.as_slice()) {
-            if found.start() >= end {
+        for found in self.find_all(pending.as_slice()) {
+            if found.start >= end {
                 break;
             }
-            out.extend_from_slice(&pending[done..found.start()]);
-            out.extend_from_slice(masks[found.pattern()].as_bytes());
-            done = found.end();
+            out.extend_from_slice(&pending[done..found.start]);
+            out.extend_from_slice(found.mask.as_bytes());
+            done = found.end;
         }
         end = end.max(done);
         out.extend_from_slice(&pending[done..end]);
         pending.drain(..end);
         out
-    }
-
-    /// Where an ending of `bytes` begins that more bytes could make into a secret.
-    fn start_of_unfinished_secret(&self, bytes: &[u8]) -> Option<usize> {
-        let earliest = bytes.len().saturating_sub(self.longest);
-        (earliest..bytes.len()).find(|at| {
-            self.masks
-                .keys()
-                .any(|secret| secret.as_bytes().starts_with(&bytes[*at..]))
-        })
     }
 
     /// A mask or a stand-in in `text` that stands for a known secret.
@@ -239,8 +213,8 @@ impl Masker {
         text.match_indices(MASK_OPENING).find_map(|(at, _)| {
             let found = &text[at..=at + text[at..].find(']')?];
             self.masks
-                .values()
-                .any(|mask| mask.ends_with(found))
+                .iter()
+                .any(|(_, mask)| mask.ends_with(found))
                 .then_some(found)
         })
     }
