@@ -336,11 +336,11 @@ impl EnvGrant {
 
 /// Fills in `${NAME}` and `${NAME:-default}` from the environment. Editors write the first as `${env:NAME}`.
 pub fn expand_variables(text: &str) -> String {
-    expand_noting_unset(text, &mut Vec::new())
+    expand_noting(text, |_, _| {})
 }
 
-/// The same, and adds to `unset` each name that has neither a value nor a default.
-pub(crate) fn expand_noting_unset(text: &str, unset: &mut Vec<String>) -> String {
+/// The same, and gives `note` each name with its value or its default, if it has either.
+pub(crate) fn expand_noting(text: &str, mut note: impl FnMut(&str, Option<&str>)) -> String {
     let mut parts = text.split("${");
     let mut out = parts.next().unwrap_or_default().to_owned();
     for part in parts {
@@ -352,10 +352,10 @@ pub(crate) fn expand_noting_unset(text: &str, unset: &mut Vec<String>) -> String
         let (name, default) = reference.split_once(":-").unzip();
         let name = name.unwrap_or(reference);
         let name = name.strip_prefix("env:").unwrap_or(name);
-        match std::env::var(name).ok().as_deref().or(default) {
-            Some(value) => out.push_str(value),
-            None => unset.push(name.into()),
-        }
+        let set = std::env::var(name).ok();
+        let value = set.as_deref().or(default);
+        note(name, value);
+        out.push_str(value.unwrap_or_default());
         out.push_str(rest);
     }
     out

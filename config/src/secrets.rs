@@ -2,7 +2,7 @@
 
 use crate::{
     Config, EnvGrant, SearchEngine, document::leaves, expand_variables, layers::flag_layer,
-    schema::expand_noting_unset,
+    schema::expand_noting,
 };
 use toml::Value;
 use troupe_core::secrets::is_secret_name;
@@ -65,9 +65,13 @@ impl Config {
             if let EnvGrant::Values(values) = &server.env {
                 texts.extend(values.values().map(|value| &value.0));
             }
-            let mut unset = Vec::new();
+            let mut unset: Vec<String> = Vec::new();
             for text in texts {
-                expand_noting_unset(text, &mut unset);
+                expand_noting(text, |variable, value| {
+                    if value.is_none() {
+                        unset.push(variable.to_owned());
+                    }
+                });
             }
             if !unset.is_empty() {
                 let names = unset.join("}, ${");
@@ -87,7 +91,7 @@ impl Config {
     }
 
     /// Credentials that are granted to a child, and still kept from the model.
-    pub fn granted_secrets(&self) -> Vec<(String, String)> {
+    fn granted_secrets(&self) -> Vec<(String, String)> {
         let mut granted = Vec::new();
         for server in self.settings.mcp.values() {
             granted.extend(server.env.resolve());
@@ -99,16 +103,9 @@ impl Config {
             }
             // A failure quotes the URL, and a server may echo its arguments.
             for text in server.url.iter().chain(&server.args) {
-                let variables = text
-                    .split("${")
-                    .skip(1)
-                    .filter_map(|rest| rest.split_once('}'));
-                granted.extend(
-                    variables.map(|(name, _)| {
-                        (name.to_owned(), expand_variables(&format!("${{{name}}}")))
-                    }),
-                );
-                let expanded = expand_variables(text);
+                let expanded = expand_noting(text, |name, value| {
+                    granted.push((name.to_owned(), value.unwrap_or_default().to_owned()));
+                });
                 let pairs = expanded
                     .split(['?', '&'])
                     .filter_map(|pair| pair.split_once('='));
@@ -119,7 +116,7 @@ impl Config {
         granted
     }
 
-    /// Everything that is kept from the model: [`Self::secrets`], then [`Self::granted_secrets`].
+    /// Everything that is kept from the model: [`Self::secrets`], then those granted to a child.
     pub fn all_secrets(&self) -> Vec<(String, String)> {
         let mut secrets = self.secrets();
         secrets.extend(self.granted_secrets());
@@ -168,4 +165,23 @@ fn is_url_with_password(text: &str) -> bool {
     authority
         .rsplit_once('@')
         .is_some_and(|(user, _)| user.contains(':'))
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::{Config, Dirs};
+    use troupe_core::event::Choices;
+
+    #[test]
+    fn a_key_in_a_server_s_arguments_is_secret_though_it_has_a_default() {
+        let folder = tempfile::tempdir().unwrap();
+        let dirs = Dirs::at(folder.path().join("home"));
+        let choices = Choices {
+            settings: vec!["mcp.docs.args=['${TROUPE_UNSET_KEY:-0123456789}']".to_owned()],
+            ..Choices::default()
+        };
+        let config = Config::load(&dirs, folder.path(), &choices).unwrap();
+        let secret = ("TROUPE_UNSET_KEY".to_owned(), "0123456789".to_owned());
+        assert!(config.granted_secrets().contains(&secret));
+    }
 }
