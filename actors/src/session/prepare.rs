@@ -240,6 +240,7 @@ impl Preparation {
         tools.extend_from_slice(&spec.additions.tools);
         filters.extend_from_slice(&spec.additions.filters);
         policy::allow_giving_up(&mut policy, &mut tools);
+        tools::drop_hidden(&mut tools);
         let defined = scripts::defined_tools(&policy, &self.facts, config, &tools, inventory);
         policy.has_defined_tools = !defined.is_empty() || policy.allows(DEFINE_TOOL);
         tool_session.defined.reset(defined);

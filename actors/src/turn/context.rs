@@ -28,7 +28,7 @@ pub(crate) struct Turn {
     pub environment: Arc<Environment>,
     pub policy: Arc<Policy>,
     pub models: TurnModels,
-    /// Every tool but those of MCP servers, allowed or not.
+    /// Every tool but those of MCP servers, allowed or not. No two share a name.
     pub tools: Vec<Arc<dyn Tool>>,
     pub filters: Vec<Arc<dyn Filter>>,
     pub tool_session: Arc<ToolSession>,
@@ -41,9 +41,8 @@ pub(crate) struct Turn {
 }
 
 impl Turn {
-    /// Of two tools with one name, the later hides the earlier.
     pub fn tool(&self, name: &str) -> Option<&Arc<dyn Tool>> {
-        self.tools.iter().rfind(|tool| tool.spec().name == name)
+        self.tools.iter().find(|tool| tool.spec().name == name)
     }
 
     /// Whether its policy allows some tool of this kind.

@@ -1,13 +1,21 @@
 //! Which tools a turn has, and which of them its model is shown.
 
 use super::context::{SessionFacts, Turn};
-use std::sync::Arc;
+use std::{collections::HashSet, sync::Arc};
 use troupe_core::tool::{Resource, ToolSpec};
 use troupe_tools::Tool;
 
 /// Whether a tool is of no use without this.
 pub(crate) fn needs(tool: &dyn Tool, resource: Resource) -> bool {
     tool.traits().needs == Some(resource)
+}
+
+/// Keeps only the last tool of each name, so that the one which is shown is the one that runs.
+pub(crate) fn drop_hidden(tools: &mut Vec<Arc<dyn Tool>>) {
+    let mut names: HashSet<String> = HashSet::new();
+    tools.reverse();
+    tools.retain(|tool| names.insert(tool.spec().name.clone()));
+    tools.reverse();
 }
 
 /// The tools in each request. They stay as they are while the rights and the model do, so that the
@@ -56,5 +64,21 @@ fn substitute(turn: &Turn, shown: &mut Vec<ToolSpec>) {
             shown.retain(|other| other.name != substitute.replaces && other.name != spec.name);
             shown.insert(0, spec.clone());
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::drop_hidden;
+    use std::sync::Arc;
+    use troupe_tools::web::fetch_tool;
+
+    #[test]
+    fn of_two_tools_with_one_name_the_later_stays() {
+        let later = fetch_tool(Vec::new());
+        let mut tools = vec![fetch_tool(Vec::new()), later.clone()];
+        drop_hidden(&mut tools);
+        assert_eq!(tools.len(), 1);
+        assert!(Arc::ptr_eq(&tools[0], &later));
     }
 }
