@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, path::Path};
 use troupe_core::{
     front_matter::front_matter,
     inventory::{markdown_below, note_on_ignored},
-    policy::SandboxLevel,
+    policy::{SandboxLevel, matches},
     text,
 };
 
@@ -127,15 +127,10 @@ fn limits(fields: &BTreeMap<String, String>) -> (PresetSettings, Vec<String>) {
     }
     tools.extend(allowed.iter().flat_map(|tool| translate(&tool.name)));
     // A preset has no exceptions, so a server with a disallowed tool goes whole.
-    let covers = |pattern: &str, name: &str| {
-        pattern
-            .strip_suffix('*')
-            .map_or(pattern == name, |start| name.starts_with(start))
-    };
     tools.retain(|name| {
         !denied
             .iter()
-            .any(|other| covers(name, other) || covers(other, name))
+            .any(|other| matches(name, other) || matches(other, name))
     });
     if tools.iter().any(|name| name.starts_with("mcp__")) {
         tools.extend(["tool_search".into(), "use_tool".into()]);

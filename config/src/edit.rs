@@ -55,10 +55,7 @@ fn set_value(
         keep_comments(document, &comments);
         return Ok(());
     };
-    let mut new: toml_edit::Value = value
-        .to_string()
-        .parse()
-        .map_err(|_| format!("`{key}` is no TOML"))?;
+    let mut new = editable(key, value)?;
     match table.get_mut(key).and_then(Item::as_value_mut) {
         Some(old) => {
             *new.decor_mut() = old.decor().clone();
@@ -67,6 +64,12 @@ fn set_value(
         None => drop(table.insert(key, new.into())),
     }
     Ok(())
+}
+
+/// The value of `key`, in the form that an edited document takes.
+fn editable(key: &str, value: &toml::Value) -> Result<toml_edit::Value, String> {
+    let text = value.to_string();
+    text.parse().map_err(|_| format!("`{key}` is no TOML"))
 }
 
 /// Moves the comments of what was removed to the end, since they may be about anything.
@@ -117,11 +120,7 @@ pub fn add_table(
         }
         let mut table = toml_edit::Table::new();
         for (key, value) in values {
-            let value: toml_edit::Value = value
-                .to_string()
-                .parse()
-                .map_err(|_| format!("`{key}` is no TOML"))?;
-            table.insert(key, value.into());
+            table.insert(key, editable(key, value)?.into());
         }
         tables.insert(name, Item::Table(table));
         Ok(())

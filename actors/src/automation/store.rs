@@ -98,7 +98,7 @@ impl AutomationStore {
             rule.since = Timestamp::now();
         }
         rule.paused = paused;
-        Ok(write_json(&self.file(name, RULE), &rule)?)
+        self.replace(&rule)
     }
 
     /// Removes a rule, damaged or not, and its history. Its runs stay.

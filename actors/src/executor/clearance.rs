@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 use troupe_core::{
     approval::{Ask, DecidedBy, Decision, Need},
     calls,
-    event::{ApprovalDecided, CallStatus, Denied, Event},
+    event::{ApprovalDecided, CallStatus, Event},
     policy::{Refusal, matches},
     text,
     tool::{Access, ToolKind, ToolSpec},
@@ -121,11 +121,9 @@ async fn find_tool(call: &mut Call, turn: &Arc<Turn>) -> Result<Arc<dyn Tool>, N
                 name: name.into(),
                 mode: turn.policy.mode,
             };
-            turn.log(Event::Denied(Denied {
-                call_id: call.admitted.id().clone(),
-                name: name.into(),
-                reason: refusal.to_string(),
-            }));
+            if let Some(event) = refusal.event(call.admitted.id()) {
+                turn.log(event);
+            }
             return Err(NotRun::denied(refusal.to_string()));
         }
         _ => servers::find_tool(turn, name).await?,

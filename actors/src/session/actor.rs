@@ -27,12 +27,9 @@ impl Handler<SessionMessage> for SessionActor {
         match message {
             SessionMessage::Feed { input, stored } => self.feed(input, stored, ctx),
             SessionMessage::Log { events, stored } => {
-                if self.failure.is_none() {
-                    let step = self.decide(events.into_iter().map(Input::Log).collect());
-                    self.store_then_act(step, ctx, move |result| {
-                        stored.send(result.map_err(Into::into)).ok();
-                    });
-                }
+                self.log_together(events, ctx, move |result| {
+                    stored.send(result.map_err(Into::into)).ok();
+                });
             }
             SessionMessage::WorkResult { work, .. } if work.is_cancelled() => {}
             SessionMessage::WorkResult { result, .. } => match result {
@@ -154,6 +151,19 @@ impl SessionActor {
         }));
     }
 
+    /// Stores `events` as one step, unless the log has failed already. `then` hears how the storing went.
+    fn log_together(
+        &mut self,
+        events: Vec<Event>,
+        ctx: &mut Context<Self>,
+        then: impl FnOnce(Result<(), StoreError>) + 'static,
+    ) {
+        if self.failure.is_none() {
+            let step = self.decide(events.into_iter().map(Input::Log).collect());
+            self.store_then_act(step, ctx, then);
+        }
+    }
+
     /// Logs what `events` gives, and is not idle until then. `logged` is cancelled once they are queued.
     pub(super) fn log_when_ready(
         &mut self,
@@ -163,10 +173,9 @@ impl SessionActor {
     ) {
         self.pending += 1;
         ctx.spawn(events.into_actor(self).map(move |events, this, ctx| {
-            if !events.is_empty() && this.failure.is_none() {
-                let step = this.decide(events.into_iter().map(Input::Log).collect());
+            if !events.is_empty() {
                 // A failure is kept in `failure`, for whoever waits on the session.
-                this.store_then_act(step, ctx, drop);
+                this.log_together(events, ctx, drop);
             }
             logged.cancel();
             this.finish_pending();

@@ -1,6 +1,7 @@
 //! What a turn may do, and the two gates that enforce it.
 
 use crate::{
+    event::{CallStatus, Denied, Event},
     ids::{CallId, Seq},
     model::ToolCall,
     named_enum,
@@ -305,4 +306,26 @@ pub enum Refusal {
     NotOffered { name: String, mode: Mode },
     #[error("The call was not run, because its arguments are malformed: {0}")]
     Malformed(String),
+}
+
+impl Refusal {
+    /// The status of the call's result.
+    pub fn status(&self) -> CallStatus {
+        match self {
+            Self::NotOffered { .. } => CallStatus::Denied,
+            Self::Malformed(_) => CallStatus::NotStarted,
+        }
+    }
+
+    /// The event that records a denied tool. A call that is only malformed has none.
+    pub fn event(&self, call_id: &CallId) -> Option<Event> {
+        let Self::NotOffered { name, .. } = self else {
+            return None;
+        };
+        Some(Event::Denied(Denied {
+            call_id: call_id.clone(),
+            name: name.clone(),
+            reason: self.to_string(),
+        }))
+    }
 }

@@ -13,12 +13,9 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use troupe_core::{
     call_scheduler::CallScheduler,
-    event::{
-        CallStart, CallStatus, Denied, Event, InnerKind, Limit, Outcome, ScriptCall, ToolResult,
-    },
+    event::{CallStart, CallStatus, Event, InnerKind, Limit, Outcome, ScriptCall, ToolResult},
     ids::SessionId,
     model::ToolStyle,
-    policy::Refusal,
     session::State,
     tool::{Access, ToolKind},
 };
@@ -178,16 +175,10 @@ impl InnerCalls {
         let admitted = match call.policy.admit(&inner.call, place) {
             Ok(admitted) => admitted,
             Err(refusal) => {
-                let mut status = CallStatus::NotStarted;
-                if let Refusal::NotOffered { name, .. } = &refusal {
-                    status = CallStatus::Denied;
-                    session.log(Event::Denied(Denied {
-                        call_id: inner.call.id.clone(),
-                        name: name.clone(),
-                        reason: refusal.to_string(),
-                    }));
+                if let Some(event) = refusal.event(&inner.call.id) {
+                    session.log(event);
                 }
-                return self.refuse(inner, status, refusal.to_string());
+                return self.refuse(inner, refusal.status(), refusal.to_string());
             }
         };
         let call = turn.call(

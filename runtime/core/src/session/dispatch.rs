@@ -3,7 +3,7 @@
 use super::{Effect, Machine};
 use crate::{
     calls,
-    event::{CallStatus, Denied, Event, Limit, Outcome, ToolResult},
+    event::{CallStatus, Event, Limit, Outcome, ToolResult},
     ids::{CallId, Seq},
     model::Message,
     policy::{Admitted, CallPlace, Refusal},
@@ -62,23 +62,18 @@ impl Machine {
     }
 
     fn refuse(&mut self, call_id: CallId, refusal: Refusal) {
-        let mut reason = refusal.to_string();
-        let mut status = CallStatus::NotStarted;
-        if let Refusal::NotOffered { name, .. } = &refusal {
-            status = CallStatus::Denied;
-            self.log(Event::Denied(Denied {
-                call_id: call_id.clone(),
-                name: name.clone(),
-                reason: reason.clone(),
-            }));
-            if let Some(plan) = &self.transient.plan
-                && self.is_garbled(&refusal)
-                && !plan.tools.is_empty()
-            {
-                reason = format!("{reason}. {}", calls::advice(name, &plan.tools));
-            }
+        if let Some(event) = refusal.event(&call_id) {
+            self.log(event);
         }
-        let result = ToolResult::error(call_id, status, reason);
+        let mut reason = refusal.to_string();
+        if let Refusal::NotOffered { name, .. } = &refusal
+            && let Some(plan) = &self.transient.plan
+            && self.is_garbled(&refusal)
+            && !plan.tools.is_empty()
+        {
+            reason = format!("{reason}. {}", calls::advice(name, &plan.tools));
+        }
+        let result = ToolResult::error(call_id, refusal.status(), reason);
         self.log(Event::Result(Box::new(result)));
     }
 
