@@ -83,15 +83,15 @@ impl Handler<DetectChanges> for Checkpointer {
     fn handle(&mut self, message: DetectChanges, _: &mut Context<Self>) -> Self::Result {
         let run = self.run.clone();
         let earlier = self.last_seen;
-        let last_seen = blocking(move || {
+        let detected = blocking(move || {
             capture::detect_changes(&run, message, earlier).or_trace("looking for changed files")
         });
-        let remembered = last_seen.into_actor(self).map(|last_seen, this, _| {
-            let Ok(Some(last_seen)) = last_seen else {
+        let remembered = detected.into_actor(self).map(|detected, this, _| {
+            let Ok(Some(detected)) = detected else {
                 return false;
             };
-            this.last_seen = Some(last_seen.snapshot);
-            last_seen.has_changed
+            this.last_seen = Some(detected.snapshot);
+            detected.has_changed
         });
         AtomicResponse::new(Box::pin(remembered))
     }

@@ -2,6 +2,7 @@
 
 use super::handle::SessionHandle;
 use crate::error::RunError;
+use std::collections::HashSet;
 use troupe_core::{
     event::{Change, Changes, Event, RelPath, Skipped, Undo, Undone},
     ids::Seq,
@@ -165,9 +166,10 @@ impl SessionHandle {
     }
 
     async fn tell_model(&self, report: &UndoReport, seq: Seq) -> Result<(), RunError> {
+        let kept: HashSet<&RelPath> = report.kept.iter().collect();
         let paths = report.undo.files.iter().map(|change| &change.path);
         let restored: Vec<String> = paths
-            .filter(|path| !report.kept.contains(path))
+            .filter(|path| !kept.contains(path))
             .take(NAMED_FILES)
             .map(ToString::to_string)
             .collect();

@@ -5,16 +5,15 @@ use super::{
     scripts, servers,
     tools::needs,
 };
-use crate::run::own_folders;
 use crate::{
     registry::PromptSection,
-    run::Run,
+    run::{Run, own_folders},
     spec::{SessionRole, SessionSpec},
 };
 use std::{sync::Arc, time::Duration};
-use troupe_core::inventory::Inventory;
 use troupe_core::{
     event::Preset,
+    inventory::Inventory,
     model::{Section, Source},
     policy::{Policy, SandboxLevel},
     session::{Envelope, TextPlan},

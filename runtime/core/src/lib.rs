@@ -1,6 +1,7 @@
 //! What troupe decides, with no I/O and no clock: events, the turn, the context and the policy.
 //!
-//! This crate never learns how a request travels, where a log is kept or how a process is confined.
+//! Its one look at the disk is [`inventory::markdown_below`]. It never learns how a request
+//! travels, where a log is kept or how a process is confined.
 
 pub mod approval;
 pub mod call_scheduler;

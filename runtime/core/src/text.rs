@@ -1,4 +1,4 @@
-//! Cutting text on character boundaries.
+//! Cutting, tidying and splitting text, and the wording of counts and lists.
 
 use std::borrow::Cow;
 

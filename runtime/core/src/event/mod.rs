@@ -219,7 +219,7 @@ pub enum ParseError {
 
 /// A record whose event has not been read yet.
 #[derive(Deserialize)]
-#[serde(expecting = "struct Envelope")]
+#[serde(expecting = "a record of the log")]
 struct RawRecord<'a> {
     seq: Seq,
     time: Timestamp,

@@ -123,7 +123,7 @@ impl<'de> Deserialize<'de> for RelPath {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         #[derive(Deserialize)]
         #[serde(untagged)]
-        #[serde(expecting = "data did not match any variant of untagged enum Written")]
+        #[serde(expecting = "expected a path, as a string or an array of bytes")]
         enum JsonPath {
             Text(String),
             Bytes(Vec<u8>),
