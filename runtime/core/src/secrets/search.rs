@@ -30,7 +30,7 @@ impl Masker {
     }
 
     /// The first secret at or after `from`. Of those that start together, it is the longest.
-    pub(super) fn find<'a>(&'a self, text: &[u8], from: usize) -> Option<Found<'a>> {
+    pub(super) fn find(&self, text: &[u8], from: usize) -> Option<Found<'_>> {
         if self.masks.is_empty() {
             return None;
         }
