@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import statistics
 import subprocess
 import time
@@ -13,7 +14,8 @@ from figures import Figure, Sizes
 from rig import Rig, require
 
 MODEL = "troupe/models/sentence-transformers--paraphrase-multilingual-MiniLM-L12-v2"
-SYLLABLES = ["an", "ber", "cal", "dor", "en", "fin", "gar", "hol", "is", "jun", "ker", "lan", "mor", "nes", "or", "pat"]
+WORDS_A_PASSAGE = 70
+WORDS_A_QUERY = 8
 
 
 def set_layers(real: Path, copy: Path, layers: int) -> None:
@@ -38,8 +40,10 @@ def knowledge(rig: Rig, sizes: Sizes) -> Iterator[Figure]:
     rig.env |= {name: value for name, value in os.environ.items() if name.startswith(("HF_", "SSL_"))}
     rig.env["XDG_CACHE_HOME"] = str(cache)
     pick = random.Random(1)
-    words = ["".join(pick.choices(SYLLABLES, k=3)) for _ in range(3000)]
-    notes = [" ".join(pick.choices(words, k=4)) for _ in range(sizes.chunks)]
+    # The manual's words, as often as it uses them.
+    pages = sorted(Path(__file__).parent.parent.glob("docs/*.md"))
+    words = [word for page in pages for word in re.findall(r"\b[a-z]+\b", page.read_text())]
+    notes = [" ".join(pick.choices(words, k=WORDS_A_PASSAGE)) for _ in range(sizes.chunks)]
     for n, note in enumerate(notes):
         folder = rig.workspace / f"part{n % 10}"
         folder.mkdir(exist_ok=True)
@@ -56,5 +60,6 @@ def knowledge(rig: Rig, sizes: Sizes) -> Iterator[Figure]:
     rig.run("kb", "add", "large", ".", "--model", str(copy))
     require(all(found for _, found in queries(rig, pick.choices(notes, k=20))), "a note was not found by its text")
     set_layers(real, copy, 12)
-    times = [seconds for seconds, _ in queries(rig, pick.choices(notes, k=200))]
-    yield Figure(f"warm query over {sizes.chunks:,} chunks", 1000 * statistics.median(times[100:]), "ms")
+    questions = [" ".join(pick.sample(note.split(), WORDS_A_QUERY)) for note in pick.choices(notes, k=200)]
+    times = [seconds for seconds, _ in queries(rig, questions)]
+    yield Figure(f"warm query over {sizes.chunks:,} passages", 1000 * statistics.median(times[100:]), "ms")

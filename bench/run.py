@@ -10,8 +10,10 @@ import sys
 
 import batches
 import crowd
+import interfaces
 import knowledge
 import repository
+import scaling
 import scripts
 import storage
 import turns
@@ -24,6 +26,9 @@ from rig import Failure, executable, open_rig
 BENCHMARKS: dict[str, Benchmark] = {
     "start": turns.start,
     "step": turns.step,
+    "interfaces": interfaces.interfaces,
+    "file-tools": scaling.file_tools,
+    "history": scaling.history,
     "parallel": turns.parallel,
     "flood": turns.flood,
     "long-task": turns.long_task,
@@ -33,6 +38,7 @@ BENCHMARKS: dict[str, Benchmark] = {
     "checkpoint": repository.checkpoint,
     "grep": repository.grep,
     "writers": writers.writers,
+    "small-task": writers.small_task,
     "batches": batches.batches,
     "team": crowd.team,
     "script-filter": scripts.filtering,

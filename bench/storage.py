@@ -78,9 +78,11 @@ def many_runs(rig: Rig, sizes: Sizes) -> Iterator[Figure]:
     fill_home(rig, sizes.runs)
     listings = [rig.run("sessions", "--json") for _ in range(sizes.repeats)]
     require(all(len(json.loads(done.stdout)) == sizes.runs for done in listings), "`sessions` missed some runs")
-    yield Figure(f"sessions, {sizes.runs:,} runs", median(done.seconds for done in listings) * 1000, "ms")
+    yield Figure(f"sessions, {sizes.runs:,} runs", median(done.cpu_seconds for done in listings) * 1000, "ms of CPU")
     for word, where in (("zebrafinch", "only the oldest"), ("parser", "every run")):
         searches = [rig.run("search", word, "--json") for _ in range(sizes.repeats)]
         hits = json.loads(searches[-1].stdout)
         require(hits and all(word in hit["snippet"] for hit in hits), f"`search {word}` found {hits[:3]}")
-        yield Figure(f"search for a word in {where}", median(done.seconds for done in searches) * 1000, "ms")
+        times = [1000 * done.cpu_seconds for done in searches]
+        yield Figure(f"search for a word in {where}", median(times), "ms of CPU")
+        yield Figure("the slowest of those searches", max(times), "ms of CPU")

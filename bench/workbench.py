@@ -58,9 +58,9 @@ def step_time(rig: Rig, port: int, token: str, count: int, steps: int) -> float:
     return (moments[-1] - moments[0]) / (steps - 1)
 
 
-def serve(rig: Rig) -> tuple[Process, int, str]:
+def serve(rig: Rig, *settings: str) -> tuple[Process, int, str]:
     """The server, its port and its token."""
-    server = rig.start("serve", "--port", "0")
+    server = rig.start("serve", "--port", "0", *settings)
     while not (address := re.search(r":(\d+)/\?token=(\w+)\s", server.stdout.read_text())):
         require(not server.ends_within(0.05), "the server did not start")
     return server, int(address[1]), address[2]

@@ -179,6 +179,19 @@ def all_at_once(rig: Rig, count: int) -> Iterator[Figure]:
     yield Figure(f"{count} at once under {OPEN_FILES:,} open files, peak RSS", done.peak_mb, "MB")
 
 
+def small_task(rig: Rig, sizes: Sizes) -> Iterator[Figure]:
+    """What one more task costs, with its shell command and its landing."""
+    fill(rig, 100)
+    Team(rig, 1, 1).run([])
+    for label, check in (("no check", None), ("a check", CHECK)):
+        costs = []
+        for _ in range(sizes.team_repeats):
+            one = Team(rig, 1, 4, check).run([]).cpu_seconds
+            more = Team(rig, 1 + sizes.batch * 3, 4, check).run([]).cpu_seconds
+            costs.append(1000 * (more - one) / (sizes.batch * 3))
+        yield Figure(f"CPU for a task in 100 files, with {label}", median(costs), "ms")
+
+
 def writers(rig: Rig, sizes: Sizes) -> Iterator[Figure]:
     copies = copies_here(rig.binary)
     yield from task_cost(rig, sizes, copies)
