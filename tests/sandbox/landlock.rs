@@ -57,3 +57,25 @@ fn a_program_that_asks_is_told_what_it_can_write() {
     let ask = "for path in . $TMPDIR /dev/null .git /var/tmp; do test -w $path && echo yes || echo no; done";
     assert_eq!(stage.calls([sh(ask)]), ["yes\nyes\nyes\nno\nno\n"]);
 }
+
+#[test]
+fn a_breach_is_reported_when_changed_settings_replace_the_sandbox() {
+    let stage = Stage::on("landlock");
+    stage.commit();
+    let ready = stage.work.join("ready");
+    // What is left running keeps the guard on watch between two commands.
+    let leaves = sh(format!("{} >/dev/null 2>&1 &", stage.nap));
+    stage.model.script([
+        call([leaves]),
+        say("one").when(move || ready.exists()),
+        say("two"),
+    ]);
+    let mut process = stage.start(&["run", "go"]);
+    until(|| stage.model.requests().len() == 2);
+    stage.put(".git/hooks/late", "");
+    stage.configure("[sandbox]\nbackend = 'landlock'\nprocesses = 777");
+    stage.troupe(&["send", "last", "--queue", "again"]);
+    stage.put("ready", "");
+    assert_eq!(process.code(), Some(0));
+    has(stage.troupe(&["log", "last"]).out, "were put back");
+}

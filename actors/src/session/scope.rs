@@ -10,8 +10,9 @@ use crate::{
 use actix::Recipient;
 use std::sync::Arc;
 use tokio::sync::Mutex;
+use troupe_core::event::Event;
 use troupe_sandbox::Sandbox;
-use troupe_tools::ToolSession;
+use troupe_tools::{Reporter, ToolSession};
 
 /// What a session's handles, its actor and its supervisor share.
 pub(crate) struct SessionScope {
@@ -48,7 +49,9 @@ impl SessionScope {
             if !self.owns_sandbox() || **session.sandbox.layout() == layout {
                 return session.clone();
             }
-            session.sandbox.close().await;
+            if let Some(breach) = session.sandbox.close().await {
+                self.address.log(Event::notice(breach));
+            }
         }
         let sandbox = match &self.spec.sandbox {
             SandboxSource::Shared(sandbox) => sandbox.clone(),
