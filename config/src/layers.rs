@@ -54,7 +54,8 @@ pub struct Config {
     pub inventory: Inventory,
     /// Weakest first.
     pub(crate) layers: Vec<Document>,
-    secret_pairs: Vec<String>,
+    /// The `key=value` pairs that it was loaded with, in their order.
+    pairs: Vec<String>,
 }
 
 impl Config {
@@ -82,12 +83,6 @@ impl Config {
         let mut settings: Settings = merged.check(&Table::new())?;
         settings.sandbox.hidden = hidden_paths(&stack.layers);
         settings.validate()?;
-        let secret_pairs = choices
-            .settings
-            .iter()
-            .filter(|pair| Self::is_secret_pair(pair))
-            .cloned()
-            .collect();
         let mut config = Self {
             settings,
             dirs: dirs.clone(),
@@ -96,7 +91,7 @@ impl Config {
             agents: BTreeMap::new(),
             inventory: Inventory::default(),
             layers: stack.layers,
-            secret_pairs,
+            pairs: choices.settings.clone(),
         };
         config.make_chosen_step_limits_final();
         config.add_agents();
@@ -130,12 +125,20 @@ impl Config {
         }
     }
 
-    /// The choices that these settings were loaded with, and that no log may hold.
-    pub fn unsaved_choices(&self) -> Choices {
-        Choices {
-            settings: self.secret_pairs.clone(),
-            ..Choices::default()
+    /// `saved`, with the pairs that these settings were loaded with and that no log may hold. Each
+    /// keeps its place, since the last to set a key wins.
+    pub fn with_unsaved(&self, mut saved: Choices) -> Choices {
+        for (index, pair) in self.pairs.iter().enumerate() {
+            if Self::is_secret_pair(pair) && !saved.settings.contains(pair) {
+                let place = saved
+                    .settings
+                    .iter()
+                    .take_while(|other| self.pairs[..index].contains(other))
+                    .count();
+                saved.settings.insert(place, pair.clone());
+            }
         }
+        saved
     }
 
     /// The last layer to set a key or a table.
@@ -419,5 +422,19 @@ mod tests {
                 Err(error) => assert!(error.to_string().contains("key=value")),
             }
         }
+    }
+
+    #[test]
+    fn an_unsaved_pair_goes_back_to_its_place() {
+        let folder = tempfile::tempdir().unwrap();
+        let dirs = Dirs::at(folder.path().join("home"));
+        let choices = |pairs: &[&str]| Choices {
+            settings: pairs.iter().map(|&pair| pair.to_owned()).collect(),
+            ..Choices::default()
+        };
+        let given = choices(&["pool.tools=1", "model.api_key=k", "pool.tools=2"]);
+        let config = Config::load(&dirs, folder.path(), &given).unwrap();
+        let saved = choices(&["pool.tools=1", "pool.tools=2"]);
+        assert_eq!(config.with_unsaved(saved).settings, given.settings);
     }
 }

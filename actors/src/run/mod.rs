@@ -117,7 +117,7 @@ impl Run {
     pub(crate) fn reload(&self, choices: &Choices) -> Result<Arc<Environment>, RunError> {
         let earlier = self.environment();
         // A key from the command line is never logged, so the saved choices do not have it.
-        let choices = choices.clone().over(&earlier.config.unsaved_choices());
+        let choices = earlier.config.with_unsaved(choices.clone());
         let config = Config::load(&earlier.config.dirs, &self.cwd, &choices)?;
         self.secrets.add(&config.all_secrets());
         let environment = Environment::load(config, &self.cwd, &self.folder, Some(&earlier));
