@@ -173,7 +173,8 @@ impl Config {
         }
         let mut sources = Vec::with_capacity(latest.len());
         for (path, (value, layer)) in latest {
-            let shown = if holds_secret(&path, value) && value.is_str() {
+            let is_text = value.is_str() || value.is_array();
+            let shown = if is_text && holds_secret(&path, value) {
                 Value::from("[secret]")
             } else {
                 value.clone()

@@ -106,9 +106,7 @@ impl Config {
                 let expanded = expand_noting(text, |name, value| {
                     granted.push((name.to_owned(), value.unwrap_or_default().to_owned()));
                 });
-                let pairs = expanded
-                    .split(['?', '&'])
-                    .filter_map(|pair| pair.split_once('='));
+                let pairs = query_pairs(&expanded);
                 granted.extend(pairs.map(|(name, value)| (name.to_owned(), value.to_owned())));
             }
         }
@@ -150,21 +148,44 @@ pub fn holds_secret(path: &[String], value: &Value) -> bool {
         return true;
     }
     let parent = path.len().checked_sub(2).map(|n| path[n].as_str());
-    match parent {
-        Some("headers") => true,
-        Some("env") => value.as_str().is_some_and(is_url_with_password),
+    parent == Some("headers") || has_url_with_credentials(value)
+}
+
+fn has_url_with_credentials(value: &Value) -> bool {
+    match value {
+        Value::String(text) => text.split_whitespace().any(is_url_with_credentials),
+        Value::Array(items) => items.iter().any(has_url_with_credentials),
         _ => false,
     }
 }
 
-fn is_url_with_password(text: &str) -> bool {
-    let Some((_, rest)) = text.split_once("://") else {
+/// Whether a URL holds a password, a token in the place of a user, or a secret in its query.
+fn is_url_with_credentials(text: &str) -> bool {
+    let Some((scheme, rest)) = text.split_once("://") else {
         return false;
     };
     let authority = rest.split('/').next().unwrap_or_default();
-    authority
-        .rsplit_once('@')
-        .is_some_and(|(user, _)| user.contains(':'))
+    let login = authority.rsplit_once('@').map_or("", |(login, _)| login);
+    let password = match login.split_once(':') {
+        Some((_, password)) => password,
+        None if scheme.to_lowercase().contains("http") => login,
+        // Such as the `git` of `ssh://git@host`.
+        None => "",
+    };
+    is_literal(password)
+        || query_pairs(rest).any(|(name, value)| is_secret_name(name) && is_literal(value))
+}
+
+/// The `name=value` pairs of a URL's query, or the one that an argument is.
+fn query_pairs(text: &str) -> impl Iterator<Item = (&str, &str)> {
+    text.split(['?', '&'])
+        .filter_map(|pair| pair.split_once('='))
+}
+
+/// Whether `text` gives a value itself, and does not only name a variable that has one.
+fn is_literal(text: &str) -> bool {
+    let is_reference = text.starts_with("${") && text.ends_with('}') && !text.contains(":-");
+    !text.is_empty() && !is_reference
 }
 
 #[cfg(test)]
@@ -183,5 +204,31 @@ mod tests {
         let config = Config::load(&dirs, folder.path(), &choices).unwrap();
         let secret = ("TROUPE_UNSET_KEY".to_owned(), "0123456789".to_owned());
         assert!(config.granted_secrets().contains(&secret));
+    }
+
+    #[test]
+    fn a_pair_whose_url_holds_credentials_is_secret() {
+        for pair in [
+            "model.base_url=https://me:pw@host/v1",
+            "providers.own={base_url='https://t0ken@host'}",
+            "mcp.docs.url=https://host/mcp?page=1&token=abc",
+            "mcp.docs.url=https://host/mcp?token=${TOKEN:-abc}",
+            "mcp.docs.args=['--database=postgres://me:pw@db/app']",
+            "mcp.docs.env.DATABASE=postgres://me:pw@db/app",
+        ] {
+            assert!(Config::is_secret_pair(pair), "{pair}");
+        }
+    }
+
+    #[test]
+    fn a_pair_whose_url_holds_no_credentials_is_not_secret() {
+        for pair in [
+            "model.base_url=http://host:8080/v1",
+            "mcp.docs.url=https://host/@me/mcp?page=1",
+            "mcp.docs.url=https://me:${PASSWORD}@host/mcp?token=${TOKEN}",
+            "mcp.docs.args=['ssh://git@host/docs']",
+        ] {
+            assert!(!Config::is_secret_pair(pair), "{pair}");
+        }
     }
 }

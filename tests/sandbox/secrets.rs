@@ -205,3 +205,12 @@ fn the_git_grant_masks_gits_tokens_and_opens_no_other_tools() {
     has(&shown, "me:[secret:.gitconfig]@example.org");
     lacks(&shown, "pip.example.org");
 }
+
+#[test]
+fn a_password_in_an_overriding_url_is_not_stored() {
+    let stage = Stage::new();
+    let port = stage.model.port();
+    let setting = format!("model.base_url=http://me:{SECRET}@127.0.0.1:{port}/v1");
+    stage.troupe(&["run", "go", "-c", &setting]);
+    lacks(stage.troupe(&["log", "last", "--json"]).out, SECRET);
+}
