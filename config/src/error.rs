@@ -52,8 +52,9 @@ pub enum ConfigError {
     ProviderWithoutModel { provider: String },
     #[error("provider `{provider}` needs a key; set {variable}")]
     MissingKey { provider: String, variable: String },
-    #[error("the base URL `{url}` of provider `{provider}` must begin with http:// or https://")]
-    BadBaseUrl { provider: String, url: String },
+    /// It does not quote the URL, since a password cannot be told from the rest of a malformed one.
+    #[error("the base URL of provider `{provider}` must begin with http:// or https://")]
+    BadBaseUrl { provider: String },
     #[error("cannot find your home folder; set TROUPE_HOME to a folder for troupe's files")]
     NoHome,
     /// A file that troupe wrote can no longer be parsed.

@@ -315,7 +315,6 @@ impl Config {
         if api != Api::Local && !is_http(&base_url) {
             return Err(ConfigError::BadBaseUrl {
                 provider: provider_name.to_owned(),
-                url: base_url,
             });
         }
         let model = &self.settings.model;

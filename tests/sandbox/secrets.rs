@@ -214,3 +214,13 @@ fn a_password_in_an_overriding_url_is_not_stored() {
     stage.troupe(&["run", "go", "-c", &setting]);
     lacks(stage.troupe(&["log", "last", "--json"]).out, SECRET);
 }
+
+#[test]
+fn a_refused_base_url_does_not_show_its_password() {
+    let stage = Stage::new();
+    let port = stage.model.port();
+    let setting = format!("model.base_url=me:{SECRET}@127.0.0.1:{port}/v1");
+    let said = stage.exits(2, &["run", "go", "-c", &setting]).err;
+    has(&said, "must begin with http://");
+    lacks(said, SECRET);
+}
