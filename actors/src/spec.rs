@@ -3,7 +3,7 @@
 use crate::{agents::AgentSource, budget::BudgetMeter};
 use parking_lot::Mutex;
 use std::{collections::HashSet, sync::Arc};
-use troupe_core::{event::Choices, ids::SessionId, model::Usage, policy::Policy, text};
+use troupe_core::{event::Choices, ids::SessionId, model::Usage, policy::Policy};
 use troupe_sandbox::{EarlyLoopback, Sandbox};
 use troupe_tools::{Tool, hooks::Filter};
 
@@ -12,6 +12,7 @@ use troupe_tools::{Tool, hooks::Filter};
 pub struct SessionSpec {
     pub id: SessionId,
     pub role: SessionRole,
+    /// Kept whole until it is masked, since a secret that is cut would not be found.
     pub title: String,
     pub parent: Option<SessionId>,
     /// These go over the ones that the session has saved.
@@ -107,7 +108,7 @@ impl SessionSpec {
         Self {
             id,
             role,
-            title: text::one_line(title, 200),
+            title: title.to_owned(),
             parent: None,
             choices,
             additions: Additions::default(),

@@ -224,3 +224,13 @@ fn a_refused_base_url_does_not_show_its_password() {
     has(&said, "must begin with http://");
     lacks(said, SECRET);
 }
+
+#[test]
+fn a_title_holds_no_part_of_a_long_secret() {
+    let mut stage = Stage::new();
+    let key = SECRET.repeat(12);
+    stage.env.push(("TROUPE_API_KEY".into(), key.clone()));
+    stage.troupe(&["run", &format!("use {key}")]);
+    let title = stage.event_fields("session/start", "title").remove(0);
+    has(title.to_string(), "use [secret:");
+}
