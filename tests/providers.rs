@@ -30,6 +30,17 @@ fn passing_faults_are_retried() {
 }
 
 #[test]
+fn the_usage_of_the_last_failed_attempt_is_logged() {
+    let stage = Stage::new();
+    let mut replies = vec![error(503, "busy"); 5];
+    replies.push(say(""));
+    stage.model.script(replies);
+    stage.exits(1, &["run", "go"]);
+    let usages = stage.event_fields("agent/notice", "usage");
+    assert!(usages.iter().any(|usage| usage["outputTokens"] == 10));
+}
+
+#[test]
 fn a_cut_reply_runs_nothing() {
     assert_eq!(run_through_faults().get("f").unwrap(), "once\n");
 }

@@ -8,7 +8,7 @@ use std::{
 };
 use troupe_core::{
     context::estimated_usage,
-    event::{Chunk, Event, Retry},
+    event::{Chunk, Event, Notice, Retry},
     model::{Delta, ModelError, ModelFault, Purpose, Reply, Request, Usage},
     ports::Model,
     secrets::Masker,
@@ -174,18 +174,23 @@ impl ModelRequest {
     }
 
     fn give_up(&self, mut error: ModelError, attempt: u32) -> Input {
-        match error.kind {
-            // The state machine asks again itself, and the empty reply's cost must be in the log.
-            ModelFault::Silent => self.log_retry(&error, attempt, Duration::ZERO),
-            ModelFault::Passing { wait: Some(wait) }
-            | ModelFault::RateLimit { wait: Some(wait) }
-                if wait > LONGEST_RETRY_AFTER =>
-            {
-                let seconds = wait.as_secs();
-                error.message +=
-                    &format!("; the provider asks for a wait of {seconds} s, so resume after that");
-            }
-            _ => {}
+        // Either way, the attempt's cost must be in the log.
+        if error.kind == ModelFault::Silent {
+            // The state machine asks again itself.
+            self.log_retry(&error, attempt, Duration::ZERO);
+        } else if error.usage.is_some() {
+            (self.report)(Input::Log(Event::Notice(Notice {
+                text: "The last attempt failed, but its tokens are counted.".into(),
+                usage: error.usage,
+            })));
+        }
+        if let ModelFault::Passing { wait: Some(wait) } | ModelFault::RateLimit { wait: Some(wait) } =
+            error.kind
+            && wait > LONGEST_RETRY_AFTER
+        {
+            let seconds = wait.as_secs();
+            error.message +=
+                &format!("; the provider asks for a wait of {seconds} s, so resume after that");
         }
         Input::RequestFailed(error)
     }

@@ -302,6 +302,9 @@ pub struct Restart {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Notice {
     pub text: String,
+    /// What a failed attempt was charged, if no retry follows to record that.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub usage: Option<Usage>,
 }
 
 named_enum! {

@@ -148,6 +148,7 @@ impl Event {
             Self::Summary(summary) => summary.usage,
             Self::SummaryFailed(failed) => failed.usage,
             Self::Retry(retry) => retry.usage,
+            Self::Notice(notice) => notice.usage,
             Self::Window(window) => window.usage,
             _ => None,
         };
@@ -173,7 +174,10 @@ impl Event {
     }
 
     pub fn notice(text: impl Into<String>) -> Self {
-        Self::Notice(Notice { text: text.into() })
+        Self::Notice(Notice {
+            text: text.into(),
+            usage: None,
+        })
     }
 }
 
