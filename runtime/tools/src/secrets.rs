@@ -17,7 +17,10 @@ const MAX_FILE_BYTES: u64 = 16_000_000;
 
 /// The secrets that are known of one workspace, and the [`Masker`] that hides them.
 pub struct Secrets {
+    /// Locked only to be read or swapped, since the actors' thread reads it.
     masker: Mutex<Arc<Masker>>,
+    /// Held while the next masker is built, so that no two start from the same one.
+    building: Mutex<()>,
     /// Each file that was read, with its time and size then.
     files: Mutex<BTreeMap<PathBuf, Option<(SystemTime, u64)>>>,
     survey: Survey,
@@ -37,6 +40,7 @@ impl Secrets {
     pub fn of(survey: Survey) -> Self {
         Self {
             masker: Mutex::default(),
+            building: Mutex::default(),
             files: Mutex::default(),
             survey,
         }
@@ -44,14 +48,22 @@ impl Secrets {
 
     /// Adds secrets from elsewhere, such as the settings, each as a name and a value.
     pub fn add(&self, keys: &[(String, String)]) {
-        let mut masker = self.masker.lock();
-        let has_new = keys.iter().any(|(_, value)| masker.mask(value) == *value);
+        let known = self.known();
+        let has_new = keys.iter().any(|(_, value)| known.mask(value) == *value);
         if has_new {
             let secrets = keys
                 .iter()
                 .map(|(name, value)| (name.as_str(), value.as_str()));
-            *masker = Arc::new(masker.with(secrets));
+            self.update(|masker| masker.with(secrets));
         }
+    }
+
+    /// Replaces the masker with what `build` makes of it.
+    fn update(&self, build: impl FnOnce(&Masker) -> Masker) {
+        let _building = self.building.lock();
+        let known = self.known();
+        let built = Arc::new(build(&known));
+        *self.masker.lock() = built;
     }
 
     /// What is known so far. This alone does not block.
@@ -82,13 +94,12 @@ impl Secrets {
             .and_then(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut bytes))
             .or_trace("reading a file with secrets");
         let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
-        let mut masker = self.masker.lock();
-        *masker = Arc::new(if has_env_name(path) {
-            masker.with_env_file(&text)
+        if has_env_name(path) {
+            self.update(|masker| masker.with_env_file(&text));
         } else {
             let name = path.file_name().unwrap_or_default();
-            masker.with_key_file(&name.to_string_lossy(), &text)
-        });
+            self.update(|masker| masker.with_key_file(&name.to_string_lossy(), &text));
+        }
     }
 
     /// The masker after a look only beside the workspace and above it in its repository, which is
@@ -118,5 +129,20 @@ impl Secrets {
             self.learn(file);
         }
         self.nearby()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_masker_can_be_read_while_the_next_is_built() {
+        let folder = tempfile::tempdir().unwrap();
+        let secrets = Secrets::new(folder.path());
+        secrets.update(|masker| {
+            assert!(!secrets.masker.is_locked());
+            masker.clone()
+        });
     }
 }
