@@ -18,7 +18,7 @@ use troupe_core::{
     session::Input,
     tool::Access,
 };
-use troupe_task::TaskError;
+use troupe_task::{TaskError, blocking};
 
 impl Handler<SessionCommand> for Supervisor {
     type Result = ();
@@ -147,18 +147,19 @@ impl Supervisor {
         } else {
             return scope.address.set_gone(too_often);
         };
-        let log = scope.run.log.clone();
-        let id = scope.spec.id.clone();
-        let read = async move { log.read(&id, 0).await };
-        ctx.spawn(
-            read.into_actor(self)
-                .map(move |records, this, ctx| match records {
-                    Ok(records) => {
-                        let first = vec![Input::Log(Event::Restart(restart)), next];
-                        this.start_actor(&scope, Restored::from_log(&scope, &records), first, ctx);
-                    }
-                    Err(error) => scope.address.set_gone(error.into()),
-                }),
-        );
+        let restoring = restore(scope.clone()).into_actor(self);
+        ctx.spawn(restoring.map(move |restored, this, ctx| match restored {
+            Ok(restored) => {
+                let first = vec![Input::Log(Event::Restart(restart)), next];
+                this.start_actor(&scope, restored, first, ctx);
+            }
+            Err(error) => scope.address.set_gone(error),
+        }));
     }
+}
+
+/// Reads a session's log, and folds it off the actors' thread, which a long one would hold up.
+async fn restore(scope: Arc<SessionScope>) -> Result<Restored, RunError> {
+    let records = scope.run.log.read(&scope.spec.id, 0).await?;
+    Ok(blocking(move || Restored::from_log(&scope, &records)).await?)
 }
