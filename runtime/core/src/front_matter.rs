@@ -4,11 +4,12 @@
 use std::collections::BTreeMap;
 
 const QUOTES: [char; 6] = ['"', '\'', '“', '”', '‘', '’'];
+const CODE_OPENING: &str = "\u{1b}[";
 
 /// The fields between the `---` lines, and what follows. A value may be quoted, or go on in indented lines.
 pub fn front_matter(document: &str) -> (BTreeMap<String, String>, &str) {
     match split(document) {
-        Some((head, body)) => (read_fields(head), body),
+        Some((head, body)) => (read_fields(&without_colours(head)), body),
         None => (BTreeMap::new(), document),
     }
 }
@@ -23,6 +24,18 @@ fn split(document: &str) -> Option<(&str, &str)> {
     let (head, closed) = rest.split_once("\n---")?;
     let body = closed.split_once('\n').map_or("", |(_, body)| body);
     Some((head, body))
+}
+
+/// `text` without the codes that colour it on a terminal, which a tool's saved output may hold.
+fn without_colours(text: &str) -> String {
+    let mut pieces = text.split(CODE_OPENING);
+    let mut plain = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        let rest = piece.trim_start_matches(|c: char| c.is_ascii_digit() || c == ';');
+        // grep follows each colour with `K`, which clears the rest of the line.
+        plain.push_str(rest.strip_prefix(['m', 'K']).unwrap_or(piece));
+    }
+    plain
 }
 
 fn read_fields(head: &str) -> BTreeMap<String, String> {
@@ -86,6 +99,12 @@ mod tests {
             assert_eq!(fields["description"], "Ship it: safely");
             assert_eq!(body, "Body");
         }
+    }
+
+    #[test]
+    fn colour_codes_are_no_part_of_a_field() {
+        let document = "---\n\x1b[1;36m\x1b[Kdescription\x1b[m: \x1b[32mShip it\x1b[0m\n---\n";
+        assert_eq!(front_matter(document).0["description"], "Ship it");
     }
 
     #[test]
