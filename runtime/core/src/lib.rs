@@ -3,6 +3,7 @@
 //! Its one look at the disk is [`inventory::markdown_below`]. It never learns how a request
 //! travels, where a log is kept or how a process is confined.
 
+pub mod address;
 pub mod approval;
 pub mod call_scheduler;
 pub mod calls;

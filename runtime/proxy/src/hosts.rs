@@ -1,6 +1,7 @@
 //! Which hosts a grant covers. Nothing here touches the network.
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::IpAddr;
+use troupe_core::address::{Scope, is_loopback, literal, normal};
 
 /// Where a command wants to connect.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -12,25 +13,14 @@ pub struct Target {
     pub is_local: bool,
 }
 
-fn normal(host: &str) -> String {
-    let host = host.trim().trim_matches(['[', ']']);
-    host.trim_end_matches('.').to_lowercase()
-}
-
-/// Whether a host, as it is written, is the loopback of whoever names it.
-pub fn is_loopback(host: &str) -> bool {
-    let host = normal(host);
-    let is_own = |address: IpAddr| address.is_loopback() || address.is_unspecified();
-    host == "localhost" || host.ends_with(".localhost") || host.parse().is_ok_and(is_own)
-}
-
 impl Target {
     /// `addresses` are what the name resolves to, which may be nothing.
     pub fn new(host: &str, port: u16, addresses: &[IpAddr]) -> Self {
         let host = normal(host);
-        let is_local = is_loopback(&host)
-            || host.parse().is_ok_and(is_local)
-            || addresses.iter().copied().any(is_local);
+        // Transparent proxies give out the ranges for documentation too, so those count as public.
+        let mut known = addresses.iter().copied().chain(literal(&host));
+        let is_local =
+            is_loopback(&host) || known.any(|address| Scope::of(&host, address) == Scope::Local);
         Self {
             host,
             port,
@@ -84,30 +74,6 @@ pub fn fault_of(pattern: &str) -> Option<&'static str> {
         return None;
     }
     Some("write a host alone, such as `mirror.example.org`, `*.example.org` or `localhost:4873`")
-}
-
-/// Whether an address is this machine's or a private network's, also when it wraps an IPv4 address.
-///
-/// The ranges for benchmarks and documentation are neither. Transparent proxies give them out for public names.
-fn is_local(address: IpAddr) -> bool {
-    let embedded = |high: u16, low: u16| {
-        is_local(Ipv4Addr::from(u32::from(high) << 16 | u32::from(low)).into())
-    };
-    match address {
-        IpAddr::V4(v4) => {
-            let is_reserved = matches!(
-                v4.octets(),
-                [0 | 224.., ..] | [100, 64..=127, ..] | [192, 0, 0, _]
-            );
-            is_reserved || v4.is_private() || v4.is_loopback() || v4.is_link_local()
-        }
-        IpAddr::V6(v6) => match v6.segments() {
-            [0, 0, 0, 0, 0, 0xffff, high, low]
-            | [0x64, 0xff9b, 0, 0, 0, 0, high, low]
-            | [0x2002, high, low, ..] => embedded(high, low),
-            [first, ..] => !(0x2000..0x4000).contains(&first),
-        },
-    }
 }
 
 #[cfg(test)]

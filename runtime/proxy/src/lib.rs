@@ -6,7 +6,7 @@
 mod hosts;
 mod route;
 
-pub use hosts::{Target, fault_of, is_loopback};
+pub use hosts::{Target, fault_of};
 
 use async_trait::async_trait;
 use http_body_util::{Either, Full};
@@ -31,6 +31,7 @@ use tokio::{
     sync::{OnceCell, OwnedSemaphorePermit, Semaphore},
 };
 use tokio_util::sync::CancellationToken;
+use troupe_core::address::is_loopback;
 
 /// Of one command. Further connections wait.
 const MAX_CONNECTIONS: usize = 256;
@@ -188,7 +189,7 @@ impl Proxy {
     }
 
     async fn route(&self, host: &str, port: u16, is_tunnel: bool) -> Result<Route, Fault> {
-        if hosts::is_loopback(host)
+        if is_loopback(host)
             && let Some(stream) = self.0.own_servers.connect(port).await
         {
             return Ok(Route::plain(stream));

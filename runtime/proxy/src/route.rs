@@ -11,6 +11,7 @@ use hyper_util::client::{
 use std::{io, net::SocketAddr, sync::LazyLock, time::Duration};
 use tokio::{net::TcpStream, time::timeout};
 use tower_service::Service;
+use troupe_core::address::is_loopback;
 
 /// For each address of a host, so that a dead one does not use up the client's patience.
 const ADDRESS_TIMEOUT: Duration = Duration::from_secs(8);
@@ -37,7 +38,9 @@ impl Route {
 
 fn own_proxy(url: &Uri, addresses: &[SocketAddr]) -> Option<Intercept> {
     // Another machine's loopback is not the one that was granted.
-    if addresses.iter().any(|address| address.ip().is_loopback()) {
+    if url.host().is_some_and(is_loopback)
+        || addresses.iter().any(|address| address.ip().is_loopback())
+    {
         return None;
     }
     OWN_PROXY.intercept(url)

@@ -49,7 +49,7 @@ pub use sandbox::{Launch, Sandbox};
 pub use seal::seal;
 pub use survey::{Survey, ignore_rules};
 pub use toolchains::Toolchains;
-pub use troupe_proxy::{HostGate, Target, fault_of as fault_of_host, is_loopback};
+pub use troupe_proxy::{HostGate, Target, fault_of as fault_of_host};
 
 use std::{
     fs, io,

@@ -1,6 +1,6 @@
 //! `web_fetch`: a page as Markdown, in pages.
 
-use super::{address::is_public, body, client, failure, page};
+use super::{body, client, failure, page};
 use crate::{Call, Output, Tool, ToolContext, ToolError, refuse};
 use async_trait::async_trait;
 use parking_lot::Mutex;
@@ -9,6 +9,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use std::{net::SocketAddr, sync::Arc};
 use troupe_core::{
+    address::Scope,
     text,
     tool::{Access, ToolKind, ToolSpec, ToolTraits},
 };
@@ -91,7 +92,8 @@ impl WebFetch {
         let allowed = self.allow_hosts.iter().any(|allowed| {
             allowed.eq_ignore_ascii_case(host) || *allowed == format!("{host}:{port}")
         });
-        if !allowed && !addresses.iter().all(|address| is_public(address.ip())) {
+        let is_public = |address: &SocketAddr| Scope::of(host, address.ip()) == Scope::Public;
+        if !allowed && !addresses.iter().all(is_public) {
             return refuse(format!(
                 "{host} is a private or local address, which is refused unless the user lists it in `web.allow_hosts`"
             ));

@@ -1,6 +1,5 @@
 //! `web_search` and `web_fetch`. Both run in troupe itself, and are off until the settings turn them on.
 
-mod address;
 mod fetch;
 mod page;
 mod search;
@@ -10,6 +9,7 @@ pub use search::{Engine, EngineKind, search_tool};
 
 use crate::ToolError;
 use std::time::Duration;
+use troupe_core::address::is_loopback;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_BYTES: usize = 5_000_000;
@@ -24,7 +24,7 @@ fn client() -> reqwest::ClientBuilder {
 /// Whether a URL is of this machine's loopback.
 pub(crate) fn is_local(url: &str) -> bool {
     let url = reqwest::Url::parse(url).ok();
-    url.is_some_and(|url| url.host_str().is_some_and(troupe_sandbox::is_loopback))
+    url.is_some_and(|url| url.host_str().is_some_and(is_loopback))
 }
 
 /// People set a proxy and forget `NO_PROXY`. It could not reach their server, and would be shown its headers.
