@@ -66,6 +66,17 @@ fn a_dead_server_is_named() {
     has(stage.exits(1, &["resume", "last"]).err, "cannot reach");
 }
 
+#[test]
+fn a_server_on_this_machine_is_not_reached_through_the_proxy() {
+    let mut stage = Stage::new();
+    let proxy = Server::start();
+    stage.env.push(("HTTP_PROXY".into(), proxy.url.clone()));
+    // Linux takes 0.0.0.0 for 127.0.0.1, where the model listens.
+    let setting = format!("model.base_url=http://0.0.0.0:{}/v1", stage.model.port());
+    stage.troupe(&["run", "go", "-c", &setting]);
+    assert!(proxy.requests().is_empty());
+}
+
 /// A priced turn whose first reply reasons in fields and hits the cache, and whose second reasons in tags.
 fn reasoning_turn() -> Stage {
     let stage = Stage::new();

@@ -15,6 +15,7 @@ use serde_json::{Value, json};
 use std::time::{Duration, Instant, SystemTime};
 use tokio::time::{sleep, timeout};
 use troupe_core::{
+    address::is_loopback,
     model::{Api, ModelError, ModelFault, ModelSpec, Reply, Request, ServedModel},
     ports::Model,
 };
@@ -55,7 +56,7 @@ impl HttpModel {
             )
         };
         let url = reqwest::Url::parse(base_url).map_err(|error| fatal(error.to_string()))?;
-        let is_local = matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]"));
+        let is_local = url.host_str().is_some_and(is_loopback);
         // A redirect would carry the conversation, and some kinds of key, to a server that nobody named.
         let mut builder = Client::builder()
             .connect_timeout(CONNECT_TIMEOUT)
