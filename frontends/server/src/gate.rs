@@ -97,7 +97,7 @@ impl Gate {
     /// Checks a request. Gives its answer if it needs no route, and `None` if it may go on to one.
     pub fn admit(&self, path: &str, request: &Request) -> Result<Option<Response>> {
         let host = request.header("host").unwrap_or_default();
-        if !is_loopback(host) || !is_same_origin(request, host) {
+        if !is_own_name(host) || !is_same_origin(request, host) {
             return Err(refusal(
                 StatusCode::FORBIDDEN,
                 "requests for another host, or from another site, are refused",
@@ -157,8 +157,10 @@ impl Gate {
     }
 }
 
-/// Whether a `Host` header names loopback. Any port will do, since a tunnel may choose its own.
-fn is_loopback(host: &str) -> bool {
+/// Whether a `Host` header is one of the server's names. Any port will do, since a tunnel may choose its own.
+///
+/// Not every name of loopback is one: browsers let other sites reach `0.0.0.0`, and DNS may answer for `*.localhost`.
+fn is_own_name(host: &str) -> bool {
     let name = match host.rsplit_once(':') {
         Some((name, port)) if port.parse::<u16>().is_ok() => name,
         _ => host,
