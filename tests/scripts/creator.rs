@@ -127,6 +127,20 @@ fn a_tool_is_saved_only_with_approval() {
 }
 
 #[test]
+fn approval_to_write_a_tool_does_not_replace_a_file_that_came_meanwhile() {
+    let stage = Stage::new();
+    let calls = [define_twice(), on_twice("save_tool")];
+    stage.model.script([call(calls), say("done")]);
+    let mut terminal = Terminal::open(&stage, &["run", "--preset", "creator", "go"]);
+    terminal.sees("[n] deny");
+    stage.put(FILE, "# mine");
+    terminal.types("y");
+    assert_eq!(terminal.process.code(), Some(0));
+    has(&stage.model.last().results()[1], "propose it again");
+    assert_eq!(stage.get(FILE).unwrap(), "# mine");
+}
+
+#[test]
 fn a_saved_tool_loads_only_as_it_was_trusted() {
     let stage = Stage::new();
     approved(&stage, [define_twice(), on_twice("save_tool")]);

@@ -152,15 +152,22 @@ fn ask_to_change(reason: String, subject: String, context: &ToolContext) -> Resu
 struct SaveTool(ToolSpec);
 
 impl SaveTool {
-    /// The tool's name, and the text of its file.
-    fn proposal(call: &Call, context: &ToolContext) -> Result<(String, String), ToolError> {
-        let Named { name } = call.arguments()?;
+    /// The tool's name, and the request to save it, whose subject is the text of its file.
+    async fn proposal(call: &Call, context: &ToolContext) -> Result<(String, Ask), ToolError> {
+        let (name, file) = file_of(call, context)?;
         let tool = context
             .session
             .defined
             .definition(&name)
             .ok_or_else(|| not_defined(&name))?;
-        Ok((name, to_file(&tool)?))
+        let verb = if tokio::fs::try_exists(&file).await? {
+            "replace"
+        } else {
+            "write"
+        };
+        let reason = format!("to {verb} {}", file.display());
+        let ask = ask_to_change(reason, to_file(&tool)?, context)?;
+        Ok((name, ask))
     }
 }
 
@@ -171,21 +178,19 @@ impl Tool for SaveTool {
     }
 
     async fn review(&self, call: &Call, context: &Arc<ToolContext>) -> Result<Vec<Ask>, ToolError> {
-        let (_, text) = Self::proposal(call, context)?;
-        let (_, file) = file_of(call, context)?;
-        let verb = if tokio::fs::try_exists(&file).await? {
-            "replace"
-        } else {
-            "write"
-        };
-        let reason = format!("to {verb} {}", file.display());
-        Ok(vec![ask_to_change(reason, text, context)?])
+        let (_, ask) = Self::proposal(call, context).await?;
+        Ok(vec![ask])
     }
 
     async fn run(&self, call: &Call, context: &Arc<ToolContext>) -> Result<Output, ToolError> {
-        let (name, text) = Self::proposal(call, context)?;
+        let (name, ask) = Self::proposal(call, context).await?;
+        if !call.approved.contains(&ask) {
+            return refuse(
+                "the tool or its file has changed since the user was asked; propose it again",
+            );
+        }
         let project = context.host.project().clone();
-        blocking(move || project.save_tool(&name, &text)).await??;
+        blocking(move || project.save_tool(&name, &ask.subject)).await??;
         Ok(String::from(
             "Saved. Tell the user that other sessions have it once they run `troupe trust`.",
         )
