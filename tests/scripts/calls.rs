@@ -37,6 +37,14 @@ fn a_command_gives_its_whole_output_and_its_exit_code() {
 }
 
 #[test]
+fn the_sandbox_is_not_blamed_for_a_file_that_is_not_executable() {
+    let stage = Stage::new();
+    stage.put("run.sh", "true");
+    let code = "const ran = await tools.shell({command: './run.sh'}); return [ran.exitCode, ran.notes ?? []]";
+    assert_eq!(returned(&stage, code), json!([126, []]));
+}
+
+#[test]
 fn reads_run_side_by_side() {
     let stage = Stage::new();
     let nap = &stage.nap;

@@ -1,8 +1,12 @@
 //! Tells a model when the sandbox is the likely cause of a command's failure, and what to ask for.
 
+use super::CommandOutput;
 use std::path::PathBuf;
 use troupe_core::secrets::STAND_IN;
 use troupe_sandbox::Rights;
+
+/// A shell's exit code for a file that it cannot run.
+const NOT_EXECUTABLE: i32 = 126;
 
 const NO_NETWORK: &[&str] = &[
     "could not resolve",
@@ -36,7 +40,7 @@ const NO_WRITING: &[&str] = &[
 /// `may_ask` is whether anybody could grant more.
 pub fn hint(
     command: &str,
-    output: &str,
+    ran: &CommandOutput,
     rights: &Rights,
     read_only: bool,
     may_ask: bool,
@@ -44,7 +48,7 @@ pub fn hint(
     if rights.unconfined {
         return None;
     }
-    let output = output.to_lowercase();
+    let output = ran.text.to_lowercase();
     let line_with = |signs: &[&str]| {
         let mut lines = output.lines();
         lines.find(|line| signs.iter().any(|sign| line.contains(sign)))
@@ -75,7 +79,7 @@ pub fn hint(
         );
     }
     // The shell also says "permission denied" of a script that is not executable.
-    if output.ends_with("[exit code 126]") {
+    if ran.exit_code == Some(NOT_EXECUTABLE) {
         return None;
     }
     let denial = line_with(NO_WRITING)?;

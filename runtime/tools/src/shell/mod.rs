@@ -290,13 +290,7 @@ impl Tool for Shell {
         if !output.succeeded && call.style == ToolStyle::Text {
             output.text = text_style::condense(&output.text, &context.sandbox().layout().workspace);
         } else if !output.succeeded {
-            let mut hint = hint::hint(
-                &arguments.command,
-                &output.text,
-                &rights,
-                read_only,
-                may_ask,
-            );
+            let mut hint = hint::hint(&arguments.command, &output, &rights, read_only, may_ask);
             if hint::lacks_package(&output.text, &rights) {
                 let linked = context.with_files(|_, files| Ok(linked_packages(files)));
                 hint = hint::of_linked(&linked.await?).or(hint);
