@@ -1,6 +1,5 @@
 //! Reads the body of a provider's response: as events, or as the text of an error.
 
-use crate::root_cause;
 use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
 use reqwest::Response;
 use std::{
@@ -13,6 +12,7 @@ use tokio_util::{
     io::StreamReader,
 };
 use troupe_core::model::Api;
+use troupe_task::root_cause;
 
 const MAX_STREAM_BYTES: usize = 256_000_000;
 pub const ENDLESS: &str = "the reply's stream is over 256 MB; set `model.max_output_tokens`";

@@ -4,7 +4,7 @@ use crate::{
     body::{self, ENDLESS, StreamTail},
     describe,
     fault::classify,
-    ollama_root, root_cause,
+    ollama_root,
     think::DeltaSink,
     wire,
 };
@@ -19,7 +19,7 @@ use troupe_core::{
     model::{Api, ModelError, ModelFault, ModelSpec, Reply, Request, ServedModel},
     ports::Model,
 };
-use troupe_task::OrTrace;
+use troupe_task::{OrTrace, root_cause};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(8);
 /// The longest silence in a stream. A keep-alive comment ends one.

@@ -22,11 +22,3 @@ pub use wire::encode;
 fn ollama_root(base_url: &str) -> &str {
     base_url.strip_suffix("/v1").unwrap_or(base_url)
 }
-
-/// The text of an error's innermost cause, which is where reqwest keeps the useful part.
-pub fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
-    std::iter::successors(Some(error), |error| error.source())
-        .last()
-        .map(ToString::to_string)
-        .unwrap_or_default()
-}

@@ -1,7 +1,7 @@
-//! What every crate needs to run work on tokio: a way off the async threads, and a place for the
-//! errors that nobody can act on.
+//! What every crate needs to run work on tokio: a way off the async threads, the cause of an error,
+//! and a place for the errors that nobody can act on.
 
-use std::{fmt::Display, panic::Location};
+use std::{error::Error, fmt::Display, panic::Location};
 use tokio::task::JoinError;
 
 /// A task that did not run to its end. It holds the panic's message.
@@ -31,6 +31,14 @@ pub async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T, TaskError> {
     Ok(tokio::task::spawn_blocking(work).await?)
+}
+
+/// The text of an error's innermost cause, which is the one that says what to mend.
+pub fn root_cause(error: &dyn Error) -> String {
+    match error.source() {
+        Some(source) => root_cause(source),
+        None => error.to_string(),
+    }
 }
 
 /// For a result whose failure changes nothing for the caller, but may explain a later fault.

@@ -5,7 +5,7 @@ mod queue;
 mod store;
 
 use queue::Queue;
-use std::{error::Error, io, process::ExitCode, sync::Arc};
+use std::{io, process::ExitCode, sync::Arc};
 use store::Store;
 use tokio::sync::mpsc;
 use troupe_cluster::protocol::{Opening, PROGRAM, Request, VERSION};
@@ -58,13 +58,5 @@ async fn serve(is_same_version: bool) -> io::Result<()> {
     tokio::select! {
         ended = receive => ended,
         ended = send => ended,
-    }
-}
-
-/// The innermost cause of an error, which is the one that says what to mend.
-fn root_cause(error: &dyn Error) -> String {
-    match error.source() {
-        Some(source) => root_cause(source),
-        None => error.to_string(),
     }
 }

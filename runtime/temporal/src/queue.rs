@@ -1,9 +1,6 @@
 //! The Temporal queue: activities are started on it, or taken from it.
 
-use crate::{
-    activities::{Attempts, Jobs},
-    root_cause,
-};
+use crate::activities::{Attempts, Jobs};
 use std::{error::Error, path::Path, sync::Arc, time::Duration};
 use temporalio_client::{
     ActivityIdConflictPolicy, ActivityStartOptions, Client, ClientOptions, ClientTlsOptions,
@@ -21,6 +18,7 @@ use temporalio_sdk::{
 };
 use tokio::sync::{Notify, OnceCell};
 use troupe_cluster::protocol::{Answer, Ending, Fault, QueueRequest, Reply, Temporal, Tls};
+use troupe_task::root_cause;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// troupe tries again by itself, and tells the person meanwhile.

@@ -1,6 +1,5 @@
 //! The object store: a shared folder, or a bucket.
 
-use crate::root_cause;
 use futures::{StreamExt, TryStreamExt};
 use object_store::{
     Error, ObjectStore, ObjectStoreExt, PutMode, RetryConfig, aws::AmazonS3Builder,
@@ -8,6 +7,7 @@ use object_store::{
 };
 use std::time::Duration;
 use troupe_cluster::protocol::{Answer, Fault, Location, Reply, StoreRequest};
+use troupe_task::root_cause;
 
 /// troupe tries again by itself, and tells the person meanwhile.
 const RETRIES: usize = 2;

@@ -1,8 +1,8 @@
 //! Why a model's files cannot be had.
 
 use super::size;
-use crate::root_cause;
 use std::path::{Path, PathBuf};
+use troupe_task::root_cause;
 
 /// Each text includes its cause.
 #[derive(Debug, thiserror::Error)]

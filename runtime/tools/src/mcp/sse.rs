@@ -17,7 +17,7 @@ use std::{future::ready, io};
 
 #[derive(Debug, thiserror::Error)]
 pub enum SseError {
-    #[error("{}", crate::web::innermost_cause(.0))]
+    #[error("{}", troupe_task::root_cause(.0))]
     Http(#[from] reqwest::Error),
     #[error("it named no address of its own for messages")]
     NoEndpoint,

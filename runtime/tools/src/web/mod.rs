@@ -10,6 +10,7 @@ pub use search::{Engine, EngineKind, search_tool};
 use crate::ToolError;
 use std::time::Duration;
 use troupe_core::address::is_loopback;
+use troupe_task::root_cause;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_BYTES: usize = 5_000_000;
@@ -39,15 +40,8 @@ pub(crate) fn direct_if_local(
     }
 }
 
-pub(crate) fn innermost_cause(error: &reqwest::Error) -> String {
-    let causes = std::iter::successors(Some(error as &dyn std::error::Error), |error| {
-        error.source()
-    });
-    causes.last().map(ToString::to_string).unwrap_or_default()
-}
-
 fn failure(error: reqwest::Error) -> ToolError {
-    ToolError::Refused(innermost_cause(&error))
+    ToolError::Refused(root_cause(&error))
 }
 
 /// Reads a body up to the limit, and says whether that is all of it.
