@@ -1,12 +1,14 @@
-//! Takes in output of any size with flat memory, and gives back its head and tail and a spill file.
+//! Takes in output of any size with bounded memory, and gives back its head and tail and a spill file.
 
+mod overflow;
+
+use overflow::Overflow;
 use std::{
-    fs::File,
-    io::{self, Read, Seek, Write},
+    io::{self, Read, Write},
     path::PathBuf,
+    sync::Arc,
 };
 use troupe_core::{secrets::Masker, text};
-use troupe_task::OrTrace;
 
 const IN_MEMORY: usize = 256 << 10;
 /// Past this, a spill file holds the start and the end.
@@ -20,8 +22,8 @@ pub struct Capture {
     start: Vec<u8>,
     /// The most that `start` holds, but for its last piece.
     in_memory: usize,
-    /// What follows `start`. It is not yet masked, so the file has no name.
-    overflow: Option<File>,
+    /// What follows `start`.
+    overflow: Option<Arc<Overflow>>,
     /// The bytes in `start` and `overflow` together.
     kept: u64,
     end: Vec<u8>,
@@ -52,6 +54,7 @@ impl Capture {
         self.total == 0
     }
 
+    /// It does not block.
     pub fn push(&mut self, bytes: &[u8]) {
         let whole = self.kept == self.total;
         self.total += bytes.len() as u64;
@@ -59,27 +62,16 @@ impl Capture {
             self.start.extend_from_slice(bytes);
             self.kept = self.total;
         } else if whole && self.kept < SPILL_BYTES {
-            let saved = self.write_overflow(bytes).or_trace("saving a long output");
-            if saved.is_some() {
-                self.kept = self.total;
-            }
+            self.overflow
+                .get_or_insert_with(|| Overflow::new(self.folder.clone()))
+                .push(bytes);
+            self.kept = self.total;
         }
         if self.end.len() > 2 * IN_MEMORY {
             self.end.drain(..self.end.len() - IN_MEMORY);
         }
         self.end
             .extend_from_slice(&bytes[bytes.len().saturating_sub(2 * IN_MEMORY)..]);
-    }
-
-    fn write_overflow(&mut self, bytes: &[u8]) -> io::Result<()> {
-        let file = match self.overflow.take() {
-            Some(file) => file,
-            None => {
-                troupe_sandbox::private_dir(&self.folder)?;
-                tempfile::tempfile_in(&self.folder)?
-            }
-        };
-        self.overflow.insert(file).write_all(bytes)
     }
 
     /// At most `bytes` of masked text, and the full size if that is not all. It blocks.
@@ -129,9 +121,9 @@ impl Capture {
             file.write_all(bytes)
         };
         let mut pending = std::mem::take(&mut self.start);
-        if let Some(overflow) = &mut self.overflow {
-            overflow.rewind()?;
-            while overflow.take(IN_MEMORY as u64).read_to_end(&mut pending)? > 0 {
+        if let Some(overflow) = &self.overflow {
+            let middle = overflow.take_file()?;
+            while (&middle).take(IN_MEMORY as u64).read_to_end(&mut pending)? > 0 {
                 write(&masker.drain(&mut pending, false))?;
             }
         }
@@ -151,6 +143,38 @@ impl Capture {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use std::{fs, path::Path};
+
+    /// A capture of about 2 MB, and those bytes.
+    fn flooded(folder: &Path) -> (Capture, Vec<u8>) {
+        let mut output = Vec::new();
+        for number in 0..300_000 {
+            writeln!(output, "{number}").unwrap();
+        }
+        let mut capture = Capture::new(folder.into());
+        for piece in output.chunks(10_000) {
+            capture.push(piece);
+        }
+        (capture, output)
+    }
+
+    #[test]
+    fn the_thread_that_pushes_does_not_touch_the_disk() {
+        let folder = tempfile::tempdir().unwrap();
+        let spill = folder.path().join("spill");
+        flooded(&spill);
+        assert!(!spill.exists());
+    }
+
+    #[tokio::test]
+    async fn a_long_output_is_saved_whole_and_in_order() {
+        let folder = tempfile::tempdir().unwrap();
+        let (capture, output) = flooded(folder.path());
+        let (text, _) = capture.finish(&Masker::default(), 1000);
+        let (_, rest) = text.split_once("All of it is in ").unwrap();
+        let (path, _) = rest.split_once(';').unwrap();
+        assert!(fs::read(path).unwrap() == output);
+    }
 
     #[test]
     fn output_in_any_pieces_is_masked_and_fits() {
