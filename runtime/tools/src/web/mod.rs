@@ -1,6 +1,5 @@
 //! `web_search` and `web_fetch`. Both run in troupe itself, and are off until the settings turn them on.
 
-mod address;
 mod fetch;
 mod page;
 mod search;
@@ -10,6 +9,8 @@ pub use search::{Engine, EngineKind, search_tool};
 
 use crate::ToolError;
 use std::time::Duration;
+use troupe_core::address::is_loopback;
+use troupe_task::root_cause;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_BYTES: usize = 5_000_000;
@@ -24,7 +25,7 @@ fn client() -> reqwest::ClientBuilder {
 /// Whether a URL is of this machine's loopback.
 pub(crate) fn is_local(url: &str) -> bool {
     let url = reqwest::Url::parse(url).ok();
-    url.is_some_and(|url| url.host_str().is_some_and(troupe_sandbox::is_loopback))
+    url.is_some_and(|url| url.host_str().is_some_and(is_loopback))
 }
 
 /// People set a proxy and forget `NO_PROXY`. It could not reach their server, and would be shown its headers.
@@ -39,15 +40,8 @@ pub(crate) fn direct_if_local(
     }
 }
 
-pub(crate) fn innermost_cause(error: &reqwest::Error) -> String {
-    let causes = std::iter::successors(Some(error as &dyn std::error::Error), |error| {
-        error.source()
-    });
-    causes.last().map(ToString::to_string).unwrap_or_default()
-}
-
 fn failure(error: reqwest::Error) -> ToolError {
-    ToolError::Refused(innermost_cause(&error))
+    ToolError::Refused(root_cause(&error))
 }
 
 /// Reads a body up to the limit, and says whether that is all of it.
