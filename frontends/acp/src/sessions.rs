@@ -122,15 +122,26 @@ impl Sessions {
         }
     }
 
+    /// Closes every session, and then gives the first failure.
     pub async fn close_all(&self) -> Result<()> {
         let tabs = std::mem::take(&mut *self.tabs.lock());
+        let mut sessions: Vec<Session> = Vec::new();
         for tab in tabs.into_values() {
             if let TabState::Started(StartedTab { session, .. }) = tab.state {
+                // None may go on working while another is being closed.
                 session.cancel();
-                session.close().await?;
+                sessions.push(session);
             }
         }
-        Ok(())
+        let mut failure = None;
+        for session in sessions {
+            let closed = session.close().await;
+            failure = failure.or(closed.err());
+        }
+        match failure {
+            Some(error) => Err(error.into()),
+            None => Ok(()),
+        }
     }
 
     pub async fn initialize(&self, _: Value, _: &Editor) -> Result<Value> {
