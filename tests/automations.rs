@@ -193,3 +193,22 @@ fn a_bad_edit_changes_nothing() {
     );
     assert_eq!(stage.json(0, &["auto", "list"]), before);
 }
+
+#[test]
+fn an_edit_and_a_pause_at_the_same_time_both_hold() {
+    let stage = Stage::new();
+    add(&stage, &["--every", "1d"]);
+    let folder = stage.shell("echo $TROUPE_HOME/automations/*");
+    let lock = std::fs::File::create(format!("{}/books.lock", folder.trim())).unwrap();
+    lock.lock().unwrap();
+    let mut edit = stage.start(&["auto", "edit", "job", "--prompt", "the-new-prompt"]);
+    let mut pause = stage.start(&["auto", "pause", "job"]);
+    // Time for both to read the rule, which neither can save yet.
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    lock.unlock().unwrap();
+    assert_eq!([edit.code(), pause.code()], [Some(0); 2]);
+    has_all(
+        stage.shell("cat $TROUPE_HOME/automations/*/rule.json"),
+        &["the-new-prompt", "\"paused\": true"],
+    );
+}

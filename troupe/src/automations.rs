@@ -209,22 +209,30 @@ impl Automations {
         mut change: AutomationChange,
         choices: Choices,
     ) -> Result<AutomationRule> {
-        let mut rule = self.rule(name).await?;
-        rule.choices = unattended(choices.over(&rule.choices))?;
-        let project = self.troupe.project(&rule.cwd, rule.choices.clone()).await?;
-        self.troupe.check_bases(&rule.choices).await?;
+        let seen = self.rule(name).await?;
+        let checked = unattended(choices.clone().over(&seen.choices))?;
+        let project = self.troupe.project(&seen.cwd, checked.clone()).await?;
+        self.troupe.check_bases(&checked).await?;
+        let mut task = None;
         if change.prompt.is_some() || change.team.is_some() || change.script.is_some() {
-            rule.task = project
-                .automation_task(
-                    change.prompt.take(),
-                    change.team.take(),
-                    change.script.take(),
-                )
-                .await?;
+            let new_task = project.automation_task(
+                change.prompt.take(),
+                change.team.take(),
+                change.script.take(),
+            );
+            task = Some(new_task.await?);
         }
-        change.apply(&mut rule)?;
-        self.with_rule(name, move |store, _| store.replace(&rule).map(|()| rule))
-            .await
+        // The rule may have been paused or edited during those checks.
+        let apply = move |rule: &mut AutomationRule| -> Result<()> {
+            rule.choices = unattended(choices.over(&rule.choices))?;
+            if let Some(task) = task {
+                rule.task = task;
+            }
+            change.apply(rule)
+        };
+        let store = self.store.clone();
+        let name = name.to_owned();
+        blocking(move || store.update(&name, apply)).await?
     }
 
     /// Removes a rule. Its runs stay.

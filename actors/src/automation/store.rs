@@ -17,7 +17,7 @@ use troupe_task::OrTrace;
 
 const RULE: &str = "rule.json";
 const HISTORY: &str = "firings.json";
-/// Held to change the history.
+/// Held to change the history or the rule.
 const HISTORY_LOCK: &str = "books.lock";
 /// Held for as long as a firing runs.
 const RUNNING_LOCK: &str = "running.lock";
@@ -83,22 +83,31 @@ impl AutomationStore {
         Ok(write_json(&file, rule)?)
     }
 
-    /// Saves a rule in place of the one of its name.
-    pub fn replace(&self, rule: &AutomationRule) -> Result<()> {
-        // It may be being removed.
-        let _history = self.lock(&rule.name, HISTORY_LOCK)?;
-        self.rule(&rule.name)?;
-        Ok(write_json(&self.file(&rule.name, RULE), rule)?)
+    /// Changes a rule as it is saved now, with no other change in between. If `change` fails, nothing is saved.
+    pub fn update<E: From<AutomationError>>(
+        &self,
+        name: &str,
+        change: impl FnOnce(&mut AutomationRule) -> std::result::Result<(), E>,
+    ) -> std::result::Result<AutomationRule, E> {
+        // An unknown rule has no folder for the lock.
+        self.rule(name)?;
+        let _history = self.lock(name, HISTORY_LOCK)?;
+        let mut rule = self.rule(name)?;
+        change(&mut rule)?;
+        write_json(&self.file(name, RULE), &rule).map_err(AutomationError::File)?;
+        Ok(rule)
     }
 
     /// Pauses a rule or lets it go on. What would have been due during a pause is not missed.
     pub fn set_paused(&self, name: &str, paused: bool) -> Result<()> {
-        let mut rule = self.rule(name)?;
-        if rule.paused {
-            rule.since = Timestamp::now();
-        }
-        rule.paused = paused;
-        self.replace(&rule)
+        let change = |rule: &mut AutomationRule| -> Result<()> {
+            if rule.paused {
+                rule.since = Timestamp::now();
+            }
+            rule.paused = paused;
+            Ok(())
+        };
+        self.update(name, change).map(drop)
     }
 
     /// Removes a rule, damaged or not, and its history. Its runs stay.
