@@ -27,7 +27,7 @@ use troupe_core::{
     event::{Choices, Tree},
     policy::SandboxLevel,
 };
-use troupe_sandbox::{private_dir, remove_tree};
+use troupe_sandbox::private_dir;
 use troupe_task::{OrTrace, blocking};
 use troupe_workspace::Start;
 
@@ -112,7 +112,7 @@ pub(super) async fn run(
         let service = service.clone();
         let job = job.clone();
         let key = store.project.clone();
-        let folder = scratch.join(job.run.as_str());
+        let folder = scratch.path.join(job.run.as_str());
         move || {
             let project = service.projects.find(&key, &job, &service.config)?;
             private_dir(&folder).map_err(RemoteError::folder(&folder))?;
@@ -124,7 +124,7 @@ pub(super) async fn run(
     let (project, config) = blocking(prepare).await??;
     let borrowed = BorrowedRun {
         id: job.run.clone(),
-        scratch: scratch.clone(),
+        scratch: scratch.path.clone(),
         log: link.clone(),
         approver: link.clone(),
     };
@@ -192,7 +192,6 @@ pub(super) async fn run(
     // The writer is first, so that it knows of an abandonment before the work has wound down.
     let (written, ()) = tokio::join!(biased; write, work);
     context.run.close().await.or_trace("closing a job's run");
-    blocking(move || remove_tree(&scratch).or_trace("removing a job's files")).await?;
     written
 }
 

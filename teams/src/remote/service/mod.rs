@@ -3,6 +3,7 @@
 mod job;
 mod link;
 mod projects;
+mod scratch;
 mod writer;
 
 use super::{

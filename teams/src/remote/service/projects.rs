@@ -1,5 +1,6 @@
 //! The projects that a worker keeps warm: their stored files, and the copies with what was built in them.
 
+use super::scratch::Scratch;
 use crate::remote::{RemoteError, entry::Job, transfer::Transfer};
 use parking_lot::Mutex;
 use std::{
@@ -91,9 +92,10 @@ impl Projects {
         })
     }
 
-    /// A path for one job's temporary files.
-    pub fn scratch(&self) -> PathBuf {
-        self.folder.join(format!("job-{}", random_id()))
+    /// A place for one job's temporary files.
+    pub fn scratch(&self) -> Scratch {
+        let path = self.folder.join(format!("job-{}", random_id()));
+        Scratch { path }
     }
 
     /// The project that `key` names in the store. It blocks.
