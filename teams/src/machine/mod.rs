@@ -61,6 +61,7 @@ pub(crate) struct TeamMachine {
     /// The last run stopped to print the plan that is waiting, so resuming accepts it.
     plan_was_shown: bool,
     has_script_ended: bool,
+    schemas: script::Schemas,
     baseline: Baseline,
     /// What the leader and each unfinished task have used.
     usage: HashMap<SessionId, Usage>,
@@ -141,6 +142,7 @@ impl TeamMachine {
             is_frozen: false,
             is_asking: false,
             has_script_ended: false,
+            schemas: script::Schemas::default(),
             baseline: Baseline::Unknown,
             usage,
             readers_with_copies: HashSet::new(),

@@ -2,7 +2,7 @@
 
 use super::{Effect, NewTask, TeamMachine};
 use crate::{Task, feedback};
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 use troupe_core::{
     event::{Event, RelPath, TaskCreated},
     ids::TaskId,
@@ -65,15 +65,26 @@ impl TeamMachine {
     }
 }
 
-/// The answer as the task's schema wants it, or what to tell its member.
-pub(super) fn fitted(task: &Task, answer: String) -> Result<String, String> {
-    let Some(schema) = task.schema() else {
-        return Ok(answer);
-    };
-    match Schema::new(schema).and_then(|schema| schema.read(&answer)) {
-        Ok(value) => Ok(value.to_string()),
-        Err(fault) => Err(format!(
-            "Your answer must be JSON that fits the schema, but {fault}."
-        )),
+/// The schemas of a team's tasks, compiled, by their JSON. A script often gives one to many agents.
+#[derive(Default)]
+pub(super) struct Schemas(HashMap<String, Result<Schema, String>>);
+
+impl Schemas {
+    /// The answer as the task's schema wants it, or what to tell its member.
+    pub(super) fn fitted(&mut self, task: &Task, answer: String) -> Result<String, String> {
+        let Some(schema) = task.schema() else {
+            return Ok(answer);
+        };
+        let entry = self.0.entry(schema.to_string());
+        let read = match entry.or_insert_with(|| Schema::new(schema)) {
+            Ok(compiled) => compiled.read(&answer),
+            Err(fault) => Err(fault.clone()),
+        };
+        match read {
+            Ok(value) => Ok(value.to_string()),
+            Err(fault) => Err(format!(
+                "Your answer must be JSON that fits the schema, but {fault}."
+            )),
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! A task from its start to its attempt, and its end if it fails.
 
-use super::{Effect, Kept, Member, Stop, TeamMachine, script::fitted};
+use super::{Effect, Kept, Member, Stop, TeamMachine};
 use crate::{
     Task, TaskStatus,
     assignment::{Assignment, Attempt, Ending, Pause},
@@ -176,7 +176,7 @@ impl TeamMachine {
             return;
         };
         let answer = if work.faults.is_empty() {
-            fitted(task, answer)
+            self.schemas.fitted(task, answer)
         } else {
             Err(feedback::faults(&work.faults))
         };
