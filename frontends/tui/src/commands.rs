@@ -50,7 +50,7 @@ Alt+Enter or Ctrl+J makes a new line. Up and Down recall prompts; Alt+Up takes b
 Shift+Tab takes the suggested mode, or the next. @path attaches a file. Ctrl+D leaves.
 !command runs your own command, outside the sandbox, and tells the model what it printed.";
 const MOST_FILES: usize = 50_000;
-const SHOWN_COMPLETIONS: usize = 6;
+pub const SHOWN_COMPLETIONS: usize = 6;
 const LISTED_SESSIONS: usize = 15;
 const EXPLAINED_REQUESTS: usize = 3;
 
@@ -85,16 +85,12 @@ pub fn parse_turn(argument: &str) -> Result<Option<u32>> {
 
 impl Ui {
     /// The first few words that could finish the one at the cursor.
-    pub(crate) fn completions(&self) -> Vec<Completion> {
+    pub(crate) fn completions(&mut self) -> Vec<Completion> {
         let word = self.editor.word();
         let text = self.editor.text();
-        if let Some(part) = word.strip_prefix('@').map(str::to_lowercase) {
-            let paths = self.files.iter().flatten();
-            return paths
-                .filter(|path| path.to_lowercase().contains(&part) && !path.contains(' '))
-                .take(SHOWN_COMPLETIONS)
-                .map(|path| format!("@{path}").into())
-                .collect();
+        if let Some(part) = word.strip_prefix('@') {
+            let paths = self.files.matching(part).iter();
+            return paths.map(|path| format!("@{path}").into()).collect();
         }
         let mut completions: Vec<Completion> = match text.split_once(' ') {
             Some((command, _)) => self

@@ -4,6 +4,7 @@ mod calls;
 mod changes;
 mod commands;
 mod editor;
+mod file_names;
 mod input;
 mod keys;
 mod live;
@@ -18,6 +19,7 @@ mod wrap;
 
 use anyhow::Result;
 use editor::Editor;
+use file_names::FileNames;
 use futures_util::FutureExt;
 use ratatui::{crossterm::event, text::Line};
 use screen::Screen;
@@ -80,7 +82,7 @@ struct Ui {
     prompt: Option<Prompt>,
     tentative_answer: Option<keys::TentativeAnswer>,
     /// What `@` completes to.
-    files: Option<Vec<String>>,
+    files: FileNames,
     /// What `/knowledge` completes to, while it is being typed.
     bases: Option<Vec<String>>,
     last_key: Instant,
@@ -168,7 +170,7 @@ impl Ui {
             last_team: None,
             prompt: None,
             tentative_answer: None,
-            files: None,
+            files: FileNames::default(),
             bases: None,
             last_key: Instant::now(),
             messages,
@@ -238,7 +240,7 @@ impl Ui {
             }
             Message::TeamEvent(record) => self.show_team_event(&*record?),
             Message::Print(lines) => self.screen.print(lines),
-            Message::Files(files) => self.files = Some(files),
+            Message::Files(files) => self.files = FileNames::new(files),
             Message::SideEnded(outcome) => {
                 self.ring_if_away();
                 self.end_side_work().await;

@@ -2,6 +2,7 @@
 
 use crate::{
     Ui,
+    commands::Completion,
     screen::{self, Frame, Position, Size},
     wrap::wrapped,
 };
@@ -119,7 +120,7 @@ impl Ui {
         lines
     }
 
-    fn live_frame(&self) -> Frame {
+    fn live_frame(&self, completions: Vec<Completion>) -> Frame {
         let Size { columns, rows } = screen::size();
         let mut lines = self.lines_above_input(columns, rows);
         let above = lines.len();
@@ -128,7 +129,7 @@ impl Ui {
             let mark = if index == 0 { "❯ " } else { "  " };
             lines.push(Line::from(vec![mark.cyan(), row.into()]));
         }
-        for completion in self.completions() {
+        for completion in completions {
             let word = format!("  {} ", completion.word);
             lines.push(Line::from(vec![word.cyan(), completion.about.dim()]));
         }
@@ -146,7 +147,8 @@ impl Ui {
 
     /// Redraws the live lines. A terminal that cannot be written to ends the UI.
     pub(crate) fn draw(&mut self) {
-        let frame = self.live_frame();
+        let completions = self.completions();
+        let frame = self.live_frame(completions);
         if self.screen.draw(frame).or_trace("drawing").is_none() {
             self.leaving = true;
         }

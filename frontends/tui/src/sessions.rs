@@ -2,6 +2,7 @@
 
 use crate::{
     Message, Ui,
+    file_names::FileNames,
     view::{self, Transcript},
 };
 use anyhow::Result;
@@ -135,7 +136,7 @@ impl Ui {
             }
         }
         self.project = project;
-        self.files = None;
+        self.files = FileNames::default();
         self.session = Some(session.into());
         self.refresh_mode().await
     }
