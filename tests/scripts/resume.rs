@@ -114,6 +114,17 @@ fn no_finished_agent_runs_again() {
 }
 
 #[test]
+fn prune_names_an_unfinished_script_as_such() {
+    let stage = Stage::new();
+    obey(&stage);
+    put_flow(&stage, &format!("await agent('«{}»')", stage.nap));
+    stop_at_nap(&stage, &RUN, libc::SIGKILL);
+    std::thread::sleep(std::time::Duration::from_millis(2100));
+    let ran = stage.troupe(&["prune", "--older-than", "2s"]);
+    has(ran.err, "the script has not finished");
+}
+
+#[test]
 fn a_new_prompt_leaves_a_paused_script_behind() {
     let stage = Stage::new();
     put_flow(

@@ -62,8 +62,11 @@ impl Troupe {
                 continue;
             }
             if holds_work(&records) {
-                let why = "the team has not finished, and holds work; `troupe delete` removes it";
-                pruned.kept.push((run, why.into()));
+                let what = if is_team(&records) { "team" } else { "script" };
+                let why = format!(
+                    "the {what} has not finished, and holds work; `troupe delete` removes it"
+                );
+                pruned.kept.push((run, why));
             } else if !is_dry_run && let Err(fault) = self.delete(&run.id).await {
                 pruned.kept.push((run, fault.to_string()));
             } else {
