@@ -37,20 +37,21 @@ impl Troupe {
     /// Makes a git branch from `HEAD`, with a commit for each landed task or each turn that has not been
     /// undone. It touches no index, file or other ref.
     pub async fn branch(&self, run: &RunId, name: &str) -> Result<Branch> {
-        let stored = self.stored_changes(run).await?;
+        let records = self.records(&run.root()).await?;
+        let stored = self.stored_changes(run, &records).await?;
         let name = name.to_owned();
         let write = move || {
-            let commits = if is_team(&stored.records) {
-                of_tasks(&stored.history, &Board::of(&stored.records))
+            let commits = if is_team(&records) {
+                of_tasks(&stored.history, &Board::of(&records))
             } else {
-                of_turns(&stored.history, &stored.records)?
+                of_turns(&stored.history, &records)?
             };
             Ok(Branch {
                 commits: stored
                     .workspace
                     .branch(&name, &commits.wanted, &commits.taken_back)?,
                 skipped: commits.skipped,
-                lacks_edits: began_on_edits(&stored.records),
+                lacks_edits: began_on_edits(&records),
             })
         };
         blocking(write).await?

@@ -34,23 +34,35 @@ pub struct Diff {
     pub left: Vec<troupe_core::event::RelPath>,
 }
 
-/// A stored run's root events, what they say was changed, and the snapshots that hold it.
+/// Which of a run's changes a diff shows.
+#[derive(Clone, Copy, Debug)]
+pub enum DiffScope<'a> {
+    /// Those of this turn, or of the last that changed anything.
+    Turn(Option<u32>),
+    /// Those of every turn that has not been taken back.
+    All,
+    /// Those of this task of a team, whether or not they landed.
+    Task(&'a str),
+}
+
+/// What a stored run's root events say was changed, and the snapshots that hold it.
 pub(crate) struct StoredChanges {
-    pub records: Vec<Record>,
     pub history: History,
     pub workspace: Workspace,
     cwd: PathBuf,
 }
 
 impl Troupe {
-    pub(crate) async fn stored_changes(&self, run: &RunId) -> Result<StoredChanges> {
-        let records = self.records(&run.root()).await?;
-        let cwd = start_of(&records).map(|start| start.cwd.clone());
+    pub(crate) async fn stored_changes(
+        &self,
+        run: &RunId,
+        records: &[Record],
+    ) -> Result<StoredChanges> {
+        let cwd = start_of(records).map(|start| start.cwd.clone());
         let cwd = cwd.unwrap_or_default();
         let mut stored = StoredChanges {
             workspace: self.workspace(&cwd).await?,
-            history: self.history(&records),
-            records,
+            history: self.history(records),
             cwd,
         };
         let folder = self.dirs().run(run);
@@ -68,29 +80,47 @@ impl Troupe {
 
     /// What a run's turn changed, or the last that changed anything.
     pub async fn diff(&self, run: &RunId, turn: Option<u32>) -> Result<Diff> {
-        let stored = self.stored_changes(run).await?;
-        let changes = stored.history.changes(turn)?;
-        let stands = !stored.history.undone.contains(&changes.turn);
-        self.diff_of(stored, changes, stands).await
+        let records = self.records(&run.root()).await?;
+        self.diff_from(run, &records, DiffScope::Turn(turn)).await
     }
 
     /// What all of a run's turns changed, but for those that were taken back.
     pub async fn diff_all(&self, run: &RunId) -> Result<Diff> {
-        let stored = self.stored_changes(run).await?;
-        let changes = stored.history.all_changes()?;
-        self.diff_of(stored, changes, true).await
+        let records = self.records(&run.root()).await?;
+        self.diff_from(run, &records, DiffScope::All).await
     }
 
     /// What one of a team's tasks changed, whether or not that landed.
     pub async fn diff_task(&self, run: &RunId, task: &str) -> Result<Diff> {
-        let stored = self.stored_changes(run).await?;
-        let (_, work) = stored.history.task(task)?;
-        let changes = Changes {
-            turn: work.turn,
-            files: work.files.clone(),
-            ..Changes::default()
+        let records = self.records(&run.root()).await?;
+        self.diff_from(run, &records, DiffScope::Task(task)).await
+    }
+
+    /// Any of those diffs, for a caller that has read the events of the run's root already.
+    pub async fn diff_from(
+        &self,
+        run: &RunId,
+        records: &[Record],
+        scope: DiffScope<'_>,
+    ) -> Result<Diff> {
+        let stored = self.stored_changes(run, records).await?;
+        let (changes, stands) = match scope {
+            DiffScope::Turn(turn) => {
+                let changes = stored.history.changes(turn)?;
+                let stands = !stored.history.undone.contains(&changes.turn);
+                (changes, stands)
+            }
+            DiffScope::All => (stored.history.all_changes()?, true),
+            DiffScope::Task(task) => {
+                let (_, work) = stored.history.task(task)?;
+                let changes = Changes {
+                    turn: work.turn,
+                    files: work.files.clone(),
+                    ..Changes::default()
+                };
+                (changes, stored.history.in_files(work).is_some())
+            }
         };
-        let stands = stored.history.in_files(work).is_some();
         self.diff_of(stored, changes, stands).await
     }
 

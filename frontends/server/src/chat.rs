@@ -218,12 +218,9 @@ impl Server {
     pub(super) async fn chat_view(
         &self,
         session: Option<SessionId>,
+        records: Vec<Record>,
         request: &Request,
     ) -> Result<Value> {
-        let records = match &session {
-            Some(session) => self.troupe.records(session).await?,
-            None => Vec::new(),
-        };
         let mut cards = cards(&records, request.param("at").parse().ok());
         let found = cards.iter().position(|card| card.is_match);
         let older = if request.query.contains_key("all") {

@@ -8,6 +8,7 @@ use crate::{
 };
 use anyhow::Result;
 use minijinja::{Value, context};
+use troupe::event::is_team;
 use warp::{Reply, http::StatusCode, reply::Response};
 
 const SHOWN_PASSAGES: usize = 8;
@@ -51,10 +52,15 @@ impl Server {
             if !path.is_empty() {
                 return Err(not_found());
             }
-            return Ok(("team.html", self.team_view(&run.root()).await?));
+            let team = run.root();
+            let records = self.troupe.records(&team).await?;
+            return Ok(("team.html", self.team_view(&team, records).await?));
         }
         Ok(match path {
-            [] => ("chat.html", self.chat_view(None, request).await?),
+            [] => (
+                "chat.html",
+                self.chat_view(None, Vec::new(), request).await?,
+            ),
             ["inbox"] => ("inbox.html", self.inbox_view().await?),
             ["repository"] => ("repository.html", self.repository_view(request).await?),
             ["repository", "file"] => ("file.html", self.file_view(request.param("path")).await?),
@@ -71,16 +77,15 @@ impl Server {
         let session = self.session(id).await?;
         Ok(match path {
             [] => {
-                // A script's agents are a team inside a session's run.
-                let is_team = if session.is_root() {
-                    self.troupe.is_team(&session).await?
+                let records = self.troupe.records(&session).await?;
+                // This holds for a script's agents too, which are a team inside a session's run.
+                if is_team(&records) {
+                    ("team.html", self.team_view(&session, records).await?)
                 } else {
-                    troupe::event::is_team(&self.troupe.records(&session).await?)
-                };
-                if is_team {
-                    ("team.html", self.team_view(&session).await?)
-                } else {
-                    ("chat.html", self.chat_view(Some(session), request).await?)
+                    (
+                        "chat.html",
+                        self.chat_view(Some(session), records, request).await?,
+                    )
                 }
             }
             ["review"] if session.is_root() => {

@@ -9,7 +9,7 @@ use anyhow::Result;
 use minijinja::{Value, context};
 use serde::{Deserialize, Serialize};
 use troupe::{
-    Delivery, Diff, NewMessage, TaskAction,
+    Delivery, Diff, DiffScope, NewMessage, TaskAction,
     event::{Choices, Event, Origin, Record, is_team, start_of},
     ids::{RunId, SessionId, TaskId},
     team::{Board, TaskStatus},
@@ -123,10 +123,11 @@ impl Server {
             }
         };
         let run = session.run();
-        let diff = match turn {
-            Some(turn) => self.troupe.diff(&run, Some(turn.number)).await,
-            None => self.troupe.diff_all(&run).await,
+        let scope = match turn {
+            Some(turn) => DiffScope::Turn(Some(turn.number)),
+            None => DiffScope::All,
         };
+        let diff = self.troupe.diff_from(&run, &records, scope).await;
         Ok(context! {
             title => start_of(&records).map(|start| &start.title),
             status => self.troupe.run_info(&run).await?.map(|run| run.status),

@@ -8,6 +8,7 @@ use crate::{
 use anyhow::Result;
 use minijinja::{Value, context};
 use troupe::{
+    DiffScope,
     event::{Event, Record},
     ids::{SessionId, TaskId},
     team::Board,
@@ -68,7 +69,8 @@ impl Server {
         // The work of a script's agents counts with the script's turn.
         let mut changes = None;
         if team.is_root() {
-            let diff = self.troupe.diff_task(&team.run(), id.as_str()).await;
+            let scope = DiffScope::Task(id.as_str());
+            let diff = self.troupe.diff_from(&team.run(), &records, scope).await;
             changes = Some(self.diff_view(diff, request));
         }
         let run = self.troupe.run_info(&team.run()).await?;

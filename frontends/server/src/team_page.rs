@@ -60,8 +60,7 @@ impl Server {
         })
     }
 
-    pub(super) async fn team_view(&self, id: &SessionId) -> Result<Value> {
-        let records = self.troupe.records(id).await?;
+    pub(super) async fn team_view(&self, id: &SessionId, records: Vec<Record>) -> Result<Value> {
         let now = Timestamp::now();
         let board = Board::of(&records);
         let info = self.troupe.run_info(&id.run()).await?;
