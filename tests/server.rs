@@ -17,10 +17,10 @@ pub struct Served {
     token: String,
 }
 
-struct Response {
+pub struct Response {
     status: u16,
     /// The head and the body.
-    text: String,
+    pub text: String,
 }
 
 impl Served {
@@ -70,14 +70,14 @@ impl Served {
         stream
     }
 
-    fn ask(&self, line: &str, headers: &str, body: &str) -> Response {
+    pub fn ask(&self, line: &str, headers: &str, body: &str) -> Response {
         let text = io::read_to_string(self.send(line, headers, body)).unwrap();
         let status = text[9..12].parse().unwrap();
         Response { status, text }
     }
 
     #[track_caller]
-    fn json(&self, line: &str, body: Value) -> Value {
+    pub fn json(&self, line: &str, body: Value) -> Value {
         let Response { status, text } = self.ask(line, "", &body.to_string());
         assert_eq!(status, 200, "{text}");
         serde_json::from_str(text.split_once("\r\n\r\n").unwrap().1).unwrap()

@@ -1,6 +1,6 @@
 //! Damaged logs, a full disk, and logs of other versions.
 
-use crate::support::*;
+use crate::{server::Served, support::*};
 use std::{fs, path::PathBuf};
 
 const FIXTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/format-1");
@@ -222,6 +222,30 @@ fn a_damaged_run_is_forked_up_to_the_damage() {
     has(stage.troupe(&["fork", "last"]).err, "after turn 2");
     stage.troupe(&["run", "--session", "last", "more"]);
     has(stage.model.last().said_by("user"), "第二轮");
+}
+
+#[test]
+fn the_api_forks_a_damaged_run_up_to_the_damage() {
+    let stage = flipped_in_the_third_turn();
+    let line = format!("POST /api/sessions/{}/fork", stage.last_id());
+    let answer = Served::start(&stage).json(&line, json!({}));
+    has(answer["message"].as_str().unwrap(), "after turn 2");
+}
+
+#[test]
+fn the_page_of_a_damaged_run_offers_a_fork() {
+    let stage = flipped_in_the_third_turn();
+    let id = stage.last_id();
+    let page = Served::start(&stage).ask(&format!("GET /s/{id}"), "", "");
+    has(page.text, "<button>Fork</button>");
+}
+
+#[test]
+fn the_terminal_ui_forks_a_damaged_run_up_to_the_damage() {
+    let stage = flipped_in_the_third_turn();
+    let mut terminal = Terminal::open(&stage, &[]);
+    terminal.sees("coding · scripted");
+    terminal.types("/fork last\r").sees("after turn 2");
 }
 
 #[test]

@@ -50,7 +50,7 @@ async fn a_request_is_replayed_from_it() {
 async fn a_session_is_forked_and_carried_on_in_it() {
     let stage = Stage::new();
     let (troupe, id) = with_one_run(&stage).await;
-    let fork = troupe.fork(&id, None).await.unwrap();
+    let fork = troupe.fork(&id, None).await.unwrap().id;
     let session = troupe.open_session(&fork, options(&stage)).await.unwrap();
     session.ask("SECOND").await.unwrap();
     has_all(stage.model.last().said_by("user"), &["FIRST", "SECOND"]);

@@ -13,7 +13,7 @@ use std::{
 };
 use troupe_actors::{SessionRole, SessionSpec, TaskAction, UndoReport, ids::run_id, workspace_for};
 use troupe_core::{
-    event::{Changes, Choices, Record, is_team, start_of},
+    event::{Changes, Choices, Event, Record, is_team, start_of},
     ids::{RunId, SessionId},
     session::fork,
     store::{Durability, StoreError},
@@ -43,6 +43,14 @@ pub enum DiffScope<'a> {
     All,
     /// Those of this task of a team, whether or not they landed.
     Task(&'a str),
+}
+
+/// A run that was copied from a session.
+#[derive(Clone, Debug)]
+pub struct Forked {
+    pub id: RunId,
+    /// The whole session was asked for, but its log is damaged after this turn, so the fork ends there.
+    pub damaged_after: Option<u32>,
 }
 
 /// What a stored run's root events say was changed, and the snapshots that hold it.
@@ -207,10 +215,17 @@ impl Troupe {
         Session::start(driven, spec, &records).await
     }
 
-    /// Copies a session, or its first `turns`, into a new run. Those of a damaged session can still be
-    /// forked, if they are named.
-    pub async fn fork(&self, source: &SessionId, turns: Option<u32>) -> Result<RunId> {
+    /// Copies a session, or its first `turns`, into a new run. A damaged session is copied up to its last
+    /// whole turn.
+    pub async fn fork(&self, source: &SessionId, turns: Option<u32>) -> Result<Forked> {
         let reading = self.read(source).await?;
+        let is_damaged = matches!(reading.fault, Some(StoreError::Damaged { .. }));
+        let damaged_after = if turns.is_none() && is_damaged {
+            last_ended_turn(&reading.records)
+        } else {
+            None
+        };
+        let turns = turns.or(damaged_after);
         let records = match turns {
             Some(_) => reading.records,
             None => reading.whole()?,
@@ -233,7 +248,7 @@ impl Troupe {
         let from = source.run();
         let to = id.clone();
         blocking(move || workspace.share(&from, &to)).await?;
-        Ok(id)
+        Ok(Forked { id, damaged_after })
     }
 
     /// Removes a run that nobody drives, and its snapshots.
@@ -266,6 +281,13 @@ impl Troupe {
         let cwd = cwd.to_owned();
         Ok(blocking(move || workspace_for(&config, &cwd)).await?)
     }
+}
+
+fn last_ended_turn(records: &[Record]) -> Option<u32> {
+    records.iter().rev().find_map(|record| match &record.event {
+        Event::TurnEnd(end) => Some(end.turn),
+        _ => None,
+    })
 }
 
 async fn close_with<T>(session: Session, report: Result<T>) -> Result<T> {

@@ -53,7 +53,7 @@ mod workers;
 pub use branch::Branch;
 pub use builder::Builder;
 pub use calls::{edits_of, preview_edit};
-pub use changes::{Diff, DiffScope};
+pub use changes::{Diff, DiffScope, Forked};
 pub use doctor::Finding;
 pub use error::{Error, ErrorKind, Result};
 pub use explain::{ToolSimilarity, without_inherited};

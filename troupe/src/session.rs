@@ -1,7 +1,7 @@
 //! One conversation with an agent: how it is started or opened, and what can be done with it.
 
 use crate::{
-    changes::Diff,
+    changes::{Diff, Forked},
     driver::DrivenRun,
     error::{Error, Result},
     message::NewMessage,
@@ -319,7 +319,7 @@ impl Session {
     }
 
     /// Copies it, or its first `turns`, into a new run, once it is idle.
-    pub async fn fork(&self, turns: Option<u32>) -> Result<RunId> {
+    pub async fn fork(&self, turns: Option<u32>) -> Result<Forked> {
         self.wait().await?;
         self.0.driven.troupe.fork(self.id(), turns).await
     }
@@ -329,7 +329,7 @@ impl Session {
         self.wait().await?;
         let turns = self.inspect(|state| state.turns).await?;
         let keep = keep.unwrap_or(turns.saturating_sub(1));
-        let fork = self.fork(Some(keep)).await?;
+        let fork = self.fork(Some(keep)).await?.id;
         let mut rewound = Rewound {
             fork,
             undone: Vec::new(),

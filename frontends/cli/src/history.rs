@@ -5,7 +5,7 @@ use jiff::tz::TimeZone;
 use std::time::Duration;
 use troupe::{
     Troupe,
-    event::{Event, Record, is_team, start_of},
+    event::{Record, is_team, start_of},
     model::request_body,
     store::{RunInfo, StoreError},
     team::Board,
@@ -15,7 +15,9 @@ use troupe_terminal::{
     Exit,
     output::{self, note},
 };
-use troupe_views::{describe_usage, explain, fit, table, trace::Trace, transcript::entry};
+use troupe_views::{
+    changes::fork_note, describe_usage, explain, fit, table, trace::Trace, transcript::entry,
+};
 
 /// How many of the newest runs a listing looks at for damage. `doctor` looks at all.
 const CHECKED_RUNS: usize = 200;
@@ -126,25 +128,13 @@ fn print_explanation(troupe: &Troupe, records: &[Record], tools: bool, json: boo
     output::text(&explain::render(&trace, tools))
 }
 
-pub async fn fork(troupe: &Troupe, typed: &str, mut turn: Option<u32>) -> Result<Exit> {
+pub async fn fork(troupe: &Troupe, typed: &str, turn: Option<u32>) -> Result<Exit> {
     let source = troupe.resolve(typed).await?;
-    let reading = troupe.read(&source).await?;
-    if turn.is_none() && matches!(reading.fault, Some(StoreError::Damaged { .. })) {
-        turn = reading
-            .records
-            .iter()
-            .rev()
-            .find_map(|record| match &record.event {
-                Event::TurnEnd(end) => Some(end.turn),
-                _ => None,
-            });
-        if let Some(turn) = turn {
-            note(&format!(
-                "The run is damaged after turn {turn}, so the fork ends there."
-            ));
-        }
+    let forked = troupe.fork(&source, turn).await?;
+    if let Some(line) = fork_note(&forked) {
+        note(&line);
     }
-    output::text(troupe.fork(&source, turn).await?.as_str())
+    output::text(forked.id.as_str())
 }
 
 pub async fn search(troupe: &Troupe, text: &str, limit: usize, json: bool) -> Result<Exit> {

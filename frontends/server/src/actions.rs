@@ -17,7 +17,10 @@ use troupe::{
     team::PlanOptions,
 };
 use troupe_terminal::output::note;
-use troupe_views::knowledge::{describe_indexing, describe_left_out};
+use troupe_views::{
+    changes::fork_note,
+    knowledge::{describe_indexing, describe_left_out},
+};
 use warp::http::StatusCode;
 
 impl Server {
@@ -96,7 +99,11 @@ impl Server {
             "resume" => self.resume(run, request.json()?).await?,
             "fork" => {
                 let AtTurn { turn } = request.json::<AtTurn>()?;
-                return Ok(json!({ "id": self.troupe.fork(session, turn).await? }));
+                let forked = self.troupe.fork(session, turn).await?;
+                return Ok(match fork_note(&forked) {
+                    Some(message) => json!({ "id": forked.id, "message": message }),
+                    None => json!({ "id": forked.id }),
+                });
             }
             "rewind" => {
                 let AtTurn { turn } = request.json::<AtTurn>()?;

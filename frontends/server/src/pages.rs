@@ -8,13 +8,22 @@ use crate::{
 };
 use anyhow::Result;
 use minijinja::{Value, context};
-use troupe::event::is_team;
+use troupe::{event::is_team, store::StoreError};
 use warp::{Reply, http::StatusCode, reply::Response};
 
 const SHOWN_PASSAGES: usize = 8;
 
 /// A template, and the values to fill it with.
 type Page = (&'static str, Value);
+
+/// The session whose page this is, if damage to its log is why the page cannot be shown.
+fn damaged_session<'a>(path: &[&'a str], error: &anyhow::Error) -> Option<&'a str> {
+    let cause = error.downcast_ref::<troupe::Error>()?;
+    match (path, cause) {
+        (["s", id], troupe::Error::Store(StoreError::Damaged { .. })) => Some(*id),
+        _ => None,
+    }
+}
 
 impl Server {
     /// Answers a GET that is not for the API.
@@ -107,7 +116,10 @@ impl Server {
         let (status, (template, view)) = match self.page(path, request).await {
             Ok(page) => (StatusCode::OK, page),
             Err(error) => {
-                let view = context! { error => format!("{error:#}") };
+                let view = context! {
+                    error => format!("{error:#}"),
+                    damaged => damaged_session(path, &error),
+                };
                 (status_of(&error), ("error.html", view))
             }
         };

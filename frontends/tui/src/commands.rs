@@ -5,7 +5,11 @@ use anyhow::Result;
 use ratatui::style::Style;
 use troupe::{config::document::suggestion, event::Choices, policy::ModeChoice, task::OrTrace};
 use troupe_terminal::usage;
-use troupe_views::{changes::describe_undo_in_full, explain, fit, table, trace::Trace};
+use troupe_views::{
+    changes::{describe_undo_in_full, fork_note},
+    explain, fit, table,
+    trace::Trace,
+};
 
 const COMMANDS: &[(&str, &str)] = &[
     ("/model", "NAME: the model, from the next turn"),
@@ -24,7 +28,7 @@ const COMMANDS: &[(&str, &str)] = &[
     ("/new", "start a new session"),
     (
         "/fork",
-        "go on in a copy of the session, or of its first N turns",
+        "go on in a copy of the session, its first N turns, or session ID",
     ),
     (
         "/diff",
@@ -173,11 +177,7 @@ impl Ui {
                 self.leave_session().await?;
                 self.say("── A new session");
             }
-            "/fork" => {
-                let session = self.idle_session().await?;
-                let fork = session.fork(parse_turn(argument)?).await?;
-                self.switch(fork.as_str()).await?;
-            }
+            "/fork" => self.fork(argument).await?,
             "/diff" => self.show_diff(argument).await?,
             "/undo" => self.undo(argument).await?,
             "/rewind" => self.rewind(parse_turn(argument)?).await?,
@@ -321,6 +321,21 @@ impl Ui {
         trace.requests.drain(..earlier);
         self.screen
             .print(view::plain(&explain::render(&trace, false), Style::new()));
+        Ok(())
+    }
+
+    /// `argument` is a turn of the open session, or another session. That one need not open, so it may be damaged.
+    async fn fork(&mut self, argument: &str) -> Result<()> {
+        let forked = if let Ok(turn) = parse_turn(argument) {
+            self.idle_session().await?.fork(turn).await?
+        } else {
+            let source = self.troupe.resolve(argument).await?;
+            self.troupe.fork(&source, None).await?
+        };
+        self.switch(forked.id.as_str()).await?;
+        if let Some(line) = fork_note(&forked) {
+            self.warn(&line);
+        }
         Ok(())
     }
 

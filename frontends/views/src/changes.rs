@@ -1,8 +1,8 @@
-//! What an undo did, and what a diff leaves out, in words.
+//! What an undo did, and what a diff or a fork leaves out, in words.
 
 use std::collections::HashSet;
 use troupe::{
-    Branch, Diff, UndoReport,
+    Branch, Diff, Forked, UndoReport,
     event::{RelPath, Skipped},
     ids::TaskId,
     text::count,
@@ -19,6 +19,14 @@ pub fn describe_skipped(skipped: &Skipped) -> String {
         "{} changed too, but {why}: {}",
         skipped.path, skipped.reason
     )
+}
+
+/// Says why a fork ends early, if it does.
+pub fn fork_note(forked: &Forked) -> Option<String> {
+    let turn = forked.damaged_after?;
+    Some(format!(
+        "The run is damaged after turn {turn}, so the fork ends there."
+    ))
 }
 
 /// A line for each changed file that a diff leaves out, or one that says that it is empty.
