@@ -11,7 +11,10 @@ use std::{
     process::{Command, Stdio},
 };
 use text_splitter::{ChunkConfig, ChunkSizer, MarkdownSplitter, TextSplitter};
-use troupe_core::{secrets::is_env_file, text};
+use troupe_core::{
+    secrets::{is_env_file, is_key_file},
+    text,
+};
 use troupe_task::OrTrace;
 
 pub const MAX_FILE_BYTES: u64 = 100_000_000;
@@ -22,9 +25,8 @@ const BLOCK_BYTES: usize = 32_000;
 /// The first argument of a process that is to extract a document's text.
 const EXTRACT: &str = "__extract-text";
 
-const SECRET_EXTENSIONS: &[&str] = &[
-    "pem", "key", "p12", "pfx", "kdbx", "keystore", "jks", "tfstate", "tfvars",
-];
+/// These and the stems below are in addition to what [`is_key_file`] knows.
+const SECRET_EXTENSIONS: &[&str] = &["p12", "pfx", "kdbx", "keystore", "jks"];
 const SECRET_STEMS: &[&str] = &[
     "id_rsa",
     "id_dsa",
@@ -36,11 +38,18 @@ const SECRET_STEMS: &[&str] = &[
     "pgpass",
     "htpasswd",
 ];
-/// These stems mean secrets only in a file of data, so that `secrets.md` is still read.
-const SECRET_DATA_STEMS: &[&str] = &["credentials", "secret", "secrets", "passwords"];
+/// These stems mean secrets only in a file of data, so that `passwords.md` is still read.
+const SECRET_DATA_STEMS: &[&str] = &[
+    "secret",
+    "passwords",
+    "git-credentials",
+    "vault-token",
+    "terraformrc",
+];
 const DATA_EXTENSIONS: &[&str] = &["", "json", "yaml", "yml", "toml", "ini", "txt", "csv"];
 /// HTML and Word are among them, since they are converted to Markdown.
 const MARKDOWN_EXTENSIONS: &[&str] = &["md", "markdown", "mdx", "html", "htm", "xhtml", "docx"];
+const OTHER_PROSE_EXTENSIONS: &[&str] = &["pdf", "rst", "adoc"];
 
 /// A part of a document, as a search returns it.
 pub struct Passage {
@@ -72,7 +81,11 @@ pub fn is_secret(path: &Path) -> bool {
         .unwrap_or_default();
     let extension = extension(path);
     let is_data = DATA_EXTENSIONS.contains(&extension.as_str());
+    // A document such as `secrets.md` is about them.
+    let is_prose = MARKDOWN_EXTENSIONS.contains(&extension.as_str())
+        || OTHER_PROSE_EXTENSIONS.contains(&extension.as_str());
     is_env_file(&name)
+        || (is_key_file(&name) && !is_prose)
         || SECRET_EXTENSIONS.contains(&extension.as_str())
         || SECRET_STEMS.contains(&stem)
         || (is_data && SECRET_DATA_STEMS.contains(&stem))
@@ -285,6 +298,27 @@ pub fn passages(path: &Path, text: &str, embedder: &Embedder) -> Vec<Passage> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn files_of_keys_and_tokens_are_secret() {
+        for name in [
+            "service-account.json",
+            "credentials.xml",
+            "secrets.py",
+            "ci.npmrc",
+            "server.PEM",
+            ".git-credentials",
+        ] {
+            assert!(is_secret(Path::new(name)), "{name}");
+        }
+    }
+
+    #[test]
+    fn a_document_about_secrets_is_not_secret() {
+        for name in ["secrets.md", "credentials.pdf", "git-credentials.html"] {
+            assert!(!is_secret(Path::new(name)), "{name}");
+        }
+    }
 
     /// Texts of about three blocks each.
     fn long_texts() -> Vec<String> {
