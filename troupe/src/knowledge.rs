@@ -64,6 +64,11 @@ pub struct IndexReport {
 }
 
 impl Troupe {
+    /// Has `report` told, a line at a time, how the download of an embedding model goes. Only the first call counts.
+    pub fn report_downloads(&self, report: impl Fn(&str) + Send + Sync + 'static) {
+        self.0.bases.report_downloads(report);
+    }
+
     pub async fn knowledge_bases(&self) -> Result<BaseList> {
         self.0.bases.list().await
     }

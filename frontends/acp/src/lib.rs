@@ -21,10 +21,11 @@ use serde_json::json;
 use sessions::Sessions;
 use std::sync::Arc;
 use troupe::{Troupe, event::Choices};
-use troupe_terminal::{Exit, interruption};
+use troupe_terminal::{Exit, interruption, output};
 
 /// Serves one editor until it hangs up.
 pub async fn serve(troupe: &Troupe, choices: Choices) -> Result<Exit> {
+    troupe.report_downloads(output::note);
     let sessions = Arc::new(Sessions::new(troupe.clone(), choices));
     let window = Arc::new(SendWindow::default());
     let interrupted = interruption()?;

@@ -120,6 +120,7 @@ impl Invocation {
 
     /// Runs the command. `watcher` is told of the team, if the command starts one.
     pub async fn run(self, troupe: &Troupe, watcher: Option<TeamWatcher>) -> Result<Exit> {
+        troupe.report_downloads(output::note);
         let choices = self.choices;
         match self.command {
             Command::Run(arguments) => run::run(troupe, arguments, &choices).await,

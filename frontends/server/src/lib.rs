@@ -73,6 +73,7 @@ impl Listener {
 
 /// Serves everything, and fires automations, until the process is interrupted.
 pub async fn serve(troupe: &Troupe, port: u16, choices: Choices) -> Result<Exit> {
+    troupe.report_downloads(output::note);
     let interrupted = interruption()?;
     let options = Options::from(choices).attended(true);
     let project = troupe.project(current_dir()?, options.clone()).await?;

@@ -145,6 +145,11 @@ impl Ui {
         let mode = project.mode(None)?;
         let screen = Screen::open()?;
         let (messages, inbox) = mpsc::channel(INBOX_MESSAGES);
+        let downloads = messages.clone();
+        troupe.report_downloads(move |news| {
+            let lines = view::plain(news, view::DIM);
+            downloads.try_send(Message::Print(lines)).ok();
+        });
         let keys = messages.clone();
         std::thread::spawn(move || {
             while let Ok(events) = input::read() {

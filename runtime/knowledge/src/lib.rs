@@ -27,12 +27,14 @@ use protocol::Row;
 use std::{
     collections::HashMap,
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{Arc, OnceLock},
 };
 use table::Passages;
 use tokio::sync::Mutex;
 use troupe_core::ports::{KnowledgeBase, RankedHit, RetrievalError, Retriever};
 use troupe_task::blocking;
+
+type DownloadReport = Box<dyn Fn(&str) + Send + Sync>;
 
 /// All the bases in one home. Nothing is loaded until one is used.
 #[derive(Clone)]
@@ -41,6 +43,7 @@ pub struct KnowledgeStore {
     folder: PathBuf,
     cache: PathBuf,
     embedders: Arc<Mutex<HashMap<String, Arc<Embedder>>>>,
+    report: Arc<OnceLock<DownloadReport>>,
 }
 
 impl KnowledgeStore {
@@ -51,7 +54,13 @@ impl KnowledgeStore {
             folder: home.join("knowledge"),
             cache: cache.into(),
             embedders: Arc::default(),
+            report: Arc::default(),
         }
+    }
+
+    /// Has `report` told how a model's download goes. Only the first call counts.
+    pub fn report_downloads(&self, report: impl Fn(&str) + Send + Sync + 'static) {
+        self.report.set(Box::new(report)).ok();
     }
 
     /// The model of this name or in this folder, which is fetched and loaded on its first use.
@@ -60,7 +69,11 @@ impl KnowledgeStore {
         if let Some(embedder) = loaded.get(model) {
             return Ok(embedder.clone());
         }
-        let report = |news: &str| eprintln!("{news}");
+        let report = |news: &str| {
+            if let Some(report) = self.report.get() {
+                report(news);
+            }
+        };
         let folder =
             troupe_model::hub::locate(model, &self.cache, embedder::OPTIONAL_FILES, &report)
                 .await?;

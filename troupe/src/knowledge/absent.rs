@@ -19,6 +19,8 @@ impl BuiltInBases {
         None
     }
 
+    pub fn report_downloads(&self, _: impl Fn(&str) + Send + Sync + 'static) {}
+
     pub async fn list(&self) -> Result<BaseList> {
         Err(Error::NoKnowledge)
     }

@@ -45,6 +45,10 @@ impl BuiltInBases {
         Some(retrievers.register("lancedb", BUILT_IN, self.0.clone()))
     }
 
+    pub fn report_downloads(&self, report: impl Fn(&str) + Send + Sync + 'static) {
+        self.0.report_downloads(report);
+    }
+
     pub async fn list(&self) -> Result<BaseList> {
         let store = self.0.clone();
         let mut list = BaseList::default();
