@@ -2,11 +2,10 @@
 
 use crate::{
     KnowledgeStore, Result, base,
-    index::stamps_in,
+    catalog::{Catalog, CatalogReader},
     sources::{Sources, Stamp},
 };
 use std::{
-    collections::BTreeMap,
     path::{Path, PathBuf},
     sync::Arc,
     time::{Duration, Instant},
@@ -30,17 +29,18 @@ struct State {
     updating: Option<JoinHandle<()>>,
     /// Until then, the folders are taken to hold no new file.
     resting_until: Option<Instant>,
-    /// Of each file as it was indexed.
-    stamps: Arc<BTreeMap<String, Stamp>>,
+    /// As it was after the last look.
+    catalog: Catalog,
 }
 
 pub struct Follower {
     store: KnowledgeStore,
     name: String,
+    reader: CatalogReader,
     state: Mutex<State>,
 }
 
-async fn update(store: KnowledgeStore, name: String) -> Result<()> {
+async fn update(store: KnowledgeStore, name: String, reader: CatalogReader) -> Result<()> {
     let folder = store.base_folder(&name);
     let guard = store.guard.clone();
     let gather = move || {
@@ -55,7 +55,7 @@ async fn update(store: KnowledgeStore, name: String) -> Result<()> {
         guard(paths).filter(|sources| !sources.paths.is_empty())
     };
     if let Some(sources) = blocking(gather).await? {
-        store.add(&name, sources, &|_, _| {}).await?;
+        store.add_with(reader, &name, sources, &|_, _| {}).await?;
     }
     Ok(())
 }
@@ -63,6 +63,7 @@ async fn update(store: KnowledgeStore, name: String) -> Result<()> {
 impl Follower {
     pub fn new(store: KnowledgeStore, name: &str) -> Self {
         Self {
+            reader: CatalogReader::new(&store.base_folder(name)),
             store,
             name: name.into(),
             state: Mutex::default(),
@@ -73,12 +74,16 @@ impl Follower {
     /// process indexes, hits are only marked.
     pub async fn catch_up(&self, is_needed: bool) -> bool {
         let mut state = self.state.lock().await;
+        let is_resting = state
+            .resting_until
+            .is_some_and(|until| Instant::now() < until);
+        if is_resting && !is_needed && state.updating.is_none() {
+            return false;
+        }
+        let before = self.catalog().await;
         let began = Instant::now();
         if state.updating.is_none() {
-            if !is_needed && state.resting_until.is_some_and(|until| began < until) {
-                return false;
-            }
-            let updated = update(self.store.clone(), self.name.clone());
+            let updated = update(self.store.clone(), self.name.clone(), self.reader.clone());
             let mut task = tokio::spawn(async move {
                 updated.await.or_trace("following a base's folders");
             });
@@ -87,18 +92,18 @@ impl Follower {
             }
         }
         state.updating.take_if(|task| task.is_finished());
-        let folder = self.store.base_folder(&self.name);
-        let stamps = blocking(move || stamps_in(&folder)).await.ok();
-        let stamps = Arc::new(
-            stamps
-                .and_then(|read| read.or_trace("reading a base's files"))
-                .unwrap_or_default(),
-        );
+        state.catalog = self.catalog().await;
         // Indexing says nothing of how long the next look will take.
-        let is_slow = stamps == state.stamps && began.elapsed() > QUICK;
+        let is_slow = state.catalog.is_same(&before) && began.elapsed() > QUICK;
         state.resting_until = is_slow.then(|| began + began.elapsed() * REST);
-        state.stamps = stamps;
         true
+    }
+
+    /// The catalog as it is stored now. One that cannot be read counts as empty.
+    async fn catalog(&self) -> Catalog {
+        let reader = self.reader.clone();
+        let read = blocking(move || reader.read().or_trace("reading a base's files"));
+        read.await.ok().flatten().unwrap_or_default()
     }
 
     /// Runs `search`, and marks each hit whose file is not as it was indexed.
@@ -107,7 +112,7 @@ impl Follower {
         search: impl Future<Output = Result<Vec<RankedHit>>>,
     ) -> Result<Vec<RankedHit>> {
         // Before the search, since another may bring the base up to date meanwhile.
-        let stamps = self.state.lock().await.stamps.clone();
+        let catalog = self.state.lock().await.catalog.clone();
         let mut hits = search.await?;
         let mark = move || {
             for RankedHit { hit, .. } in &mut hits {
@@ -115,7 +120,7 @@ impl Follower {
                     .metadata()
                     .ok()
                     .map(|metadata| Stamp::of(&metadata));
-                hit.stale = now.is_none() || now != stamps.get(&hit.path).copied();
+                hit.stale = now.is_none() || now != catalog.stamp(&hit.path);
             }
             hits
         };

@@ -6,13 +6,14 @@
 use crate::{
     BaseInfo, Embedder, KnowledgeError, KnowledgeStore, Result,
     base::{self, FORMAT, RECORD},
+    catalog::{Catalog, CatalogReader, FILES, FileRecord, Plan, StaleFile},
     documents::{self, Passage},
     protocol::Row,
     sources::{Listing, Sources, Stamp},
     table::Passages,
 };
 use rayon::prelude::*;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use std::{
     collections::BTreeMap,
     fs, io,
@@ -23,7 +24,6 @@ use std::{
 use troupe_core::{event::Digest, secrets::Masker};
 use troupe_task::{OrTrace, blocking};
 
-const FILES: &str = "files.json";
 const BATCH_FILES: usize = 2000;
 const BATCH_BYTES: u64 = 300_000;
 const DELETE_FILES: usize = 500;
@@ -43,125 +43,83 @@ pub struct IndexOutcome {
 /// A callback that is told the bytes done, and the bytes in all.
 pub type Progress<'a> = &'a (dyn Fn(u64, u64) + Send + Sync);
 
-/// What a base remembers of one file.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-struct FileRecord {
-    /// Zero while the file is being indexed.
-    stamp: Stamp,
-    content: Option<Digest>,
-    /// Why it could not be read.
-    fault: Option<String>,
-}
-
-impl FileRecord {
-    /// Whether it was left out before Word documents and UTF-16 could be read.
-    fn may_be_readable_now(&self) -> bool {
-        self.fault
-            .as_ref()
-            .is_some_and(|fault| fault.starts_with("it is not UTF-8 text, HTML or PDF"))
-    }
-}
-
-/// The stamp of each file of the base in `folder`, as it was indexed. It blocks.
-pub(crate) fn stamps_in(folder: &Path) -> Result<BTreeMap<String, Stamp>> {
-    let records = Catalog::load(folder.join(FILES))?.records.into_iter();
-    Ok(records.map(|(path, record)| (path, record.stamp)).collect())
-}
-
 /// What must have been hidden from a base that does not say: the files that it lacks, although they were there when it
 /// was last indexed. It blocks.
-fn left_out(folder: &Path, paths: Vec<PathBuf>) -> Result<Vec<PathBuf>> {
-    let known = stamps_in(folder)?;
+fn left_out(folder: &Path, known: &Catalog, paths: Vec<PathBuf>) -> Result<Vec<PathBuf>> {
     let Ok(catalog) = folder.join(FILES).metadata() else {
         return Ok(Vec::new());
     };
     let indexed = Stamp::of(&catalog);
     let mut files = Sources::at(paths).list()?.files;
-    files.retain(|path, stamp| stamp.is_before(indexed) && !known.contains_key(path));
+    files.retain(|path, stamp| stamp.is_before(indexed) && known.stamp(path).is_none());
     Ok(files.into_keys().map(PathBuf::from).collect())
 }
 
-/// The records of a base's files, and where they are stored.
-struct Catalog {
-    path: PathBuf,
-    records: BTreeMap<String, FileRecord>,
+/// A base as it is, beside what its sources hold now.
+struct Comparison {
+    base: BaseInfo,
+    catalog: Catalog,
+    listing: Listing,
+    plan: Plan,
+    masker: Arc<Masker>,
 }
 
-impl Catalog {
-    fn load(path: PathBuf) -> Result<Self> {
-        let records = base::read(&path)?.unwrap_or_default();
-        Ok(Self { path, records })
-    }
-
-    fn save(&self) -> Result<()> {
-        base::write(&self.path, &self.records)
-    }
-
-    /// Marks a file as being indexed, and gives the record that it had.
-    fn mark(&mut self, path: &str) -> FileRecord {
-        self.records
-            .insert(path.into(), FileRecord::default())
-            .unwrap_or_default()
-    }
-
-    /// The work that would bring the files below `roots` in line with `listing`.
-    fn plan<'a>(&self, listing: &'a Listing, roots: &[PathBuf]) -> Plan<'a> {
-        let mut plan = Plan::default();
-        for path in self.records.keys() {
-            if !listing.files.contains_key(path)
-                && roots.iter().any(|root| Path::new(path).starts_with(root))
-            {
-                plan.gone.push(path.clone());
-            }
+impl Comparison {
+    /// Also adds the sources to the record of the base, which must be locked. It blocks.
+    fn make(
+        folder: &Path,
+        mut base: BaseInfo,
+        mut sources: Sources,
+        reader: &CatalogReader,
+    ) -> Result<Self> {
+        let catalog = reader.read()?;
+        let before = base.clone();
+        let mut hidden = match base.hidden.take() {
+            Some(hidden) => hidden,
+            None => left_out(folder, &catalog, base.sources.clone())?,
+        };
+        if sources.replaces_hidden {
+            let is_asked_for =
+                |path: &Path| sources.paths.iter().any(|source| path.starts_with(source));
+            hidden.retain(|path| !is_asked_for(path));
         }
-        for (path, &stamp) in &listing.files {
-            let record = self.records.get(path);
-            if record.is_none_or(|record| record.stamp != stamp || record.may_be_readable_now()) {
-                plan.stale.push(StaleFile { path, stamp });
-            }
+        base.hidden = Some(hidden);
+        base.add_sources(&sources.paths);
+        base.share_hidden(&mut sources.hidden);
+        if base != before {
+            base::write(&folder.join(RECORD), &base)?;
         }
-        plan
-    }
 
-    fn readable_files(&self) -> usize {
-        let records = self.records.values();
-        records.filter(|record| record.fault.is_none()).count()
-    }
-
-    /// Each of the listed files that could not be read, and why.
-    fn faults(&self, listing: &Listing) -> Vec<(String, String)> {
-        let mut faults = Vec::new();
-        for path in listing.files.keys() {
-            if let Some(record) = self.records.get(path)
-                && let Some(fault) = &record.fault
-            {
-                faults.push((path.clone(), fault.clone()));
-            }
-        }
-        faults
+        let listing = sources.list()?;
+        let plan = catalog.plan(&listing, &sources.paths);
+        let masker = if plan.stale.is_empty() {
+            Arc::default()
+        } else {
+            (sources.masker)()
+        };
+        Ok(Self {
+            base,
+            catalog,
+            listing,
+            plan,
+            masker,
+        })
     }
 }
 
-/// The files to remove from a base, and those to read.
-#[derive(Default)]
-struct Plan<'a> {
-    gone: Vec<String>,
-    stale: Vec<StaleFile<'a>>,
+async fn save_record(folder: &Path, base: &BaseInfo) -> Result<()> {
+    let path = folder.join(RECORD);
+    let base = base.clone();
+    blocking(move || base::write(&path, &base)).await?
 }
 
-/// A file that is new, or whose stamp has changed.
-struct StaleFile<'a> {
-    path: &'a str,
-    stamp: Stamp,
-}
-
-fn total_bytes(files: &[StaleFile<'_>]) -> u64 {
+fn total_bytes(files: &[StaleFile]) -> u64 {
     files.iter().map(|file| file.stamp.size).sum()
 }
 
 /// How many of `files` make the next batch. Batches grow with the bytes that are `done`, since each
 /// commit costs more as the base does.
-fn batch_length(files: &[StaleFile<'_>], done: u64) -> usize {
+fn batch_length(files: &[StaleFile], done: u64) -> usize {
     let room = BATCH_BYTES.max(done / 10);
     let mut bytes = 0;
     let mut length = 0;
@@ -272,7 +230,7 @@ struct Indexer<'a> {
 
 impl Indexer<'_> {
     /// Says how many files were indexed anew.
-    async fn run(&mut self, plan: &Plan<'_>, progress: Progress<'_>) -> Result<usize> {
+    async fn run(&mut self, plan: &Plan, progress: Progress<'_>) -> Result<usize> {
         if !plan.gone.is_empty() {
             self.remove(&plan.gone).await?;
         }
@@ -287,7 +245,7 @@ impl Indexer<'_> {
             done += total_bytes(batch);
             rest = later;
         }
-        self.catalog.save()?;
+        self.catalog.save().await?;
         Ok(changed)
     }
 
@@ -296,25 +254,25 @@ impl Indexer<'_> {
         for path in paths {
             self.catalog.mark(path);
         }
-        self.catalog.save()?;
+        self.catalog.save().await?;
         for batch in paths.chunks(DELETE_FILES) {
             self.passages.replace(batch, Vec::new()).await?;
         }
         for path in paths {
-            self.catalog.records.remove(path);
+            self.catalog.remove(path);
         }
         Ok(())
     }
 
     /// Says how many of the files had new content that could be read.
-    async fn index_batch(&mut self, files: &[StaleFile<'_>]) -> Result<usize> {
+    async fn index_batch(&mut self, files: &[StaleFile]) -> Result<usize> {
         let mut batch = Vec::with_capacity(files.len());
         for file in files {
-            let mut record = self.catalog.mark(file.path);
+            let mut record = self.catalog.mark(&file.path);
             record.stamp = file.stamp;
-            batch.push((file.path.to_owned(), record));
+            batch.push((file.path.clone(), record));
         }
-        self.catalog.save()?;
+        self.catalog.save().await?;
 
         let embedder = self.store.embedder(self.model).await?;
         let masker = Arc::clone(self.masker);
@@ -328,7 +286,7 @@ impl Indexer<'_> {
             .iter()
             .filter(|path| records[*path].fault.is_none())
             .count();
-        self.catalog.records.extend(records);
+        self.catalog.extend(records);
         Ok(indexed)
     }
 }
@@ -338,61 +296,69 @@ impl KnowledgeStore {
     pub async fn add(
         &self,
         name: &str,
+        sources: Sources,
+        progress: Progress<'_>,
+    ) -> Result<IndexOutcome> {
+        let reader = CatalogReader::new(&self.base_folder(name));
+        self.add_with(reader, name, sources, progress).await
+    }
+
+    /// The same, with a reader that may know the base's catalog already.
+    pub(crate) async fn add_with(
+        &self,
+        reader: CatalogReader,
+        name: &str,
         mut sources: Sources,
         progress: Progress<'_>,
     ) -> Result<IndexOutcome> {
         check_name(name)?;
-        sources.paths = if sources.paths.is_empty() {
-            self.base(name)?.sources
-        } else {
-            canonical_paths(&sources.paths)?
-        };
-        let _lock = self.lock(name)?;
-        let folder = self.base_folder(name);
-        let mut base = self.find_or_create(name, &sources).await?;
-        let before = base.clone();
-        let mut hidden = match base.hidden.take() {
-            Some(hidden) => hidden,
-            None => {
-                let folder = folder.clone();
-                let paths = base.sources.clone();
-                blocking(move || left_out(&folder, paths)).await??
+        let lock_and_find = {
+            let store = self.clone();
+            let name = name.to_owned();
+            move || {
+                store.resolve(&name, &mut sources)?;
+                let lock = store.lock(&name)?;
+                let found = store.find_for(&name, &sources)?;
+                Ok::<_, KnowledgeError>((lock, found, sources))
             }
         };
-        if sources.replaces_hidden {
-            let is_asked_for =
-                |path: &Path| sources.paths.iter().any(|source| path.starts_with(source));
-            hidden.retain(|path| !is_asked_for(path));
-        }
-        base.hidden = Some(hidden);
-        base.add_sources(&sources.paths);
-        base.share_hidden(&mut sources.hidden);
-        if base != before {
-            base::write(&folder.join(RECORD), &base)?;
-        }
-
-        let mut catalog = Catalog::load(folder.join(FILES))?;
-        let sources = Arc::new(sources);
-        let to_list = sources.clone();
-        let listing = blocking(move || to_list.list()).await??;
-        let plan = catalog.plan(&listing, &sources.paths);
+        let (_lock, found, sources) = blocking(lock_and_find).await??;
+        let base = match found {
+            Some(base) => base,
+            None => {
+                let model = sources.model.clone();
+                self.create(name, model).await?
+            }
+        };
+        let folder = self.base_folder(name);
+        let compare = {
+            let folder = folder.clone();
+            move || Comparison::make(&folder, base, sources, &reader)
+        };
+        let Comparison {
+            mut base,
+            mut catalog,
+            listing,
+            plan,
+            masker,
+        } = blocking(compare).await??;
         let mut changed = 0;
         if !plan.gone.is_empty() || !plan.stale.is_empty() || base.chunks == 0 {
             // The count is cleared while there is work, so that after a kill the indexes are still finished.
             base.chunks = 0;
-            base::write(&folder.join(RECORD), &base)?;
+            save_record(&folder, &base).await?;
             let passages = self.passages(&base).await?;
             let mut indexer = Indexer {
                 store: self,
                 model: &base.model,
-                masker: &sources.masker,
+                masker: &masker,
                 passages: &passages,
                 catalog: &mut catalog,
             };
             changed = indexer.run(&plan, progress).await?;
             base.chunks = passages.optimize().await?;
             base.files = catalog.readable_files();
-            base::write(&folder.join(RECORD), &base)?;
+            save_record(&folder, &base).await?;
         }
 
         let removed = plan.gone.len();
@@ -406,33 +372,48 @@ impl KnowledgeStore {
         })
     }
 
-    async fn find_or_create(&self, name: &str, sources: &Sources) -> Result<BaseInfo> {
-        let model = canonical_model(&sources.model);
-        let Some(base) = self.find(name)? else {
-            return self.create(name, model).await;
+    /// Names the paths and the model as a base records them. It blocks.
+    fn resolve(&self, name: &str, sources: &mut Sources) -> Result<()> {
+        sources.paths = if sources.paths.is_empty() {
+            self.base(name)?.sources
+        } else {
+            canonical_paths(&sources.paths)?
         };
-        if sources.model_is_chosen && base.model != model {
+        sources.model = canonical_model(&sources.model);
+        Ok(())
+    }
+
+    /// The base that `sources` go into, if it exists. It blocks.
+    fn find_for(&self, name: &str, sources: &Sources) -> Result<Option<BaseInfo>> {
+        let Some(base) = self.find(name)? else {
+            return Ok(None);
+        };
+        if sources.model_is_chosen && base.model != sources.model {
             return Err(KnowledgeError::ModelMismatch {
                 name: name.into(),
                 model: base.model,
             });
         }
-        Ok(base)
+        Ok(Some(base))
     }
 
     /// Makes an empty table, in place of any that a killed process left. The caller saves the record.
     async fn create(&self, name: &str, model: String) -> Result<BaseInfo> {
         let dimensions = self.embedder(&model).await?.dimensions();
         let folder = self.base_folder(name);
-        trace_unless_absent(
-            fs::remove_dir_all(folder.join("db")),
-            "removing an old table",
-        );
-        trace_unless_absent(
-            fs::remove_file(folder.join(FILES)),
-            "removing an old list of files",
-        );
-        Passages::create(&folder.join("db"), dimensions).await?;
+        let table = folder.join("db");
+        let clear = move || {
+            trace_unless_absent(
+                fs::remove_dir_all(folder.join("db")),
+                "removing an old table",
+            );
+            trace_unless_absent(
+                fs::remove_file(folder.join(FILES)),
+                "removing an old list of files",
+            );
+        };
+        blocking(clear).await?;
+        Passages::create(&table, dimensions).await?;
         let seed = format!("{name}{:?}", SystemTime::now());
         Ok(BaseInfo {
             format: FORMAT,
@@ -484,18 +465,5 @@ fn trace_unless_absent(removed: io::Result<()>, doing: &str) {
     let was_absent = matches!(&removed, Err(error) if error.kind() == io::ErrorKind::NotFound);
     if !was_absent {
         removed.or_trace(doing);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_file_record_is_stored_as_earlier_versions_stored_it() {
-        let json = r#"{"stamp":[1,2,3],"content":null,"fault":"it holds a private key"}"#;
-        let record: FileRecord = serde_json::from_str(json).unwrap();
-        assert_eq!(record.stamp.size, 1);
-        assert_eq!(serde_json::to_string(&record).unwrap(), json);
     }
 }

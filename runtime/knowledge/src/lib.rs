@@ -2,6 +2,7 @@
 //! words and by meaning together.
 
 mod base;
+mod catalog;
 mod documents;
 mod docx;
 mod embedder;

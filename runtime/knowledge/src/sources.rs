@@ -26,8 +26,9 @@ pub struct Sources {
     pub hidden: Vec<PathBuf>,
     /// The person has asked for this, so what the base recalls as hidden in `paths` no longer counts.
     pub replaces_hidden: bool,
-    /// Masks secrets in the text before it is stored.
-    pub masker: Arc<Masker>,
+    /// Makes what masks secrets in the text before it is stored. That may search the folders and block, so it is
+    /// called only if a file must be read.
+    pub masker: Box<dyn FnOnce() -> Arc<Masker> + Send>,
 }
 
 /// A file's size and change time, which show whether it must be read again. It is stored as an array.
@@ -86,7 +87,7 @@ impl Sources {
             model_is_chosen: false,
             hidden: Vec::new(),
             replaces_hidden: false,
-            masker: Arc::default(),
+            masker: Box::new(Arc::<Masker>::default),
         }
     }
 

@@ -14,17 +14,24 @@ pub(crate) struct BuiltInBases(Arc<KnowledgeStore>);
 /// A base's own folders, with what the settings in each of them hide and mask. `None` if any are broken. It blocks.
 fn guarded(dirs: &Dirs, paths: Vec<PathBuf>) -> Option<Sources> {
     let mut hidden = Vec::new();
-    let mut masker = Masker::default();
+    let mut configs = Vec::new();
     for path in &paths {
         let folder = if path.is_dir() { path } else { path.parent()? };
         let config = Config::load(dirs, folder, &Choices::default())
             .or_trace("reading a source's settings")?;
         hidden.extend(hidden_paths(&config, &config.project.root));
-        masker = masker.joined(&secrets_for(&config, path).current());
+        configs.push((path.clone(), config));
     }
+    let masker = move || {
+        let mut masker = Masker::default();
+        for (path, config) in &configs {
+            masker = masker.joined(&secrets_for(config, path).current());
+        }
+        Arc::new(masker)
+    };
     Some(Sources {
         hidden,
-        masker: masker.into(),
+        masker: Box::new(masker),
         ..Sources::at(paths)
     })
 }
@@ -73,8 +80,9 @@ impl BuiltInBases {
         let Addition { paths, model, .. } = addition;
         let gather = move || {
             let root = paths.first().unwrap_or(&config.project.root);
+            let secrets = secrets_for(&config, root);
             Sources {
-                masker: secrets_for(&config, root).current(),
+                masker: Box::new(move || secrets.current()),
                 hidden: hidden_paths(&config, &cwd),
                 replaces_hidden: true,
                 model_is_chosen: model.is_some(),
