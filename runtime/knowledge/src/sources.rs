@@ -101,11 +101,14 @@ impl Sources {
     }
 
     fn list_below(&self, root: &Path, listing: &mut Listing) -> Result<()> {
-        let hidden = self.hidden.clone();
+        // Most hidden paths lie elsewhere, and each would be compared with every file.
+        let mut hidden = self.hidden.clone();
+        hidden.retain(|path| path.starts_with(root) || root.starts_with(path));
+        let skipped = hidden.clone();
         let mut walker = ignore::WalkBuilder::new(root);
         walker
             .require_git(false)
-            .filter_entry(move |entry| !is_hidden(entry.path(), &hidden));
+            .filter_entry(move |entry| !is_hidden(entry.path(), &skipped));
         for entry in walker.build() {
             let entry = match entry {
                 Ok(entry) => entry,
@@ -123,7 +126,7 @@ impl Sources {
                 continue;
             }
             let path = entry.path();
-            match self.admit(path, &metadata) {
+            match admit(path, &metadata, &hidden) {
                 Ok(name) => {
                     listing.files.insert(name.to_owned(), Stamp::of(&metadata));
                 }
@@ -137,26 +140,48 @@ impl Sources {
         }
         Ok(())
     }
+}
 
-    /// The name under which a file is indexed, or why it is left out.
-    fn admit<'a>(
-        &self,
-        path: &'a Path,
-        metadata: &Metadata,
-    ) -> std::result::Result<&'a str, &'static str> {
-        if documents::is_secret(path) || is_hidden(path, &self.hidden) {
-            return Err("it may hold secrets");
-        }
-        if !metadata.is_file() {
-            return Err("it is a link or a special file; add what it leads to");
-        }
-        if metadata.len() > documents::MAX_FILE_BYTES {
-            return Err("it is over 100 MB");
-        }
-        path.to_str().ok_or("its name is not UTF-8")
+/// The name under which a file is indexed, or why it is left out.
+fn admit<'a>(
+    path: &'a Path,
+    metadata: &Metadata,
+    hidden: &[PathBuf],
+) -> std::result::Result<&'a str, &'static str> {
+    if documents::is_secret(path) || is_hidden(path, hidden) {
+        return Err("it may hold secrets");
     }
+    if !metadata.is_file() {
+        return Err("it is a link or a special file; add what it leads to");
+    }
+    if metadata.len() > documents::MAX_FILE_BYTES {
+        return Err("it is over 100 MB");
+    }
+    path.to_str().ok_or("its name is not UTF-8")
 }
 
 fn is_hidden(path: &Path, hidden: &[PathBuf]) -> bool {
     hidden.iter().any(|hidden| path.starts_with(hidden))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_is_hidden_inside_a_source_or_around_it_is_not_listed() {
+        let folder = tempfile::tempdir().unwrap();
+        let root = folder.path().join("notes");
+        std::fs::create_dir(&root).unwrap();
+        for name in ["a.md", "b.md"] {
+            std::fs::write(root.join(name), "text").unwrap();
+        }
+        let listed_without = |hidden: PathBuf| {
+            let mut sources = Sources::at(vec![root.clone()]);
+            sources.hidden.push(hidden);
+            sources.list().unwrap().files.len()
+        };
+        assert_eq!(listed_without(root.join("a.md")), 1);
+        assert_eq!(listed_without(folder.path().into()), 0);
+    }
 }
