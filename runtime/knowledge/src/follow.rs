@@ -40,20 +40,27 @@ pub struct Follower {
     state: Mutex<State>,
 }
 
+/// Those sources of the base in `folder` that can be followed now. It blocks.
+fn present_sources(folder: &Path) -> Vec<PathBuf> {
+    let Ok(Some(record)) = base::read_record(folder) else {
+        return Vec::new();
+    };
+    let mut paths = record.sources;
+    // A disk that is not mounted has lost nothing, though its folder may be there and empty.
+    paths.retain(|path| {
+        path.is_file()
+            || path
+                .read_dir()
+                .is_ok_and(|mut entries| entries.next().is_some())
+    });
+    paths
+}
+
 async fn update(store: KnowledgeStore, name: String, reader: CatalogReader) -> Result<()> {
     let folder = store.base_folder(&name);
     let guard = store.guard.clone();
-    let gather = move || {
-        let mut paths = base::read_record(&folder).ok()??.sources;
-        // A disk that is not mounted has lost nothing, though its folder may be there and empty.
-        paths.retain(|path| {
-            path.is_file()
-                || path
-                    .read_dir()
-                    .is_ok_and(|mut entries| entries.next().is_some())
-        });
-        guard(paths).filter(|sources| !sources.paths.is_empty())
-    };
+    let gather =
+        move || guard(present_sources(&folder)).filter(|sources| !sources.paths.is_empty());
     if let Some(sources) = blocking(gather).await? {
         store.add_with(reader, &name, sources, &|_, _| {}).await?;
     }
@@ -104,6 +111,26 @@ impl Follower {
         let reader = self.reader.clone();
         let read = blocking(move || reader.read().or_trace("reading a base's files"));
         read.await.ok().flatten().unwrap_or_default()
+    }
+
+    /// Whether a look could bring one of these hits up to date. It cannot while their source is away.
+    pub async fn can_update(&self, hits: &[RankedHit]) -> bool {
+        let stale: Vec<PathBuf> = hits
+            .iter()
+            .filter(|ranked| ranked.hit.stale)
+            .map(|ranked| PathBuf::from(&ranked.hit.path))
+            .collect();
+        if stale.is_empty() {
+            return false;
+        }
+        let folder = self.store.base_folder(&self.name);
+        let is_followed = move || {
+            let sources = present_sources(&folder);
+            sources
+                .iter()
+                .any(|source| stale.iter().any(|path| path.starts_with(source)))
+        };
+        blocking(is_followed).await.unwrap_or(false)
     }
 
     /// Runs `search`, and marks each hit whose file is not as it was indexed.

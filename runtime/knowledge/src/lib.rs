@@ -145,7 +145,7 @@ impl OpenBase {
     async fn rank_current(&self, query: &str, top: usize) -> Result<Vec<RankedHit>> {
         let has_looked = self.follower.catch_up(false).await;
         let hits = self.follower.mark(self.rank(query, top)).await?;
-        if has_looked || !hits.iter().any(|ranked| ranked.hit.stale) {
+        if has_looked || !self.follower.can_update(&hits).await {
             return Ok(hits);
         }
         self.follower.catch_up(true).await;
