@@ -13,7 +13,7 @@ use std::{
 };
 use troupe_actors::{SessionRole, SessionSpec, TaskAction, UndoReport, ids::run_id, workspace_for};
 use troupe_core::{
-    event::{Changes, Choices, Record, is_team, start_of},
+    event::{Changes, Choices, Event, Record, is_team, start_of},
     ids::{RunId, SessionId},
     session::fork,
     store::{Durability, StoreError},
@@ -34,23 +34,43 @@ pub struct Diff {
     pub left: Vec<troupe_core::event::RelPath>,
 }
 
-/// A stored run's root events, what they say was changed, and the snapshots that hold it.
+/// Which of a run's changes a diff shows.
+#[derive(Clone, Copy, Debug)]
+pub enum DiffScope<'a> {
+    /// Those of this turn, or of the last that changed anything.
+    Turn(Option<u32>),
+    /// Those of every turn that has not been taken back.
+    All,
+    /// Those of this task of a team, whether or not they landed.
+    Task(&'a str),
+}
+
+/// A run that was copied from a session.
+#[derive(Clone, Debug)]
+pub struct Forked {
+    pub id: RunId,
+    /// The whole session was asked for, but its log is damaged after this turn, so the fork ends there.
+    pub damaged_after: Option<u32>,
+}
+
+/// What a stored run's root events say was changed, and the snapshots that hold it.
 pub(crate) struct StoredChanges {
-    pub records: Vec<Record>,
     pub history: History,
     pub workspace: Workspace,
     cwd: PathBuf,
 }
 
 impl Troupe {
-    pub(crate) async fn stored_changes(&self, run: &RunId) -> Result<StoredChanges> {
-        let records = self.records(&run.root()).await?;
-        let cwd = start_of(&records).map(|start| start.cwd.clone());
+    pub(crate) async fn stored_changes(
+        &self,
+        run: &RunId,
+        records: &[Record],
+    ) -> Result<StoredChanges> {
+        let cwd = start_of(records).map(|start| start.cwd.clone());
         let cwd = cwd.unwrap_or_default();
         let mut stored = StoredChanges {
             workspace: self.workspace(&cwd).await?,
-            history: self.history(&records),
-            records,
+            history: self.history(records),
             cwd,
         };
         let folder = self.dirs().run(run);
@@ -68,29 +88,47 @@ impl Troupe {
 
     /// What a run's turn changed, or the last that changed anything.
     pub async fn diff(&self, run: &RunId, turn: Option<u32>) -> Result<Diff> {
-        let stored = self.stored_changes(run).await?;
-        let changes = stored.history.changes(turn)?;
-        let stands = !stored.history.undone.contains(&changes.turn);
-        self.diff_of(stored, changes, stands).await
+        let records = self.records(&run.root()).await?;
+        self.diff_from(run, &records, DiffScope::Turn(turn)).await
     }
 
     /// What all of a run's turns changed, but for those that were taken back.
     pub async fn diff_all(&self, run: &RunId) -> Result<Diff> {
-        let stored = self.stored_changes(run).await?;
-        let changes = stored.history.all_changes()?;
-        self.diff_of(stored, changes, true).await
+        let records = self.records(&run.root()).await?;
+        self.diff_from(run, &records, DiffScope::All).await
     }
 
     /// What one of a team's tasks changed, whether or not that landed.
     pub async fn diff_task(&self, run: &RunId, task: &str) -> Result<Diff> {
-        let stored = self.stored_changes(run).await?;
-        let (_, work) = stored.history.task(task)?;
-        let changes = Changes {
-            turn: work.turn,
-            files: work.files.clone(),
-            ..Changes::default()
+        let records = self.records(&run.root()).await?;
+        self.diff_from(run, &records, DiffScope::Task(task)).await
+    }
+
+    /// Any of those diffs, for a caller that has read the events of the run's root already.
+    pub async fn diff_from(
+        &self,
+        run: &RunId,
+        records: &[Record],
+        scope: DiffScope<'_>,
+    ) -> Result<Diff> {
+        let stored = self.stored_changes(run, records).await?;
+        let (changes, stands) = match scope {
+            DiffScope::Turn(turn) => {
+                let changes = stored.history.changes(turn)?;
+                let stands = !stored.history.undone.contains(&changes.turn);
+                (changes, stands)
+            }
+            DiffScope::All => (stored.history.all_changes()?, true),
+            DiffScope::Task(task) => {
+                let (_, work) = stored.history.task(task)?;
+                let changes = Changes {
+                    turn: work.turn,
+                    files: work.files.clone(),
+                    ..Changes::default()
+                };
+                (changes, stored.history.in_files(work).is_some())
+            }
         };
-        let stands = stored.history.in_files(work).is_some();
         self.diff_of(stored, changes, stands).await
     }
 
@@ -177,10 +215,17 @@ impl Troupe {
         Session::start(driven, spec, &records).await
     }
 
-    /// Copies a session, or its first `turns`, into a new run. Those of a damaged session can still be
-    /// forked, if they are named.
-    pub async fn fork(&self, source: &SessionId, turns: Option<u32>) -> Result<RunId> {
+    /// Copies a session, or its first `turns`, into a new run. A damaged session is copied up to its last
+    /// whole turn.
+    pub async fn fork(&self, source: &SessionId, turns: Option<u32>) -> Result<Forked> {
         let reading = self.read(source).await?;
+        let is_damaged = matches!(reading.fault, Some(StoreError::Damaged { .. }));
+        let damaged_after = if turns.is_none() && is_damaged {
+            last_ended_turn(&reading.records)
+        } else {
+            None
+        };
+        let turns = turns.or(damaged_after);
         let records = match turns {
             Some(_) => reading.records,
             None => reading.whole()?,
@@ -203,7 +248,7 @@ impl Troupe {
         let from = source.run();
         let to = id.clone();
         blocking(move || workspace.share(&from, &to)).await?;
-        Ok(id)
+        Ok(Forked { id, damaged_after })
     }
 
     /// Removes a run that nobody drives, and its snapshots.
@@ -236,6 +281,13 @@ impl Troupe {
         let cwd = cwd.to_owned();
         Ok(blocking(move || workspace_for(&config, &cwd)).await?)
     }
+}
+
+fn last_ended_turn(records: &[Record]) -> Option<u32> {
+    records.iter().rev().find_map(|record| match &record.event {
+        Event::TurnEnd(end) => Some(end.turn),
+        _ => None,
+    })
 }
 
 async fn close_with<T>(session: Session, report: Result<T>) -> Result<T> {

@@ -8,12 +8,22 @@ use crate::{
 };
 use anyhow::Result;
 use minijinja::{Value, context};
+use troupe::{event::is_team, store::StoreError};
 use warp::{Reply, http::StatusCode, reply::Response};
 
 const SHOWN_PASSAGES: usize = 8;
 
 /// A template, and the values to fill it with.
 type Page = (&'static str, Value);
+
+/// The session whose page this is, if damage to its log is why the page cannot be shown.
+fn damaged_session<'a>(path: &[&'a str], error: &anyhow::Error) -> Option<&'a str> {
+    let cause = error.downcast_ref::<troupe::Error>()?;
+    match (path, cause) {
+        (["s", id], troupe::Error::Store(StoreError::Damaged { .. })) => Some(*id),
+        _ => None,
+    }
+}
 
 impl Server {
     /// Answers a GET that is not for the API.
@@ -51,10 +61,15 @@ impl Server {
             if !path.is_empty() {
                 return Err(not_found());
             }
-            return Ok(("team.html", self.team_view(&run.root()).await?));
+            let team = run.root();
+            let records = self.troupe.records(&team).await?;
+            return Ok(("team.html", self.team_view(&team, records).await?));
         }
         Ok(match path {
-            [] => ("chat.html", self.chat_view(None, request).await?),
+            [] => (
+                "chat.html",
+                self.chat_view(None, Vec::new(), request).await?,
+            ),
             ["inbox"] => ("inbox.html", self.inbox_view().await?),
             ["repository"] => ("repository.html", self.repository_view(request).await?),
             ["repository", "file"] => ("file.html", self.file_view(request.param("path")).await?),
@@ -71,16 +86,15 @@ impl Server {
         let session = self.session(id).await?;
         Ok(match path {
             [] => {
-                // A script's agents are a team inside a session's run.
-                let is_team = if session.is_root() {
-                    self.troupe.is_team(&session).await?
+                let records = self.troupe.records(&session).await?;
+                // This holds for a script's agents too, which are a team inside a session's run.
+                if is_team(&records) {
+                    ("team.html", self.team_view(&session, records).await?)
                 } else {
-                    troupe::event::is_team(&self.troupe.records(&session).await?)
-                };
-                if is_team {
-                    ("team.html", self.team_view(&session).await?)
-                } else {
-                    ("chat.html", self.chat_view(Some(session), request).await?)
+                    (
+                        "chat.html",
+                        self.chat_view(Some(session), records, request).await?,
+                    )
                 }
             }
             ["review"] if session.is_root() => {
@@ -102,7 +116,10 @@ impl Server {
         let (status, (template, view)) = match self.page(path, request).await {
             Ok(page) => (StatusCode::OK, page),
             Err(error) => {
-                let view = context! { error => format!("{error:#}") };
+                let view = context! {
+                    error => format!("{error:#}"),
+                    damaged => damaged_session(path, &error),
+                };
                 (status_of(&error), ("error.html", view))
             }
         };

@@ -5,7 +5,11 @@ use anyhow::Result;
 use ratatui::style::Style;
 use troupe::{config::document::suggestion, event::Choices, policy::ModeChoice, task::OrTrace};
 use troupe_terminal::usage;
-use troupe_views::{changes::describe_undo_in_full, explain, fit, table, trace::Trace};
+use troupe_views::{
+    changes::{describe_undo_in_full, fork_note},
+    explain, fit, table,
+    trace::Trace,
+};
 
 const COMMANDS: &[(&str, &str)] = &[
     ("/model", "NAME: the model, from the next turn"),
@@ -24,7 +28,7 @@ const COMMANDS: &[(&str, &str)] = &[
     ("/new", "start a new session"),
     (
         "/fork",
-        "go on in a copy of the session, or of its first N turns",
+        "go on in a copy of the session, its first N turns, or session ID",
     ),
     (
         "/diff",
@@ -50,7 +54,7 @@ Alt+Enter or Ctrl+J makes a new line. Up and Down recall prompts; Alt+Up takes b
 Shift+Tab takes the suggested mode, or the next. @path attaches a file. Ctrl+D leaves.
 !command runs your own command, outside the sandbox, and tells the model what it printed.";
 const MOST_FILES: usize = 50_000;
-const SHOWN_COMPLETIONS: usize = 6;
+pub const SHOWN_COMPLETIONS: usize = 6;
 const LISTED_SESSIONS: usize = 15;
 const EXPLAINED_REQUESTS: usize = 3;
 
@@ -85,16 +89,12 @@ pub fn parse_turn(argument: &str) -> Result<Option<u32>> {
 
 impl Ui {
     /// The first few words that could finish the one at the cursor.
-    pub(crate) fn completions(&self) -> Vec<Completion> {
+    pub(crate) fn completions(&mut self) -> Vec<Completion> {
         let word = self.editor.word();
         let text = self.editor.text();
-        if let Some(part) = word.strip_prefix('@').map(str::to_lowercase) {
-            let paths = self.files.iter().flatten();
-            return paths
-                .filter(|path| path.to_lowercase().contains(&part) && !path.contains(' '))
-                .take(SHOWN_COMPLETIONS)
-                .map(|path| format!("@{path}").into())
-                .collect();
+        if let Some(part) = word.strip_prefix('@') {
+            let paths = self.files.matching(part).iter();
+            return paths.map(|path| format!("@{path}").into()).collect();
         }
         let mut completions: Vec<Completion> = match text.split_once(' ') {
             Some((command, _)) => self
@@ -177,11 +177,7 @@ impl Ui {
                 self.leave_session().await?;
                 self.say("── A new session");
             }
-            "/fork" => {
-                let session = self.idle_session().await?;
-                let fork = session.fork(parse_turn(argument)?).await?;
-                self.switch(fork.as_str()).await?;
-            }
+            "/fork" => self.fork(argument).await?,
             "/diff" => self.show_diff(argument).await?,
             "/undo" => self.undo(argument).await?,
             "/rewind" => self.rewind(parse_turn(argument)?).await?,
@@ -325,6 +321,21 @@ impl Ui {
         trace.requests.drain(..earlier);
         self.screen
             .print(view::plain(&explain::render(&trace, false), Style::new()));
+        Ok(())
+    }
+
+    /// `argument` is a turn of the open session, or another session. That one need not open, so it may be damaged.
+    async fn fork(&mut self, argument: &str) -> Result<()> {
+        let forked = if let Ok(turn) = parse_turn(argument) {
+            self.idle_session().await?.fork(turn).await?
+        } else {
+            let source = self.troupe.resolve(argument).await?;
+            self.troupe.fork(&source, None).await?
+        };
+        self.switch(forked.id.as_str()).await?;
+        if let Some(line) = fork_note(&forked) {
+            self.warn(&line);
+        }
         Ok(())
     }
 

@@ -2,11 +2,10 @@
 
 use crate::{
     KnowledgeStore, Result, base,
-    index::stamps_in,
+    catalog::{Catalog, CatalogReader},
     sources::{Sources, Stamp},
 };
 use std::{
-    collections::BTreeMap,
     path::{Path, PathBuf},
     sync::Arc,
     time::{Duration, Instant},
@@ -30,32 +29,40 @@ struct State {
     updating: Option<JoinHandle<()>>,
     /// Until then, the folders are taken to hold no new file.
     resting_until: Option<Instant>,
-    /// Of each file as it was indexed.
-    stamps: Arc<BTreeMap<String, Stamp>>,
+    /// As it was after the last look.
+    catalog: Catalog,
 }
 
 pub struct Follower {
     store: KnowledgeStore,
     name: String,
+    reader: CatalogReader,
     state: Mutex<State>,
 }
 
-async fn update(store: KnowledgeStore, name: String) -> Result<()> {
+/// Those sources of the base in `folder` that can be followed now. It blocks.
+fn present_sources(folder: &Path) -> Vec<PathBuf> {
+    let Ok(Some(record)) = base::read_record(folder) else {
+        return Vec::new();
+    };
+    let mut paths = record.sources;
+    // A disk that is not mounted has lost nothing, though its folder may be there and empty.
+    paths.retain(|path| {
+        path.is_file()
+            || path
+                .read_dir()
+                .is_ok_and(|mut entries| entries.next().is_some())
+    });
+    paths
+}
+
+async fn update(store: KnowledgeStore, name: String, reader: CatalogReader) -> Result<()> {
     let folder = store.base_folder(&name);
     let guard = store.guard.clone();
-    let gather = move || {
-        let mut paths = base::read_record(&folder).ok()??.sources;
-        // A disk that is not mounted has lost nothing, though its folder may be there and empty.
-        paths.retain(|path| {
-            path.is_file()
-                || path
-                    .read_dir()
-                    .is_ok_and(|mut entries| entries.next().is_some())
-        });
-        guard(paths).filter(|sources| !sources.paths.is_empty())
-    };
+    let gather =
+        move || guard(present_sources(&folder)).filter(|sources| !sources.paths.is_empty());
     if let Some(sources) = blocking(gather).await? {
-        store.add(&name, sources, &|_, _| {}).await?;
+        store.add_with(reader, &name, sources, &|_, _| {}).await?;
     }
     Ok(())
 }
@@ -63,6 +70,7 @@ async fn update(store: KnowledgeStore, name: String) -> Result<()> {
 impl Follower {
     pub fn new(store: KnowledgeStore, name: &str) -> Self {
         Self {
+            reader: CatalogReader::new(&store.base_folder(name)),
             store,
             name: name.into(),
             state: Mutex::default(),
@@ -73,12 +81,16 @@ impl Follower {
     /// process indexes, hits are only marked.
     pub async fn catch_up(&self, is_needed: bool) -> bool {
         let mut state = self.state.lock().await;
+        let is_resting = state
+            .resting_until
+            .is_some_and(|until| Instant::now() < until);
+        if is_resting && !is_needed && state.updating.is_none() {
+            return false;
+        }
+        let before = self.catalog().await;
         let began = Instant::now();
         if state.updating.is_none() {
-            if !is_needed && state.resting_until.is_some_and(|until| began < until) {
-                return false;
-            }
-            let updated = update(self.store.clone(), self.name.clone());
+            let updated = update(self.store.clone(), self.name.clone(), self.reader.clone());
             let mut task = tokio::spawn(async move {
                 updated.await.or_trace("following a base's folders");
             });
@@ -87,18 +99,38 @@ impl Follower {
             }
         }
         state.updating.take_if(|task| task.is_finished());
-        let folder = self.store.base_folder(&self.name);
-        let stamps = blocking(move || stamps_in(&folder)).await.ok();
-        let stamps = Arc::new(
-            stamps
-                .and_then(|read| read.or_trace("reading a base's files"))
-                .unwrap_or_default(),
-        );
+        state.catalog = self.catalog().await;
         // Indexing says nothing of how long the next look will take.
-        let is_slow = stamps == state.stamps && began.elapsed() > QUICK;
+        let is_slow = state.catalog.is_same(&before) && began.elapsed() > QUICK;
         state.resting_until = is_slow.then(|| began + began.elapsed() * REST);
-        state.stamps = stamps;
         true
+    }
+
+    /// The catalog as it is stored now. One that cannot be read counts as empty.
+    async fn catalog(&self) -> Catalog {
+        let reader = self.reader.clone();
+        let read = blocking(move || reader.read().or_trace("reading a base's files"));
+        read.await.ok().flatten().unwrap_or_default()
+    }
+
+    /// Whether a look could bring one of these hits up to date. It cannot while their source is away.
+    pub async fn can_update(&self, hits: &[RankedHit]) -> bool {
+        let stale: Vec<PathBuf> = hits
+            .iter()
+            .filter(|ranked| ranked.hit.stale)
+            .map(|ranked| PathBuf::from(&ranked.hit.path))
+            .collect();
+        if stale.is_empty() {
+            return false;
+        }
+        let folder = self.store.base_folder(&self.name);
+        let is_followed = move || {
+            let sources = present_sources(&folder);
+            sources
+                .iter()
+                .any(|source| stale.iter().any(|path| path.starts_with(source)))
+        };
+        blocking(is_followed).await.unwrap_or(false)
     }
 
     /// Runs `search`, and marks each hit whose file is not as it was indexed.
@@ -107,7 +139,7 @@ impl Follower {
         search: impl Future<Output = Result<Vec<RankedHit>>>,
     ) -> Result<Vec<RankedHit>> {
         // Before the search, since another may bring the base up to date meanwhile.
-        let stamps = self.state.lock().await.stamps.clone();
+        let catalog = self.state.lock().await.catalog.clone();
         let mut hits = search.await?;
         let mark = move || {
             for RankedHit { hit, .. } in &mut hits {
@@ -115,7 +147,7 @@ impl Follower {
                     .metadata()
                     .ok()
                     .map(|metadata| Stamp::of(&metadata));
-                hit.stale = now.is_none() || now != stamps.get(&hit.path).copied();
+                hit.stale = now.is_none() || now != catalog.stamp(&hit.path);
             }
             hits
         };
