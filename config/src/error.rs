@@ -55,6 +55,10 @@ pub enum ConfigError {
     /// It does not quote the URL, since a password cannot be told from the rest of a malformed one.
     #[error("the base URL of provider `{provider}` must begin with http:// or https://")]
     BadBaseUrl { provider: String },
+    #[error(
+        "the base URL that was given with `-c` held credentials, so it was not saved; give it again, or put it in a settings file and start anew"
+    )]
+    UnsavedBaseUrl,
     #[error("cannot find your home folder; set TROUPE_HOME to a folder for troupe's files")]
     NoHome,
     /// A file that troupe wrote can no longer be parsed.

@@ -130,6 +130,8 @@ impl Config {
     pub fn with_unsaved(&self, mut saved: Choices) -> Choices {
         for (index, pair) in self.pairs.iter().enumerate() {
             if Self::is_secret_pair(pair) && !saved.settings.contains(pair) {
+                let mark = crate::secrets::unsaved_url_mark(pair);
+                saved.settings.retain(|other| Some(other) != mark.as_ref());
                 let place = saved
                     .settings
                     .iter()

@@ -309,6 +309,9 @@ impl Config {
             });
         }
         let base_url = self.base_url(provider_name, provider, name);
+        if base_url == crate::secrets::UNSAVED_URL {
+            return Err(ConfigError::UnsavedBaseUrl);
+        }
         let api = provider
             .api
             .unwrap_or_else(|| guess_api(provider_name, &base_url, name));

@@ -5,7 +5,10 @@ use crate::{
     schema::expand_noting,
 };
 use toml::Value;
-use troupe_core::secrets::is_secret_name;
+use troupe_core::{event::Choices, secrets::is_secret_name};
+
+/// What is saved in the place of a base URL that holds credentials.
+pub(crate) const UNSAVED_URL: &str = "unsaved";
 
 impl Config {
     /// The keys that troupe itself holds, by name.
@@ -121,8 +124,21 @@ impl Config {
         secrets
     }
 
+    /// Takes the secrets out of choices that are to be saved. A base URL leaves a mark, since a run
+    /// that went on without it would send its files to another provider.
+    pub fn drop_secrets(choices: &mut Choices) {
+        let saved = |pair: String| {
+            if Self::is_secret_pair(&pair) {
+                unsaved_url_mark(&pair)
+            } else {
+                Some(pair)
+            }
+        };
+        choices.settings = choices.settings.drain(..).filter_map(saved).collect();
+    }
+
     /// Whether a `key=value` pair holds a secret, and so must not be saved with a session.
-    pub fn is_secret_pair(pair: &str) -> bool {
+    pub(crate) fn is_secret_pair(pair: &str) -> bool {
         let Ok(document) = flag_layer(pair) else {
             return false;
         };
@@ -130,6 +146,13 @@ impl Config {
             .iter()
             .any(|(path, value)| holds_secret(path, value))
     }
+}
+
+/// The pair that is saved for `pair`, if that sets a base URL.
+pub(crate) fn unsaved_url_mark(pair: &str) -> Option<String> {
+    let (key, _) = pair.split_once('=')?;
+    let is_base_url = key.trim().ends_with(".base_url");
+    is_base_url.then(|| format!("{key}={UNSAVED_URL}"))
 }
 
 /// The last word of a header's value, which leaves out a scheme such as `Bearer`.

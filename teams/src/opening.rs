@@ -55,9 +55,7 @@ fn again(task: &Task) -> Event {
 
 /// The event that saves these choices, if they add anything.
 fn saved(mut choices: Choices, board: &Board) -> Option<Event> {
-    choices
-        .settings
-        .retain(|pair| !Config::is_secret_pair(pair));
+    Config::drop_secrets(&mut choices);
     let choices = choices.over(&board.choices);
     (choices != board.choices).then(|| Event::Choices(Box::new(choices)))
 }

@@ -216,6 +216,17 @@ fn a_password_in_an_overriding_url_is_not_stored() {
 }
 
 #[test]
+fn a_run_whose_base_url_was_not_stored_goes_on_only_when_given_it_again() {
+    let stage = Stage::new();
+    let port = stage.model.port();
+    let setting = format!("model.base_url=http://me:{SECRET}@127.0.0.1:{port}/v1");
+    stage.troupe(&["run", "go", "-c", &setting]);
+    let again = ["run", "--session", "last", "more"];
+    has(stage.exits(2, &again).err, "was not saved");
+    stage.troupe(&[&again[..], &["-c", &setting]].concat());
+}
+
+#[test]
 fn a_refused_base_url_does_not_show_its_password() {
     let stage = Stage::new();
     let port = stage.model.port();

@@ -106,10 +106,13 @@ fn unattended(mut choices: Choices) -> Result<Choices> {
     {
         return Err(InvalidAutomation::Rights.into());
     }
-    choices
-        .settings
-        .retain(|pair| !Config::is_secret_pair(pair));
+    Config::drop_secrets(&mut choices);
     Ok(choices)
+}
+
+/// The budget of a firing whose rule was given none.
+fn usual_tokens(config: &Config) -> u64 {
+    config.settings.budget.tokens.min(DEFAULT_TOKENS)
 }
 
 fn new_rule(
@@ -283,11 +286,10 @@ impl Project {
             .automation_task(new.prompt, new.team, new.script)
             .await?;
         self.troupe.check_bases(&choices).await?;
-        let usual_tokens = self.config.settings.budget.tokens.min(DEFAULT_TOKENS);
         let others = AutomationChange {
             zone: new.zone,
             timeout: new.timeout,
-            tokens: new.tokens.or(Some(usual_tokens)),
+            tokens: new.tokens.or(Some(usual_tokens(&self.config))),
             missed: new.missed,
             grace: new.grace,
             notify: new.notify,

@@ -230,8 +230,6 @@ fn start_event(run: &Run, spec: &SessionSpec) -> Result<Event, RunError> {
 
 /// What to log so that `choices` hold from here on.
 fn choice_events(mut choices: Choices, state: &State) -> Vec<Event> {
-    choices
-        .settings
-        .retain(|pair| !Config::is_secret_pair(pair));
+    Config::drop_secrets(&mut choices);
     state.choice_events(choices)
 }

@@ -1,6 +1,9 @@
 //! The settings' page, which edits the person's own file.
 
-use crate::{Server, http::bad_request};
+use crate::{
+    Server,
+    http::{bad_request, refusal},
+};
 use anyhow::Result;
 use minijinja::{Value, context};
 use serde::Deserialize;
@@ -10,6 +13,7 @@ use troupe::{
     policy::{ModeChoice, SandboxLevel},
     task::blocking,
 };
+use warp::http::StatusCode;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
@@ -252,11 +256,19 @@ impl Server {
     /// Forgets what was always allowed in this project. `name` is the rule as JSON.
     pub(super) async fn remove_rule(&self, name: String) -> Result<()> {
         let store = self.troupe.project_store(&self.cwd);
+        let unwanted: Option<serde_json::Value> = serde_json::from_str(&name).ok();
         let remove = move || {
             let mut rules = store.rules()?;
-            rules.retain(|rule| !serde_json::to_string(rule).is_ok_and(|own| own == name));
-            store.set_rules(rules)
+            let before = rules.len();
+            rules.retain(|rule| serde_json::to_value(rule).ok() != unwanted);
+            if rules.len() == before {
+                return Err(refusal(
+                    StatusCode::NOT_FOUND,
+                    "the project has no such rule",
+                ));
+            }
+            Ok(store.set_rules(rules)?)
         };
-        Ok(blocking(remove).await??)
+        blocking(remove).await?
     }
 }

@@ -1,13 +1,15 @@
 //! `schedule`: the agent proposes an automation, and the person accepts it or not.
 
-use super::{AutomationChange, AutomationRule, AutomationTask, ScheduleKind, new_rule};
+use super::{
+    AutomationChange, AutomationRule, AutomationTask, ScheduleKind, new_rule, usual_tokens,
+};
 use async_trait::async_trait;
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use std::sync::Arc;
 use troupe_actors::automation::AutomationStore;
-use troupe_config::Dirs;
+use troupe_config::{Config, Dirs};
 use troupe_core::{
     approval::{Ask, Need},
     event::Choices,
@@ -19,7 +21,7 @@ use troupe_tools::{Call, Output, Tool, ToolContext, ToolError};
 
 struct ScheduleTool {
     spec: ToolSpec,
-    store: AutomationStore,
+    dirs: Dirs,
 }
 
 pub(crate) fn schedule_tool(dirs: &Dirs) -> Arc<dyn Tool> {
@@ -27,7 +29,7 @@ pub(crate) fn schedule_tool(dirs: &Dirs) -> Arc<dyn Tool> {
         "Propose an automation: a prompt that runs in this folder later, or on a schedule.";
     Arc::new(ScheduleTool {
         spec: ToolSpec::new::<Arguments>("schedule", description),
-        store: AutomationStore::new(&dirs.data),
+        dirs: dirs.clone(),
     })
 }
 
@@ -46,7 +48,11 @@ struct Arguments {
     mode: Option<Mode>,
 }
 
-fn proposed(call: &Call, context: &ToolContext) -> Result<AutomationRule, ToolError> {
+async fn proposed(
+    call: &Call,
+    context: &ToolContext,
+    dirs: &Dirs,
+) -> Result<AutomationRule, ToolError> {
     let Arguments {
         name,
         prompt,
@@ -76,8 +82,15 @@ fn proposed(call: &Call, context: &ToolContext) -> Result<AutomationRule, ToolEr
         ..context.host.choices().clone()
     };
     let task = AutomationTask::Prompt(context.secrets().known().mask(&prompt).into_owned());
+    let config = {
+        let dirs = dirs.clone();
+        let folder = layout.workspace.clone();
+        let choices = choices.clone();
+        blocking(move || Config::load(&dirs, &folder, &choices)).await??
+    };
     let change = AutomationChange {
         zone,
+        tokens: Some(usual_tokens(&config)),
         ..AutomationChange::default()
     };
     Ok(new_rule(
@@ -104,7 +117,7 @@ impl Tool for ScheduleTool {
     }
 
     async fn review(&self, call: &Call, context: &Arc<ToolContext>) -> Result<Vec<Ask>, ToolError> {
-        let rule = proposed(call, context)?;
+        let rule = proposed(call, context, &self.dirs).await?;
         let next = rule
             .upcoming(Timestamp::now())
             .next()
@@ -136,8 +149,8 @@ impl Tool for ScheduleTool {
     }
 
     async fn run(&self, call: &Call, context: &Arc<ToolContext>) -> Result<Output, ToolError> {
-        let rule = proposed(call, context)?;
-        let store = self.store.clone();
+        let rule = proposed(call, context, &self.dirs).await?;
+        let store = AutomationStore::new(&self.dirs.data);
         blocking(move || store.add(&rule)).await??;
         Ok(String::from("Saved. Tell the user that it fires only while `troupe serve` runs, and that `troupe auto` changes it.").into())
     }

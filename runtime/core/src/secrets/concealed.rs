@@ -46,9 +46,9 @@ impl<'a> Concealed<'a> {
     }
 }
 
-/// The private characters that `text` does not use itself.
-fn free_placeholders(text: &str) -> impl Iterator<Item = char> {
-    let used: HashSet<char> = text.chars().filter(|c| *c >= FIRST_PRIVATE).collect();
+/// The private characters that are not among `taken`.
+fn free_placeholders(taken: impl Iterator<Item = char>) -> impl Iterator<Item = char> {
+    let used: HashSet<char> = taken.filter(|c| *c >= FIRST_PRIVATE).collect();
     (FIRST_PLACEHOLDER..=char::MAX)
         .chain(FIRST_PRIVATE..FIRST_PLACEHOLDER)
         .filter(move |c| !used.contains(c))
@@ -56,7 +56,8 @@ fn free_placeholders(text: &str) -> impl Iterator<Item = char> {
 
 impl Masker {
     /// `text` with a placeholder for each known secret. If there are too few, all of it is concealed.
-    pub fn conceal<'a>(&self, text: &'a str) -> Concealed<'a> {
+    /// None is a character of `edit`, which could otherwise copy a secret.
+    pub fn conceal<'a>(&self, text: &'a str, edit: &impl ToString) -> Concealed<'a> {
         let mut secrets: HashMap<char, &'a str> = HashMap::new();
         if self.find(text.as_bytes(), 0).is_none() {
             return Concealed {
@@ -64,7 +65,8 @@ impl Masker {
                 secrets,
             };
         }
-        let mut free = free_placeholders(text);
+        let edit = edit.to_string();
+        let mut free = free_placeholders(text.chars().chain(edit.chars()));
         let mut placeholders: HashMap<&str, char> = HashMap::new();
         let mut concealed = String::new();
         let mut done = 0;
@@ -110,7 +112,7 @@ mod tests {
     /// Asserts that no secret shows in the concealed `text`, and that it is restored as it was.
     #[track_caller]
     fn check(masker: &Masker, text: &str) {
-        let concealed = masker.conceal(text);
+        let concealed = masker.conceal(text, &"");
         assert!(!concealed.text.contains("secret-"));
         assert_eq!(concealed.restore(concealed.text.to_string()), text);
     }
@@ -122,6 +124,13 @@ mod tests {
     #[test]
     fn a_text_s_own_private_characters_are_not_taken_for_secrets() {
         check(&one_secret(), "\u{108000} secret-one \u{108001}");
+    }
+
+    #[test]
+    fn an_edit_cannot_copy_a_secret_by_typing_its_placeholder() {
+        let typed = FIRST_PLACEHOLDER.to_string();
+        let concealed = one_secret().conceal("secret-one", &typed);
+        assert_eq!(concealed.restore(typed.clone()), typed);
     }
 
     #[test]

@@ -108,7 +108,7 @@ mod tests {
 
     #[test]
     fn a_text_is_concealed_without_an_automaton() {
-        let concealed = without_automaton().conceal(TEXT);
+        let concealed = without_automaton().conceal(TEXT, &"");
         assert!(!concealed.text.contains("secret-one"));
         assert_eq!(concealed.restore(concealed.text.to_string()), TEXT);
     }

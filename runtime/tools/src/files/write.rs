@@ -200,7 +200,7 @@ fn plan_edit(call: &Call, context: &ToolContext, files: &Files) -> Result<WriteP
     change.require(ReadState::Stale)?;
     let edits = arguments.into_edits()?;
     let masker = context.secrets().current();
-    let concealed = masker.conceal(change.old_text());
+    let concealed = masker.conceal(change.old_text(), call.admitted.arguments());
     let mut text = concealed.text.to_string();
     let mut places = 0;
     let mut was_loose = false;
@@ -314,7 +314,10 @@ fn plan_patch(call: &Call, context: &ToolContext, files: &Files) -> Result<Write
             // Its context lines show that the model knows the place.
             PatchAction::Update { move_to, hunks } => {
                 let text = change.new.take().unwrap_or_default();
-                let concealed = context.secrets().current().conceal(&text);
+                let concealed = context
+                    .secrets()
+                    .current()
+                    .conceal(&text, call.admitted.arguments());
                 let patched = patch::apply(&concealed.text, &hunks)
                     .map_err(|error| describe_misplaced(error, &change, context))?;
                 change.new = Some(concealed.restore(patched));
