@@ -51,10 +51,8 @@ class PeerModel(Model):
     def answer(self, purpose: str, body: bytes, arrived: float) -> bytes:
         self.last_body = body
         reply = self.script(Request(purpose, []))
-        if "messages" in json.loads(body):
-            stream = self.encode(reply, prompt_tokens=1)
-        else:
-            stream = self.encode_responses(reply)
+        is_chat = "messages" in json.loads(body)
+        stream = self.encode(reply, prompt_tokens=1) if is_chat else self.encode_responses(reply)
         self.exchanges.append(Exchange(purpose, len(body), arrived, time.perf_counter()))
         return stream
 
