@@ -14,13 +14,13 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from statistics import median
 
-from figures import LARGE_BUDGET, LARGE_WINDOW, Figure, Sizes, Steps, verify_results
+from figures import Figure, Sizes, Steps, verify_results
 from model import Json, shell
 from rig import Rig, require
 from turns import gaps_ms
 from workbench import serve
 
-SETTINGS = (*LARGE_BUDGET, *LARGE_WINDOW, "-c", "max_steps=100000")
+SETTINGS = "max_steps = 100_000\nbudget.tokens = 100_000_000_000\nmodel.context_window = 1_000_000\n"
 PATIENCE_SECONDS = 300
 
 # Runs one turn until the model has been asked this many times, and says when the prompt was handed over.
@@ -38,11 +38,17 @@ def wait_for_turn(rig: Rig, requests: int) -> None:
 
 
 def command_line(rig: Rig, requests: int) -> float:
-    return rig.run("run", "Count.", *SETTINGS).started
+    return rig.run("run", "Count.").started
+
+
+def as_a_library(rig: Rig, requests: int) -> float:
+    program = rig.binary.parent / "examples/ask"
+    require(program.exists(), f"there is no {program}; build it with `cargo build --release --example ask`")
+    return rig.succeed(rig.spawn("ask", [str(program), "Count."], rig.workspace, {})).started
 
 
 def over_http(rig: Rig, requests: int) -> float:
-    server, port, token = serve(rig, *SETTINGS)
+    server, port, token = serve(rig)
     connection = http.client.HTTPConnection("127.0.0.1", port)
     sent = time.perf_counter()
     connection.request("POST", "/api/sessions", json.dumps({"prompt": "Count."}), {"Authorization": f"Bearer {token}"})
@@ -54,7 +60,7 @@ def over_http(rig: Rig, requests: int) -> float:
 
 
 def in_an_editor(rig: Rig, requests: int) -> float:
-    command = [str(rig.binary), "acp", *SETTINGS]
+    command = [str(rig.binary), "acp"]
     with subprocess.Popen(command, env=rig.env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as agent:
 
         def ask(method: str, parameters: Json) -> Json:
@@ -75,7 +81,7 @@ def in_an_editor(rig: Rig, requests: int) -> float:
 def in_a_terminal(rig: Rig, requests: int) -> float:
     ours, theirs = pty.openpty()
     fcntl.ioctl(ours, termios.TIOCSWINSZ, struct.pack("4H", 40, 120, 0, 0))
-    command = ["setsid", "--ctty", "--wait", str(rig.binary), "ui", *SETTINGS]
+    command = ["setsid", "--ctty", "--wait", str(rig.binary), "ui"]
     env = rig.env | {"TERM": "xterm-256color"}
 
     def act_as_terminal() -> None:
@@ -103,12 +109,14 @@ FRONT_ENDS: dict[str, FrontEnd] = {
     "terminal UI": in_a_terminal,
     "HTTP": over_http,
     "ACP": in_an_editor,
+    "library": as_a_library,
 }
 
 
 def interfaces(rig: Rig, sizes: Sizes) -> Iterator[Figure]:
     rig.commit_all()
     rig.run("run", "Fill the caches.")
+    (rig.home / "config.toml").write_text(SETTINGS)
     for name, front_end in FRONT_ENDS.items():
         starts = []
         for steps in (1, 1, 1, sizes.short_steps, sizes.long_steps):
