@@ -377,3 +377,14 @@ fn no_cookie_host_or_origin_gets_in_without_the_token() {
         assert!((400..500).contains(&status), "{status} for {headers:?}");
     }
 }
+
+#[test]
+fn forgetting_a_rule_that_is_not_there_is_refused() {
+    let stage = Stage::new();
+    let server = Served::start(&stage);
+    let rule = json!({"need": "git", "words": ["git", "commit"], "exact": false});
+    let body = json!({"name": rule.to_string()}).to_string();
+    let response = server.ask("POST /api/rules/remove", "", &body);
+    assert_eq!(response.status, 404);
+    has(response.text, "no such rule");
+}
