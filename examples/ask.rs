@@ -12,7 +12,7 @@ fn main() -> anyhow::Result<()> {
         let troupe = Troupe::builder().build()?;
         let project = troupe.project(".", Options::new()).await?;
         let session = project.start_session(&prompt).await?;
-        println!("{}", session.ask(&prompt).await?.answer);
+        println!("{}", session.ask(prompt).await?.answer);
         session.close().await?;
         Ok(())
     })
