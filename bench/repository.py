@@ -4,9 +4,10 @@ import re
 import subprocess
 import time
 from collections.abc import Iterator
+from itertools import pairwise
 from statistics import median
 
-from figures import Figure, Sizes, Steps
+from figures import Figure, Sizes, Steps, verify_results
 from model import Call, shell
 from rig import Rig, data_of, require
 
@@ -76,12 +77,12 @@ def grep(rig: Rig, sizes: Sizes) -> Iterator[Figure]:
     """From the model's call to its next request, in a new process, beside a whole run of ripgrep."""
     fill(rig, sizes.files)
 
-    def ours(pattern: str, expected: str) -> float:
-        rig.model.play(Steps(1, lambda _: [Call("grep", {"pattern": pattern})]))
+    def ours(pattern: str, expected: str) -> list[float]:
+        """The first search shares the cores with the turn's checkpoint and the search for secrets."""
+        rig.model.play(Steps(2, lambda n: [Call("grep", {"pattern": pattern, "context": n})]))
         rig.run("run", "Find it.", "--mode", "research")
-        asked, told = rig.model.exchanges
-        require(expected in data_of(rig.events(), "tool/result")[0]["text"], f"grep missed {expected}")
-        return 1000 * (told.arrived - asked.answered)
+        verify_results(rig, [expected, expected])
+        return [1000 * (told.arrived - asked.answered) for asked, told in pairwise(rig.model.exchanges)]
 
     def ripgrep(pattern: str) -> float:
         started = time.perf_counter()
@@ -90,6 +91,8 @@ def grep(rig: Rig, sizes: Sizes) -> Iterator[Figure]:
 
     last = sizes.files - 1
     for label, pattern, expected in (("one file", rf"file {last}\.", source_file(last)), ("none", "zebra", "Nothing")):
-        pairs = [(ours(pattern, expected), ripgrep(pattern)) for _ in range(sizes.repeats)]
-        yield Figure(f"grep that matches {label} of {sizes.files:,}", median(pair[0] for pair in pairs), "ms")
-        yield Figure("ripgrep", median(pair[1] for pair in pairs), "ms")
+        rounds = [(*ours(pattern, expected), ripgrep(pattern)) for _ in range(sizes.repeats)]
+        first, second, theirs = map(median, zip(*rounds, strict=True))
+        yield Figure(f"first grep that matches {label} of {sizes.files:,}", first, "ms")
+        yield Figure("the second", second, "ms")
+        yield Figure("ripgrep", theirs, "ms")

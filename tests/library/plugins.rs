@@ -22,7 +22,7 @@ impl PanickingTool {
         Self(ToolSpec {
             name: name.into(),
             description: "It panics.".into(),
-            parameters: json!({"type": "object"}),
+            parameters: json!({"type": "object"}).into(),
         })
     }
 }

@@ -1,6 +1,7 @@
 //! Both sandboxes, and secrets.
 
 mod confinement;
+mod helper;
 mod home;
 mod landlock;
 mod nested;

@@ -4,6 +4,7 @@ use crate::named_enum;
 use schemars::{JsonSchema, Schema, generate::SchemaSettings, transform::RecursiveTransform};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use std::sync::Arc;
 
 /// The names of the built-in tools, for code that writes calls to them or translates other agents'
 /// calls into theirs. How a call is treated depends on its tool's [`ToolTraits`], never on these.
@@ -28,8 +29,8 @@ pub mod names {
 pub struct ToolSpec {
     pub name: String,
     pub description: String,
-    /// A JSON Schema.
-    pub parameters: Value,
+    /// A JSON Schema. Every session that has the tool shares it.
+    pub parameters: Arc<Value>,
 }
 
 impl ToolSpec {
@@ -50,7 +51,7 @@ impl ToolSpec {
         Self {
             name: name.into(),
             description: description.into(),
-            parameters: schema.to_value(),
+            parameters: schema.to_value().into(),
         }
     }
 }

@@ -1,7 +1,11 @@
 //! Token counts with OpenAI's `o200k_base`: an estimate for any other model, never the bill.
 
-use fancy_regex::Regex;
 use fst::raw::{Fst, Output};
+use parking_lot::Mutex;
+use regex_automata::{
+    Anchored, Input,
+    hybrid::dfa::{Cache, DFA},
+};
 use std::{collections::HashMap, sync::OnceLock};
 use tiktoken_rs::{O200K_BASE_PAT_STR, Rank, byte_pair_split};
 use troupe_core::{context::estimate, ports::Tokenizer, text};
@@ -10,7 +14,11 @@ use troupe_task::OrTrace;
 /// Each token's bytes and rank, as the build script packed them.
 static VOCABULARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/o200k_base.fst"));
 
-/// The splitter fails on a very long unbroken run.
+/// How tiktoken's pattern ends. A DFA cannot look ahead, so [`BytePairCounter::first_piece`] does that.
+const SPACES_ALTERNATIVES: &str = r"|\s+(?!\S)|\s+";
+/// The place of `\s+` among the splitter's patterns.
+const SPACES: usize = 1;
+/// The splitter's time is quadratic in the length of some unbroken runs.
 const SLICE_BYTES: usize = 4096;
 /// Merging is quadratic in the length of a piece. Words and clauses are shorter than this.
 const PIECE_BYTES: usize = 512;
@@ -36,27 +44,49 @@ impl Tokenizer for Tiktoken {
 }
 
 struct BytePairCounter {
-    splitter: Regex,
+    splitter: DFA,
+    states: Mutex<Cache>,
     vocabulary: Fst<&'static [u8]>,
 }
 
 impl BytePairCounter {
     fn new() -> Option<Self> {
+        let words = O200K_BASE_PAT_STR.strip_suffix(SPACES_ALTERNATIVES)?;
+        let splitter = DFA::new_many(&[words, r"\s+"]).or_trace("compiling the token splitter")?;
         Some(Self {
-            splitter: Regex::new(O200K_BASE_PAT_STR).or_trace("compiling the token splitter")?,
+            states: Mutex::new(splitter.create_cache()),
+            splitter,
             vocabulary: Fst::new(VOCABULARY).or_trace("reading the vocabulary")?,
         })
     }
 
-    fn count(&self, text: &str) -> Option<u32> {
+    fn count(&self, mut rest: &str) -> Option<u32> {
+        let mut states = self.states.lock();
         let mut tokens = 0;
-        for piece in self.splitter.find_iter(text) {
-            let piece = piece.or_trace("splitting text into tokens")?;
-            for part in piece.as_str().as_bytes().chunks(PIECE_BYTES) {
+        while !rest.is_empty() {
+            let piece = self.first_piece(rest, &mut states)?;
+            for part in piece.as_bytes().chunks(PIECE_BYTES) {
                 tokens += self.merged(part);
             }
+            rest = &rest[piece.len()..];
         }
         u32::try_from(tokens).ok()
+    }
+
+    /// The word, number, punctuation or space that `text` begins with.
+    fn first_piece<'a>(&self, text: &'a str, states: &mut Cache) -> Option<&'a str> {
+        let input = Input::new(text).anchored(Anchored::Yes);
+        let found = self.splitter.try_search_fwd(states, &input);
+        let found = found.or_trace("splitting text into tokens")??;
+        let piece = &text[..found.offset()];
+        // The last of several spaces goes with what follows.
+        if found.pattern().as_usize() == SPACES
+            && piece.len() < text.len()
+            && let Some((last @ 1.., _)) = piece.char_indices().next_back()
+        {
+            return Some(&piece[..last]);
+        }
+        Some(piece)
     }
 
     /// How many tokens one piece merges into. tiktoken is given only the tokens that occur in it.

@@ -35,6 +35,7 @@ const DEVICES: [&str; 6] = [
 
 /// What one command is confined to. It is sent to the helper with the command.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Limits {
     /// Landlock alone guards the files: no mounts stand behind it.
     pub files: Option<FileLimits>,
@@ -46,6 +47,7 @@ pub struct Limits {
 
 /// What a command may read, where only Landlock enforces it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct FileLimits {
     pub hidden: Vec<OsString>,
     /// The hidden folders whose names are hidden too.

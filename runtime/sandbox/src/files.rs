@@ -142,6 +142,14 @@ impl Files {
         self.is_hidden(path) || self.is_private(path)
     }
 
+    /// Whether [`Self::hides`] can hold for anything below a folder. A walk that knows it cannot need not ask.
+    pub fn may_hide_below(&self, folder: &Path) -> bool {
+        let mut hidden = self.layout.hidden.iter();
+        !folder.starts_with(self.workspace())
+            || self.hides(folder)
+            || hidden.any(|hidden| hidden.starts_with(folder))
+    }
+
     fn is_hidden(&self, path: &Path) -> bool {
         // /proc shows troupe's own environment, keys included.
         self.layout.hides(path)

@@ -1,6 +1,6 @@
 //! Confined processes and file access.
 //!
-//! Commands are started by a helper, which is this same program run again (see [`run_helper_if_asked`]).
+//! Commands are started by a helper: `troupe-sandbox`, or this same program run again (see [`run_helper_if_asked`]).
 //! It lives as long as its session, so a command costs a fork and not a new sandbox, and when troupe dies,
 //! however it dies, the helper ends all that it started.
 

@@ -18,6 +18,7 @@ const LOW_LIMIT: u64 = 20_000;
 
 /// What all the commands of one helper may use together.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Quota {
     pub memory_mb: u64,
     pub processes: u64,

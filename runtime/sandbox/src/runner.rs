@@ -109,7 +109,7 @@ enum Handle {
 }
 
 impl Runner {
-    /// Runs `argv`, whose last word is troupe's own program, here or inside another helper. `arguments`
+    /// Runs `argv`, whose last word is the helper's program, here or inside another helper. `arguments`
     /// are the helper's own.
     pub async fn start(
         mut argv: Vec<OsString>,

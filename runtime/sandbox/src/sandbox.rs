@@ -7,7 +7,7 @@ use crate::{
     command::{Prepared, prepare_command},
     environment::{PYTHON_FOLDER, SITE_CUSTOMIZE},
     guard::{Audit, Ended, Guard},
-    helper::own_program,
+    helper::helper_program,
     network, private_dir,
     protection::Protection,
     remove_tree,
@@ -152,7 +152,7 @@ impl Sandbox {
                 return Err(SandboxError::Launch(fault.into()));
             }
             let arguments = mount.arguments(&self.layout.workspace)?;
-            let holder = Runner::start(vec![own_program()?.into()], &arguments, None);
+            let holder = Runner::start(vec![helper_program()?.into()], &arguments, None);
             helpers.mount = Some(holder.await?);
         }
         Ok(helpers.mount.clone())
@@ -242,15 +242,15 @@ impl Sandbox {
         if !alone && let Some(runner) = living(helpers.by_rights.get(&key)) {
             return Ok(runner);
         }
-        let own = own_program()?;
+        let helper = helper_program()?;
         let mut inside = self.mount(helpers).await?;
-        let mut argv = vec![own.as_os_str().to_owned()];
+        let mut argv = vec![helper.as_os_str().to_owned()];
         if let Some(Backend::Bubblewrap { program, nests }) = backend {
             // On the session's loopback, every other command could use its proxy.
             let shares_loopback = *nests && !rights.network && !rights.downloads;
             if shares_loopback {
                 if living(helpers.loopback.as_ref()).is_none() {
-                    let holder = bubblewrap::holder(program, own);
+                    let holder = bubblewrap::holder(program, helper);
                     helpers.loopback = Some(Runner::start(holder, &[], inside.as_ref()).await?);
                 }
                 inside.clone_from(&helpers.loopback);
@@ -261,7 +261,7 @@ impl Sandbox {
             let rights = rights.clone();
             let program = program.clone();
             let build = move || {
-                bubblewrap::sandbox(&program, &layout, &rights, &provisions, own_network, own)
+                bubblewrap::sandbox(&program, &layout, &rights, &provisions, own_network, helper)
             };
             argv = blocking(build).await.map_err(task_failed)?;
         }

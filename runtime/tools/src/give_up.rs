@@ -4,7 +4,7 @@ use crate::{Call, Output, Tool, ToolContext, ToolError, refuse};
 use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use troupe_core::tool::{Access, ToolSpec};
 
 struct GiveUp(ToolSpec);
@@ -15,10 +15,14 @@ struct Arguments {
 }
 
 pub fn give_up_tool() -> Arc<dyn Tool> {
-    Arc::new(GiveUp(ToolSpec::new::<Arguments>(
-        "give_up",
-        "End as failed, if the task cannot be done as asked. Use it rather than answer that you could not, or work around a test.",
-    )))
+    // Made once, since every task has the tool.
+    static TOOL: LazyLock<Arc<GiveUp>> = LazyLock::new(|| {
+        Arc::new(GiveUp(ToolSpec::new::<Arguments>(
+            "give_up",
+            "End as failed, if the task cannot be done as asked. Use it rather than answer that you could not, or work around a test.",
+        )))
+    });
+    TOOL.clone()
 }
 
 #[async_trait]

@@ -9,7 +9,10 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::HashMap,
+    sync::{Arc, LazyLock},
+};
 use troupe_core::{
     ids::{MessageId, TaskId},
     tool::{Access, ToolSpec},
@@ -19,8 +22,15 @@ use troupe_tools::{Call, Output, Tool, ToolContext, ToolError};
 /// A task whose mail is refused this often for one reason, in one round, is doing nothing else.
 const MAX_REFUSALS: u32 = 5;
 
+/// Made once, since every task has the tool.
+static SPEC: LazyLock<ToolSpec> = LazyLock::new(|| {
+    ToolSpec::new::<MessageArguments>(
+        "send_message",
+        "Tell a teammate something they need. No reply is awaited.",
+    )
+});
+
 struct SendMessage {
-    spec: ToolSpec,
     /// How often each has been given.
     refusals: Mutex<HashMap<String, u32>>,
     from: TaskId,
@@ -36,10 +46,6 @@ struct MessageArguments {
 
 pub fn message_tool(from: TaskId, coordinator: Arc<dyn Coordinator>) -> Arc<dyn Tool> {
     Arc::new(SendMessage {
-        spec: ToolSpec::new::<MessageArguments>(
-            "send_message",
-            "Tell a teammate something they need. No reply is awaited.",
-        ),
         refusals: Mutex::default(),
         from,
         coordinator,
@@ -49,7 +55,7 @@ pub fn message_tool(from: TaskId, coordinator: Arc<dyn Coordinator>) -> Arc<dyn 
 #[async_trait]
 impl Tool for SendMessage {
     fn spec(&self) -> &ToolSpec {
-        &self.spec
+        &SPEC
     }
 
     /// Its id comes from its call, so sending it again after a crash delivers nothing twice.

@@ -156,7 +156,7 @@ pub(crate) mod tests {
         let spec = |(name, properties): (&String, &Value)| ToolSpec {
             name: name.clone(),
             description: String::new(),
-            parameters: json!({"type": "object", "properties": properties}),
+            parameters: json!({"type": "object", "properties": properties}).into(),
         };
         tools.as_object().unwrap().iter().map(spec).collect()
     }

@@ -91,7 +91,7 @@ mod tests {
         let tools = [ToolSpec {
             name: "glob".into(),
             description: String::new(),
-            parameters: serde_json::json!({}),
+            parameters: serde_json::json!({}).into(),
         }];
         let mut reader = CallReader::new(&tools);
         let mut shown = String::new();

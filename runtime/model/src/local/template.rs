@@ -128,7 +128,7 @@ impl Template {
             if !self.has_tools {
                 return Err(LocalError::NoTools);
             }
-            context["tools"] = crate::wire::function_tools(request).into();
+            context["tools"] = serde_json::json!(crate::wire::function_tools(request));
         }
         context["enable_thinking"] = request
             .setup

@@ -100,8 +100,19 @@ fn blocks<'a>(item: &'a Item, request: &Request) -> Vec<ContentBlock<'a>> {
     }
 }
 
-fn wire_tool(tool: &ToolSpec) -> Value {
-    json!({"name": tool.name, "description": tool.description, "input_schema": tool.parameters})
+#[derive(Serialize)]
+struct WireTool<'a> {
+    name: &'a str,
+    description: &'a str,
+    input_schema: &'a Value,
+}
+
+fn wire_tool(tool: &ToolSpec) -> WireTool<'_> {
+    WireTool {
+        name: &tool.name,
+        description: &tool.description,
+        input_schema: &tool.parameters,
+    }
 }
 
 pub fn encode(request: &Request) -> Vec<u8> {
@@ -136,15 +147,15 @@ pub fn encode(request: &Request) -> Vec<u8> {
         marked["cache_control"] = mark.clone();
         *block = ContentBlock::Other(Cow::Owned(marked));
     }
-    let tools: Vec<Value> = request.setup.tools.iter().map(wire_tool).collect();
+    let tools: Vec<_> = request.setup.tools.iter().map(wire_tool).collect();
     let fields = json!({
         "model": request.setup.model.name,
         "stream": true,
         "max_tokens": request.max_output_tokens.unwrap_or(DEFAULT_MAX_TOKENS),
-        "tools": (!tools.is_empty()).then_some(tools),
+        "tools": null,
         "system": [{"type": "text", "text": request.setup.system_text(), "cache_control": mark}],
     });
-    body(request, object(fields), "messages", &messages)
+    body(request, object(fields), &tools, "messages", &messages)
 }
 
 /// Reads a stream of content blocks.

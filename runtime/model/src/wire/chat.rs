@@ -203,9 +203,9 @@ pub fn encode(request: &Request) -> Vec<u8> {
         "stream": true,
         "stream_options": {"include_usage": true},
         cap: request.max_output_tokens,
-        "tools": (!tools.is_empty()).then_some(tools),
+        "tools": null,
     });
-    body(request, object(fields), "messages", &messages)
+    body(request, object(fields), &tools, "messages", &messages)
 }
 
 /// Reads a stream of chunks.

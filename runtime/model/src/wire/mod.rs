@@ -1,7 +1,7 @@
 //! Request bodies and reply streams, in each provider's format.
 //!
 //! `replay` encodes a logged request again, so what an encoder writes for a given [`Api`] must never change.
-//! The whole conversation is encoded at each step, so its messages are borrowed, not copied into JSON values.
+//! The whole conversation is encoded at each step, so its messages and tools are borrowed, not copied into JSON values.
 
 mod anthropic;
 mod chat;
@@ -9,17 +9,19 @@ mod ollama;
 mod responses;
 
 use crate::think::{DeltaSink, ReplyBuilder};
-use serde::Serialize;
-use serde_json::{Map, Value, json};
+use serde::{Serialize, Serializer, ser::SerializeMap};
+use serde_json::{Map, Value};
 use std::borrow::Cow;
-use troupe_core::model::{
-    Api, Message, ModelError, ModelFault, ModelSpec, OpaqueReasoning, Reply, Request,
+use troupe_core::{
+    model::{Api, Message, ModelError, ModelFault, ModelSpec, OpaqueReasoning, Reply, Request},
+    tool::ToolSpec,
 };
 use troupe_task::OrTrace;
 
 const MAX_REPLY_BYTES: usize = 16_000_000;
 const MAX_CALLS: usize = 1000;
 const USUAL_WRAPPING_BYTES: usize = 200;
+const TOOLS: &str = "tools";
 
 /// The exact body of a request.
 pub fn encode(request: &Request) -> Vec<u8> {
@@ -42,11 +44,20 @@ pub(crate) fn url(base_url: &str, api: Api) -> String {
     }
 }
 
-/// A request's tools as Chat Completions declares them. Ollama and chat templates take the same.
-pub(crate) fn function_tools(request: &Request) -> Vec<Value> {
+/// A tool as Chat Completions declares it. Ollama and chat templates take the same.
+#[derive(Serialize)]
+pub(crate) struct FunctionTool<'a> {
+    r#type: &'a str,
+    function: &'a ToolSpec,
+}
+
+pub(crate) fn function_tools(request: &Request) -> Vec<FunctionTool<'_>> {
     let tools = request.setup.tools.iter();
     tools
-        .map(|tool| json!({"type": "function", "function": tool}))
+        .map(|function| FunctionTool {
+            r#type: "function",
+            function,
+        })
         .collect()
 }
 
@@ -71,28 +82,41 @@ fn filtered() -> ModelError {
 fn body(
     request: &Request,
     mut fields: Map<String, Value>,
+    tools: &[impl Serialize],
     key: &str,
     conversation: &impl Serialize,
 ) -> Vec<u8> {
     fields.extend(request.setup.model.params.clone());
-    body_of(request, fields, key, conversation)
+    body_of(request, fields, tools, key, conversation)
 }
 
-/// A body of exactly these fields. The conversation comes last, so that a body only grows at its end.
+/// A body of exactly these fields, less the null ones. `tools` take the place of the null under [`TOOLS`], unless
+/// the model's parameters name it. The conversation comes last, so that a body only grows at its end.
 fn body_of(
     request: &Request,
-    mut fields: Map<String, Value>,
+    fields: Map<String, Value>,
+    tools: &[impl Serialize],
     key: &str,
     conversation: &impl Serialize,
 ) -> Vec<u8> {
-    fields.retain(|name, value| !value.is_null() && name != key);
-    let mut body = Value::Object(fields).to_string().into_bytes();
-    body.pop();
+    let has_tools = !tools.is_empty() && !request.setup.model.params.contains_key(TOOLS);
     let texts = request.items.iter().map(|item| item.message.text());
-    body.reserve(texts.map(|text| text.len() + USUAL_WRAPPING_BYTES).sum());
-    body.extend(format!(",\"{key}\":").bytes());
-    serde_json::to_writer(&mut body, conversation).or_trace("encoding the conversation");
-    body.push(b'}');
+    let usual_bytes = texts.map(|text| text.len() + USUAL_WRAPPING_BYTES).sum();
+    let mut body = Vec::with_capacity(usual_bytes);
+    let mut write = || {
+        let mut serializer = serde_json::Serializer::new(&mut body);
+        let mut map = serializer.serialize_map(None)?;
+        for (name, value) in &fields {
+            if name == TOOLS && has_tools {
+                map.serialize_entry(name, tools)?;
+            } else if !value.is_null() && name != key {
+                map.serialize_entry(name, value)?;
+            }
+        }
+        map.serialize_entry(key, conversation)?;
+        map.end()
+    };
+    write().or_trace("encoding a request");
     body
 }
 

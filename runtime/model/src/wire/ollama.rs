@@ -83,12 +83,12 @@ pub fn encode(request: &Request) -> Vec<u8> {
         }
         messages.push(wire);
     }
-    body_of(request, fields(request), "messages", &messages)
+    let tools = function_tools(request);
+    body_of(request, fields(request), &tools, "messages", &messages)
 }
 
 fn fields(request: &Request) -> Map<String, Value> {
     let model = &request.setup.model;
-    let tools = function_tools(request);
     let mut options = object(json!({"num_ctx": model.context_window}));
     if let Some(tokens) = request.max_output_tokens {
         options.insert("num_predict".into(), tokens.into());
@@ -98,7 +98,7 @@ fn fields(request: &Request) -> Map<String, Value> {
         "stream": true,
         // An error can be answered by compaction. A prompt that is cut in silence loses the task.
         "truncate": false,
-        "tools": (!tools.is_empty()).then_some(tools),
+        "tools": null,
     }));
     for (name, value) in model.params.clone() {
         match name.as_str() {

@@ -87,14 +87,20 @@ fn push_items<'a>(input: &mut Vec<InputItem<'a>>, message: &'a Message, model: &
     }
 }
 
-fn wire_tool(tool: &ToolSpec) -> Value {
-    json!({
-        "type": "function",
-        "name": tool.name,
-        "description": tool.description,
-        "parameters": tool.parameters,
-        "strict": false,
-    })
+#[derive(Serialize)]
+struct WireTool<'a> {
+    r#type: &'a str,
+    #[serde(flatten)]
+    spec: &'a ToolSpec,
+    strict: bool,
+}
+
+fn wire_tool(spec: &ToolSpec) -> WireTool<'_> {
+    WireTool {
+        r#type: "function",
+        spec,
+        strict: false,
+    }
 }
 
 pub fn encode(request: &Request) -> Vec<u8> {
@@ -103,17 +109,17 @@ pub fn encode(request: &Request) -> Vec<u8> {
     for item in &request.items {
         push_items(&mut input, &item.message, model);
     }
-    let tools: Vec<Value> = request.setup.tools.iter().map(wire_tool).collect();
+    let tools: Vec<_> = request.setup.tools.iter().map(wire_tool).collect();
     let fields = json!({
         "model": model.name,
         "stream": true,
         "store": false,
         "include": ["reasoning.encrypted_content"],
         "max_output_tokens": request.max_output_tokens,
-        "tools": (!tools.is_empty()).then_some(tools),
+        "tools": null,
         "instructions": request.setup.system_text(),
     });
-    body(request, object(fields), "input", &input)
+    body(request, object(fields), &tools, "input", &input)
 }
 
 /// Adds to what goes back with the reply in later requests.

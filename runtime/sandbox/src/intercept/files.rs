@@ -27,6 +27,7 @@ const WRITING: i32 = libc::O_WRONLY | libc::O_RDWR | libc::O_CREAT | libc::O_TRU
 const SHARED_MEMORY: &str = "/dev/shm";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct FileRules {
     /// Where modes, owners and times may be set.
     pub writable: Vec<OsString>,

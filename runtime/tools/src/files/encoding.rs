@@ -25,6 +25,10 @@ impl Encodings {
         Self(compiled.collect())
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// The encoding that is named for a path, as the model writes it.
     pub(crate) fn of(&self, shown: &str) -> Option<&'static Encoding> {
         // Its secrets were learnt from its bytes, and decoded they would not be masked.

@@ -4,7 +4,7 @@ use super::{
     encoding::Encodings,
     search::{Limits, MAX_NAMED},
 };
-use crate::{ToolContext, ToolError};
+use crate::{ToolContext, ToolError, secrets::has_env_name};
 use grep_matcher::Matcher;
 use grep_regex::{RegexMatcher, RegexMatcherBuilder};
 use grep_searcher::{BinaryDetection, Searcher, SearcherBuilder, Sink, SinkContext, SinkMatch};
@@ -12,6 +12,7 @@ use rayon::prelude::*;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use std::{
+    cell::LazyCell,
     io::{self, BufRead, BufReader, Cursor, Read},
     path::{Path, PathBuf},
     sync::Arc,
@@ -50,6 +51,7 @@ pub struct Skipped {
 struct Part {
     searcher: Searcher,
     folder: LastFolder,
+    masker: Arc<Masker>,
     block: Vec<u8>,
     found: Vec<String>,
     skipped: Skipped,
@@ -139,6 +141,7 @@ impl<'a> Grep<'a> {
             let mut part = Part {
                 searcher: self.searcher.build(),
                 folder: LastFolder::default(),
+                masker: self.context.secrets().known(),
                 block: Vec::with_capacity(BLOCK_BYTES),
                 found: Vec::new(),
                 skipped: Skipped::default(),
@@ -167,24 +170,29 @@ impl<'a> Grep<'a> {
         let Part {
             searcher,
             folder,
+            masker,
             block,
             found,
             skipped,
         } = part;
-        let shown = self.files.shown(path);
+        // Few files are ever named.
+        let shown = LazyCell::new(|| self.files.shown(path));
         let content = match self.files.open_next(path, folder) {
             // The size saves the read that would find the end, and the buffer the one for a byte order mark.
             Ok((file, size)) => BufReader::new(file.take(size)),
             // A link's target is searched under its own name.
             Err(FileError::Io(..)) if !self.files.reach(path).is_symlink() => {
-                skipped.unreadable.push(shown);
+                skipped.unreadable.push(shown.clone());
                 return;
             }
             Err(_) => return,
         };
-        self.context.secrets().notice(&self.files.reach(path));
+        if has_env_name(path) {
+            self.context.secrets().learn(&self.files.reach(path));
+            *masker = self.context.secrets().known();
+        }
         let mut sink = MatchSink {
-            shown: &shown,
+            shown: &|| &shown,
             matcher: &self.matcher,
             files_only: self.files_only,
             keeps_lines_whole: self.keeps_lines_whole,
@@ -192,22 +200,26 @@ impl<'a> Grep<'a> {
             most,
             is_binary: false,
         };
-        let named = self.encodings.of(&shown);
+        let named = if self.encodings.is_empty() {
+            None
+        } else {
+            self.encodings.of(&shown)
+        };
         block.clear();
         let mut lines = MaskedLines {
             source: BufReader::new(super::encoding::decoding(content, named)),
-            masker: &self.context.secrets().known(),
+            masker,
             block: Cursor::new(block),
             has_ended: false,
             is_utf8: (named.is_some() || self.needs_decoding).then_some(true),
         };
         let searched = searcher.search_reader(&self.matcher, &mut lines, &mut sink);
         if searched.is_err() {
-            skipped.unreadable.push(shown);
+            skipped.unreadable.push(shown.clone());
         } else if sink.is_binary {
-            skipped.binary.push(shown);
+            skipped.binary.push(shown.clone());
         } else if lines.is_utf8 == Some(false) {
-            skipped.not_utf8.push(shown);
+            skipped.not_utf8.push(shown.clone());
         }
     }
 }
@@ -270,7 +282,7 @@ impl<R: BufRead> Read for MaskedLines<'_, R> {
 
 /// Gathers one file's lines.
 struct MatchSink<'a> {
-    shown: &'a str,
+    shown: &'a dyn Fn() -> &'a str,
     matcher: &'a RegexMatcher,
     files_only: bool,
     keeps_lines_whole: bool,
@@ -290,7 +302,7 @@ impl MatchSink<'_> {
         };
         let number = number.unwrap_or_default();
         self.found
-            .push(format!("{}{mark}{number}{mark}{line}", self.shown));
+            .push(format!("{}{mark}{number}{mark}{line}", (self.shown)()));
         self.found.len() < self.most
     }
 }
@@ -300,7 +312,7 @@ impl Sink for MatchSink<'_> {
 
     fn matched(&mut self, _: &Searcher, found: &SinkMatch<'_>) -> io::Result<bool> {
         if self.files_only {
-            self.found.push(self.shown.into());
+            self.found.push((self.shown)().into());
             return Ok(false);
         }
         Ok(self.add(':', found.line_number(), found.bytes()))

@@ -29,7 +29,7 @@ struct WalkedFolder {
 
 impl Walk {
     pub(crate) fn new(files: &Files, start: &Path) -> Self {
-        let guard = files.clone();
+        let guard = files.may_hide_below(start).then(|| files.clone());
         // Looking above the start would resolve it, and so step out of a private copy.
         let sees_parents = files.reach(start) == start && start.starts_with(files.workspace());
         let entries = ignore::WalkBuilder::new(files.reach(start))
@@ -39,7 +39,8 @@ impl Walk {
             // Those of one folder differ only in their names, and bytes compare sooner than parts.
             .sort_by_file_path(|a, b| a.as_os_str().cmp(b.as_os_str()))
             .filter_entry(move |entry| {
-                entry.file_name() != ".git" && !guard.hides(&guard.named(entry.path()))
+                let hides = |guard: &Files| guard.hides(&guard.named(entry.path()));
+                entry.file_name() != ".git" && !guard.as_ref().is_some_and(hides)
             })
             .build();
         Self {

@@ -72,7 +72,7 @@ pub(super) async fn list(
         let spec = ToolSpec {
             name: tool_name(&server.name, &tool.name),
             description: tool.description.as_deref().unwrap_or_default().into(),
-            parameters: json!(tool.input_schema),
+            parameters: json!(tool.input_schema).into(),
         };
         let hints = tool.annotations.as_ref();
         let only_reads = hints.is_some_and(|hints| hints.read_only_hint == Some(true));

@@ -33,7 +33,7 @@ impl DefinedTools {
         let spec = ToolSpec {
             name: definition.name.clone(),
             description: definition.description.clone(),
-            parameters: definition.parameters.clone(),
+            parameters: definition.parameters.clone().into(),
         };
         let name = spec.name.clone();
         let tool = Arc::new(DefinedTool { spec, definition });
