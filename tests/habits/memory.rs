@@ -66,7 +66,7 @@ fn an_accepted_automation_is_saved() {
 #[test]
 fn a_proposed_automation_keeps_to_a_lower_budget() {
     let stage = Stage::new();
-    stage.put(".troupe/config.toml", "budget.tokens = 123456\n");
+    stage.configure("budget.tokens = 123456\n");
     answered(&stage, schedule(), "123456 tokens", "n");
 }
 

@@ -222,7 +222,7 @@ fn a_run_whose_base_url_was_not_stored_goes_on_only_when_given_it_again() {
     let setting = format!("model.base_url=http://me:{SECRET}@127.0.0.1:{port}/v1");
     stage.troupe(&["run", "go", "-c", &setting]);
     let again = ["run", "--session", "last", "more"];
-    has(stage.exits(2, &again).err, "was not saved");
+    has(stage.exits(1, &again).err, "was not saved");
     stage.troupe(&[&again[..], &["-c", &setting]].concat());
 }
 
