@@ -20,7 +20,7 @@ from rig import Rig, require
 from turns import gaps_ms
 from workbench import serve
 
-SETTINGS = "max_steps = 100_000\nbudget.tokens = 100_000_000_000\nmodel.context_window = 1_000_000\n"
+SETTINGS = "modes.coding.max_steps = 100_000\nbudget.tokens = 100_000_000_000\nmodel.context_window = 1_000_000\n"
 PATIENCE_SECONDS = 300
 
 # Runs one turn until the model has been asked this many times, and says when the prompt was handed over.

@@ -1,5 +1,6 @@
 """What a large repository costs: checkpoints, timed by troupe's own tracing spans."""
 
+import os
 import re
 import subprocess
 import time
@@ -36,11 +37,14 @@ def fill(rig: Rig, files: int) -> float:
         path.write_text(f"This is file {n}.\n" * 20)
     # Neither git nor troupe trusts the timestamp of a file that has only just been written.
     time.sleep(3)
+    # Or whoever syncs first would wait for all of these to reach the disk.
+    os.sync()
     rig.git("init", "-q")
     started = time.perf_counter()
     rig.git("add", "-A")
     seconds = time.perf_counter() - started
     rig.commit_all()
+    os.sync()
     (rig.workspace / EDITED).write_text("uncommitted\n")
     return seconds
 
@@ -77,11 +81,11 @@ def grep(rig: Rig, sizes: Sizes) -> Iterator[Figure]:
     """From the model's call to its next request, in a new process, beside a whole run of ripgrep."""
     fill(rig, sizes.files)
 
-    def ours(pattern: str, expected: str) -> list[float]:
+    def ours(patterns: list[str], expected: list[str]) -> list[float]:
         """The first search shares the cores with the turn's checkpoint and the search for secrets."""
-        rig.model.play(Steps(2, lambda n: [Call("grep", {"pattern": pattern, "context": n})]))
+        rig.model.play(Steps(2, lambda n: [Call("grep", {"pattern": patterns[n - 1]})]))
         rig.run("run", "Find it.", "--mode", "research")
-        verify_results(rig, [expected, expected])
+        verify_results(rig, expected)
         return [1000 * (told.arrived - asked.answered) for asked, told in pairwise(rig.model.exchanges)]
 
     def ripgrep(pattern: str) -> float:
@@ -89,9 +93,12 @@ def grep(rig: Rig, sizes: Sizes) -> Iterator[Figure]:
         subprocess.run(["rg", pattern, "."], cwd=rig.workspace, capture_output=True, check=False)
         return 1000 * (time.perf_counter() - started)
 
-    last = sizes.files - 1
-    for label, pattern, expected in (("one file", rf"file {last}\.", source_file(last)), ("none", "zebra", "Nothing")):
-        rounds = [(*ours(pattern, expected), ripgrep(pattern)) for _ in range(sizes.repeats)]
+    last = (sizes.files - 1, sizes.files - 2)
+    for label, patterns, expected in (
+        ("one file", [rf"file {n}\." for n in last], [source_file(n) for n in last]),
+        ("none", ["zebra", "okapi"], ["Nothing"] * 2),
+    ):
+        rounds = [(*ours(patterns, expected), ripgrep(patterns[0])) for _ in range(sizes.repeats)]
         first, second, theirs = map(median, zip(*rounds, strict=True))
         yield Figure(f"first grep that matches {label} of {sizes.files:,}", first, "ms")
         yield Figure("the second", second, "ms")

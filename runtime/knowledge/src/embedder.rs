@@ -1,6 +1,11 @@
-//! Turns texts into unit vectors, as sentence-transformers does for the same model.
+//! Turns texts into unit vectors, as sentence-transformers does for the same model. Only `troupe-knowledge` runs it.
 
-use crate::{KnowledgeError, Result, encoder::Encoder};
+use crate::{
+    KnowledgeError, Result, documents,
+    encoder::Encoder,
+    protocol::{Answer, ModelRequest, Query, Row, Text},
+    rank,
+};
 use candle_core::{Tensor, safetensors::MmapedSafetensors};
 use rayon::prelude::*;
 use std::path::Path;
@@ -21,7 +26,7 @@ pub struct Embedder {
     encoder: Encoder,
     tokenizer: Tokenizer,
     /// The length that the model was trained on, its special tokens included.
-    pub max_tokens: usize,
+    pub(crate) max_tokens: usize,
     /// A text's vector is its first token's state, and not the mean of them all.
     takes_first_token: bool,
 }
@@ -63,7 +68,7 @@ fn batches(texts: &[Vec<u32>]) -> Vec<Vec<&[u32]>> {
 }
 
 impl Embedder {
-    pub(crate) fn load(folder: &Path) -> Result<Self> {
+    pub fn load(folder: &Path) -> Result<Self> {
         let (encoder, tokenizer) = rayon::join(|| load_encoder(folder), || load_tokenizer(folder));
         let encoder = encoder?;
         let tokenizer = tokenizer?;
@@ -85,8 +90,49 @@ impl Embedder {
         self.encoder.dimensions
     }
 
+    /// It blocks, and uses every core.
+    pub fn answer(&self, request: &ModelRequest) -> Result<Answer> {
+        Ok(match request {
+            ModelRequest::Documents(texts) => Answer::Rows(self.rows(texts)?),
+            ModelRequest::Query(text) => Answer::Query(Query {
+                vector: self.embed(&[text])?.concat(),
+                terms: rank::distinctive_terms(text, |word| self.tokens(word)),
+            }),
+        })
+    }
+
+    fn rows(&self, texts: &[Text]) -> Result<Vec<Row>> {
+        let passages: Vec<_> = texts
+            .par_iter()
+            .map(|Text { path, text }| documents::passages(Path::new(path), text, self))
+            .collect();
+        let windows: Vec<&str> = passages
+            .iter()
+            .flatten()
+            .flat_map(|passage| &passage.windows)
+            .map(String::as_str)
+            .collect();
+        let mut vectors = self.embed(&windows)?.into_iter();
+
+        let mut rows = Vec::new();
+        for (document, passages) in texts.iter().zip(passages) {
+            for (chunk, passage) in (0..).zip(passages) {
+                let own_vectors = vectors.by_ref().take(passage.windows.len());
+                rows.push(Row {
+                    path: document.path.clone(),
+                    chunk,
+                    title: passage.title,
+                    text: passage.text,
+                    vectors: own_vectors.flatten().collect(),
+                    score: 0.0,
+                });
+            }
+        }
+        Ok(rows)
+    }
+
     /// How many tokens a text has, without the special ones.
-    pub fn tokens(&self, text: &str) -> usize {
+    pub(crate) fn tokens(&self, text: &str) -> usize {
         self.tokenizer
             .encode_fast(text, false)
             .map_or(text.len(), |encoding| encoding.len())
@@ -111,8 +157,8 @@ impl Embedder {
         Ok(ids)
     }
 
-    /// A unit vector for each text. It blocks, and uses every core.
-    pub fn embed(&self, texts: &[&str]) -> Result<Vec<Vec<f32>>> {
+    /// A unit vector for each text.
+    fn embed(&self, texts: &[&str]) -> Result<Vec<Vec<f32>>> {
         let ids: Vec<Vec<u32>> = texts
             .par_iter()
             .map(|text| self.token_ids(text))

@@ -47,8 +47,9 @@ pub enum KnowledgeError {
         "`{PROGRAM}` stopped without an answer; try again, and if it repeats, install troupe again"
     )]
     ProgramStopped,
+    /// What the second program reported.
     #[error("{}", first_line(.0))]
-    Database(String),
+    Program(String),
     /// A model's files could not be fetched or read.
     #[error("{}", first_line(.0))]
     Hub(HubError),

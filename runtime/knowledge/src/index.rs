@@ -4,11 +4,11 @@
 //! and recorded after it, so a kill costs that batch at most.
 
 use crate::{
-    BaseInfo, Embedder, KnowledgeError, KnowledgeStore, Result,
+    BaseInfo, KnowledgeError, KnowledgeStore, Result,
     base::{self, FORMAT, RECORD},
     catalog::{Catalog, CatalogReader, FILES, FileRecord, Plan, StaleFile},
-    documents::{self, Passage},
-    protocol::Row,
+    documents,
+    protocol::Text,
     sources::{Listing, Sources, Stamp},
     table::Passages,
 };
@@ -135,11 +135,11 @@ struct Document {
     path: String,
     record: FileRecord,
     /// `None` if its content is as it was.
-    passages: Option<Vec<Passage>>,
+    text: Option<String>,
 }
 
 impl Document {
-    fn read(path: String, mut record: FileRecord, embedder: &Embedder, masker: &Masker) -> Self {
+    fn read(path: String, mut record: FileRecord, masker: &Masker) -> Self {
         let file = Path::new(&path);
         let bytes = fs::read(file).map_err(|error| error.to_string());
         let content = bytes.as_ref().ok().map(|bytes| Digest::of(bytes));
@@ -147,76 +147,54 @@ impl Document {
             return Self {
                 path,
                 record,
-                passages: None,
+                text: None,
             };
         }
         record.content = content;
-        let passages = match bytes.and_then(|bytes| documents::read(file, bytes)) {
+        let text = match bytes.and_then(|bytes| documents::read(file, bytes)) {
             Ok(text) => {
                 record.fault = None;
-                documents::passages(file, &masker.mask(&text), embedder)
+                masker.mask(&text).into_owned()
             }
             Err(fault) => {
                 record.fault = Some(fault);
-                Vec::new()
+                String::new()
             }
         };
         Self {
             path,
             record,
-            passages: Some(passages),
+            text: Some(text),
         }
     }
 }
 
-/// A batch that is ready to be committed.
+/// A batch that is ready to be embedded.
 #[derive(Default)]
-struct Embedded {
+struct Batch {
     /// Each file's new record.
     records: BTreeMap<String, FileRecord>,
-    /// The files whose content changed.
-    changed: Vec<String>,
-    /// The passages of those files.
-    rows: Vec<Row>,
+    /// The files whose content differs from their record's.
+    texts: Vec<Text>,
 }
 
-/// Reads a batch of files, and embeds those whose content differs from their record's.
-fn embed(
-    batch: Vec<(String, FileRecord)>,
-    embedder: &Embedder,
-    masker: &Masker,
-) -> Result<Embedded> {
-    let documents: Vec<Document> = batch
-        .into_par_iter()
-        .map(|(path, record)| Document::read(path, record, embedder, masker))
-        .collect();
-    let windows: Vec<&str> = documents
-        .iter()
-        .flat_map(|document| document.passages.iter().flatten())
-        .flat_map(|passage| &passage.windows)
-        .map(String::as_str)
-        .collect();
-    let mut vectors = embedder.embed(&windows)?.into_iter();
-
-    let mut embedded = Embedded::default();
-    for document in documents {
-        if let Some(passages) = document.passages {
-            embedded.changed.push(document.path.clone());
-            for (chunk, passage) in (0..).zip(passages) {
-                let own_vectors = vectors.by_ref().take(passage.windows.len());
-                embedded.rows.push(Row {
-                    path: document.path.clone(),
-                    chunk,
-                    title: passage.title,
-                    text: passage.text,
-                    vectors: own_vectors.flatten().collect(),
-                    score: 0.0,
-                });
+impl Batch {
+    /// It blocks, and uses every core.
+    fn read(files: Vec<(String, FileRecord)>, masker: &Masker) -> Self {
+        let documents: Vec<Document> = files
+            .into_par_iter()
+            .map(|(path, record)| Document::read(path, record, masker))
+            .collect();
+        let mut batch = Self::default();
+        for Document { path, record, text } in documents {
+            if let Some(text) = text {
+                let path = path.clone();
+                batch.texts.push(Text { path, text });
             }
+            batch.records.insert(path, record);
         }
-        embedded.records.insert(document.path, document.record);
+        batch
     }
-    Ok(embedded)
 }
 
 /// Carries out a plan on one base.
@@ -274,13 +252,11 @@ impl Indexer<'_> {
         }
         self.catalog.save().await?;
 
-        let embedder = self.store.embedder(self.model).await?;
+        let model = self.store.model(self.model).await?;
         let masker = Arc::clone(self.masker);
-        let Embedded {
-            records,
-            changed,
-            rows,
-        } = blocking(move || embed(batch, &embedder, &masker)).await??;
+        let Batch { records, texts } = blocking(move || Batch::read(batch, &masker)).await?;
+        let changed: Vec<String> = texts.iter().map(|text| text.path.clone()).collect();
+        let rows = model.rows(texts).await?;
         self.passages.replace(&changed, rows).await?;
         let indexed = changed
             .iter()
@@ -399,7 +375,7 @@ impl KnowledgeStore {
 
     /// Makes an empty table, in place of any that a killed process left. The caller saves the record.
     async fn create(&self, name: &str, model: String) -> Result<BaseInfo> {
-        let dimensions = self.embedder(&model).await?.dimensions();
+        let dimensions = self.model(&model).await?.dimensions;
         let folder = self.base_folder(name);
         let table = folder.join("db");
         let clear = move || {

@@ -10,6 +10,8 @@ mod encoder;
 mod error;
 mod follow;
 mod index;
+mod model;
+mod program;
 pub mod protocol;
 mod rank;
 mod sources;
@@ -24,7 +26,8 @@ pub use index::{IndexOutcome, Progress};
 pub use sources::Sources;
 
 use async_trait::async_trait;
-use protocol::Row;
+use model::Model;
+use protocol::{Query, Row};
 use std::{
     collections::HashMap,
     path::{Path, PathBuf},
@@ -43,7 +46,7 @@ pub struct KnowledgeStore {
     guard: SourceGuard,
     folder: PathBuf,
     cache: PathBuf,
-    embedders: Arc<Mutex<HashMap<String, Arc<Embedder>>>>,
+    models: Arc<Mutex<HashMap<String, Arc<Model>>>>,
     report: Arc<OnceLock<DownloadReport>>,
 }
 
@@ -54,7 +57,7 @@ impl KnowledgeStore {
             guard,
             folder: home.join("knowledge"),
             cache: cache.into(),
-            embedders: Arc::default(),
+            models: Arc::default(),
             report: Arc::default(),
         }
     }
@@ -65,10 +68,10 @@ impl KnowledgeStore {
     }
 
     /// The model of this name or in this folder, which is fetched and loaded on its first use.
-    pub async fn embedder(&self, model: &str) -> Result<Arc<Embedder>> {
-        let mut loaded = self.embedders.lock().await;
-        if let Some(embedder) = loaded.get(model) {
-            return Ok(embedder.clone());
+    async fn model(&self, name: &str) -> Result<Arc<Model>> {
+        let mut loaded = self.models.lock().await;
+        if let Some(model) = loaded.get(name).filter(|model| model.is_running()) {
+            return Ok(model.clone());
         }
         let report = |news: &str| {
             if let Some(report) = self.report.get() {
@@ -76,17 +79,14 @@ impl KnowledgeStore {
             }
         };
         let folder =
-            troupe_model::hub::locate(model, &self.cache, embedder::OPTIONAL_FILES, &report)
-                .await?;
-        let embedder = blocking(move || Embedder::load(&folder))
-            .await?
-            .map_err(|error| KnowledgeError::LoadModel {
-                model: model.into(),
-                error: Box::new(error),
-            })?;
-        let embedder = Arc::new(embedder);
-        loaded.insert(model.into(), embedder.clone());
-        Ok(embedder)
+            troupe_model::hub::locate(name, &self.cache, embedder::OPTIONAL_FILES, &report).await?;
+        let model = Model::load(&folder).await;
+        let model = Arc::new(model.map_err(|error| KnowledgeError::LoadModel {
+            model: name.into(),
+            error: Box::new(error),
+        })?);
+        loaded.insert(name.into(), model.clone());
+        Ok(model)
     }
 
     async fn passages(&self, base: &BaseInfo) -> Result<Passages> {
@@ -119,13 +119,13 @@ impl Retriever for KnowledgeStore {
             .await?
             .map_err(|error| retrieval_error(name, error))?
             .ok_or_else(|| RetrievalError::UnknownBase(name.into()))?;
-        let opened = tokio::try_join!(self.embedder(&info.model), self.passages(&info));
-        let (embedder, passages) = opened.map_err(|error| retrieval_error(name, error))?;
+        let opened = tokio::try_join!(self.model(&info.model), self.passages(&info));
+        let (model, passages) = opened.map_err(|error| retrieval_error(name, error))?;
         Ok(Arc::new(OpenBase {
             follower: follow::Follower::new(self.clone(), name),
             info,
             folder,
-            embedder,
+            model,
             passages,
         }))
     }
@@ -136,7 +136,7 @@ struct OpenBase {
     follower: follow::Follower,
     info: BaseInfo,
     folder: PathBuf,
-    embedder: Arc<Embedder>,
+    model: Arc<Model>,
     passages: Passages,
 }
 
@@ -158,8 +158,7 @@ impl OpenBase {
             self.nearest(query, candidates),
             self.passages.matching(query, candidates)
         )?;
-        let (vector, by_meaning) = by_meaning;
-        let terms = rank::distinctive_terms(query, |word| self.embedder.tokens(word));
+        let (Query { vector, terms }, by_meaning) = by_meaning;
         Ok(rank::fuse(
             &self.info.name,
             &vector,
@@ -169,14 +168,11 @@ impl OpenBase {
         ))
     }
 
-    /// The query's vector, and the passages that are nearest to it.
-    async fn nearest(&self, query: &str, limit: usize) -> Result<(Vec<f32>, Vec<Row>)> {
-        let embedder = self.embedder.clone();
-        let query = query.to_owned();
-        let mut vectors = blocking(move || embedder.embed(&[&query])).await??;
-        let vector = vectors.remove(0);
-        let rows = self.passages.nearest(&vector, limit).await?;
-        Ok((vector, rows))
+    /// What the model makes of a query, and the passages that are nearest to it.
+    async fn nearest(&self, query: &str, limit: usize) -> Result<(Query, Vec<Row>)> {
+        let query = self.model.query(query).await?;
+        let rows = self.passages.nearest(&query.vector, limit).await?;
+        Ok((query, rows))
     }
 }
 
@@ -195,6 +191,7 @@ impl KnowledgeBase for OpenBase {
     async fn is_current(&self) -> bool {
         let folder = self.folder.clone();
         let record = blocking(move || base::read_record(&folder)).await;
-        self.passages.is_open() && matches!(record, Ok(Ok(Some(now))) if now.id == self.info.id)
+        let is_running = self.passages.is_running() && self.model.is_running();
+        is_running && matches!(record, Ok(Ok(Some(now))) if now.id == self.info.id)
     }
 }

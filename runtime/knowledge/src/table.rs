@@ -2,17 +2,16 @@
 
 use crate::{
     KnowledgeError, Result,
-    protocol::{Answer, Opening, PROGRAM, Reply, Request, Row, VERSION},
+    program::Program,
+    protocol::{Answer, Opening, Row, TableRequest},
 };
 use std::path::Path;
-use troupe_companion::Connection;
-use troupe_task::blocking;
 
 const MAX_QUERY_BYTES: usize = 2000;
 
 /// The table of one base. Its program ends when this is dropped.
 pub struct Passages {
-    connection: Connection<Request, Reply>,
+    program: Program<TableRequest>,
 }
 
 impl Passages {
@@ -26,55 +25,31 @@ impl Passages {
     }
 
     async fn connect(folder: &Path, dimensions: usize, is_new: bool) -> Result<Self> {
-        let opening = Opening {
+        let opening = Opening::Table {
             folder: std::path::absolute(folder)?,
             dimensions,
             is_new,
         };
-        let started = blocking(|| troupe_companion::start(PROGRAM, VERSION)).await?;
-        let mut started = started.map_err(KnowledgeError::NoProgram)?;
-        // A program of another version says so without reading.
-        if let Err(error) = started.input.send(&opening).await
-            && error.kind() != std::io::ErrorKind::BrokenPipe
-        {
-            return Err(error.into());
-        }
-        let Ok(Some(reply)) = started.output.receive::<Reply>().await else {
-            return Err(KnowledgeError::ProgramStopped);
-        };
-        reply.map_err(KnowledgeError::Database)?;
-        let connection = Connection::new(started);
-        Ok(Self { connection })
+        let (program, _) = Program::start(opening).await?;
+        Ok(Self { program })
     }
 
-    /// Whether its program still runs.
-    pub fn is_open(&self) -> bool {
-        self.connection.is_open()
-    }
-
-    async fn call(&self, request: Request) -> Result<Answer> {
-        let reply = self.connection.call(request).await;
-        let reply = reply.ok_or(KnowledgeError::ProgramStopped)?;
-        reply.map_err(KnowledgeError::Database)
-    }
-
-    async fn find(&self, request: Request) -> Result<Vec<Row>> {
-        match self.call(request).await? {
-            Answer::Rows(rows) => Ok(rows),
-            _ => Err(KnowledgeError::ProgramStopped),
-        }
+    pub fn is_running(&self) -> bool {
+        self.program.is_running()
     }
 
     /// Puts `rows` in place of all that `paths` had, in one commit.
     pub async fn replace(&self, paths: &[String], rows: Vec<Row>) -> Result<()> {
         let paths = paths.to_vec();
-        self.call(Request::Replace { paths, rows }).await?;
+        self.program
+            .call(TableRequest::Replace { paths, rows })
+            .await?;
         Ok(())
     }
 
     /// Folds new rows into the indexes and drops old versions. Says how many passages there are.
     pub async fn optimize(&self) -> Result<usize> {
-        match self.call(Request::Optimize).await? {
+        match self.program.call(TableRequest::Optimize).await? {
             Answer::Count(rows) => Ok(rows),
             _ => Err(KnowledgeError::ProgramStopped),
         }
@@ -83,12 +58,14 @@ impl Passages {
     /// The passages with a window that is nearest to `vector`.
     pub async fn nearest(&self, vector: &[f32], limit: usize) -> Result<Vec<Row>> {
         let vector = vector.to_vec();
-        self.find(Request::Nearest { vector, limit }).await
+        let request = TableRequest::Nearest { vector, limit };
+        self.program.call_for_rows(request).await
     }
 
     /// The passages that match `words` best, by BM25.
     pub async fn matching(&self, words: &str, limit: usize) -> Result<Vec<Row>> {
         let words = troupe_core::text::head(words, MAX_QUERY_BYTES).to_owned();
-        self.find(Request::Matching { words, limit }).await
+        let request = TableRequest::Matching { words, limit };
+        self.program.call_for_rows(request).await
     }
 }

@@ -1,13 +1,18 @@
-//! Serves one base's table over standard input and output.
+//! Serves one base's table, or one embedding model, over standard input and output.
 
 mod table;
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use lancedb::arrow::arrow_schema::ArrowError;
-use std::{io, process::ExitCode};
+use serde::de::DeserializeOwned;
+use std::{io, process::ExitCode, sync::Arc};
 use table::Passages;
 use troupe_companion::{Receiver, Sender};
-use troupe_knowledge::protocol::{Answer, Opening, PROGRAM, Reply, Request, VERSION};
+use troupe_knowledge::{
+    Embedder,
+    protocol::{Answer, ModelRequest, Opening, PROGRAM, Reply, TableRequest, VERSION},
+};
+use troupe_task::blocking;
 
 type Result<T> = std::result::Result<T, TableError>;
 
@@ -35,56 +40,98 @@ pub fn main() -> ExitCode {
 }
 
 async fn serve(is_same_version: bool) -> io::Result<()> {
-    let mut input = Receiver::new(tokio::io::stdin());
-    let mut output = Sender::new(tokio::io::stdout());
+    let mut streams = Streams {
+        input: Receiver::new(tokio::io::stdin()),
+        output: Sender::new(tokio::io::stdout()),
+    };
     if !is_same_version {
-        return output.send(&reply(Err(TableError::OtherVersion))).await;
+        return streams.refuse(TableError::OtherVersion).await;
     }
-    let Some(opening) = input.receive().await? else {
-        return Ok(());
-    };
-    let passages = match open(opening).await {
-        Ok(passages) => passages,
-        Err(error) => return output.send(&reply(Err(error))).await,
-    };
-    output.send(&reply(Ok(Answer::Done))).await?;
+    match streams.input.receive().await? {
+        Some(Opening::Table {
+            folder,
+            dimensions,
+            is_new,
+        }) => {
+            let opened = if is_new {
+                Passages::create(&folder, dimensions).await
+            } else {
+                Passages::open(&folder, dimensions).await
+            };
+            match opened {
+                Ok(passages) => {
+                    let answer = |request| ask_table(&passages, request);
+                    streams.answer_all(Answer::Done, answer).await
+                }
+                Err(error) => streams.refuse(error).await,
+            }
+        }
+        Some(Opening::Model { folder }) => match Embedder::load(&folder) {
+            Ok(embedder) => {
+                let dimensions = Answer::Count(embedder.dimensions());
+                let embedder = Arc::new(embedder);
+                let answer = |request| ask_model(embedder.clone(), request);
+                streams.answer_all(dimensions, answer).await
+            }
+            Err(error) => streams.refuse(error).await,
+        },
+        None => Ok(()),
+    }
+}
 
-    let mut replies = FuturesUnordered::new();
-    loop {
-        tokio::select! {
-            request = input.receive::<(u64, Request)>() => match request? {
-                Some((number, request)) => replies.push(numbered_reply(&passages, number, request)),
-                None => return Ok(()),
-            },
-            Some(numbered) = replies.next() => output.send(&numbered).await?,
+struct Streams {
+    input: Receiver<tokio::io::Stdin>,
+    output: Sender<tokio::io::Stdout>,
+}
+
+impl Streams {
+    async fn refuse(mut self, error: impl ToString) -> io::Result<()> {
+        self.output.send(&Reply::Err(error.to_string())).await
+    }
+
+    /// Answers the opening with `first`, and then each request, until the input ends.
+    async fn answer_all<Request: DeserializeOwned, Error: ToString>(
+        mut self,
+        first: Answer,
+        answer: impl AsyncFn(Request) -> std::result::Result<Answer, Error>,
+    ) -> io::Result<()> {
+        self.output.send(&Reply::Ok(first)).await?;
+        let numbered_reply = async |(number, request): (u64, Request)| -> (u64, Reply) {
+            let answered = answer(request).await;
+            (number, answered.map_err(|error| error.to_string()))
+        };
+        let mut replies = FuturesUnordered::new();
+        loop {
+            tokio::select! {
+                request = self.input.receive() => match request? {
+                    Some(request) => replies.push(numbered_reply(request)),
+                    None => return Ok(()),
+                },
+                Some(numbered) = replies.next() => self.output.send(&numbered).await?,
+            }
         }
     }
 }
 
-async fn numbered_reply(passages: &Passages, number: u64, request: Request) -> (u64, Reply) {
-    (number, reply(answer(passages, request).await))
+async fn ask_model(
+    embedder: Arc<Embedder>,
+    request: ModelRequest,
+) -> troupe_knowledge::Result<Answer> {
+    blocking(move || embedder.answer(&request)).await?
 }
 
-fn reply(answer: Result<Answer>) -> Reply {
-    answer.map_err(|error| error.to_string())
-}
-
-async fn open(opening: Opening) -> Result<Passages> {
-    if opening.is_new {
-        Passages::create(&opening.folder, opening.dimensions).await
-    } else {
-        Passages::open(&opening.folder, opening.dimensions).await
-    }
-}
-
-async fn answer(passages: &Passages, request: Request) -> Result<Answer> {
+async fn ask_table(passages: &Passages, request: TableRequest) -> Result<Answer> {
     Ok(match request {
-        Request::Replace { paths, rows } => {
+        TableRequest::Replace { paths, rows } => {
             passages.replace(&paths, &rows).await?;
             Answer::Done
         }
-        Request::Optimize => Answer::Count(passages.optimize().await?),
-        Request::Nearest { vector, limit } => Answer::Rows(passages.nearest(&vector, limit).await?),
-        Request::Matching { words, limit } => Answer::Rows(passages.matching(&words, limit).await?),
+        TableRequest::Optimize => Answer::Count(passages.optimize().await?),
+        TableRequest::Nearest { vector, limit } => {
+            Answer::Rows(passages.nearest(&vector, limit).await?)
+        }
+        TableRequest::Matching { words, limit } => {
+            Answer::Rows(passages.matching(&words, limit).await?)
+        }
     })
 }

@@ -183,6 +183,12 @@ pub fn is_ignored_by(root: &Path, file: &RelPath, outer: &[Rules]) -> bool {
     false
 }
 
+/// Those of `paths` that lie in `root`, as a scan of it names them.
+pub fn paths_below<'a>(root: &Path, paths: &'a [PathBuf]) -> Vec<&'a Path> {
+    let relative = paths.iter().map(|path| path.strip_prefix(root));
+    relative.flatten().collect()
+}
+
 /// A scan in progress.
 struct Walk<'a> {
     scan: &'a Scan<'a>,

@@ -7,7 +7,7 @@ use crate::{
     manifest::Manifest,
     objects::Objects,
     patch::{FileDiff, Side, Style},
-    scan::{Rules, Scan, Scanned, try_stat_below},
+    scan::{Rules, Scan, Scanned, paths_below, try_stat_below},
 };
 use parking_lot::Mutex;
 use std::{
@@ -97,11 +97,7 @@ impl Workspace {
         outer: &[Rules],
         skip: impl Fn(&Path) -> bool + Sync,
     ) -> Result<Vec<Scanned>> {
-        let hidden: Vec<&Path> = self
-            .hidden
-            .iter()
-            .filter_map(|path| path.strip_prefix(named).ok())
-            .collect();
+        let hidden = paths_below(named, &self.hidden);
         let skip = |path: &Path| hidden.contains(&path) || skip(path);
         Scan {
             root: reached,

@@ -13,7 +13,7 @@ pub use log::Commit;
 use crate::{
     Result, WorkspaceError, diffstat,
     patch::{FileDiff, Style},
-    scan::{Rules, Scan, Scanned},
+    scan::{Rules, Scan, Scanned, paths_below},
 };
 use std::path::{Path, PathBuf};
 use troupe_core::{
@@ -167,7 +167,8 @@ impl Repository {
     /// Walks the working tree and compares it with `HEAD`. The status names paths from `cwd`.
     pub fn overview(&self, cwd: &Path, hidden: &[PathBuf], max_files: usize) -> Result<Overview> {
         let top = &self.top;
-        let skip = |path: &Path| hidden.contains(&top.join(path));
+        let hidden_here = paths_below(top, hidden);
+        let skip = |path: &Path| hidden_here.contains(&path);
         let outer = self.rules_above(top);
         let scan = Scan {
             root: top,
