@@ -1,4 +1,4 @@
-//! The `troupe-knowledge` program, which `troupe` starts for each knowledge base that it opens.
+//! The `troupe-knowledge` program, which `troupe` starts for each knowledge base and each embedding model.
 
 fn main() -> std::process::ExitCode {
     troupe_lancedb::main()

@@ -23,17 +23,38 @@ fn troupe_alone_is_its_own_helper() {
     has(output_with(""), "42");
 }
 
+/// A command that writes a helper of this version, which fails and says who it is.
+fn failing_helper(version: &str) -> String {
+    let script = format!(r"#!/bin/sh\necho troupe-sandbox {version}\necho the small one >&2");
+    format!("printf '{script}' > troupe-sandbox; chmod +x troupe-sandbox")
+}
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+
 #[test]
 fn the_small_helper_beside_troupe_is_used() {
-    let broken =
-        r"printf '#!/bin/sh\necho the small one >&2' > troupe-sandbox; chmod +x troupe-sandbox";
-    has(output_with(broken), "the small one");
+    has(output_with(&failing_helper(VERSION)), "the small one");
+}
+
+#[test]
+fn a_helper_of_another_version_is_not_used() {
+    has(output_with(&failing_helper("0.0.1")), "42");
+}
+
+#[test]
+fn a_link_is_not_used_as_the_helper() {
+    let link = "mv troupe-sandbox real; ln -s real troupe-sandbox";
+    has(
+        output_with(&format!("{}; {link}", failing_helper(VERSION))),
+        "42",
+    );
 }
 
 #[test]
 fn a_helper_that_somebody_else_owns_is_not_used() {
-    // Only root can give a file away, and only for others is `/bin/false` somebody else's.
-    let planted =
-        "cp /bin/false troupe-sandbox; chown 1 troupe-sandbox || ln -sf /bin/false troupe-sandbox";
-    has(output_with(planted), "42");
+    // Only root can give a file away.
+    if rustix::process::getuid().is_root() {
+        let planted = format!("{}; chown 1 troupe-sandbox", failing_helper(VERSION));
+        has(output_with(&planted), "42");
+    }
 }

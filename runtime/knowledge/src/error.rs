@@ -53,11 +53,8 @@ pub enum KnowledgeError {
     /// A model's files could not be fetched or read.
     #[error("{}", first_line(.0))]
     Hub(HubError),
-    #[error("{model}: {error}")]
-    LoadModel {
-        model: String,
-        error: Box<KnowledgeError>,
-    },
+    #[error("{model}: {}", first_line(.cause))]
+    LoadModel { model: String, cause: String },
     #[error("tokenizer.json: {}", first_line(.0))]
     LoadTokenizer(tokenizers::Error),
     #[error("{}", first_line(.0))]

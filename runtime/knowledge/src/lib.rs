@@ -80,11 +80,14 @@ impl KnowledgeStore {
         };
         let folder =
             troupe_model::hub::locate(name, &self.cache, embedder::OPTIONAL_FILES, &report).await?;
-        let model = Model::load(&folder).await;
-        let model = Arc::new(model.map_err(|error| KnowledgeError::LoadModel {
-            model: name.into(),
-            error: Box::new(error),
-        })?);
+        let model = Model::load(&folder).await.map_err(|error| match error {
+            KnowledgeError::Program(cause) => KnowledgeError::LoadModel {
+                model: name.into(),
+                cause,
+            },
+            other => other,
+        })?;
+        let model = Arc::new(model);
         loaded.insert(name.into(), model.clone());
         Ok(model)
     }

@@ -21,7 +21,7 @@ use std::{
     io::{self, BufRead, BufReader, Read, Write},
     os::{
         fd::{AsFd, OwnedFd},
-        unix::{fs::MetadataExt, net::UnixStream, process::CommandExt},
+        unix::{net::UnixStream, process::CommandExt},
     },
     path::{Path, PathBuf},
     process::Command,
@@ -32,8 +32,6 @@ use std::{
 
 /// The first argument that makes this program a helper.
 pub const ARGUMENT: &str = "__sandbox-helper";
-/// A program that is only the helper. It starts and forks sooner than troupe, in a quarter of the memory.
-const SMALL_PROGRAM: &str = "troupe-sandbox";
 /// Between asking a command to end and ending it.
 const GRACE: Duration = Duration::from_secs(2);
 
@@ -54,22 +52,6 @@ pub struct CommandSpec {
 
 /// This program, as it was at its start: a long-running troupe outlives its own upgrade.
 static PROGRAM: OnceLock<io::Result<PathBuf>> = OnceLock::new();
-
-/// The file to run as a sandbox helper: [`SMALL_PROGRAM`] if it was installed with this program, or else this one.
-pub(crate) fn helper_program() -> Result<&'static Path, SandboxError> {
-    static CHOSEN: OnceLock<PathBuf> = OnceLock::new();
-    let own = own_program()?;
-    Ok(CHOSEN.get_or_init(|| {
-        let small = own.with_file_name(SMALL_PROGRAM);
-        let owner = |path: &Path| Some(path.metadata().ok()?.uid());
-        // In a shared folder, somebody else could have put one there.
-        if owner(&small).is_some_and(|uid| Some(uid) == owner(own)) {
-            small
-        } else {
-            own.into()
-        }
-    }))
-}
 
 /// The file to run for work that needs a process of its own.
 ///

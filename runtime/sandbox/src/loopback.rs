@@ -1,6 +1,6 @@
 //! A session's private network, started before its sandbox exists, since it needs none of the session's folders.
 
-use crate::{Backend, Backends, bubblewrap, helper::helper_program, runner::Runner};
+use crate::{Backend, Backends, bubblewrap, helper_program::helper_program, runner::Runner};
 use parking_lot::Mutex;
 use std::sync::Arc;
 use tokio::task::JoinHandle;
@@ -36,7 +36,9 @@ async fn start_holder(backends: Backends) -> Option<Arc<Runner>> {
     else {
         return None;
     };
-    let helper = helper_program().or_trace("finding the sandbox helper")?;
+    let helper = helper_program()
+        .await
+        .or_trace("finding the sandbox helper")?;
     let argv = bubblewrap::holder(&program, helper);
     Runner::start(argv, &[], None)
         .await

@@ -7,7 +7,7 @@ use crate::{
     command::{Prepared, prepare_command},
     environment::{PYTHON_FOLDER, SITE_CUSTOMIZE},
     guard::{Audit, Ended, Guard},
-    helper::helper_program,
+    helper_program::helper_program,
     network, private_dir,
     protection::Protection,
     remove_tree,
@@ -152,7 +152,7 @@ impl Sandbox {
                 return Err(SandboxError::Launch(fault.into()));
             }
             let arguments = mount.arguments(&self.layout.workspace)?;
-            let holder = Runner::start(vec![helper_program()?.into()], &arguments, None);
+            let holder = Runner::start(vec![helper_program().await?.into()], &arguments, None);
             helpers.mount = Some(holder.await?);
         }
         Ok(helpers.mount.clone())
@@ -242,7 +242,7 @@ impl Sandbox {
         if !alone && let Some(runner) = living(helpers.by_rights.get(&key)) {
             return Ok(runner);
         }
-        let helper = helper_program()?;
+        let helper = helper_program().await?;
         let mut inside = self.mount(helpers).await?;
         let mut argv = vec![helper.as_os_str().to_owned()];
         if let Some(Backend::Bubblewrap { program, nests }) = backend {

@@ -51,7 +51,6 @@ pub struct Skipped {
 struct Part {
     searcher: Searcher,
     folder: LastFolder,
-    masker: Arc<Masker>,
     block: Vec<u8>,
     found: Vec<String>,
     skipped: Skipped,
@@ -141,7 +140,6 @@ impl<'a> Grep<'a> {
             let mut part = Part {
                 searcher: self.searcher.build(),
                 folder: LastFolder::default(),
-                masker: self.context.secrets().known(),
                 block: Vec::with_capacity(BLOCK_BYTES),
                 found: Vec::new(),
                 skipped: Skipped::default(),
@@ -170,7 +168,6 @@ impl<'a> Grep<'a> {
         let Part {
             searcher,
             folder,
-            masker,
             block,
             found,
             skipped,
@@ -189,7 +186,6 @@ impl<'a> Grep<'a> {
         };
         if has_env_name(path) {
             self.context.secrets().learn(&self.files.reach(path));
-            *masker = self.context.secrets().known();
         }
         let mut sink = MatchSink {
             shown: &|| &shown,
@@ -208,7 +204,7 @@ impl<'a> Grep<'a> {
         block.clear();
         let mut lines = MaskedLines {
             source: BufReader::new(super::encoding::decoding(content, named)),
-            masker,
+            masker: &self.context.secrets().known(),
             block: Cursor::new(block),
             has_ended: false,
             is_utf8: (named.is_some() || self.needs_decoding).then_some(true),
