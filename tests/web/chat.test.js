@@ -222,6 +222,7 @@ test("Enter does not send during composition, nor with Shift", async (t) => {
   assert.equal(await page.evaluate(() => window.submitted), undefined);
   await box.press("Enter");
   await status("done");
+  await page.locator("#cards .user").waitFor();
   assert.deepEqual(await texts("#cards .user"), ["你好\n世界"]);
 });
 
@@ -305,6 +306,8 @@ test("a dropped stream reconnects with no card lost or doubled", async (t) => {
   await reconnected;
   await see("#live", /^\s*Thr\s*$/);
   gates[2].open();
+  // The status may come from the list of runs, a moment before the last card.
+  await see("#cards .assistant", "Three.");
   await status("done");
   const cards = await texts("#cards :is(.user, .assistant, .call summary)");
   assert.deepEqual(cards, ["Count", "One.", "glob a*", "Two.", "glob b*", "Three."]);
