@@ -79,7 +79,7 @@ def set_up(rig: Rig, url: str) -> dict[str, Runtime]:
     pi_models.write_text(json.dumps({"providers": {"bench": provider}}))
     codex_settings = [f"model_providers.bench={{name='bench',base_url='{url}'}}", "model_provider='bench'"]
     # These would wait for the network.
-    codex_settings += [f"features.{name}=false" for name in ("apps", "plugins", "model_catalog_lookup")]
+    codex_settings += [f"features.{name}=false" for name in ("apps", "plugins")]
     codex_settings += ["analytics.enabled=false", "otel.metrics_exporter='none'"]
     codex = ["codex", "exec", "--sandbox", "workspace-write", "--model", "scripted"]
     codex += [f"--config={setting}" for setting in codex_settings]
