@@ -1,7 +1,12 @@
 //! The Temporal queue: activities are started on it, or taken from it.
 
 use crate::activities::{Attempts, Jobs};
-use std::{error::Error, path::Path, sync::Arc, time::Duration};
+use std::{
+    error::Error,
+    path::Path,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 use temporalio_client::{
     ActivityIdConflictPolicy, ActivityStartOptions, Client, ClientOptions, ClientTlsOptions,
     Connection, ConnectionOptions, RetryOptions, RetryPolicy, TlsOptions, Url,
@@ -34,6 +39,24 @@ pub struct Queue {
     client: OnceCell<Client>,
     attempts: Arc<Attempts>,
     stop: Arc<Notify>,
+}
+
+/// Connects again for a while if the server is starting: it listens a moment before it can serve.
+async fn once_started<T, F>(mut connect: impl FnMut() -> F) -> Result<T, ClientConnectError>
+where
+    F: Future<Output = Result<T, ClientConnectError>>,
+{
+    let began = Instant::now();
+    loop {
+        match connect().await {
+            Err(ClientConnectError::SystemInfoCallError(status))
+                if status.code() == Code::Unavailable && began.elapsed() < CONNECT_TIMEOUT =>
+            {
+                tokio::time::sleep(RETRY_INTERVAL).await;
+            }
+            result => return result,
+        }
+    }
 }
 
 fn read(file: &Path) -> Result<Vec<u8>, Fault> {
@@ -119,7 +142,8 @@ impl Queue {
             .connect_timeout(CONNECT_TIMEOUT)
             .retry_options(RetryOptions::builder().max_retries(RETRIES).build())
             .build();
-        let connected = tokio::time::timeout(2 * CONNECT_TIMEOUT, Connection::connect(options));
+        let connect = once_started(|| Connection::connect(options.clone()));
+        let connected = tokio::time::timeout(2 * CONNECT_TIMEOUT, connect);
         let connection = connected
             .await
             .map_err(|late| self.unreachable(&late))?
@@ -257,5 +281,27 @@ async fn work(
     tokio::select! {
         ended = worker.run() => ended.map_err(|error| root_cause(&error)),
         never = stopped => never,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Whether connecting succeeds, when the server's first answer is `status` and its next is good.
+    async fn connects_after(status: Status) -> bool {
+        let mut failure = Some(ClientConnectError::SystemInfoCallError(status));
+        let connect = || std::future::ready(failure.take().map_or(Ok(()), Err));
+        once_started(connect).await.is_ok()
+    }
+
+    #[tokio::test]
+    async fn a_server_that_is_starting_is_waited_for() {
+        assert!(connects_after(Status::unavailable("not healthy yet")).await);
+    }
+
+    #[tokio::test]
+    async fn a_refusal_is_final() {
+        assert!(!connects_after(Status::unauthenticated("wrong key")).await);
     }
 }
