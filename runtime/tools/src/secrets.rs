@@ -26,7 +26,7 @@ pub struct Secrets {
     survey: Survey,
 }
 
-pub(crate) fn has_env_name(path: &Path) -> bool {
+fn has_env_name(path: &Path) -> bool {
     path.file_name()
         .is_some_and(|name| is_env_file(&name.to_string_lossy()))
 }

@@ -4,7 +4,7 @@ use super::{
     encoding::Encodings,
     search::{Limits, MAX_NAMED},
 };
-use crate::{ToolContext, ToolError, secrets::has_env_name};
+use crate::{ToolContext, ToolError};
 use grep_matcher::Matcher;
 use grep_regex::{RegexMatcher, RegexMatcherBuilder};
 use grep_searcher::{BinaryDetection, Searcher, SearcherBuilder, Sink, SinkContext, SinkMatch};
@@ -184,9 +184,7 @@ impl<'a> Grep<'a> {
             }
             Err(_) => return,
         };
-        if has_env_name(path) {
-            self.context.secrets().learn(&self.files.reach(path));
-        }
+        self.context.secrets().notice(&self.files.reach(path));
         let mut sink = MatchSink {
             shown: &|| &shown,
             matcher: &self.matcher,

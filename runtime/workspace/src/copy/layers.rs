@@ -7,7 +7,7 @@ use super::write::{Wanted, remove_in_parallel, write_all};
 use crate::{
     Result, Workspace,
     manifest::{Entry, Manifest},
-    scan::{FileTime, Stat, folders_above},
+    scan::{FileTime, Stat, folders_above, paths_below},
     sorted::merge_join,
 };
 use parking_lot::Mutex;
@@ -94,10 +94,8 @@ impl Layer {
         for parent in layer.passed_through.iter().filter_map(|path| path.parent()) {
             fs::create_dir_all(layer.folder.join(parent))?;
         }
-        for hidden in &workspace.hidden {
-            if let Ok(path) = hidden.strip_prefix(&workspace.root) {
-                layer.mark_hidden(&workspace.root, path)?;
-            }
+        for path in paths_below(&workspace.root, &workspace.hidden) {
+            layer.mark_hidden(&workspace.root, path)?;
         }
         Ok(layer)
     }
